@@ -1,0 +1,45 @@
+# Needs only Python 3.11+ and make. `make up` takes ENGINE, MODEL, URL, PORT and DATA_DIR.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+# Only values given to make count: names as common as these may be in the environment for other reasons.
+option = $(if $(filter command line,$(origin $(2))),$(1) '$($(2))')
+
+.PHONY: up test lint format engines benchmark lock
+
+up: $(INSTALLED)
+	@exec $(BIN)/hotpool up $(call option,--engine,ENGINE) $(call option,--model,MODEL) $(call option,--url,URL) \
+		$(call option,--port,PORT) $(call option,--data-dir,DATA_DIR)
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --quiet --fix-only .
+	$(BIN)/ruff format --quiet .
+
+# The real engines that some tests run.
+engines: $(INSTALLED)
+	$(BIN)/hotpool engines install transformers
+	$(BIN)/hotpool engines install vllm
+
+benchmark: $(INSTALLED)
+	$(BIN)/python -m benchmarks.overhead $(ARGS)
+
+lock: $(INSTALLED)
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
+		--custom-compile-command 'make lock' --output-file requirements.lock pyproject.toml
+
+$(INSTALLED): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Hotpool needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	@echo "Installing Hotpool into .venv"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements.lock
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --editable .
+	@touch $@
