@@ -1,0 +1,111 @@
+"""The link's wire format: each WebSocket message is a MessagePack list of frames.
+
+Within a version, a frame may gain fields at its end, with defaults; the other side ignores those it does not know.
+Any other change is a new version, chosen by the WebSocket subprotocol.
+"""
+
+from msgspec import Struct
+
+from hotpool_core.replicas import Assignment, State
+
+PATH = "/link"
+VERSION = "hotpool.link.v1"
+
+# The close code by which a gateway tells a node to exit. An HTTP status would not do: a proxy may send any of those.
+DISOWNED = 4403
+
+PIECE = 128 * 1024  # the most body bytes in one frame
+WINDOW = 4 * PIECE  # the body bytes that a stream may have on their way, in each direction
+BATCH = 128  # the most frames in one message
+MAX_MESSAGE = 2 * BATCH * PIECE
+
+
+class Frame(Struct, array_like=True, gc=False):
+    pass
+
+
+class Heartbeat(Frame, tag=0):
+    """Either way: this side is alive."""
+
+
+class Data(Frame, tag=1):
+    """Either way: more of a body."""
+
+    stream: int
+    body: bytes
+    more: bool
+
+
+class Credit(Frame, tag=2):
+    """Either way: this many bytes of the stream were consumed, so as many more may be sent."""
+
+    stream: int
+    size: int
+
+
+class Welcome(Frame, tag=10):
+    """The gateway's first frame."""
+
+    assignment: Assignment
+    heartbeat: float
+
+
+class Request(Frame, tag=11):
+    """Opens a stream: a POST for the engine, with the start of its body."""
+
+    stream: int
+    path: str
+    headers: dict[str, str]
+    body: bytes
+    more: bool
+    person: str
+    urgency: int
+
+
+class Cancel(Frame, tag=12):
+    """Nobody waits for this stream any more."""
+
+    stream: int
+
+
+class Drain(Frame, tag=13):
+    """Finish the running requests, then exit."""
+
+
+class Status(Frame, tag=20):
+    """The node's state and load, sent first and on each change."""
+
+    state: State
+    message: str = ""
+    elsewhere: int = 0  # requests that came over the node's other links
+    waiting: int = 0  # requests in the engine's own queue
+    kv_cache_usage: float = 0
+    context_length: int | None = None
+    accepts: frozenset[str] = frozenset()  # the optional request fields that the engine takes
+
+
+class Response(Frame, tag=21):
+    """The engine's status and headers, with the start of its body."""
+
+    stream: int
+    status: int
+    headers: dict[str, str]
+    body: bytes
+    more: bool
+
+
+class Busy(Frame, tag=22):
+    """The node has no slot for this request, and has not shown it to the engine."""
+
+    stream: int
+
+
+class Failure(Frame, tag=23):
+    """The engine could not be reached, or broke off its answer."""
+
+    stream: int
+    reason: str
+
+
+ToNode = Heartbeat | Data | Credit | Welcome | Request | Cancel | Drain
+ToGateway = Heartbeat | Data | Credit | Status | Response | Busy | Failure

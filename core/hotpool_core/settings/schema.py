@@ -1,0 +1,168 @@
+"""Every setting, its default and its checks. `docs/settings.md` explains them."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+
+from hotpool_core.replicas import Assignment, JoinFile
+from hotpool_core.settings.values import (
+    Count,
+    Duration,
+    Environment,
+    HttpUrl,
+    Interval,
+    LocalPath,
+    Misplaced,
+    ModelName,
+    Name,
+    Positive,
+    Section,
+    Size,
+    UrlPath,
+    nearest,
+)
+
+
+class Tls(Section):
+    cert: LocalPath
+    key: LocalPath
+
+
+class Link(Section):
+    heartbeat: Interval = 10
+    give_up_after: Interval = 600
+
+
+class Cluster(Section):
+    scheduler: Literal["local"] = "local"
+    env: Environment = Field(default={}, repr=False)
+    proxy: HttpUrl | None = Field(default=None, repr=False)
+    ca_file: str | None = None
+
+
+class Placement(Section):
+    """What differs about a model on one cluster."""
+
+    path: str | None = None
+    executable: str | None = None
+    args: list[str] | None = None
+    env: Environment = Field(default={}, repr=False)
+
+
+class Replicas(Section):
+    min: Count = 1
+    max: Count | None = None
+    idle: Duration = 1800
+    concurrency: Positive = 512
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.max is not None and self.max < self.min:
+            raise Misplaced(f"is less than `min`, which is {self.min}", "max")
+        return self
+
+
+class Server(Section):
+    """An OpenAI-compatible server that already runs."""
+
+    url: HttpUrl
+    cluster: Name = "direct"
+    api_key: SecretStr | None = None
+    model: str | None = None
+    health: UrlPath | None = None
+
+    @property
+    def root(self) -> str:
+        return self.url.removesuffix("/v1")
+
+
+def _plain_url(given: Any) -> Any:
+    return {"url": given} if isinstance(given, str) else given
+
+
+class Model(Section):
+    aliases: list[ModelName] = []
+    engine: Literal["vllm", "transformers"] = "vllm"
+    executable: str | None = None
+    command: list[str] = []
+    path: str | None = None
+    args: list[str] = []
+    env: Environment = Field(default={}, repr=False)
+    clusters: dict[Name, Placement] | None = None
+    urls: list[Annotated[Server, BeforeValidator(_plain_url)]] = []
+    replicas: Replicas = Replicas()
+    start_timeout: Interval = 3600
+
+    @model_validator(mode="after")
+    def _one_way_to_start(self) -> Self:
+        if self.command and "engine" in self.model_fields_set:
+            raise Misplaced("give either `engine` or `command`, not both", "command")
+        if self.command and not any("{port}" in word or "{socket}" in word for word in self.command + self.args):
+            raise Misplaced('must say where to listen, with "{port}" or "{socket}" (in quotes)', "command")
+        return self
+
+
+class Settings(Section):
+    public_url: HttpUrl | None = None
+    data_dir: LocalPath = Field(default=Path("state"), validate_default=True)
+    database: SecretStr | None = None
+    tls: Tls | None = None
+    link: Link = Link()
+    max_body: Size = 32 << 20
+    max_wait: Duration = 540
+    max_waiting: Positive = 10_000
+    drain_timeout: Duration = 120
+    stream_heartbeat: Interval = 15
+    media_hosts: list[str] = []
+    clusters: dict[Name, Cluster] = {"local": Cluster()}
+    models: dict[ModelName, Model]
+
+    @field_validator("database")
+    @classmethod
+    def _supported_database(cls, url: SecretStr) -> SecretStr:
+        if not url.get_secret_value().startswith(("postgresql://", "postgres://", "sqlite:///")):
+            raise ValueError("must start with postgresql:// or sqlite:///")
+        return url
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> Self:
+        owners = {name: name for name in self.models}
+        for name, model in self.models.items():
+            for cluster in model.clusters or ():
+                if cluster not in self.clusters:
+                    problem = f"no such cluster. {nearest(cluster, self.clusters)}"
+                    raise Misplaced(problem, "models", name, "clusters", cluster)
+            for index, alias in enumerate(model.aliases):
+                if owners.setdefault(alias, name) != name:
+                    raise Misplaced(f"`{alias}` already names {owners[alias]}", "models", name, "aliases", index)
+        return self
+
+    def placements(self, name: str) -> dict[str, Placement]:
+        """Where Hotpool may start a model. One that names neither clusters nor URLs may run on any cluster."""
+        model = self.models[name]
+        if model.clusters is not None:
+            return model.clusters
+        return {} if model.urls else dict.fromkeys(self.clusters, Placement())
+
+    def join_file(self, url: str, token: str, cluster: str) -> JoinFile:
+        site = self.clusters.get(cluster, Cluster())
+        return JoinFile(url, token, site.proxy, site.ca_file, self.link.give_up_after)
+
+    def assignment(self, replica: str, name: str, cluster: str) -> Assignment:
+        model = self.models[name]
+        placement = self.placements(name).get(cluster, Placement())
+        return Assignment(
+            replica=replica,
+            model=name,
+            cluster=cluster,
+            engine="command" if model.command else model.engine,
+            path=placement.path or model.path or name,
+            executable=placement.executable or model.executable,
+            command=model.command,
+            args=model.args if placement.args is None else placement.args,
+            env=model.env | placement.env,
+            concurrency=model.replicas.concurrency,
+            start_timeout=model.start_timeout,
+            drain_timeout=self.drain_timeout,
+        )

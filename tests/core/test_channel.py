@@ -1,0 +1,48 @@
+import asyncio
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hotpool_core.link import frames
+from hotpool_core.link.channel import TO_GATEWAY, Channel, LinkLost
+from hotpool_core.tasks import in_background
+
+
+def channel_with_queues():
+    sent, incoming = asyncio.Queue(), asyncio.Queue()
+    return Channel(sent.put, incoming.get, TO_GATEWAY), sent, incoming
+
+
+async def test_the_frames_of_one_loop_turn_leave_in_one_message():
+    channel, sent, _ = channel_with_queues()
+    data = [frames.Data(stream, b"token", True) for stream in range(50)]
+    async with in_background(channel.run(lambda frame: None)):
+        assert TO_GATEWAY.decode(await sent.get()) == [frames.Heartbeat()]
+        for frame in data:
+            channel.put(frame)
+        assert TO_GATEWAY.decode(await sent.get()) == data
+
+
+async def test_a_silent_link_is_given_up():
+    channel, _, _ = channel_with_queues()
+    channel.heartbeat = 0.001
+    with pytest.raises(LinkLost, match="nothing was heard"):
+        await channel.run(lambda frame: None)
+
+
+async def test_a_bad_frame_ends_the_link():
+    channel, _, incoming = channel_with_queues()
+    incoming.put_nowait(msgspec.msgpack.encode([[99]]))
+    with pytest.raises(LinkLost, match="bad frame"):
+        await channel.run(lambda frame: None)
+
+
+def test_fields_that_a_newer_release_adds_are_ignored():
+    assert TO_GATEWAY.decode(msgspec.msgpack.encode([[22, 5, "new"]])) == [frames.Busy(5)]
+
+
+@given(st.lists(st.builds(frames.Data, st.integers(0, 2**63), st.binary(), st.booleans())))
+def test_frames_survive_the_wire(sent):
+    assert TO_GATEWAY.decode(msgspec.msgpack.encode(sent)) == sent
