@@ -1,0 +1,115 @@
+"""HTTP to an inference engine. The node agent and the gateway's direct upstreams both use it."""
+
+import asyncio
+from collections.abc import Mapping
+from pathlib import Path
+
+import aiohttp
+import msgspec
+
+REPLY_HEADERS = ("content-type", "retry-after")
+_KEEP_ALIVE = 4  # under vLLM's 5 s, so that we are usually the side that closes an idle connection
+_PROBE_TIMEOUT = aiohttp.ClientTimeout(total=10)
+
+
+class EngineError(Exception):
+    """The engine could not be reached, or broke off its answer."""
+
+
+class EngineReply:
+    __slots__ = ("_response", "headers", "status")
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+        self.status = response.status
+        self.headers = {name: value for name in REPLY_HEADERS if (value := response.headers.get(name))}
+
+    @property
+    def arrived(self) -> bool:
+        """Whether the rest of the body is here, so that `read` will not wait."""
+        return self._response.content.is_eof()
+
+    @property
+    def finished(self) -> bool:
+        return self._response.content.at_eof()
+
+    async def read(self) -> bytes:
+        """The next piece of the body; empty at its end."""
+        try:
+            return await self._response.content.readany()
+        except (aiohttp.ClientError, OSError) as error:
+            raise EngineError("the engine broke off its answer") from error
+
+    def close(self) -> None:
+        """An unfinished reply's connection is closed, which is what makes the engine stop generating."""
+        self._response.release()
+
+
+class EngineClient:
+    """It never uses a proxy, follows no redirect and has no limit on connections."""
+
+    def __init__(self, root: str, *, socket: Path | None = None, api_key: str | None = None) -> None:
+        self._root = root
+        headers = {"content-type": "application/json", "accept-encoding": "identity"}
+        if api_key:
+            headers["authorization"] = f"Bearer {api_key}"
+        self._pooled = _session(socket, headers, reuse=True)
+        self._fresh = _session(socket, headers, reuse=False)
+
+    async def post(self, path: str, headers: Mapping[str, str], body: bytes) -> EngineReply:
+        url = self._root + path
+        data = aiohttp.BytesPayload(body)
+        try:
+            try:
+                response = await self._pooled.post(url, headers=headers, data=data, allow_redirects=False)
+            except aiohttp.ClientConnectorError:
+                raise
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
+                # The engine may close an idle connection just as it is reused. A new one cannot be stale.
+                response = await self._fresh.post(url, headers=headers, data=data, allow_redirects=False)
+        except (aiohttp.ClientError, OSError) as error:
+            raise EngineError(f"the engine did not answer ({type(error).__name__})") from error
+        return EngineReply(response)
+
+    async def get(self, path: str) -> tuple[int, bytes]:
+        try:
+            async with self._fresh.get(self._root + path, timeout=_PROBE_TIMEOUT, allow_redirects=False) as response:
+                return response.status, await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise EngineError(str(error) or f"no answer to GET {path}") from error
+
+    async def describe(self, model: str) -> "ServedModel":
+        """What the engine's own listing says of a model. Many servers say little, or have no listing."""
+        try:
+            listing = msgspec.json.decode((await self.get("/v1/models"))[1], type=ModelListing)
+        except (EngineError, msgspec.DecodeError):
+            return ServedModel(model)
+        return next((entry for entry in listing.data if entry.id == model), ServedModel(model))
+
+    async def aclose(self) -> None:
+        await asyncio.gather(self._pooled.close(), self._fresh.close())
+
+
+class ServedModel(msgspec.Struct):
+    id: str
+    owned_by: str | None = None
+    max_model_len: int | None = None
+
+
+class ModelListing(msgspec.Struct):
+    data: list[ServedModel]
+
+
+def _session(socket: Path | None, headers: dict[str, str], *, reuse: bool) -> aiohttp.ClientSession:
+    keep_alive = _KEEP_ALIVE if reuse else None
+    connector = (
+        aiohttp.UnixConnector(str(socket), limit=0, force_close=not reuse, keepalive_timeout=keep_alive)
+        if socket
+        else aiohttp.TCPConnector(limit=0, force_close=not reuse, keepalive_timeout=keep_alive)
+    )
+    return aiohttp.ClientSession(
+        connector=connector,
+        headers=headers,
+        timeout=aiohttp.ClientTimeout(sock_connect=10),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )

@@ -1,0 +1,48 @@
+"""The seam between the node agent and an inference engine."""
+
+import socket
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from hotpool_core.replicas import Assignment
+from hotpool_endpoints.engine_client import EngineClient
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start an engine, and where it will listen: on a Unix socket, or else on a loopback port."""
+
+    argv: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    socket: Path | None = None
+    port: int | None = None
+
+    def client(self) -> EngineClient:
+        return EngineClient("http://localhost" if self.socket else f"http://127.0.0.1:{self.port}", socket=self.socket)
+
+
+@dataclass(frozen=True)
+class Load:
+    waiting: int = 0
+    kv_cache_usage: float = 0
+
+
+class Engine(Protocol):
+    @property
+    def accepts(self) -> frozenset[str]:
+        """The optional request fields that the gateway may add. Some engines refuse a field they do not know."""
+
+    def launch(self, assignment: Assignment, private: Path) -> Launch:
+        """`private` is a folder that only this user can enter, and that goes when the engine does."""
+
+    def own_name(self, assignment: Assignment) -> str | None:
+        """What the engine calls the model, if it cannot be told to use the model's public name."""
+
+    async def load(self, client: EngineClient) -> Load: ...
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

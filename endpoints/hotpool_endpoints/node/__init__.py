@@ -1,0 +1,1 @@
+"""The node agent: it dials the gateway, runs one engine, and carries requests between them."""

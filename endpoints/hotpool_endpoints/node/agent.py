@@ -1,0 +1,146 @@
+"""The node agent's top level: keep a link to the gateway, and a replica behind it."""
+
+import asyncio
+import logging
+import random
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import uvloop
+from msgspec.structs import replace
+
+from hotpool_core.errors import HotpoolError
+from hotpool_core.link import frames
+from hotpool_core.link.channel import Channel, LinkLost
+from hotpool_core.replicas import Assignment, JoinFile, State
+from hotpool_core.tasks import first_of
+from hotpool_endpoints.node.dialler import Dialler, Disowned
+from hotpool_endpoints.node.replica import LocalReplica
+from hotpool_endpoints.node.streams import Streams
+
+log = logging.getLogger(__name__)
+
+_FIRST_REDIAL, _LONGEST_REDIAL = 0.1, 5.0
+_LAST_WORDS = 5  # how long an ended replica waits for the gateway to store why
+
+
+class NodeAgent:
+    def __init__(self, join: JoinFile, on_joined: Callable[[], None] = lambda: None) -> None:
+        self._dialler = Dialler(join)
+        self._give_up_after = join.give_up_after
+        self._on_joined = on_joined
+        self._replica = LocalReplica(on_change=self._report)
+        self._links: dict[Channel[frames.ToNode], Streams] = {}
+        self._assignment: asyncio.Future[Assignment] = asyncio.get_running_loop().create_future()
+        self._stop = asyncio.Event()
+
+    async def run(self) -> None:
+        """Returns after a drain. Any other end is a `HotpoolError`. Either way the engine is gone."""
+        try:
+            await first_of(self._run_replica(), self._stay_linked(), self._stopped())
+        except Disowned:
+            # Disowning an ended replica is how the gateway says that it has stored its last status.
+            if not self._replica.status.state.ended:
+                raise
+        if self._replica.status.state is State.FAILED:
+            raise HotpoolError(self._replica.status.message.partition(" Its last lines")[0])
+
+    def drain_or_stop(self) -> None:
+        """The first call drains. Another, or one before there is anything to drain, stops at once."""
+        if self._replica.status.state is State.DRAINING or not self._assignment.done():
+            self._stop.set()
+        self._replica.drain()
+
+    def drain(self) -> None:
+        self._replica.drain()
+
+    async def _stopped(self) -> None:
+        await self._stop.wait()
+
+    async def _run_replica(self) -> None:
+        # Dialling comes first, so that a node which cannot reach the gateway wastes no time loading weights.
+        await self._replica.run(await asyncio.shield(self._assignment))
+        await asyncio.sleep(_LAST_WORDS)
+
+    async def _stay_linked(self) -> None:
+        last_heard, pause, last_problem = time.monotonic(), _FIRST_REDIAL, ""
+        while True:
+            linked_at = None
+            try:
+                async with self._dialler.dial() as (channel, welcome, early):
+                    linked_at, last_problem = time.monotonic(), ""
+                    await self._serve_link(channel, welcome, early)
+            except LinkLost as lost:
+                if str(lost) != last_problem:
+                    log.warning("no link to %s: %s", self._dialler, lost)
+                last_problem = str(lost)
+            if linked_at is not None:
+                last_heard = time.monotonic()
+                if last_heard - linked_at > 1:  # a link that breaks at once earns no quick redial
+                    pause = _FIRST_REDIAL
+            if time.monotonic() - last_heard > self._give_up_after:
+                raise HotpoolError(
+                    f"No gateway answered at {self._dialler} for {self._give_up_after:g} s: {last_problem}. "
+                    "Check `public_url`, and the cluster's `proxy` and `ca_file`."
+                )
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, _LONGEST_REDIAL)
+
+    async def _serve_link(
+        self, channel: Channel[frames.ToNode], welcome: frames.Welcome, early: list[frames.ToNode]
+    ) -> None:
+        log.info("linked to %s", self._dialler, extra={"replica": welcome.assignment.replica})
+        if not self._assignment.done():
+            self._assignment.set_result(welcome.assignment)
+            self._on_joined()
+        streams = self._links[channel] = Streams(channel.put, self._replica.client, self._replica.slots)
+
+        def handle(frame: frames.ToNode) -> None:
+            if isinstance(frame, frames.Drain):
+                self._replica.drain()
+            else:
+                streams.handle(frame)
+
+        try:
+            self._report()
+            for frame in early:
+                handle(frame)
+            await channel.run(handle)
+        finally:
+            self._links.pop(channel).cancel_all()
+
+    def _report(self) -> None:
+        for channel, streams in self._links.items():
+            channel.put(replace(self._replica.status, elsewhere=self._replica.slots.taken - len(streams)))
+
+
+def read_join_file(path: Path) -> JoinFile:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=JoinFile)
+    except OSError as error:
+        raise HotpoolError(f"Cannot read {path}: {error.strerror}. Make one with `hotpool nodes invite`.") from None
+    except msgspec.DecodeError as error:
+        raise HotpoolError(f"{path} is not a join file ({error}). Make one with `hotpool nodes invite`.") from None
+
+
+def run(join: JoinFile, join_file: Path | None = None) -> None:
+    """Run the node agent as this process's main program. The join file is deleted once its token is spent."""
+
+    def forget_token() -> None:
+        if join_file:
+            with suppress(OSError):
+                join_file.unlink()
+
+    async def main() -> None:
+        agent = NodeAgent(join, on_joined=forget_token)
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGUSR1, agent.drain)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, agent.drain_or_stop)
+        await agent.run()
+
+    uvloop.run(main())

@@ -1,0 +1,70 @@
+"""The engine as a child process: its start, its output and its end."""
+
+import asyncio
+import os
+import re
+import sys
+from collections import deque
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+_LIFELINE = Path(__file__).with_name("lifeline.py")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_LINE_LENGTH = 500
+
+
+class EngineProcess:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self._process = process
+        self._lines: deque[str] = deque(maxlen=40)
+        self._copying = asyncio.create_task(self._copy_output())
+
+    @classmethod
+    @asynccontextmanager
+    async def start(cls, argv: Sequence[str], env: Mapping[str, str]) -> AsyncIterator["EngineProcess"]:
+        # In a session of its own, a signal to the agent's process group drains the agent and spares the engine.
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-I", "-S", str(_LIFELINE), *argv),
+            env={"PYTHONUNBUFFERED": "1", **os.environ, **env},
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,
+        )
+        engine = cls(process)
+        try:
+            yield engine
+        finally:
+            assert process.stdin is not None
+            process.stdin.close()
+            await engine.wait()
+
+    @property
+    def last_line(self) -> str:
+        return self._lines[-1] if self._lines else ""
+
+    @property
+    def last_lines(self) -> str:
+        return "\n".join(self._lines)
+
+    async def wait(self) -> int:
+        """The exit status, once the last output has been read."""
+        status = await self._process.wait()
+        await asyncio.wait([self._copying], timeout=1)
+        return status
+
+    async def _copy_output(self) -> None:
+        assert self._process.stdout is not None
+        partial = b""
+        while piece := await self._process.stdout.read(65536):
+            with suppress(OSError):  # a full disk must not block the engine on its pipe
+                sys.stderr.buffer.write(piece)
+                sys.stderr.buffer.flush()
+            *lines, partial = re.split(rb"[\r\n]", partial[:_LINE_LENGTH] + piece)
+            self._keep(lines)
+        self._keep([partial])
+
+    def _keep(self, lines: list[bytes]) -> None:
+        texts = (_COLOURS.sub("", line[:_LINE_LENGTH].decode(errors="replace")).rstrip() for line in lines)
+        self._lines.extend(text for text in texts if text)

@@ -1,0 +1,125 @@
+"""One replica's life on its node: start the engine, watch it, drain, stop."""
+
+import asyncio
+import logging
+import tempfile
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
+
+from hotpool_core.link.frames import Status
+from hotpool_core.replicas import Assignment, State
+from hotpool_core.tasks import first_of
+from hotpool_endpoints.engine_client import EngineClient, EngineError
+from hotpool_endpoints.engines import ENGINES
+from hotpool_endpoints.engines.engine import Engine
+from hotpool_endpoints.node.process import EngineProcess
+from hotpool_endpoints.node.streams import Slots
+
+log = logging.getLogger(__name__)
+
+_WATCH_INTERVAL = 2
+_UNHEALTHY_CHECKS = 30  # a loaded engine is slow to answer, and reloading it may take a quarter of an hour
+_LONGEST_SOCKET_FOLDER = 60  # a Unix socket's whole path must fit in about 100 bytes
+
+
+class EngineFailed(Exception):
+    pass
+
+
+class LocalReplica:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.status = Status(State.LOADING)
+        self.slots = Slots()
+        self._on_change = on_change
+        self._client: EngineClient | None = None
+        self._draining = asyncio.Event()
+
+    def client(self) -> EngineClient:
+        assert self._client is not None, "no slot is granted before the engine is ready"
+        return self._client
+
+    def drain(self) -> None:
+        if not self._draining.is_set() and not self.status.state.ended:
+            self._draining.set()
+            self.slots.limit = 0
+            self._report(state=State.DRAINING, message="")
+
+    async def run(self, assignment: Assignment) -> None:
+        """Returns when the engine is gone, with the status `stopped` or `failed`."""
+        engine = ENGINES[assignment.engine]
+        with _private_folder() as private:
+            launch = engine.launch(assignment, Path(private))
+            async with (
+                EngineProcess.start(launch.argv, launch.env | assignment.env) as process,
+                aclosing(launch.client()) as self._client,
+            ):
+                try:
+                    await first_of(
+                        self._serve(engine, process, assignment), self._exit_of(process), self._drained(assignment)
+                    )
+                    ending = Status(State.STOPPED, "drained")
+                except EngineFailed as failure:
+                    ending = Status(State.FAILED, f"{failure}. Its last lines:\n{process.last_lines}")
+                self.slots.limit = 0
+                # The gateway ends the job on hearing `stopped`, so until the engine is gone it hears `draining`.
+                self._report(state=State.DRAINING)
+        self._report(state=ending.state, message=ending.message)
+
+    async def _serve(self, engine: Engine, process: EngineProcess, assignment: Assignment) -> NoReturn:
+        try:
+            async with asyncio.timeout(assignment.start_timeout):
+                await self._loaded(process)
+        except TimeoutError:
+            raise EngineFailed(f"The engine was not ready after {assignment.start_timeout:g} s") from None
+        served = await self.client().describe(engine.own_name(assignment) or assignment.model)
+        if not self._draining.is_set():
+            self.slots.limit = assignment.concurrency
+            self._report(state=State.READY, message="", context_length=served.max_model_len, accepts=engine.accepts)
+        await self._watch(engine)
+
+    async def _loaded(self, process: EngineProcess) -> None:
+        pause = 0.05
+        while not await self._healthy():
+            self._report(message=process.last_line)
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.2, 1)
+
+    async def _watch(self, engine: Engine) -> NoReturn:
+        failed_checks = 0
+        while failed_checks < _UNHEALTHY_CHECKS:
+            await asyncio.sleep(_WATCH_INTERVAL)
+            failed_checks = 0 if await self._healthy() else failed_checks + 1
+            with suppress(EngineError):
+                load = await engine.load(self.client())
+                self._report(waiting=load.waiting, kv_cache_usage=load.kv_cache_usage)
+        raise EngineFailed(f"The engine failed {failed_checks} health checks in a row")
+
+    async def _healthy(self) -> bool:
+        try:
+            return (await self.client().get("/health"))[0] == 200
+        except EngineError:
+            return False
+
+    async def _exit_of(self, process: EngineProcess) -> NoReturn:
+        raise EngineFailed(f"The engine exited with status {await process.wait()}")
+
+    async def _drained(self, assignment: Assignment) -> None:
+        await self._draining.wait()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.slots.all_free.wait(), assignment.drain_timeout)
+
+    def _report(self, **changes: Any) -> None:
+        before, self.status = self.status, replace(self.status, **changes)
+        if self.status.state != before.state:
+            log.info("the replica is %s", self.status.state)
+        if self.status != before:
+            self._on_change()
+
+
+def _private_folder() -> tempfile.TemporaryDirectory[str]:
+    fits = len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER
+    return tempfile.TemporaryDirectory(prefix="hotpool-", dir=None if fits else "/tmp")

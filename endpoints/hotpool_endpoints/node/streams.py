@@ -1,0 +1,121 @@
+"""Serves the requests that arrive over one link."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from hotpool_core.link import frames
+from hotpool_core.link.channel import BodySender
+from hotpool_endpoints.engine_client import EngineClient, EngineError, EngineReply
+
+log = logging.getLogger(__name__)
+
+
+class Slots:
+    """The replica's capacity. The node grants it, so that any number of gateway processes can share it."""
+
+    def __init__(self) -> None:
+        self.limit = 0
+        self.taken = 0
+        self.all_free = asyncio.Event()
+        self.all_free.set()
+
+    def take(self) -> bool:
+        if self.taken >= self.limit:
+            return False
+        self.taken += 1
+        self.all_free.clear()
+        return True
+
+    def give_back(self) -> None:
+        self.taken -= 1
+        if not self.taken:
+            self.all_free.set()
+
+
+@dataclass(slots=True)
+class _Stream:
+    request: frames.Request
+    pieces: list[bytes] = field(default_factory=list)
+    task: asyncio.Task[None] | None = None
+    sender: BodySender | None = None
+
+
+class Streams:
+    def __init__(self, put: Callable[[frames.Frame], None], engine: Callable[[], EngineClient], slots: Slots) -> None:
+        self._put = put
+        self._engine = engine
+        self._slots = slots
+        self._open: dict[int, _Stream] = {}
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def handle(self, frame: frames.ToNode) -> None:
+        match frame:
+            case frames.Request() if self._slots.take():
+                stream = self._open[frame.stream] = _Stream(frame)
+                self._receive(stream, frame.body, frame.more)
+            case frames.Request():
+                self._put(frames.Busy(frame.stream))
+            case frames.Data() if frame.stream in self._open:
+                self._receive(self._open[frame.stream], frame.body, frame.more)
+            case frames.Credit() if frame.stream in self._open:
+                if sender := self._open[frame.stream].sender:
+                    sender.grant(frame.size)
+            case frames.Cancel():
+                self._cancel(frame.stream)
+
+    def cancel_all(self) -> None:
+        for number in list(self._open):
+            self._cancel(number)
+
+    def _receive(self, stream: _Stream, piece: bytes, more: bool) -> None:
+        stream.pieces.append(piece)
+        if more:
+            self._put(frames.Credit(stream.request.stream, len(piece)))
+        else:
+            stream.task = asyncio.create_task(self._serve(stream))
+
+    def _cancel(self, number: int) -> None:
+        # The slot comes back at once, not when the task has ended: the very next frame may be a request for it.
+        if (stream := self._close(number)) and stream.task:
+            stream.task.cancel()
+
+    def _close(self, number: int) -> _Stream | None:
+        if stream := self._open.pop(number, None):
+            self._slots.give_back()
+        return stream
+
+    async def _serve(self, stream: _Stream) -> None:
+        request = stream.request
+        try:
+            reply = await self._engine().post(request.path, request.headers, b"".join(stream.pieces))
+            stream.pieces.clear()
+            try:
+                await self._send_reply(stream, reply)
+            finally:
+                reply.close()
+        except EngineError as error:
+            self._put(frames.Failure(request.stream, str(error)))
+        except Exception:  # whatever it was, the gateway must not wait for ever
+            log.exception("a request failed in the node agent")
+            self._put(frames.Failure(request.stream, "the node agent failed"))
+        finally:
+            self._close(request.stream)
+
+    async def _send_reply(self, stream: _Stream, reply: EngineReply) -> None:
+        number = stream.request.stream
+        body = await reply.read() if reply.arrived else b""
+        first = body[: frames.PIECE]
+        more = len(body) > len(first) or not reply.finished
+        self._put(frames.Response(number, reply.status, reply.headers, first, more))
+        if not more:
+            return
+        sender = stream.sender = BodySender(self._put, number, already_sent=len(first))
+        body = body[len(first) :] or await reply.read()
+        while not reply.finished:
+            await sender.send(body, more=True)
+            body = await reply.read()
+        await sender.send(body, more=False)
