@@ -1,0 +1,1 @@
+"""How many replicas of each model run, and where."""

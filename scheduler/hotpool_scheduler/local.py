@@ -1,0 +1,129 @@
+"""Runs node agents on this machine, as processes that outlive the gateway."""
+
+import asyncio
+import ipaddress
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+import psutil
+
+from hotpool_core.secrets import write_private
+from hotpool_scheduler.launcher import Job, JobRequest, LaunchError
+
+_KILL_AFTER = 20
+_LOG_LIFETIME = 7 * 86400
+_LOG_TAIL = 4000
+
+
+class _ProcessMark(msgspec.Struct):
+    """Process ids are reused; an id together with a start time is not."""
+
+    pid: int
+    started: float
+
+
+class LocalLauncher:
+    def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
+        self._folder = folder
+        self._env = env
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._cancelled_at: dict[str, float] = {}
+
+    async def submit(self, request: JobRequest) -> Job:
+        try:
+            return self._job(request.replica) or await asyncio.to_thread(self._start, request)
+        except OSError as error:
+            raise LaunchError(f"Could not start the node agent: {error}") from error
+
+    async def poll(self) -> Mapping[str, Job]:
+        self._children = [child for child in self._children if child.poll() is None]
+        jobs = {}
+        for mark in self._folder.glob("*.pid"):
+            if job := self._job(mark.stem):
+                jobs[job.replica] = job
+            else:
+                self._cancelled_at.pop(mark.stem, None)
+                mark.with_suffix(".join").unlink(missing_ok=True)
+                mark.unlink(missing_ok=True)
+        return jobs
+
+    async def cancel(self, job: Job) -> None:
+        if not (process := self._process(job.replica)):
+            return
+        with suppress(psutil.NoSuchProcess):
+            if job.replica not in self._cancelled_at:
+                self._cancelled_at[job.replica] = time.monotonic()
+                process.terminate()
+            elif time.monotonic() - self._cancelled_at[job.replica] > _KILL_AFTER:
+                process.kill()
+
+    async def log(self, replica: str) -> str:
+        try:
+            with (self._folder / f"{replica}.log").open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_TAIL))
+                return file.read().decode(errors="replace").strip()
+        except OSError:
+            return ""
+
+    def _start(self, request: JobRequest) -> Job:
+        join_file = self._folder / f"{request.replica}.join"
+        write_private(join_file, msgspec.json.encode(request.join))
+        self._prune_logs()
+        with join_file.with_suffix(".log").open("ab") as log:
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "hotpool", "node", "--join-file", str(join_file)],
+                env=self._environment(request.join.url),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        mark = _ProcessMark(child.pid, _started(psutil.Process(child.pid)))
+        write_private(join_file.with_suffix(".pid"), msgspec.json.encode(mark))
+        self._children.append(child)
+        return Job(str(child.pid), request.replica, running=True)
+
+    def _environment(self, gateway: str) -> dict[str, str]:
+        inherited = dict(os.environ)
+        # A login shell's proxy cannot reach this machine's loopback. One set for the cluster is meant for the link.
+        if is_loopback(gateway) and not any(name.lower().endswith("_proxy") for name in self._env):
+            exempt = inherited.get("no_proxy") or inherited.get("NO_PROXY")
+            inherited["no_proxy"] = ",".join(filter(None, [exempt, urlsplit(gateway).netloc]))
+        return {**inherited, **self._env}
+
+    def _job(self, replica: str) -> Job | None:
+        process = self._process(replica)
+        return Job(str(process.pid), replica, running=True) if process else None
+
+    def _process(self, replica: str) -> psutil.Process | None:
+        with suppress(FileNotFoundError, msgspec.DecodeError, psutil.Error):
+            mark = msgspec.json.decode((self._folder / f"{replica}.pid").read_bytes(), type=_ProcessMark)
+            process = psutil.Process(mark.pid)
+            if abs(_started(process) - mark.started) < 0.1 and process.status() != psutil.STATUS_ZOMBIE:
+                return process
+        return None
+
+    def _prune_logs(self) -> None:
+        for log in self._folder.glob("*.log"):
+            if time.time() - log.stat().st_mtime > _LOG_LIFETIME and not log.with_suffix(".pid").exists():
+                log.unlink()
+
+
+def _started(process: psutil.Process) -> float:
+    # On Linux the start time is derived from the boot time, which moves whenever the clock is set.
+    return process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
