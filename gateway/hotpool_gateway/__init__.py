@@ -1,0 +1,1 @@
+"""The HTTP API: who may call, which replica answers, and what is recorded."""

@@ -1,0 +1,1 @@
+"""The routes under `/admin/v1`. `app` lets only admins through to them."""

@@ -1,0 +1,79 @@
+"""Listing and draining replicas, and inviting nodes that an operator starts."""
+
+import dataclasses
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel
+
+from hotpool_core.errors import ApiError
+from hotpool_core.replicas import State
+from hotpool_gateway.upstreams.fleet import GatewayFleet
+from hotpool_gateway.upstreams.pool import Replica
+from hotpool_scheduler.fleet import ReplicaRecord
+
+
+class ReplicaView(BaseModel):
+    id: str
+    model: str
+    cluster: str
+    state: State
+    job_id: str | None = None
+    transport: str = "link"
+    connected: bool = False
+    message: str = ""
+    running: int = 0
+    waiting: int = 0
+    kv_cache_usage: float = 0
+    created_at: float
+    ready_at: float | None = None
+    ended_at: float | None = None
+
+
+class ReplicaList(BaseModel):
+    data: list[ReplicaView]
+
+
+def replicas_router(fleet: GatewayFleet) -> APIRouter:
+    router = APIRouter(prefix="/admin/v1/replicas", tags=["admin"])
+
+    @router.get("")
+    async def list_replicas(
+        ended_within: Annotated[float, Query(ge=0, le=1e9, description="Seconds for which ended ones stay.")] = 3600,
+    ) -> ReplicaList:
+        return ReplicaList(data=await replica_views(fleet, ended_since=time.time() - ended_within))
+
+    @router.post("/{replica}/drain")
+    async def drain_replica(replica: str) -> ReplicaView:
+        """Let its running requests finish, then stop it. The scheduler replaces it if the model needs that."""
+        record = await fleet.records.get(replica) if replica.isprintable() else None
+        if record is None:
+            raise ApiError(404, f"Hotpool started no replica `{replica}`.", code="replica_not_found")
+        if record.joined_at is None:
+            await fleet.end(replica, State.STOPPED, "an admin drained it")
+        else:
+            await fleet.drain(replica)
+        return _view(await fleet.records.get(replica) or record, fleet.linked(replica))
+
+    return router
+
+
+async def replica_views(fleet: GatewayFleet, *, ended_since: float) -> list[ReplicaView]:
+    views = [_view(record, fleet.linked(record.id)) for record in await fleet.records.recent(ended_since=ended_since)]
+    for replica, model in fleet.direct.items():
+        record = ReplicaRecord(
+            id=replica.id, model=model, cluster=replica.cluster, state=State.LOADING, created_at=fleet.started_at
+        )
+        views.append(_view(record, replica).model_copy(update={"transport": "direct", "connected": replica.ready}))
+    return views
+
+
+def _view(record: ReplicaRecord, live: Replica | None) -> ReplicaView:
+    view = ReplicaView.model_validate(dataclasses.asdict(record))
+    if live and not record.state.ended:
+        status = live.status
+        view.connected, view.state, view.message = True, status.state, status.message
+        view.running, view.waiting = live.running + status.elsewhere, status.waiting
+        view.kv_cache_usage = status.kv_cache_usage
+    return view

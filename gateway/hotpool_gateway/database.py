@@ -1,0 +1,131 @@
+"""The SQL database: connecting, migrating, and telling an outage from a bug. Tables live with their features."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from filelock import AsyncFileLock
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+
+from hotpool_core.errors import HotpoolError
+from hotpool_core.settings import Settings
+
+metadata = sa.MetaData()
+
+_MIGRATION_LOCK = 0x486F74706F6F6C
+_PATIENCE = 10
+_OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError, OSError)
+
+
+class DatabaseUnavailable(HotpoolError):
+    pass
+
+
+class Database:
+    def __init__(self, engine: AsyncEngine) -> None:
+        self._engine = engine
+        self.is_sqlite = engine.dialect.name == "sqlite"
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: Settings) -> AsyncIterator["Database"]:
+        """The settings' database, made if need be and brought to this release's schema."""
+        make_data_dir(settings.data_dir)
+        database = cls(_engine(settings))
+        try:
+            async with AsyncFileLock(settings.data_dir / "migrate.lock"), database.write() as connection:
+                if not database.is_sqlite:
+                    await connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+                await connection.run_sync(_migrate)
+            yield database
+        finally:
+            await database._engine.dispose()
+
+    async def read(self, query: sa.Executable) -> list[sa.Row[Any]]:
+        async with self._connect() as connection:
+            return list(await asyncio.wait_for(connection.execute(query), 3 * _PATIENCE))
+
+    @asynccontextmanager
+    async def write(self) -> AsyncIterator[AsyncConnection]:
+        """A transaction, committed at the end of the block."""
+        async with self._connect() as connection, connection.begin():
+            if self.is_sqlite:
+                # Taken later, the write lock is refused at once rather than waited for.
+                await connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    async def change(self, statement: sa.Executable) -> int:
+        """Run one statement, and return how many rows it changed."""
+        async with self.write() as connection:
+            return (await connection.execute(statement)).rowcount
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[AsyncConnection]:
+        try:
+            connection = await self._engine.connect()
+        except Exception as error:  # the drivers' errors at connecting share no base class
+            raise self._unavailable(error) from error
+        try:
+            yield connection
+        except _OUTAGES as error:
+            raise self._unavailable(error) from error
+        except sa.exc.DBAPIError as error:
+            if error.connection_invalidated:
+                raise self._unavailable(error) from error
+            raise
+        finally:
+            await asyncio.shield(connection.close())
+
+    def _unavailable(self, error: Exception) -> DatabaseUnavailable:
+        where = self._engine.url.database if self.is_sqlite else self._engine.url.set(query={}).render_as_string()
+        return DatabaseUnavailable(f"Cannot use the database {where}: {getattr(error, 'orig', error) or 'no answer'}")
+
+
+def make_data_dir(folder: Path) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / "migrate.lock").touch()
+    except OSError as error:
+        raise HotpoolError(f"Cannot write to {folder}: {error.strerror}. Choose another `data_dir`.") from None
+
+
+def _engine(settings: Settings) -> AsyncEngine:
+    try:
+        url = sa.make_url(settings.database.get_secret_value() if settings.database else "sqlite://")
+    except (sa.exc.ArgumentError, ValueError):
+        raise HotpoolError("`database` is not a URL like postgresql://user:password@host/name.") from None
+    if url.drivername != "sqlite":
+        options: dict[str, Any] = {"timeout": _PATIENCE, "command_timeout": 6 * _PATIENCE}
+        if mode := url.query.get("sslmode"):
+            options["ssl"] = mode
+        url = url.set(drivername="postgresql+asyncpg").difference_update_query(["sslmode"])
+        return create_async_engine(url, pool_pre_ping=True, hide_parameters=True, connect_args=options)
+
+    file = settings.data_dir / (url.database or "hotpool.db")
+    engine = create_async_engine(
+        sa.URL.create("sqlite+aiosqlite", database=str(file)), hide_parameters=True, connect_args={"timeout": _PATIENCE}
+    )
+
+    @sa.event.listens_for(engine.sync_engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.isolation_level = None  # `write` begins transactions; the driver would leave DDL out of them
+        cursor = connection.cursor()
+        cursor.execute("PRAGMA journal_mode=WAL")
+        cursor.close()
+
+    return engine
+
+
+def _migrate(connection: sa.Connection) -> None:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "hotpool_gateway:migrations")
+    try:
+        command.upgrade(config, "head")
+    except CommandError as error:
+        raise HotpoolError(f"The database was written by a newer Hotpool ({error}). Upgrade this one.") from None

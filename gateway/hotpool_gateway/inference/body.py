@@ -1,0 +1,85 @@
+"""A request's JSON. Only the top level is decoded; each value travels on as the bytes that the client wrote."""
+
+import codecs
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from hotpool_core.errors import ApiError
+
+Value = TypeVar("Value")
+
+# These would let a client reach into the engine's scheduler, its caches or other machines.
+_OWNED = frozenset({"stream_options", "cache_salt", "priority", "request_id"})
+
+
+class _Key:
+    """Equal only to itself, so that a key which is given twice is seen twice."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, _: type, name: str) -> None:
+        self.name = name
+
+
+class StreamOptions(msgspec.Struct, frozen=True, omit_defaults=True):
+    include_usage: bool | None = False
+    continuous_usage_stats: bool | None = False
+
+
+_decode = msgspec.json.Decoder(dict[_Key, Raw], dec_hook=_Key).decode
+_encode = msgspec.json.Encoder().encode
+
+
+class Body:
+    __slots__ = ("fields", "model", "raw", "stream")
+
+    def __init__(self, raw: bytes) -> None:
+        self.raw = raw
+        self.fields: dict[str, Raw] = {}
+        for key, value in _top_level(raw).items():
+            if key.name == "model" and "model" in self.fields:
+                raise ApiError(400, "`model` is given twice.", param="model", code="invalid_json")
+            self.fields[key.name] = value
+        model = self.get("model", str)
+        if not model:
+            raise ApiError(400, "`model` is required. GET /v1/models lists them.", param="model", code="missing_model")
+        self.model = model
+        self.stream = bool(self.get("stream", bool))
+
+    def get(self, name: str, kind: type[Value]) -> Value | None:
+        """One field, decoded. Null counts as absent."""
+        raw = self.fields.get(name)
+        if raw is None or (len(raw) == 4 and bytes(raw) == b"null"):
+            return None
+        try:
+            return msgspec.json.decode(raw, type=kind)
+        except msgspec.DecodeError as error:
+            raise ApiError(400, f"`{name}` is not valid: {error}.", param=name, code="invalid_value") from None
+
+    def for_engine(self, owned: dict[str, Any]) -> bytes:
+        """The one place where a body is edited: the gateway's own fields are dropped, then set from `owned`."""
+        kept = {
+            name: value
+            for name, value in self.fields.items()
+            if name not in _OWNED and not name.endswith("_transfer_params")
+        }
+        return _encode(kept | owned)
+
+
+def _top_level(raw: bytes) -> dict[_Key, Raw]:
+    try:
+        if not raw.isascii():
+            raw = raw.removeprefix(codecs.BOM_UTF8)
+            raw.decode()
+        return _decode(raw)
+    except UnicodeDecodeError:
+        problem = "The body is not UTF-8 text."
+    except msgspec.ValidationError:
+        problem = "The body must be a JSON object."
+    except msgspec.DecodeError as error:
+        problem = f"The body is not valid JSON: {error}."
+    except RecursionError:
+        problem = "The body's JSON is nested too deeply."
+    raise ApiError(400, problem, code="invalid_json")

@@ -1,0 +1,64 @@
+"""One model turn: what is asked, and what came of it."""
+
+from typing import Protocol
+
+from msgspec import Struct, field
+
+from hotpool_core.sse import Event
+from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.inference.body import Body
+from hotpool_gateway.inference.dialects import Dialect, Usage
+from hotpool_gateway.upstreams.pool import Replica
+from hotpool_gateway.upstreams.upstream import Urgency
+
+CLIENT_LEFT = 499
+
+
+class Outcome(Struct):
+    """Filled in as a call goes on, so that it is true however the call ends. Times are in seconds."""
+
+    status: int = 500
+    model: str | None = None
+    replica: Replica | None = None
+    usage: Usage | None = None
+    events: int = 0
+    waited: float = 0
+    first_token_after: float | None = None
+    duration: float = 0
+
+
+class Call(Struct, kw_only=True):
+    """`started` and `deadline` are on the monotonic clock. The deadline limits only the wait for a replica."""
+
+    id: str
+    caller: Caller
+    dialect: Dialect
+    body: Body
+    started: float
+    deadline: float
+    headers: dict[str, str] = {}
+    urgency: Urgency = Urgency.INTERACTIVE
+    cluster: str | None = None
+    replica: str | None = None
+    outcome: Outcome = field(default_factory=Outcome)
+
+
+class Reply(Struct, gc=False):
+    """A whole answer or, for a stream, the events that end it."""
+
+    body: bytes
+    content_type: str = "application/json"
+    streamed: bool = False
+
+
+class Listener(Protocol):
+    """Takes a stream's events as they come."""
+
+    @property
+    def begun(self) -> bool:
+        """Whether the client has had a byte. From then on nothing may be retried."""
+
+    def expect_stream(self) -> None:
+        """The engine has accepted the request, and will answer with a stream."""
+
+    async def send(self, events: list[Event]) -> None: ...

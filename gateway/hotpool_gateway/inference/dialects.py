@@ -1,0 +1,189 @@
+"""What differs between the APIs: where usage is, how errors look, and which event ends a stream."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from hotpool_core.errors import ApiError
+from hotpool_core.sse import Event
+from hotpool_gateway.inference.body import Body, StreamOptions
+from hotpool_gateway.inference.engine_errors import engine_error
+
+
+class Usage(Struct, frozen=True, gc=False):
+    input_tokens: int
+    output_tokens: int
+
+
+class _Counts(Struct, gc=False):
+    """A `usage` object in any dialect."""
+
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None  # Anthropic counts these two apart from `input_tokens`
+    cache_creation_input_tokens: int | None = None
+
+    def usage(self) -> Usage:
+        output = self.completion_tokens or self.output_tokens or 0
+        cached = (self.cache_read_input_tokens or 0) + (self.cache_creation_input_tokens or 0)
+        given = self.prompt_tokens or (self.input_tokens or 0) + cached
+        return Usage(given or max(0, (self.total_tokens or 0) - output), output)
+
+
+class _Nested(Struct, gc=False):
+    usage: _Counts | None = None
+
+
+class _Envelope(Struct):
+    """The few fields that the gateway reads in a reply or an event. The rest is skipped, not decoded."""
+
+    type: str | None = None
+    object: str | None = None
+    error: Any = None
+    usage: _Counts | None = None
+    choices: list[Raw] | None = None
+    response: _Nested | None = None
+    message: _Nested | str | None = None
+
+
+_decode = msgspec.json.Decoder(_Envelope).decode
+
+
+def _envelope(data: bytes) -> _Envelope:
+    """Raises the engine's error if that is what `data` holds."""
+    try:
+        envelope = _decode(data)
+    except (ValueError, RecursionError):  # not ours to judge: it passes as it is
+        return _Envelope()
+    if envelope.type == "error" or envelope.object == "error" or (envelope.error and envelope.object != "response"):
+        raise engine_error(data)
+    return envelope
+
+
+def usage_of(reply: bytes) -> Usage | None:
+    counts = _envelope(reply).usage
+    return counts.usage() if counts else None
+
+
+class StreamReader:
+    """Reads one stream. It keeps back the last event, so that only a stream known to be whole ends with it."""
+
+    def __init__(self, body: Body) -> None:
+        self.usage: Usage | None = None
+        self.last: Event | None = None
+
+    def owned_fields(self) -> dict[str, Any]:
+        return {}
+
+    def passes(self, event: Event) -> bool:
+        """Whether to forward the event now. Raises `ApiError` for the engine's error event."""
+        raise NotImplementedError
+
+    def closed_cleanly(self) -> None:
+        """The engine ended its HTTP response in good order."""
+
+
+class ChunkReader(StreamReader):
+    """Chat and completions."""
+
+    def __init__(self, body: Body) -> None:
+        super().__init__(body)
+        self._asked = body.get("stream_options", StreamOptions) or StreamOptions()
+        self._accounted = False
+
+    def owned_fields(self) -> dict[str, Any]:
+        continuous = bool(self._asked.include_usage and self._asked.continuous_usage_stats)
+        return {"stream_options": StreamOptions(True, continuous)}
+
+    def passes(self, event: Event) -> bool:
+        if event.data == b"[DONE]":
+            self.last = event
+            return False
+        chunk = _envelope(event.data)
+        if chunk.usage is None:
+            return True
+        self.usage = chunk.usage.usage()
+        self._accounted = not chunk.choices
+        return bool(chunk.choices or self._asked.include_usage)
+
+    def closed_cleanly(self) -> None:
+        # `transformers serve` sends no [DONE]. Its usage chunk shows just as well that nothing is missing.
+        if self._accounted:
+            self.last = Event(b"[DONE]")
+
+
+class ResponsesReader(StreamReader):
+    def passes(self, event: Event) -> bool:
+        envelope = _envelope(event.data)
+        if envelope.type not in ("response.completed", "response.incomplete", "response.failed"):
+            return True
+        if envelope.response and envelope.response.usage:
+            self.usage = envelope.response.usage.usage()
+        self.last = event
+        return False
+
+
+class MessagesReader(StreamReader):
+    def passes(self, event: Event) -> bool:
+        envelope = _envelope(event.data)
+        if counts := envelope.message.usage if isinstance(envelope.message, _Nested) else envelope.usage:
+            usage = counts.usage()
+            earlier_input = self.usage.input_tokens if self.usage else 0
+            self.usage = Usage(usage.input_tokens or earlier_input, usage.output_tokens)
+        if envelope.type == "message_stop":
+            self.last = event
+        return self.last is None
+
+
+@dataclass(frozen=True)
+class Dialect:
+    path: str
+    summary: str
+    example: Mapping[str, Any]
+    reader: type[StreamReader] | None = None
+
+    def error_body(self, error: ApiError) -> dict[str, Any]:
+        return error.openai()
+
+    def error_event(self, error: ApiError, *, after: int) -> Event:
+        """The event that ends a cut stream, of which `after` events were sent."""
+        return Event(msgspec.json.encode(error.openai()))
+
+
+class ResponsesDialect(Dialect):
+    def error_event(self, error: ApiError, *, after: int) -> Event:
+        # The API's event is flat, but OpenAI's SDK raises only for a top-level `error`. This is both.
+        flat = {"type": "error", "code": error.code, "message": error.message, "param": error.param}
+        return Event(msgspec.json.encode(flat | {"sequence_number": after} | error.openai()), b"error")
+
+
+class MessagesDialect(Dialect):
+    def error_body(self, error: ApiError) -> dict[str, Any]:
+        return error.anthropic()
+
+    def error_event(self, error: ApiError, *, after: int) -> Event:
+        return Event(msgspec.json.encode(error.anthropic()), b"error")
+
+
+_HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
+
+DIALECTS = {
+    dialect.path: dialect
+    for dialect in (
+        Dialect("/v1/chat/completions", "Chat (OpenAI)", _HELLO, ChunkReader),
+        Dialect("/v1/completions", "Complete a text (OpenAI)", {"prompt": "Paris is"}, ChunkReader),
+        Dialect("/v1/embeddings", "Embed texts (OpenAI)", {"input": ["Paris"]}),
+        ResponsesDialect("/v1/responses", "Respond (OpenAI)", {"input": "Hello"}, ResponsesReader),
+        MessagesDialect("/v1/messages", "Chat (Anthropic)", _HELLO | {"max_tokens": 100}, MessagesReader),
+        MessagesDialect("/v1/messages/count_tokens", "Count a chat's tokens (Anthropic)", _HELLO),
+        Dialect("/v1/rerank", "Rank documents (vLLM)", {"query": "France", "documents": ["Paris", "Rome"]}),
+        Dialect("/v1/score", "Score pairs of texts (vLLM)", {"queries": "France", "documents": ["Paris"]}),
+        Dialect("/tokenize", "Tokenize a text or a chat (vLLM)", {"prompt": "Paris is"}),
+    )
+}

@@ -1,0 +1,133 @@
+"""The inference routes, as raw ASGI ahead of FastAPI, whose routing alone would triple a request's cost."""
+
+import asyncio
+import logging
+import re
+import time
+from typing import Any
+
+from starlette.types import Receive, Scope, Send
+
+from hotpool_core.errors import ApiError
+from hotpool_core.settings import Settings
+from hotpool_gateway.auth.caller import Authenticator
+from hotpool_gateway.http import ClientLeft, Headers, internal_error, new_request_id, presented_secret, read_body
+from hotpool_gateway.inference.body import Body
+from hotpool_gateway.inference.call import CLIENT_LEFT, Call, Outcome
+from hotpool_gateway.inference.dialects import DIALECTS, Dialect
+from hotpool_gateway.inference.responder import Responder
+from hotpool_gateway.inference.service import Inference
+from hotpool_gateway.request_log import Entry, RequestLog
+
+log = logging.getLogger(__name__)
+
+_PASSED_HEADERS = frozenset({b"anthropic-beta", b"anthropic-version", b"openai-beta", b"traceparent", b"tracestate"})
+_PREFER_WAIT = re.compile(rb'(?:^|[,;\s])wait\s*=\s*"?(\d{1,9})', re.IGNORECASE)
+
+
+class InferenceRoute:
+    def __init__(
+        self, settings: Settings, authenticator: Authenticator, inference: Inference, request_log: RequestLog
+    ) -> None:
+        self._in_flight = 0
+        self._idle: asyncio.Event | None = None
+        self._settings = settings
+        self._authenticator = authenticator
+        self._inference = inference
+        self._request_log = request_log
+
+    async def __call__(self, dialect: Dialect, scope: Scope, receive: Receive, send: Send) -> None:
+        started, request_id, outcome, person = time.monotonic(), new_request_id(), Outcome(), None
+        headers: Headers = dict(scope["headers"])
+        responder = Responder(receive, send, request_id, outcome, self._settings.stream_heartbeat)
+        self._in_flight += 1
+        try:
+            caller = await self._authenticator.authenticate(presented_secret(headers))
+            person = caller.person
+            call = Call(
+                id=request_id,
+                caller=caller,
+                dialect=dialect,
+                body=Body(await read_body(headers, receive, self._settings.max_body)),
+                started=started,
+                deadline=time.monotonic() + self._patience(headers),
+                headers=_engine_headers(headers, request_id),
+                cluster=headers.get(b"x-hotpool-cluster", b"").decode("latin-1") or None,
+                outcome=outcome,
+            )
+            with responder:
+                reply = await self._inference.run(call, responder)
+            if not responder.client_left:
+                await responder.finish(reply)
+        except ClientLeft:
+            outcome.status = CLIENT_LEFT
+        except ApiError as error:
+            outcome.status = error.status
+            await responder.fail(dialect, error)
+        except Exception:  # a stream that has begun must still end with an error event
+            log.exception("a request failed", extra={"request_id": request_id})
+            await responder.fail(dialect, internal_error(request_id))
+        finally:
+            self._in_flight -= 1
+            if self._idle and not self._in_flight:
+                self._idle.set()
+            self._request_log.add(_entry(request_id, scope["path"], person, outcome, started))
+
+    async def idle(self) -> None:
+        """Wait for a moment when no request is in flight."""
+        if self._in_flight:
+            self._idle = asyncio.Event()
+            await self._idle.wait()
+
+    def _patience(self, headers: Headers) -> float:
+        preferred = _PREFER_WAIT.search(headers[b"prefer"]) if b"prefer" in headers else None
+        return min(int(preferred[1]), self._settings.max_wait) if preferred else self._settings.max_wait
+
+
+def _engine_headers(headers: Headers, request_id: str) -> dict[str, str]:
+    passed = {name.decode(): headers[name].decode("ascii", "ignore") for name in _PASSED_HEADERS.intersection(headers)}
+    passed["x-request-id"] = request_id
+    return passed
+
+
+def _entry(request_id: str, path: str, person: str | None, outcome: Outcome, started: float) -> Entry:
+    usage = outcome.usage
+    return Entry(
+        level="info",
+        message="request",
+        request_id=request_id,
+        method="POST",
+        path=path,
+        status=outcome.status,
+        duration_ms=int((time.monotonic() - started) * 10_000) / 10,
+        person=person,
+        model=outcome.model,
+        replica=outcome.replica.id if outcome.replica else None,
+        input_tokens=usage.input_tokens if usage else None,
+        output_tokens=usage.output_tokens if usage else None,
+    )
+
+
+def openapi_paths() -> dict[str, Any]:
+    """These routes for the OpenAPI page, since FastAPI does not see them."""
+    return {path: {"post": _operation(dialect)} for path, dialect in DIALECTS.items()}
+
+
+def _operation(dialect: Dialect) -> dict[str, Any]:
+    properties = {"model": {"type": "string", "description": "A model's name or alias."}}
+    answers: dict[str, Any] = {"application/json": {}}
+    if dialect.reader:
+        properties["stream"] = {"type": "boolean", "description": "Answer with server-sent events."}
+        answers["text/event-stream"] = {}
+    schema = {"type": "object", "required": ["model"], "properties": properties, "additionalProperties": True}
+    return {
+        "tags": ["inference"],
+        "summary": dialect.summary,
+        "description": "Every other field goes to the model's engine as it is.",
+        "operationId": dialect.path.removeprefix("/v1").strip("/").replace("/", "_"),
+        "requestBody": {
+            "required": True,
+            "content": {"application/json": {"schema": schema, "example": {"model": "…", **dialect.example}}},
+        },
+        "responses": {"200": {"description": "The engine's answer.", "content": answers}},
+    }

@@ -1,0 +1,100 @@
+"""`Inference.run`: admit, queue, route, forward and meter one model turn."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from hotpool_core.errors import ApiError
+from hotpool_gateway.inference.call import CLIENT_LEFT, Call, Listener, Reply
+from hotpool_gateway.inference.catalog import Catalog, Listing
+from hotpool_gateway.inference.forward import forward
+from hotpool_gateway.inference.media import check_media
+from hotpool_gateway.upstreams.pool import Replica
+from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed
+
+log = logging.getLogger(__name__)
+
+Meter = Callable[[Call], None]
+
+# A request that crashes engines must not get to try them all.
+MAX_ATTEMPTS = 3
+# These speak of the replica. Any other status, 500 too, may be the request's own doing, and is relayed.
+_TRY_ELSEWHERE = (429, 502, 503, 504)
+
+
+class Inference:
+    def __init__(self, catalog: Catalog, media_hosts: Sequence[str], meters: Sequence[Meter]) -> None:
+        self._catalog = catalog
+        self._media_hosts = media_hosts
+        self._meters = meters
+
+    async def run(self, call: Call, listener: Listener) -> Reply:
+        """Raises `ApiError`. By the time it returns or raises, the slot is free and the call is metered."""
+        outcome = call.outcome
+        try:
+            model = self._admit(call)
+            reply = await self._answer(call, model, listener)
+        except ApiError as error:
+            outcome.status = error.status
+            raise
+        except asyncio.CancelledError:
+            outcome.status = CLIENT_LEFT
+            raise
+        else:
+            outcome.status = 200
+            return reply
+        finally:
+            outcome.duration = time.monotonic() - call.started
+            for meter in self._meters:
+                meter(call)
+
+    def _admit(self, call: Call) -> Listing:
+        model = self._catalog.find(call.body.model)
+        call.outcome.model = model.name
+        check_media(call.body, self._media_hosts)
+        if call.cluster and call.cluster not in model.clusters | {replica.cluster for replica in model.pool.replicas}:
+            message = f"{model.name} does not run on `{call.cluster}`. It runs on: {', '.join(sorted(model.clusters))}."
+            raise ApiError(404, message, code="cluster_not_found")
+        return model
+
+    async def _answer(self, call: Call, model: Listing, listener: Listener) -> Reply:
+        pool = model.pool
+        failed: list[Replica] = []
+
+        def suits(replica: Replica) -> bool:
+            return (
+                replica not in failed and call.cluster in (None, replica.cluster) and call.replica in (None, replica.id)
+            )
+
+        while True:
+            replica = pool.take(suits) or await self._queue(call, model, suits)
+            call.outcome.replica = replica
+            try:
+                return await forward(call, model.name, replica, listener)
+            except UpstreamBusy:
+                pool.note_busy(replica)
+                continue
+            except UpstreamFailed as failure:
+                log.warning("%s", failure, extra={"request_id": call.id, "replica": replica.id})
+                error = ApiError(502, f"The model's replica failed: {failure}. Try again.", code="upstream_error")
+            except ApiError as refusal:
+                if refusal.status not in _TRY_ELSEWHERE:
+                    raise
+                error = refusal
+            finally:
+                pool.release(replica)
+
+            pool.note_failure(replica)
+            failed.append(replica)
+            # A replica that has left the pool will come back or be replaced, which is worth waiting for.
+            has_alternative = not replica.ready or any(other.ready and suits(other) for other in pool.replicas)
+            if listener.begun or len(failed) == MAX_ATTEMPTS or not has_alternative:
+                raise error
+
+    async def _queue(self, call: Call, model: Listing, suits: Callable[[Replica], bool]) -> Replica:
+        began = time.monotonic()
+        try:
+            return await model.pool.wait(suits, call.deadline)
+        finally:
+            call.outcome.waited += time.monotonic() - began

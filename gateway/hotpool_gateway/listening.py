@@ -1,0 +1,93 @@
+"""The listening socket, and the HTTP server on it."""
+
+import asyncio
+import errno
+import socket
+import ssl
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from hotpool_core.errors import HotpoolError
+from hotpool_core.link import frames
+from hotpool_core.settings.schema import Tls
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Done before anything slow, so that a taken port is reported at once."""
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=4096
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise HotpoolError(
+                f"Port {port} is in use. Stop what listens there, or choose another with --port."
+            ) from None
+        raise HotpoolError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+
+
+def url_of(listener: socket.socket, tls: Tls | None) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def tls_context(tls: Tls) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(tls.cert, tls.key)
+    except OSError as error:
+        raise HotpoolError(
+            f"Cannot load the certificate {tls.cert} with the key {tls.key}: {error.strerror}."
+        ) from None
+    return context
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are ours: uvicorn would close the links at once, and with them every stream."""
+        yield
+
+
+@asynccontextmanager
+async def serving(app: ASGIApp, listener: socket.socket, tls: Tls | None) -> AsyncIterator[None]:
+    _allow_many_connections()
+    context = tls_context(tls) if tls else None
+    server = _Server(
+        uvicorn.Config(
+            app,
+            interface="asgi3",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=4096,
+            timeout_keep_alive=75,  # longer than balancers keep idle connections, so that they close first
+            timeout_graceful_shutdown=2,
+            ws_max_size=frames.MAX_MESSAGE,
+            ws_ping_interval=None,
+            ws_per_message_deflate=False,
+            ssl_context_factory=(lambda *_: context) if context else None,
+        )
+    )
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await task
+
+
+def _allow_many_connections() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if hard < 0 else min(hard, 65536), hard))

@@ -1,0 +1,6 @@
+"""Alembic's entry point. `Database.open` supplies the connection, inside a transaction and a lock."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], render_as_batch=True)
+context.run_migrations()

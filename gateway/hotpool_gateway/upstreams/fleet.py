@@ -1,0 +1,139 @@
+"""All replicas: the stored records joined with what this process can reach. It is the scheduler's `Fleet`."""
+
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+
+from hotpool_core.link import frames
+from hotpool_core.link.channel import Channel
+from hotpool_core.replicas import State
+from hotpool_core.secrets import digest
+from hotpool_core.settings import Settings
+from hotpool_core.tasks import in_background
+from hotpool_gateway.database import DatabaseUnavailable
+from hotpool_gateway.upstreams.direct import DirectUpstream
+from hotpool_gateway.upstreams.node_link import NodeLink
+from hotpool_gateway.upstreams.pool import Pool, Replica
+from hotpool_gateway.upstreams.records import ReplicaRecords
+from hotpool_scheduler.fleet import Demand, FleetUnavailable, ReplicaRecord, Snapshot
+
+_RELINK_DEADLINE = 15
+
+
+class GatewayFleet:
+    def __init__(self, settings: Settings, records: ReplicaRecords) -> None:
+        self.records = records
+        self.pools = {
+            name: Pool(
+                name, max_waiting=settings.max_waiting, expects_nodes=bool(settings.placements(name)) or not model.urls
+            )
+            for name, model in settings.models.items()
+        }
+        self.direct: dict[Replica, str] = {}  # with its model
+        self.starting: list[ReplicaRecord] = []  # as of the last snapshot
+        self.started_at = time.time()
+        self._settings = settings
+        self._links: dict[str, NodeLink] = {}
+        self._unlinked_since: dict[str, float] = {}
+        self._ready_before_start: list[str] = []
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        stored = await self.records.recent(ended_since=self.started_at)
+        self._ready_before_start = [record.id for record in stored if record.state is State.READY]
+        async with AsyncExitStack() as stack:
+            for name, model in self._settings.models.items():
+                for index, server in enumerate(model.urls):
+                    upstream = await stack.enter_async_context(aclosing(DirectUpstream(server, name)))
+                    replica = Replica(
+                        "d-" + digest(f"{name} {index} {server.url}")[:12],
+                        server.cluster,
+                        upstream,
+                        served_name=upstream.served_name,
+                        concurrency=model.replicas.concurrency,
+                        renamed=server.model is not None,
+                    )
+                    self.direct[replica] = name
+                    self.pools[name].add(replica)
+                    await stack.enter_async_context(in_background(upstream.watch(self.pools[name], replica)))
+            yield
+
+    @property
+    def settled(self) -> bool:
+        """Whether this process has found the replicas that were ready before it started, or has waited long enough."""
+        if time.time() - self.started_at > _RELINK_DEADLINE:
+            return True
+        replicas = [*self.direct, *map(self.linked, self._ready_before_start)]
+        return all(replica and replica.status.state is not State.LOADING for replica in replicas)
+
+    def linked(self, replica: str) -> Replica | None:
+        link = self._links.get(replica)
+        return link.replica if link else None
+
+    async def serve_link(self, record: ReplicaRecord, channel: Channel[frames.ToGateway]) -> str | None:
+        """Returns when the link ends: with the reason, if the node is to be disowned."""
+        if record.state.ended:
+            return f"its replica has {record.state}"
+        if record.model not in self.pools:
+            return "its model is no longer in the settings"
+        assignment = self._settings.assignment(record.id, record.model, record.cluster)
+        link = NodeLink(channel, assignment, self.pools[record.model], self.records)
+        if earlier := self._links.get(record.id):  # the node noticed its loss before we did
+            earlier.close()
+        self._links[record.id] = link
+        self._unlinked_since.pop(record.id, None)
+        link.welcome(self._settings.link.heartbeat)
+        try:
+            return await link.run()
+        finally:
+            if self._links.get(record.id) is link:
+                del self._links[record.id]
+
+    async def snapshot(self, *, ended_since: float) -> Snapshot:
+        with _as_fleet_error():
+            stored = await self.records.recent(ended_since=ended_since)
+        for record in stored:
+            self._tell_node(record.id, record.state)
+        self.starting = [r for r in stored if r.state is State.LOADING or (r.state is State.QUEUED and r.managed)]
+        unlinked = (r.id for r in stored if r.joined_at and not r.state.ended and r.id not in self._links)
+        self._unlinked_since = {replica: self._unlinked_since.get(replica, time.time()) for replica in unlinked}
+        demand = {name: Demand(pool.running, pool.waiting, pool.last_request_at) for name, pool in self.pools.items()}
+        return Snapshot(stored, demand, dict(self._unlinked_since))
+
+    async def add(self, model: str, cluster: str) -> str:
+        with _as_fleet_error():
+            return await self.records.add(model, cluster)
+
+    async def invite(self, replica: str) -> str:
+        with _as_fleet_error():
+            return await self.records.invite(replica)
+
+    async def note_job(self, replica: str, job_id: str, *, running: bool) -> None:
+        with _as_fleet_error():
+            await self.records.note_job(replica, job_id, running=running)
+
+    async def drain(self, replica: str) -> None:
+        with _as_fleet_error():
+            await self.records.advance(replica, State.DRAINING)
+        self._tell_node(replica, State.DRAINING)
+
+    async def end(self, replica: str, state: State, message: str) -> None:
+        with _as_fleet_error():
+            await self.records.advance(replica, state, message)
+        self._tell_node(replica, state)
+
+    def _tell_node(self, replica: str, stored: State) -> None:
+        """The record rules. Each snapshot repeats this, for a node that had no link when its record changed."""
+        if link := self._links.get(replica):
+            if stored.ended:
+                link.close(disown=f"its replica has {stored}")
+            elif stored is State.DRAINING and link.replica.status.state is not State.DRAINING:
+                link.drain()
+
+
+@contextmanager
+def _as_fleet_error() -> Iterator[None]:
+    try:
+        yield
+    except DatabaseUnavailable as error:
+        raise FleetUnavailable(str(error)) from error

@@ -1,0 +1,125 @@
+"""A replica reached over the link that its node dialled."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping
+
+from hotpool_core.link import frames
+from hotpool_core.link.channel import BodySender
+from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed, UpstreamRequest
+
+_CREDIT_STEP = frames.WINDOW // 4
+
+
+class LinkUpstream:
+    def __init__(self, put: Callable[[frames.Frame], None]) -> None:
+        self._put = put
+        self._numbers = itertools.count()
+        self._open: dict[int, LinkExchange] = {}
+        self._lost = False
+
+    async def send(self, request: UpstreamRequest) -> "LinkExchange":
+        if self._lost:
+            raise UpstreamFailed("the link to the node was lost")
+        exchange = LinkExchange(self._put, next(self._numbers), self._open)
+        try:
+            await exchange.begin(request)
+        except BaseException:
+            exchange.close()
+            raise
+        return exchange
+
+    def handle(self, frame: frames.Response | frames.Data | frames.Credit | frames.Busy | frames.Failure) -> None:
+        if exchange := self._open.get(frame.stream):
+            exchange.handle(frame)
+
+    def fail_all(self) -> None:
+        self._lost = True
+        for number in list(self._open):
+            self.handle(frames.Failure(number, "the link to the node was lost"))
+
+
+class LinkExchange:
+    """One stream. It is listed in `open_streams` for as long as the node may send frames for it."""
+
+    __slots__ = (
+        *("_error", "_number", "_open", "_pieces", "_put", "_unacknowledged", "_upload", "_uploading", "_wakeup"),
+        *("headers", "status"),
+    )
+
+    def __init__(
+        self, put: Callable[[frames.Frame], None], number: int, open_streams: "dict[int, LinkExchange]"
+    ) -> None:
+        self.status = 0
+        self.headers: Mapping[str, str] = {}
+        self._put = put
+        self._number = number
+        self._open = open_streams
+        self._pieces: list[bytes] = []
+        self._unacknowledged = 0
+        self._error: Exception | None = None
+        self._wakeup: asyncio.Future[None] | None = None
+        self._upload: BodySender | None = None
+        self._uploading: asyncio.Task[None] | None = None
+        open_streams[number] = self
+
+    async def begin(self, request: UpstreamRequest) -> None:
+        first, more = request.body[: frames.PIECE], len(request.body) > frames.PIECE
+        self._put(
+            frames.Request(self._number, request.path, request.headers, first, more, request.person, request.urgency)
+        )
+        if more:
+            self._upload = BodySender(self._put, self._number, already_sent=len(first))
+            self._uploading = asyncio.create_task(self._upload.send(request.body, more=False, start=len(first)))
+        while not self.status:
+            await self._next_frame()
+
+    @property
+    def finished(self) -> bool:
+        return not self._pieces and self._error is None and self._number not in self._open
+
+    async def read(self) -> bytes:
+        while not self._pieces:
+            if self.finished:
+                return b""
+            await self._next_frame()
+        body = b"".join(self._pieces)
+        self._pieces.clear()
+        self._unacknowledged += len(body)
+        if self._unacknowledged >= _CREDIT_STEP:
+            self._put(frames.Credit(self._number, self._unacknowledged))
+            self._unacknowledged = 0
+        return body
+
+    def close(self) -> None:
+        if self._uploading:
+            self._uploading.cancel()
+        if self._open.pop(self._number, None):
+            self._put(frames.Cancel(self._number))
+
+    def handle(self, frame: frames.Response | frames.Data | frames.Credit | frames.Busy | frames.Failure) -> None:
+        match frame:
+            case frames.Data():
+                self._receive(frame.body, frame.more)
+            case frames.Response():
+                self.status, self.headers = frame.status, frame.headers
+                self._receive(frame.body, frame.more)
+            case frames.Credit() if self._upload:
+                self._upload.grant(frame.size)
+            case frames.Busy() | frames.Failure():
+                self._error = UpstreamBusy() if isinstance(frame, frames.Busy) else UpstreamFailed(frame.reason)
+                del self._open[self._number]
+        if self._wakeup is not None and not self._wakeup.done():
+            self._wakeup.set_result(None)
+
+    def _receive(self, piece: bytes, more: bool) -> None:
+        if piece:
+            self._pieces.append(piece)
+        if not more:
+            del self._open[self._number]
+
+    def _next_frame(self) -> asyncio.Future[None]:
+        if self._error is not None:
+            raise self._error
+        self._wakeup = asyncio.get_running_loop().create_future()
+        return self._wakeup

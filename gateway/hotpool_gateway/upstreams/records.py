@@ -1,0 +1,108 @@
+"""Replicas as they are stored, with their join tokens and credentials."""
+
+import dataclasses
+import logging
+import secrets
+import time
+from typing import Any
+
+import sqlalchemy as sa
+
+from hotpool_core.replicas import State
+from hotpool_core.secrets import digest, new_secret
+from hotpool_gateway.database import Database, metadata
+from hotpool_scheduler.fleet import ReplicaRecord
+
+log = logging.getLogger(__name__)
+
+replicas = sa.Table(
+    "replicas",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("cluster", sa.Text, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("managed", sa.Boolean, nullable=False),
+    sa.Column("message", sa.Text, nullable=False),
+    sa.Column("job_id", sa.Text),
+    sa.Column("token_digest", sa.Text, unique=True),
+    sa.Column("token_expires_at", sa.Double),
+    sa.Column("credential_digest", sa.Text, unique=True),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("submitted_at", sa.Double),
+    sa.Column("started_at", sa.Double),
+    sa.Column("joined_at", sa.Double),
+    sa.Column("ready_at", sa.Double),
+    sa.Column("ended_at", sa.Double, index=True),
+)
+
+_RECORDS = sa.select(*(replicas.c[field.name] for field in dataclasses.fields(ReplicaRecord)))
+_LIVE = replicas.c.ended_at.is_(None)
+_KEEP_ENDED = 90 * 86400
+_MESSAGE_LENGTH = 20_000
+
+
+class ReplicaRecords:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def recent(self, *, ended_since: float) -> list[ReplicaRecord]:
+        return await self._select(_LIVE | (replicas.c.ended_at > ended_since))
+
+    async def get(self, replica: str) -> ReplicaRecord | None:
+        return next(iter(await self._select(replicas.c.id == replica)), None)
+
+    async def add(self, model: str, cluster: str, *, managed: bool = True) -> str:
+        replica = f"r-{secrets.token_hex(6)}"
+        values = {"model": model, "cluster": cluster, "state": State.QUEUED, "managed": managed, "message": ""}
+        await self._database.change(replicas.insert().values(id=replica, created_at=time.time(), **values))
+        return replica
+
+    async def invite(self, replica: str, *, valid_for: float | None = None) -> str:
+        """A single-use join token. A job's token has no time limit, since a job may queue for days."""
+        token, now = new_secret("hpj"), time.time()
+        expires_at = None if valid_for is None else now + valid_for
+        await self._update(replica, token_digest=digest(token), token_expires_at=expires_at, submitted_at=now)
+        return token
+
+    async def admit(self, credential: str, token: str | None) -> ReplicaRecord | None:
+        """The replica that a node's credential stands for, after spending the token on it if one is given."""
+        if token:
+            now = time.time()
+            unexpired = replicas.c.token_expires_at.is_(None) | (replicas.c.token_expires_at > now)
+            await self._database.change(
+                replicas.update()
+                .where(replicas.c.token_digest == digest(token), unexpired, _LIVE)
+                .values(token_digest=None, credential_digest=digest(credential), joined_at=now)
+            )
+        return next(iter(await self._select(replicas.c.credential_digest == digest(credential))), None)
+
+    async def note_job(self, replica: str, job_id: str, *, running: bool) -> None:
+        started_at = sa.func.coalesce(replicas.c.started_at, time.time()) if running else replicas.c.started_at
+        await self._update(replica, job_id=job_id, started_at=started_at)
+
+    async def advance(self, replica: str, state: State, message: str = "") -> None:
+        """States only move forwards, so a late report cannot undo a drain or an end."""
+        order = list(State)
+        values: dict[str, Any] = {"state": state, "message": message.replace("\0", "")[:_MESSAGE_LENGTH]}
+        if state is State.READY:
+            values["ready_at"] = time.time()
+        if state.ended:
+            values |= {"ended_at": time.time(), "token_digest": None}
+        if await self._update(replica, replicas.c.state.in_(order[: order.index(state)]), **values):
+            level = logging.ERROR if state is State.FAILED else logging.INFO
+            log.log(level, "a replica is %s", state, extra={"replica": replica, "detail": values["message"]})
+
+    async def prune(self) -> None:
+        now = time.time()
+        for unused in await self._select(_LIVE & replicas.c.joined_at.is_(None) & (replicas.c.token_expires_at < now)):
+            await self.advance(unused.id, State.STOPPED, "its join token expired unused")
+        await self._database.change(replicas.delete().where(replicas.c.ended_at < now - _KEEP_ENDED))
+
+    async def _update(self, replica: str, *conditions: sa.ColumnElement[bool], **values: Any) -> int:
+        update = replicas.update().where(replicas.c.id == replica, _LIVE, *conditions).values(values)
+        return await self._database.change(update)
+
+    async def _select(self, condition: sa.ColumnElement[bool]) -> list[ReplicaRecord]:
+        rows = await self._database.read(_RECORDS.where(condition).order_by(replicas.c.created_at))
+        return [ReplicaRecord(**{**row._asdict(), "state": State(row.state)}) for row in rows]
