@@ -1,0 +1,1 @@
+"""Hotpool: one OpenAI-compatible URL for the models on your HPC clusters."""

@@ -1,0 +1,44 @@
+"""The `hotpool` command. Each command imports what it needs when it runs, so that all of them start quickly."""
+
+import sys
+from importlib.metadata import version as installed_version
+from typing import Annotated
+
+import typer
+
+from hotpool.cli import keys, node, serve, up, user
+from hotpool_core.errors import HotpoolError
+
+app = typer.Typer(
+    help="One OpenAI-compatible URL for the models on your HPC clusters.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (user.models, user.chat):
+    app.command(rich_help_panel="Using a service")(command)
+for operator_command in (up.up, serve.serve, serve.check, node.node):
+    app.command(rich_help_panel="Running a service")(operator_command)
+app.add_typer(keys.app, name="keys", rich_help_panel="Using a service")
+app.add_typer(node.nodes_app, name="nodes", rich_help_panel="Running a service")
+app.add_typer(up.engines_app, name="engines", rich_help_panel="Running a service")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(installed_version("hotpool"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="hotpool")
+    except HotpoolError as error:
+        sys.exit(f"hotpool: {error}")

@@ -1,0 +1,1 @@
+"""What `hotpool up` does: choose and install an engine, write settings, serve, and say how to call."""

@@ -1,0 +1,66 @@
+"""`hotpool serve` and `hotpool check`."""
+
+import dataclasses
+import sys
+from typing import Annotated
+
+import typer
+
+from hotpool.cli.terminal import AsJson, SettingsFile, run, show
+from hotpool_core.errors import HotpoolError
+
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 takes a free one.")]
+
+
+def serve(
+    config: SettingsFile,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Port = 8000,
+    workers: Annotated[int, typer.Option(min=1, help="Gateway processes.")] = 1,
+) -> None:
+    """Run the gateway and the scheduler. Replicas keep running when it stops."""
+    from hotpool_core import logs
+    from hotpool_core.settings import load
+    from hotpool_core.tasks import first_of
+    from hotpool_gateway.listening import bind
+    from hotpool_gateway.server import Gateway, StopSignals
+
+    settings = load(config)
+    if workers > 1:
+        raise HotpoolError("This release runs one gateway process. Leave out --workers.")
+
+    async def main() -> None:
+        signals = StopSignals()
+        async with Gateway.running(settings, listener, sys.stderr.buffer) as gateway:
+            await signals.next()
+            await first_of(gateway.drain(), signals.next())
+
+    logs.configure()
+    with bind(host, port) as listener:
+        run(main())
+
+
+def check(config: SettingsFile, as_json: AsJson = False) -> None:
+    """Validate the settings, then try each service and cluster in them."""
+    from hotpool_core.settings import load
+    from hotpool_gateway import checks
+
+    settings = load(config)
+
+    async def main() -> list[checks.Finding]:
+        findings = [checks.Finding("settings", True, f"{config} is valid")]
+        report(findings[0])
+        async for finding in checks.check(settings):
+            findings.append(finding)
+            report(finding)
+        return findings
+
+    def report(finding: checks.Finding) -> None:
+        if not as_json:
+            print(f"{'ok    ' if finding.ok else 'FAILED'}  {finding.subject}: {finding.detail}", flush=True)
+
+    findings = run(main())
+    if as_json:
+        show([dataclasses.asdict(finding) for finding in findings], (), as_json=True)
+    if not all(finding.ok for finding in findings):
+        raise typer.Exit(1)

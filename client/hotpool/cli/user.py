@@ -1,0 +1,87 @@
+"""A user's commands. They use the stock OpenAI SDK, as any other client would."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hotpool.cli.terminal import AsJson, say, show
+from hotpool.service import connect
+from hotpool_core.errors import HotpoolError
+
+if TYPE_CHECKING:
+    from openai import OpenAI
+    from openai.types.chat import ChatCompletionMessageParam
+
+
+@contextmanager
+def service() -> Iterator["OpenAI"]:
+    """A client whose errors become one clear message."""
+    import openai
+
+    with connect() as client:
+        try:
+            yield client
+        except openai.APIConnectionError as error:
+            raise HotpoolError(f"Cannot reach {client.base_url}: {error.__cause__ or error}") from None
+        except openai.APIError as error:
+            message = error.body.get("message") if isinstance(error.body, dict) else None
+            raise HotpoolError(message or error.message) from None
+
+
+def models(as_json: AsJson = False) -> None:
+    """List the models that you may use."""
+    with service() as client:
+        rows = [model.to_dict() for model in client.models.list()]
+    show(rows, ["id", "status", "context_length", "clusters", "aliases"], as_json=as_json)
+
+
+def chat(
+    prompt: Annotated[list[str] | None, typer.Argument(help="Without one: standard input, or a conversation.")] = None,
+    model: Annotated[str | None, typer.Option("--model", "-m", help="Default: the first that is hot.")] = None,
+    system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest answer.")] = None,
+) -> None:
+    """Ask a model one question, or hold a conversation."""
+    from openai import omit
+
+    history: list[ChatCompletionMessageParam] = [{"role": "system", "content": system}] if system else []
+    with service() as client:
+        model = model or _default_model(client)
+        for question in _questions(prompt, model):
+            history.append({"role": "user", "content": question})
+            answer = ""
+            with client.chat.completions.create(
+                model=model, messages=history, max_tokens=max_tokens or omit, stream=True
+            ) as stream:
+                for chunk in stream:
+                    text = (chunk.choices[0].delta.content or "") if chunk.choices else ""
+                    print(text, end="", flush=True)
+                    answer += text
+            print()
+            history.append({"role": "assistant", "content": answer})
+
+
+def _default_model(client: "OpenAI") -> str:
+    listed = [model.to_dict() for model in client.models.list()]
+    if not listed:
+        raise HotpoolError("This service has no model that you may use.")
+    return str(min(listed, key=lambda model: model.get("status") != "hot")["id"])
+
+
+def _questions(prompt: list[str] | None, model: str) -> Iterator[str]:
+    if prompt or not sys.stdin.isatty():
+        question = " ".join(prompt) if prompt else sys.stdin.read()
+        if not question.strip():
+            raise HotpoolError('There is nothing to ask. Try: hotpool chat "Hello"')
+        yield question
+        return
+    say(f"Talking to {model}. Ctrl-D ends the conversation.")
+    while True:
+        try:
+            if question := input("> ").strip():
+                yield question
+        except EOFError:
+            return
