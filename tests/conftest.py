@@ -1,0 +1,24 @@
+import os
+import runpy
+
+import pytest
+from hypothesis import settings
+
+from tests.support.lab import ROOT, Lab
+
+runpy.run_path(str(ROOT / "tests" / "support" / "site" / "sitecustomize.py"))
+os.environ["no_proxy"] = "127.0.0.1,localhost"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with Lab(tmp_path) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def module_lab(tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("lab")) as lab:
+        yield lab

@@ -1,0 +1,234 @@
+"""Starts real Hotpool processes in a folder, and ends all that they leave behind."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import anthropic
+import httpx2
+import openai
+import psutil
+
+from hotpool_core.settings import load
+from hotpool_endpoints.engines.engine import free_port
+from hotpool_gateway.auth.keys import Keys
+from hotpool_gateway.database import Database
+from tests.support.waiting import eventually
+
+ROOT = Path(__file__).parent.parent.parent
+HOTPOOL = [sys.executable, "-m", "hotpool"]
+SCRIPTED = [sys.executable, "-m", "tests.support.scripted_engine"]
+QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
+ANSWER = "The capital of France is Paris."
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def alive(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def json_lines(path):
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+class Lab:
+    def __init__(self, folder):
+        self.folder = folder
+        self.journal_file = folder / "journal.jsonl"
+        inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+        inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # it would double the time that each process takes to start
+        self.env = inherited | {
+            "HOTPOOL_TEST_LAB": uuid.uuid4().hex,  # marks every descendant, whoever its parent becomes
+            "HOTPOOL_CONFIG": str(folder / "config"),
+            "PYTHONPATH": os.pathsep.join([str(ROOT / "tests" / "support" / "site"), str(ROOT)]),
+            "HF_HUB_OFFLINE": "1",
+        }
+        self._children = []
+        self._gateways = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for gateway in self._gateways:
+            gateway.http.close()
+        while left := self.processes():
+            for process in left:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        for child in self._children:
+            child.wait()
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("HOTPOOL_TEST_LAB") == self.env["HOTPOOL_TEST_LAB"] and alive(process.pid):
+                    found.append(process)
+        return found
+
+    def spawn(self, *argv, log, env=None, **options):
+        with (self.folder / log).open("ab") as output:
+            child = subprocess.Popen(
+                [str(word) for word in argv],
+                **{"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, "cwd": self.folder} | options,
+                env=self.env | (env or {}),
+            )
+        self._children.append(child)
+        return child
+
+    def hotpool(self, *args, env=None, input="", timeout=60):
+        argv = [*HOTPOOL, *map(str, args)]
+        options = {"capture_output": True, "text": True, "cwd": self.folder, "timeout": timeout}
+        return subprocess.run(argv, env=self.env | (env or {}), input=input, **options)
+
+    def read(self, log):
+        return (self.folder / log).read_text()
+
+    def model(self, *flags, **settings):
+        """Settings for a model that nodes serve with the scripted engine."""
+        flags = ["--port", "{port}", "--served-model-name", "{model}", "--journal", self.journal_file, *flags]
+        return {"command": [*SCRIPTED, *map(str, flags)], **settings}
+
+    def fake_vllm(self, *flags):
+        """A program named `vllm` that is the scripted engine."""
+        program = self.folder / "bin" / "vllm"
+        program.parent.mkdir(exist_ok=True)
+        program.write_text(f'#!/bin/sh\nexec {" ".join([*SCRIPTED, *flags])} --journal {self.journal_file} "$@"\n')
+        program.chmod(0o755)
+        return program
+
+    def engine(self, *flags):
+        """A scripted engine that already runs, for `urls`."""
+        port = free_port()
+        child = self.spawn(*SCRIPTED, "--port", port, "--journal", self.journal_file, *flags, log="engines.log")
+        eventually(lambda: listens(port))
+        child.url = f"http://127.0.0.1:{port}/v1"
+        return child
+
+    def journal(self, event, **match):
+        entries = json_lines(self.journal_file)
+        return [entry for entry in entries if entry["event"] == event and match.items() <= entry.items()]
+
+    def gateway(self, *, env=None, verify=True, **settings):
+        self._gateways.append(gateway := Gateway(self, settings, env, verify))
+        return gateway
+
+    def serve(self, *, hot=True, **settings):
+        gateway = self.gateway(**settings).start()
+        if hot:
+            gateway.until_hot()
+        return gateway
+
+
+class Gateway:
+    """A `hotpool serve` process, and clients for it."""
+
+    def __init__(self, lab, settings, env, verify):
+        self.lab, self.env, self.port = lab, env, free_port()
+        self.url = f"{'https' if 'tls' in settings else 'http'}://127.0.0.1:{self.port}"
+        self.config = lab.folder / "hotpool.yaml"
+        self.log_name = f"gateway-{self.port}.log"
+        self.settings = settings
+        self.configure()
+        self.key = self.create_key("admin", admin=True)
+        self.http = self.http_as(self.key, verify=verify)
+
+    def configure(self, **changes):
+        self.settings |= changes
+        self.config.write_text(json.dumps(self.settings, indent=1, default=str))
+
+    def create_key(self, name, **options):
+        """In this process, which is quicker than `hotpool keys create`, and in a thread, for async tests."""
+
+        async def create():
+            async with Database.open(load(self.config, self.env or {})) as database:
+                return await Keys(database).create(name, **options)
+
+        with ThreadPoolExecutor() as thread:
+            return thread.submit(asyncio.run, create()).result()
+
+    def start(self):
+        argv = [*HOTPOOL, "serve", "-c", self.config, "--port", self.port]
+        self.process = self.lab.spawn(*argv, log=self.log_name, env=self.env)
+        eventually(lambda: self.process.poll() is not None or listens(self.port))
+        assert self.process.poll() is None, self.lab.read(self.log_name)
+        assert self.http.get("/health").status_code == 200
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(30)
+
+    def until_hot(self, timeout=30):
+        eventually(lambda: all(model["status"] == "hot" for model in self.get("/v1/models")["data"]), timeout)
+
+    def get(self, path, **params):
+        return self.http.get(path, params=params).raise_for_status().json()
+
+    def replicas(self, state=None, **match):
+        match |= {"state": state} if state else {}
+        return [replica for replica in self.get("/admin/v1/replicas")["data"] if match.items() <= replica.items()]
+
+    def until_replicas(self, state, count=1, timeout=30, **match):
+        return eventually(lambda: len(found := self.replicas(state, **match)) >= count and found, timeout)
+
+    def chat(self, model, headers=None, **fields):
+        body = {"model": model, "messages": QUESTION, **fields}
+        return self.http.post("/v1/chat/completions", json=body, headers=headers)
+
+    def stream(self, model, path="/v1/chat/completions", headers=None, **fields):
+        body = {"model": model, "messages": QUESTION, "stream": True, **fields}
+        return self.http.stream("POST", path, json=body, headers=headers)
+
+    def metric(self, name, **labels):
+        lines = [line for line in self.http.get("/metrics").text.splitlines() if line.startswith(name + "{")]
+        chosen = [line for line in lines if all(f'{label}="{value}"' in line for label, value in labels.items())]
+        return sum(float(line.rpartition(" ")[2]) for line in chosen)
+
+    def log(self):
+        return json_lines(self.lab.folder / self.log_name)
+
+    def http_as(self, key, **options):
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        return httpx2.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False, **options)
+
+    def openai_as(self, key, **options):
+        options = {"max_retries": 0, "_strict_response_validation": True} | options
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, **options)
+
+    @cached_property
+    def openai(self):
+        return self.openai_as(self.key)
+
+    @cached_property
+    def anthropic(self):
+        return anthropic.Anthropic(base_url=self.url, api_key=self.key, max_retries=0)
+
+
+def data_of(stream_text):
+    """A stream's events, decoded; [DONE] stays text."""
+    lines = [line[6:] for line in stream_text.split("\n") if line.startswith("data: ")]
+    return [line if line == "[DONE]" else json.loads(line) for line in lines]
+
+
+def text_of(stream_text):
+    chunks = [event for event in data_of(stream_text) if event != "[DONE]" and event.get("choices")]
+    return "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks)

@@ -1,0 +1,178 @@
+"""A real HTTP server that answers as vLLM does, with timing and faults that each request sets in a `script` field.
+
+It also takes vLLM's command line, so it can stand in for `vllm serve`. What it sees is appended to `--journal`.
+"""
+
+import argparse
+import asyncio
+import itertools
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import uvloop
+from aiohttp import web
+
+from tests.support import recordings
+
+TOKENS = ["The", " capital", " of", " France", " is", " Paris", "."]
+ROUTES = [
+    *("/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses"),
+    *("/v1/messages", "/v1/messages/count_tokens", "/v1/rerank", "/v1/score", "/tokenize"),
+]
+
+
+@dataclass
+class Script:
+    tokens: list = field(default_factory=lambda: TOKENS)
+    repeat: int = 1  # say the tokens this many times
+    prompt_tokens: int = 37
+    delay: float = 0  # before each token
+    gate: str | None = None  # wait for this file: before a plain reply, or after `gate_after` events of a stream
+    gate_after: int = 0
+    gather: int = 0  # wait until this many requests are in the engine
+    fault: str | None = None  # after `fault_after` events: `abort`, `exit`, `error` (an event) or `end` (cleanly)
+    fault_after: int = 0
+    status: int | None = None  # answer with this status and `body`
+    body: str = ""
+    pieces: list | None = None  # a stream of exactly these writes, in Latin-1
+    only_on: str | None = None  # other engines than the one with this `--name` ignore the script
+
+
+class Engine:
+    def __init__(self, options):
+        self.options = options
+        self.running = 0
+        self.gathered = asyncio.Event()
+        self.used_connections = {}
+        self.capacity = asyncio.Semaphore(options.capacity)
+
+    def note(self, event, **details):
+        if self.options.journal:
+            with Path(self.options.journal).open("ab", buffering=0) as journal:
+                line = {"event": event, "engine": self.options.name, "pid": os.getpid(), **details}
+                journal.write(json.dumps(line).encode() + b"\n")
+
+    async def health(self, request):
+        loaded = self.options.healthy_when is None or self.options.healthy_when.exists()
+        return web.Response(status=200 if loaded else 503)
+
+    async def models(self, request):
+        listing = recordings.reply("models")
+        listing["data"][0]["id"] = self.options.served_model_name
+        return web.json_response(listing)
+
+    async def metrics(self, request):
+        return web.Response(body=recordings.recorded("metrics_busy"))
+
+    async def infer(self, request):
+        if self.options.api_key and request.headers.get("authorization") != f"Bearer {self.options.api_key}":
+            return web.json_response({"error": "Unauthorized"}, status=401)
+        body = json.loads(await request.read())
+        if self.options.close_reused and self.used_connections.setdefault(request.protocol, body) is not body:
+            self.note("closed a reused connection")
+            request.transport.abort()
+            return web.Response()
+        script = Script(**body.get("script", {}))
+        if script.only_on not in (None, self.options.name):
+            script = Script()
+        identity = request.headers.get("x-request-id")
+        self.note("request", id=identity, path=request.path, headers=dict(request.headers), body=body)
+        self.running += 1
+        try:
+            async with self.capacity:
+                return await self.answer(request, body, script)
+        except (asyncio.CancelledError, ConnectionError):
+            self.note("abandoned", id=identity)
+            raise
+        finally:
+            self.running -= 1
+
+    async def answer(self, request, body, script):
+        if script.gather:
+            if self.running >= script.gather:
+                self.gathered.set()
+            await self.gathered.wait()
+        if script.status:
+            return web.Response(status=script.status, text=script.body, content_type="application/json")
+        answer = recordings.Answer(request.path, body, script.tokens * script.repeat, script.prompt_tokens)
+        if body.get("stream"):
+            return await self.stream(request, answer, script)
+        await self.gate(script)
+        if script.delay:
+            await asyncio.sleep(script.delay * len(answer.tokens))
+        if script.fault:
+            await self.fail(request, None, script)
+        return web.Response(body=answer.plain(), content_type="application/json")
+
+    async def stream(self, request, answer, script):
+        response = web.StreamResponse(headers={"content-type": "text/event-stream; charset=utf-8"})
+        await response.prepare(request)
+        before, tokens, after = (
+            ([], [p.encode("latin-1") for p in script.pieces], []) if script.pieces else answer.stream()
+        )
+        before = list(before)
+        for sent, piece in enumerate(itertools.chain(before, tokens, after)):
+            if sent == script.gate_after:
+                await self.gate(script)
+            if script.fault and sent == script.fault_after:
+                await self.fail(request, response, script)
+                return response
+            if script.delay and len(before) <= sent < len(before) + len(tokens):
+                await asyncio.sleep(script.delay)
+            await response.write(piece)
+        self.note("finished", id=request.headers.get("x-request-id"))
+        return response
+
+    async def gate(self, script):
+        while script.gate and not Path(script.gate).exists():
+            await asyncio.sleep(0.02)
+
+    async def fail(self, request, response, script):
+        if script.fault == "exit":
+            print("CUDA error: an illegal memory access was encountered", flush=True)
+            os._exit(1)
+        if script.fault == "abort":
+            request.transport.close()
+        if script.fault == "error":
+            error = {"error": {"message": "EngineCore died", "type": "InternalServerError", "param": None, "code": 500}}
+            await response.write(recordings.sse(error) + recordings.DONE)
+
+
+async def main(options):
+    engine = Engine(options)
+    worker = subprocess.Popen(["sleep", "600"]).pid if options.worker else None
+    engine.note("started", argv=sys.argv[1:], env=dict(os.environ), worker=worker)
+    if options.fail_start:
+        sys.exit(f"Loading weights\n{options.fail_start}")
+    app = web.Application(client_max_size=1 << 30)
+    app.router.add_get(options.health, engine.health)
+    app.router.add_get("/v1/models", engine.models)
+    app.router.add_get("/metrics", engine.metrics)
+    for path in ROUTES:
+        app.router.add_post(path, engine.infer)
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
+    await runner.setup()
+    address = (web.UnixSite, options.uds) if options.uds else (web.TCPSite, "127.0.0.1", options.port)
+    await address[0](runner, *address[1:], backlog=4096).start()
+    await asyncio.Future()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--port", type=int)
+    parser.add_argument("--uds")
+    parser.add_argument("--served-model-name", default="scripted")
+    parser.add_argument("--name", default="engine")
+    parser.add_argument("--journal", help="empty for none")
+    parser.add_argument("--api-key")
+    parser.add_argument("--health", default="/health")
+    parser.add_argument("--healthy-when", type=Path, help="a file that exists while the engine is healthy")
+    parser.add_argument("--capacity", type=int, default=1 << 20)
+    parser.add_argument("--fail-start", help="exit at once, with these words")
+    parser.add_argument("--close-reused", action="store_true", help="drop each connection's second request")
+    parser.add_argument("--worker", action="store_true", help="have a child process, as vLLM does")
+    uvloop.run(main(parser.parse_known_args()[0]))
