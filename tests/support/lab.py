@@ -56,6 +56,7 @@ class Lab:
         inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # it would double the time that each process takes to start
         self.env = inherited | {
             "HOTPOOL_TEST_LAB": uuid.uuid4().hex,  # marks every descendant, whoever its parent becomes
+            "SPT_NOENV": "1",  # or a process that renames itself, as vLLM's do, wipes that mark
             "HOTPOOL_CONFIG": str(folder / "config"),
             "PYTHONPATH": os.pathsep.join([str(ROOT / "tests" / "support" / "site"), str(ROOT)]),
             "HF_HUB_OFFLINE": "1",
@@ -74,6 +75,7 @@ class Lab:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
         for child in self._children:
+            child.kill()
             child.wait()
 
     def processes(self):

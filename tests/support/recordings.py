@@ -35,7 +35,7 @@ def sse(event):
 
 
 class Answer:
-    """The answer to one request. `plain()` is a whole reply; `stream()` gives the events before, of and after the text."""
+    """`plain()` is a whole reply; `stream()` gives the events before, of and after the text."""
 
     def __init__(self, path, request, tokens, prompt_tokens):
         self.kind = path.removeprefix("/v1").strip("/").replace("/", "_")
