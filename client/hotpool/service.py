@@ -1,18 +1,42 @@
-"""Finding the user's Hotpool service."""
+"""OpenAI clients for the user's Hotpool service."""
 
+import asyncio
 import os
-from typing import TYPE_CHECKING
+from typing import Any
 
+import openai
+
+from hotpool.logins import Logins, service_url
 from hotpool_core.errors import HotpoolError
 
-if TYPE_CHECKING:
-    import openai
+
+def connect(url: str | None = None, *, api_key: str | None = None, **options: Any) -> openai.OpenAI:
+    """An ordinary OpenAI client. With a saved login, its token refreshes itself.
+
+    The service is `url`, or else `HOTPOOL_URL`, or else that of the last `hotpool login`. The credential is `api_key`,
+    or else `HOTPOOL_API_KEY`, or else the saved login for that service. `options` go to `openai.OpenAI`.
+    """
+    logins = Logins()
+    service, key = _find(url, api_key, logins)
+    return openai.OpenAI(base_url=f"{service}/v1", api_key=key or (lambda: logins.token(service)), **options)
 
 
-def connect() -> "openai.OpenAI":
-    import openai
+def connect_async(url: str | None = None, *, api_key: str | None = None, **options: Any) -> openai.AsyncOpenAI:
+    """Like `connect`, for an `AsyncOpenAI` client."""
+    logins = Logins()
+    service, key = _find(url, api_key, logins)
 
-    url, key = os.environ.get("HOTPOOL_URL"), os.environ.get("HOTPOOL_API_KEY")
-    if not url or not key:
-        raise HotpoolError("Set HOTPOOL_URL and HOTPOOL_API_KEY. `hotpool up` prints both.")
-    return openai.OpenAI(base_url=url.rstrip("/").removesuffix("/v1") + "/v1", api_key=key)
+    async def token() -> str:
+        return await asyncio.to_thread(logins.token, service)
+
+    return openai.AsyncOpenAI(base_url=f"{service}/v1", api_key=key or token, **options)
+
+
+def _find(url: str | None, api_key: str | None, logins: Logins) -> tuple[str, str | None]:
+    service, own = logins.choose(url), os.environ.get("HOTPOOL_URL")
+    # The key in the environment belongs to the URL there, and must not go to another service.
+    if not api_key and (not own or service_url(own) == service):
+        api_key = os.environ.get("HOTPOOL_API_KEY")
+    if not api_key and not logins.has(service):
+        raise HotpoolError(f"Run `hotpool login {service}`, or set HOTPOOL_API_KEY.")
+    return service, api_key

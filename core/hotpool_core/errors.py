@@ -39,6 +39,10 @@ class ApiError(HotpoolError):
         self.param = param
         self.headers = dict(headers or {})
 
+    def copy(self) -> "ApiError":
+        """To raise again: one instance would keep every traceback that it was raised with."""
+        return ApiError(self.status, self.message, code=self.code, param=self.param, headers=self.headers)
+
     def openai(self) -> dict[str, Any]:
         kind = "server_error" if self.status >= 500 else _TYPES.get(self.status, "invalid_request_error")
         return {"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}}

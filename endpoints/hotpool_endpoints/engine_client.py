@@ -84,7 +84,8 @@ class EngineClient:
             listing = msgspec.json.decode((await self.get("/v1/models"))[1], type=ModelListing)
         except (EngineError, msgspec.DecodeError):
             return ServedModel(model)
-        return next((entry for entry in listing.data if entry.id == model), ServedModel(model))
+        unlisted = ServedModel(model, owned_by=listing.data[0].owned_by if listing.data else None)
+        return next((entry for entry in listing.data if entry.id == model), unlisted)
 
     async def aclose(self) -> None:
         await asyncio.gather(self._pooled.close(), self._fresh.close())

@@ -15,9 +15,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.link import frames
-from hotpool_gateway.auth.caller import Authenticator, Caller
+from hotpool_gateway.auth.gate import Gate
 from hotpool_gateway.database import DatabaseUnavailable
-from hotpool_gateway.http import ClientLeft, Headers, internal_error, new_request_id, presented_secret, read_body
+from hotpool_gateway.http import ClientLeft, internal_error, new_request_id, read_body
 from hotpool_gateway.inference.call import CLIENT_LEFT
 from hotpool_gateway.inference.dialects import DIALECTS
 from hotpool_gateway.inference.route import InferenceRoute, openapi_paths
@@ -27,7 +27,7 @@ from hotpool_gateway.upstreams.link_route import LinkRoute
 log = logging.getLogger(__name__)
 
 # A route that is not named here needs a caller, so a new one is closed until someone opens it.
-PUBLIC = frozenset({"/", "/health", "/ready", "/metrics", "/docs", "/openapi.json"})
+PUBLIC = frozenset({"/", "/health", "/ready", "/metrics", "/docs", "/openapi.json", "/v1/login"})
 _DOCS_FILES = "/docs/static"
 _MAX_BODY = 1 << 20
 
@@ -54,9 +54,9 @@ class App:
 class GuardedApi:
     """The caller is checked here, not in a dependency, because FastAPI reads a body before it runs those."""
 
-    def __init__(self, routers: Sequence[APIRouter], authenticator: Authenticator, request_log: RequestLog) -> None:
+    def __init__(self, routers: Sequence[APIRouter], gate: Gate, request_log: RequestLog) -> None:
         self._api = _fastapi(routers)
-        self._authenticator = authenticator
+        self._gate = gate
         self._request_log = request_log
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -73,7 +73,9 @@ class GuardedApi:
         try:
             if path not in PUBLIC and not path.startswith(f"{_DOCS_FILES}/"):
                 headers = dict(scope["headers"])
-                caller = scope["state"]["caller"] = await self._admit(path, headers)
+                caller = scope["state"]["caller"] = await self._gate.admit(scope, headers)
+                if path.startswith("/admin/") and not caller.admin:
+                    raise ApiError(403, "This route is for admins.", code="admin_required")
                 receive = _replay(await read_body(headers, receive, _MAX_BODY), receive)
             await self._api(scope, receive, send_with_id)
         except ApiError as error:
@@ -96,12 +98,6 @@ class GuardedApi:
                         person=caller.person if caller else None,
                     )
                 )
-
-    async def _admit(self, path: str, headers: Headers) -> Caller:
-        caller = await self._authenticator.authenticate(presented_secret(headers))
-        if path.startswith("/admin/") and not caller.admin:
-            raise ApiError(403, "This route is for admins.", code="admin_required")
-        return caller
 
 
 def _replay(body: bytes, receive: Receive) -> Receive:

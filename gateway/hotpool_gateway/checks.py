@@ -1,5 +1,6 @@
 """`hotpool check`: tries each service that the settings name."""
 
+import asyncio
 import os
 import shutil
 from collections.abc import AsyncIterator, Awaitable
@@ -10,7 +11,10 @@ from hotpool_core.errors import HotpoolError
 from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Server, Settings
 from hotpool_endpoints.engines.install import find_program
+from hotpool_gateway.auth.globus_setup import Registration
 from hotpool_gateway.database import Database
+from hotpool_gateway.limits.counters import CountersUnavailable, Share
+from hotpool_gateway.limits.redis_counters import RedisCounters
 from hotpool_gateway.listening import tls_context
 from hotpool_gateway.upstreams.direct import DirectUpstream
 
@@ -24,6 +28,10 @@ class Finding:
 
 async def check(settings: Settings) -> AsyncIterator[Finding]:
     yield await _finding("database", _database(settings))
+    if settings.redis:
+        yield await _finding("Redis", _redis(settings.redis.get_secret_value()))
+    if settings.auth.globus:
+        yield await _finding("Globus Auth", asyncio.to_thread(Registration(settings.auth.globus).verify))
     if settings.tls:
         yield await _finding("TLS", _tls(settings))
     for name, model in settings.models.items():
@@ -43,6 +51,15 @@ async def _finding(subject: str, attempt: Awaitable[str]) -> Finding:
 async def _database(settings: Settings) -> str:
     async with Database.open(settings) as database:
         return "SQLite, writable" if database.is_sqlite else "PostgreSQL, writable"
+
+
+async def _redis(url: str) -> str:
+    async with aclosing(RedisCounters(url)) as counters:
+        try:
+            await counters.exchange("check", [Share("check", 0)])
+        except CountersUnavailable as error:
+            raise HotpoolError(str(error)) from None
+    return "writable"
 
 
 async def _tls(settings: Settings) -> str:

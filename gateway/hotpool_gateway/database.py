@@ -11,6 +11,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from filelock import AsyncFileLock
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from hotpool_core.errors import HotpoolError
@@ -20,7 +21,9 @@ metadata = sa.MetaData()
 
 _MIGRATION_LOCK = 0x486F74706F6F6C
 _PATIENCE = 10
-_OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError, OSError)
+_OUTAGES = (sa.exc.OperationalError, sa.exc.TimeoutError, OSError)
+# PostgreSQL's classes for a lost connection, a rollback, a lack of resources, a shutdown and a read-only standby.
+_OUTAGE_STATES = ("08", "40", "53", "57", "25006")
 
 
 class DatabaseUnavailable(HotpoolError):
@@ -47,7 +50,7 @@ class Database:
         finally:
             await database._engine.dispose()
 
-    async def read(self, query: sa.Executable) -> list[sa.Row[Any]]:
+    async def read(self, query: sa.Executable) -> list[sa.Row[*tuple[Any, ...]]]:
         async with self._connect() as connection:
             return list(await asyncio.wait_for(connection.execute(query), 3 * _PATIENCE))
 
@@ -65,6 +68,10 @@ class Database:
         async with self.write() as connection:
             return (await connection.execute(statement)).rowcount
 
+    def upsert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+        """An insert that has `on_conflict_do_update`."""
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[AsyncConnection]:
         try:
@@ -76,7 +83,7 @@ class Database:
         except _OUTAGES as error:
             raise self._unavailable(error) from error
         except sa.exc.DBAPIError as error:
-            if error.connection_invalidated:
+            if error.connection_invalidated or str(getattr(error.orig, "sqlstate", "")).startswith(_OUTAGE_STATES):
                 raise self._unavailable(error) from error
             raise
         finally:

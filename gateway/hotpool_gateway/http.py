@@ -1,4 +1,4 @@
-"""What every HTTP route shares: request ids, credentials, and reading a body within the limit."""
+"""What every HTTP route shares: request ids, and reading a body within the limit."""
 
 import random
 from collections.abc import Mapping
@@ -17,15 +17,6 @@ class ClientLeft(Exception):
 def new_request_id() -> str:
     """Always our own: an id that a client chose could pose as another's, in the logs and in the engine."""
     return f"req_{random.getrandbits(96):024x}"
-
-
-def presented_secret(headers: Headers) -> str:
-    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-    secret = (token.strip() if scheme.lower() == b"bearer" else b"") or headers.get(b"x-api-key")
-    if not secret:
-        message = "No API key or token was sent. Send one as `Authorization: Bearer <key>`."
-        raise ApiError(401, message, code="missing_api_key", headers={"www-authenticate": "Bearer"})
-    return secret.decode("latin-1")
 
 
 async def read_body(headers: Headers, receive: Receive, limit: int) -> bytes:

@@ -1,7 +1,6 @@
 """Runs node agents on this machine, as processes that outlive the gateway."""
 
 import asyncio
-import ipaddress
 import os
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from urllib.parse import urlsplit
 import msgspec
 import psutil
 
+from hotpool_core.addresses import is_loopback
 from hotpool_core.secrets import write_private
 from hotpool_scheduler.launcher import Job, JobRequest, LaunchError
 
@@ -119,11 +119,3 @@ class LocalLauncher:
 def _started(process: psutil.Process) -> float:
     # On Linux the start time is derived from the boot time, which moves whenever the clock is set.
     return process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -20,7 +20,7 @@ import psutil
 
 from hotpool_core.settings import load
 from hotpool_endpoints.engines.engine import free_port
-from hotpool_gateway.auth.keys import Keys
+from hotpool_gateway.auth.keys import Keys, ServiceKeyRequest
 from hotpool_gateway.database import Database
 from tests.support.waiting import eventually
 
@@ -162,7 +162,7 @@ class Gateway:
 
         async def create():
             async with Database.open(load(self.config, self.env or {})) as database:
-                return await Keys(database).create(name, **options)
+                return (await Keys(database).create_for_service(ServiceKeyRequest(name=name, **options))).key
 
         with ThreadPoolExecutor() as thread:
             return thread.submit(asyncio.run, create()).result()

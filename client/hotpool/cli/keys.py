@@ -1,28 +1,103 @@
-"""`hotpool keys`."""
+"""`hotpool keys`: your own keys at a service or, with a settings file, an operator's keys in its database."""
 
-from typing import Annotated
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from urllib.parse import quote
 
 import typer
 
-from hotpool.cli.terminal import SettingsFile, run
+from hotpool.cli.remote import call
+from hotpool.cli.terminal import AsJson, run, say, show
+from hotpool_core.errors import HotpoolError
 
-app = typer.Typer(help="Make API keys.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from hotpool_gateway.auth.keys import Keys
+
+Result = TypeVar("Result")
+
+app = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
+
+Config = Annotated[
+    Path | None, typer.Option("--config", "-c", metavar="FILE", help="As the operator, whether or not the server runs.")
+]
 
 
 @app.command()
 def create(
     name: Annotated[str, typer.Argument(help="Who or what the key is for.")],
-    config: SettingsFile,
-    admin: Annotated[bool, typer.Option("--admin", help="Let it use the admin routes.")] = False,
-    group: Annotated[list[str] | None, typer.Option(help="A group that it belongs to; may be repeated.")] = None,
+    config: Config = None,
+    expires: Annotated[str | None, typer.Option(help="Its life, such as 30d. Default: the longest allowed.")] = None,
+    model: Annotated[list[str] | None, typer.Option(help="Confine it to this model; may be repeated.")] = None,
+    admin: Annotated[bool, typer.Option("--admin", help="A service key that may use the admin routes.")] = False,
+    group: Annotated[list[str] | None, typer.Option(help="A service key in this group; may be repeated.")] = None,
+    end_user_header: Annotated[str | None, typer.Option(help="A service key that names its end user there.")] = None,
 ) -> None:
     """Make a key and print it, this once."""
+    from hotpool_core.settings.values import parse_duration
+
+    try:
+        fields: dict[str, Any] = {"name": name, "expires_in": parse_duration(expires), "models": model or None}
+    except ValueError as error:
+        raise HotpoolError(f"--expires: {error}.") from None
+    service_fields = {"admin": admin, "groups": group or [], "end_user_header": end_user_header}
+    if config:
+        print(_create_as_operator(config, fields | service_fields))
+    elif any(service_fields.values()):
+        print(call("post", "/admin/v1/keys", body=fields | service_fields)["key"])
+    else:
+        print(call("post", "/v1/keys", body=fields)["key"])
+
+
+@app.command("list")
+def list_keys(config: Config = None, as_json: AsJson = False) -> None:
+    """List keys, without their secrets."""
+    if config:
+        rows = [key.model_dump() for key in _with_store(config, lambda store: store.find())]
+    else:
+        rows = call("get", "/v1/keys")["data"]
+    owner = ["person", "admin", "groups"] if config else []
+    show(rows, ["id", "name", *owner, "models", "created_at", "expires_at", "revoked_at"], as_json=as_json)
+
+
+@app.command()
+def revoke(key_id: Annotated[str, typer.Argument(help="From `hotpool keys list`.")], config: Config = None) -> None:
+    """Revoke a key. It stops working within seconds."""
+    if not key_id.startswith("key_"):  # it may be the secret itself, which must not end up in a URL
+        raise HotpoolError("Give the key's id, which starts with `key_`. `hotpool keys list` shows it.")
+    if config:
+        _with_store(config, lambda store: store.revoke(key_id))
+    else:
+        call("delete", f"/v1/keys/{quote(key_id, safe='')}")
+    say(f"Revoked {key_id}.")
+
+
+def _create_as_operator(config: Path, fields: dict[str, Any]) -> str:
+    from pydantic import ValidationError
+
+    from hotpool_core.settings import load
+    from hotpool_core.settings.values import nearest
+    from hotpool_gateway.auth.keys import ServiceKeyRequest
+
+    names = {alias: name for name, model in load(config).models.items() for alias in (name, *model.aliases)}
+    try:
+        request = ServiceKeyRequest(**fields)
+        request.models = request.models and [names[model] for model in request.models]
+    except ValidationError as invalid:
+        problem = invalid.errors()[0]
+        raise HotpoolError(f"The key's `{problem['loc'][0]}` is not valid: {problem['msg']}.") from None
+    except KeyError as unknown:
+        raise HotpoolError(f"There is no model {unknown}. {nearest(unknown.args[0], names)}") from None
+    return _with_store(config, lambda store: store.create_for_service(request)).key
+
+
+def _with_store(config: Path, work: Callable[["Keys"], Awaitable[Result]]) -> Result:
     from hotpool_core.settings import load
     from hotpool_gateway.auth.keys import Keys
     from hotpool_gateway.database import Database
 
-    async def main() -> str:
+    async def main() -> Result:
         async with Database.open(load(config)) as database:
-            return await Keys(database).create(name, admin=admin, groups=group or ())
+            return await work(Keys(database))
 
-    print(run(main()))
+    return run(main())

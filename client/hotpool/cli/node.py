@@ -44,6 +44,7 @@ def invite(
     from hotpool_core.secrets import write_private
     from hotpool_core.settings import load
     from hotpool_core.settings.values import NAME, nearest
+    from hotpool_gateway import audit
     from hotpool_gateway.database import Database
     from hotpool_gateway.upstreams.records import ReplicaRecords
 
@@ -59,7 +60,9 @@ def invite(
     async def main() -> str:
         async with Database.open(settings) as database:
             records = ReplicaRecords(database)
-            return await records.invite(await records.add(model, cluster, managed=False), valid_for=hours * 3600)
+            replica = await records.add(model, cluster, managed=False)
+            await database.change(audit.entry(audit.OPERATOR, "node.invite", replica, model=model, cluster=cluster))
+            return await records.invite(replica, valid_for=hours * 3600)
 
     try:
         write_private(output, msgspec.json.encode(settings.join_file(gateway, run(main()), cluster)))

@@ -43,11 +43,13 @@ def show(rows: Sequence[Mapping[str, Any]], columns: Iterable[str], *, as_json: 
     for column in columns:
         table.add_column(column.replace("_", " ").upper(), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(_cell(row.get(column))) for column in columns))
+        table.add_row(*(Text(_cell(column, row.get(column))) for column in columns))
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
 
 
-def _cell(value: Any) -> str:
+def _cell(column: str, value: Any) -> str:
+    if value and column.endswith("_at"):
+        return time.strftime("%Y-%m-%d %H:%M", time.localtime(value))
     text = ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
     return "".join(character for character in text if character.isprintable()) or "-"
 

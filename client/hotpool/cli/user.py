@@ -1,14 +1,14 @@
 """A user's commands. They use the stock OpenAI SDK, as any other client would."""
 
+import json
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hotpool.cli.remote import call, service
 from hotpool.cli.terminal import AsJson, say, show
-from hotpool.service import connect
 from hotpool_core.errors import HotpoolError
 
 if TYPE_CHECKING:
@@ -16,26 +16,27 @@ if TYPE_CHECKING:
     from openai.types.chat import ChatCompletionMessageParam
 
 
-@contextmanager
-def service() -> Iterator["OpenAI"]:
-    """A client whose errors become one clear message."""
-    import openai
-
-    with connect() as client:
-        try:
-            yield client
-        except openai.APIConnectionError as error:
-            raise HotpoolError(f"Cannot reach {client.base_url}: {error.__cause__ or error}") from None
-        except openai.APIError as error:
-            message = error.body.get("message") if isinstance(error.body, dict) else None
-            raise HotpoolError(message or error.message) from None
-
-
 def models(as_json: AsJson = False) -> None:
     """List the models that you may use."""
     with service() as client:
         rows = [model.to_dict() for model in client.models.list()]
     show(rows, ["id", "status", "context_length", "clusters", "aliases"], as_json=as_json)
+
+
+def usage(
+    since: Annotated[str | None, typer.Option(help="A date, such as 2026-01-31. Default: this month.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what you have used, and your limits."""
+    report = call("get", "/v1/usage", params={"since": since} if since else {})
+    if as_json:
+        print(json.dumps(report, indent=2))
+        return
+    columns = ["model", "requests", "failed", "input_tokens", "output_tokens", "estimated"]
+    show([*report["models"], report | {"model": "all"}], columns, as_json=False)
+    if report["limits"]:
+        print()
+        show(report["limits"], ["kind", "model", "limit", "used"], as_json=False)
 
 
 def chat(

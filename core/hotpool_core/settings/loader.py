@@ -20,7 +20,9 @@ from hotpool_core.settings.values import Misplaced
 Location = tuple[str | int, ...]
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+_PASTED = re.compile(r"^```|^ *\xa0|^[^#\n'\"]*:\xa0", re.MULTILINE)
 _EXPECTED = {
+    "uuid_parsing": "must be a UUID",
     "missing": "is required",
     "dict_type": "must be a mapping, with lines like `key: value`",
     "model_type": "must be a mapping, with lines like `key: value`",
@@ -62,6 +64,9 @@ class _Document:
         self._lines: dict[Location, int] = {(): 1}
 
     def read(self, text: str) -> Any:
+        if pasted := _PASTED.search(text):
+            what = "a Markdown fence" if "`" in pasted[0] else "a no-break space"
+            raise self._problem(text.count("\n", 0, pasted.start()) + 1, f"{what} came with pasted text. Remove it")
         try:
             root = YAML(typ="safe", pure=True).compose(text)
             return None if root is None else self._value(root, ())

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
 
 from hotpool_core.replicas import Assignment, JoinFile
+from hotpool_core.settings.access import Auth, Limits, Members, Usage
 from hotpool_core.settings.values import (
     Count,
     Duration,
@@ -39,6 +40,7 @@ class Cluster(Section):
     env: Environment = Field(default={}, repr=False)
     proxy: HttpUrl | None = Field(default=None, repr=False)
     ca_file: str | None = None
+    allow: Members | None = None
 
 
 class Placement(Section):
@@ -93,6 +95,9 @@ class Model(Section):
     urls: list[Annotated[Server, BeforeValidator(_plain_url)]] = []
     replicas: Replicas = Replicas()
     start_timeout: Interval = 3600
+    allow: Members | None = None
+    limits: Limits = Limits()
+    share_prefix_cache: bool = False
 
     @model_validator(mode="after")
     def _one_way_to_start(self) -> Self:
@@ -107,7 +112,13 @@ class Settings(Section):
     public_url: HttpUrl | None = None
     data_dir: LocalPath = Field(default=Path("state"), validate_default=True)
     database: SecretStr | None = None
+    redis: SecretStr | None = None
+    secret_key: Annotated[SecretStr, Field(min_length=32)] | None = None
     tls: Tls | None = None
+    trusted_proxies: list[IPvAnyNetwork] = []
+    auth: Auth = Auth()
+    limits: Limits = Limits()
+    usage: Usage = Usage()
     link: Link = Link()
     max_body: Size = 32 << 20
     max_wait: Duration = 540
@@ -123,6 +134,13 @@ class Settings(Section):
     def _supported_database(cls, url: SecretStr) -> SecretStr:
         if not url.get_secret_value().startswith(("postgresql://", "postgres://", "sqlite:///")):
             raise ValueError("must start with postgresql:// or sqlite:///")
+        return url
+
+    @field_validator("redis")
+    @classmethod
+    def _supported_redis(cls, url: SecretStr) -> SecretStr:
+        if not url.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
+            raise ValueError("must start with redis://, rediss:// or unix://")
         return url
 
     @model_validator(mode="after")

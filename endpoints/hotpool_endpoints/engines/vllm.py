@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from hotpool_core.replicas import Assignment
-from hotpool_endpoints.engine_client import EngineClient
+from hotpool_endpoints.engine_client import EngineClient, ServedModel
 from hotpool_endpoints.engines.engine import Launch, Load
 from hotpool_endpoints.engines.install import find_program
 
@@ -39,3 +39,8 @@ class Vllm:
             waiting=int(sum(value for name, value in gauges if name == b"num_requests_waiting")),
             kv_cache_usage=max((value for name, value in gauges if name == b"kv_cache_usage_perc"), default=0),
         )
+
+
+def accepted_by(served: ServedModel) -> frozenset[str]:
+    """For a server of which we know only its listing: a `command`, or one that already runs."""
+    return Vllm.accepts if served.owned_by == "vllm" else frozenset()

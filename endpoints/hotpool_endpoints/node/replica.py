@@ -16,6 +16,7 @@ from hotpool_core.tasks import first_of
 from hotpool_endpoints.engine_client import EngineClient, EngineError
 from hotpool_endpoints.engines import ENGINES
 from hotpool_endpoints.engines.engine import Engine
+from hotpool_endpoints.engines.vllm import accepted_by
 from hotpool_endpoints.node.process import EngineProcess
 from hotpool_endpoints.node.streams import Slots
 
@@ -78,7 +79,8 @@ class LocalReplica:
         served = await self.client().describe(engine.own_name(assignment) or assignment.model)
         if not self._draining.is_set():
             self.slots.limit = assignment.concurrency
-            self._report(state=State.READY, message="", context_length=served.max_model_len, accepts=engine.accepts)
+            accepts = engine.accepts | accepted_by(served)
+            self._report(state=State.READY, message="", context_length=served.max_model_len, accepts=accepts)
         await self._watch(engine)
 
     async def _loaded(self, process: EngineProcess) -> None:

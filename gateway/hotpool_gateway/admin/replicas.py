@@ -1,4 +1,4 @@
-"""Listing and draining replicas, and inviting nodes that an operator starts."""
+"""Listing and draining replicas."""
 
 import dataclasses
 import time
@@ -9,6 +9,9 @@ from pydantic import BaseModel
 
 from hotpool_core.errors import ApiError
 from hotpool_core.replicas import State
+from hotpool_gateway import audit
+from hotpool_gateway.auth.caller import CurrentCaller
+from hotpool_gateway.database import Database
 from hotpool_gateway.upstreams.fleet import GatewayFleet
 from hotpool_gateway.upstreams.pool import Replica
 from hotpool_scheduler.fleet import ReplicaRecord
@@ -35,7 +38,7 @@ class ReplicaList(BaseModel):
     data: list[ReplicaView]
 
 
-def replicas_router(fleet: GatewayFleet) -> APIRouter:
+def replicas_router(fleet: GatewayFleet, database: Database) -> APIRouter:
     router = APIRouter(prefix="/admin/v1/replicas", tags=["admin"])
 
     @router.get("")
@@ -45,11 +48,12 @@ def replicas_router(fleet: GatewayFleet) -> APIRouter:
         return ReplicaList(data=await replica_views(fleet, ended_since=time.time() - ended_within))
 
     @router.post("/{replica}/drain")
-    async def drain_replica(replica: str) -> ReplicaView:
+    async def drain_replica(replica: str, caller: CurrentCaller) -> ReplicaView:
         """Let its running requests finish, then stop it. The scheduler replaces it if the model needs that."""
         record = await fleet.records.get(replica) if replica.isprintable() else None
         if record is None:
             raise ApiError(404, f"Hotpool started no replica `{replica}`.", code="replica_not_found")
+        await database.change(audit.entry(caller.name, "replica.drain", replica, model=record.model))
         if record.joined_at is None:
             await fleet.end(replica, State.STOPPED, "an admin drained it")
         else:

@@ -1,15 +1,27 @@
-"""API keys, stored as digests."""
+"""API keys, stored as digests.
+
+A service key is made by an operator or an admin, and has the groups that it was given. A personal key is made at
+`/v1/keys` by its owner, who is a Globus person or a service key, and never has more access than that owner.
+"""
 
 import secrets
 import time
 from collections.abc import Sequence
+from typing import Annotated, Any
 
 import sqlalchemy as sa
+from pydantic import BaseModel, ConfigDict, Field
 
-from hotpool_core.errors import ApiError, unavailable
+from hotpool_core.errors import ApiError
 from hotpool_core.secrets import digest, new_secret
+from hotpool_gateway import audit
 from hotpool_gateway.auth.caller import Caller
-from hotpool_gateway.database import Database, DatabaseUnavailable, metadata
+from hotpool_gateway.auth.owners import owners
+from hotpool_gateway.database import Database, metadata
+
+PREFIX = "hp"
+MAX_PER_PERSON = 100
+_KEEP_ENDED = 30 * 86400
 
 keys = sa.Table(
     "keys",
@@ -21,40 +33,125 @@ keys = sa.Table(
     sa.Column("admin", sa.Boolean, nullable=False),
     sa.Column("groups", sa.JSON, nullable=False),
     sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("personal", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("parent_id", sa.Text),
+    sa.Column("models", sa.JSON),
+    sa.Column("end_user_header", sa.Text),
+    sa.Column("expires_at", sa.Double),
+    sa.Column("revoked_at", sa.Double, index=True),
 )
+
+Label = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=100)]
+
+
+class KeyRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: Label
+    expires_in: float | None = Field(default=None, gt=0, le=100 * 365 * 86400, description="Seconds.")
+    models: list[str] | None = Field(default=None, min_length=1, max_length=200, description="Default: all.")
+
+
+class ServiceKeyRequest(KeyRequest):
+    # A slash would let one service's name pass for another's end user.
+    name: str = Field(pattern=r"^[^\x00-\x1f\x7f/]+$", max_length=100)
+    admin: bool = False
+    groups: list[Label] = []
+    end_user_header: str | None = Field(default=None, pattern=r"^[A-Za-z0-9-]{1,100}$")
+
+
+class Key(BaseModel):
+    id: str
+    name: str
+    person: str
+    personal: bool
+    admin: bool = False
+    groups: list[str] = []
+    models: list[str] | None = None
+    end_user_header: str | None = None
+    created_at: float
+    expires_at: float | None = None
+    revoked_at: float | None = None
+
+
+class NewKey(Key):
+    key: str = Field(description="The secret. It is shown only this once.")
+
+
+class KeyList(BaseModel):
+    data: Sequence[Key]
 
 
 class Keys:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._known: dict[str, Caller] = {}
 
-    async def create(self, name: str, *, admin: bool = False, groups: Sequence[str] = ()) -> str:
-        secret = new_secret("hp")
-        await self._database.change(
-            keys.insert().values(
-                id=f"key_{secrets.token_hex(8)}",
-                digest=digest(secret),
-                name=name,
-                person=f"service:{name}",
-                admin=admin,
-                groups=list(groups),
-                created_at=time.time(),
-            )
+    async def create_for_service(self, request: ServiceKeyRequest, *, actor: str = audit.OPERATOR) -> NewKey:
+        """Service keys of one name share their limits and usage, so one can replace another."""
+        if request.admin and request.end_user_header:
+            raise ApiError(400, "A key that speaks for end users cannot be an admin's.", param="admin")
+        expires_at = time.time() + request.expires_in if request.expires_in else None
+        fields = request.model_dump(exclude={"expires_in"}) | {"person": f"service:{request.name}"}
+        return await self._create(actor, **fields, personal=False, expires_at=expires_at)
+
+    async def create_for(self, owner: Caller, name: str, models: list[str] | None, life: float) -> NewKey:
+        expires_at = time.time() + life
+        if parent := owner.key_id and await self.find(keys.c.id == owner.key_id):
+            expires_at = min(expires_at, parent[0].expires_at or expires_at)
+        return await self._create(
+            owner.name,
+            name=name,
+            person=owner.person,
+            personal=True,
+            parent_id=owner.key_id,
+            admin=False,
+            groups=sorted(owner.groups) if parent else [],
+            models=models,
+            expires_at=expires_at,
         )
-        return secret
 
-    async def authenticate(self, secret: str) -> Caller:
-        hashed = digest(secret)
-        if caller := self._known.get(hashed):
-            return caller
-        try:
-            rows = await self._database.read(keys.select().where(keys.c.digest == hashed))
-        except DatabaseUnavailable:
-            raise unavailable("Your key cannot be checked just now.", code="auth_unavailable") from None
-        if not rows:
-            raise ApiError(401, "This API key is not valid.", code="invalid_api_key")
-        [row] = rows
-        caller = Caller(person=row.person, name=row.name, groups=frozenset(row.groups), admin=row.admin, key_id=row.id)
-        self._known[hashed] = caller
-        return caller
+    async def find(self, *conditions: sa.ColumnElement[bool]) -> Sequence[Key]:
+        rows = await self._database.read(keys.select().where(*conditions).order_by(keys.c.created_at))
+        return [Key.model_validate(row._asdict()) for row in rows]
+
+    async def revoke(self, key_id: str, *conditions: sa.ColumnElement[bool], actor: str = audit.OPERATOR) -> Key:
+        """Revoke a key, if it meets the conditions, with the keys that it made."""
+        if not key_id.isprintable() or not await self.find(keys.c.id == key_id, *conditions):
+            raise ApiError(404, "There is no such key. `hotpool keys list` gives their ids.", code="key_not_found")
+        family = (keys.c.id == key_id) | (keys.c.parent_id == key_id)
+        async with self._database.write() as connection:
+            update = keys.update().where(family, keys.c.revoked_at.is_(None)).values(revoked_at=time.time())
+            if (await connection.execute(update)).rowcount:
+                await connection.execute(audit.entry(actor, "key.revoke", key_id))
+        return (await self.find(keys.c.id == key_id))[0]
+
+    async def revoked_since(self, since: float) -> list[str]:
+        """Their digests."""
+        rows = await self._database.read(sa.select(keys.c.digest).where(keys.c.revoked_at > since))
+        return [row.digest for row in rows]
+
+    async def prune(self) -> None:
+        """Forget keys that ended long ago, and the refresh token of anyone whose keys have all ended."""
+        now = time.time()
+        await self._database.change(
+            keys.delete().where(sa.func.coalesce(keys.c.revoked_at, keys.c.expires_at) < now - _KEEP_ENDED)
+        )
+        keyless = owners.c.person.not_in(sa.select(keys.c.person).where(_live(now)))
+        await self._database.change(owners.delete().where(keyless, owners.c.checked_at < now - 600))
+
+    async def _create(self, actor: str, **fields: Any) -> NewKey:
+        secret, now = new_secret(PREFIX), time.time()
+        fields |= {"id": f"key_{secrets.token_hex(8)}", "created_at": now}
+        key = NewKey(key=secret, **fields)
+        async with self._database.write() as connection:
+            held = await connection.scalar(sa.select(sa.func.count()).where(keys.c.person == key.person, _live(now)))
+            if (held or 0) >= MAX_PER_PERSON:
+                raise ApiError(400, f"You have {held} keys already. Revoke one first.", code="too_many_keys")
+            await connection.execute(keys.insert().values(digest=digest(secret), **fields))
+            details = key.model_dump(exclude={"key", "id", "created_at"}, exclude_defaults=True)
+            await connection.execute(audit.entry(actor, "key.create", key.id, **details))
+        return key
+
+
+def _live(now: float) -> sa.ColumnElement[bool]:
+    return keys.c.revoked_at.is_(None) & (keys.c.expires_at.is_(None) | (keys.c.expires_at > now))

@@ -21,6 +21,9 @@ class Outcome(Struct):
     model: str | None = None
     replica: Replica | None = None
     usage: Usage | None = None
+    estimated: bool = False
+    answered: bool = False  # the engine finished, whether or not the client stayed for it
+    headers: dict[str, str] = {}
     events: int = 0
     waited: float = 0
     first_token_after: float | None = None

@@ -1,4 +1,4 @@
-"""The models by name and alias."""
+"""The models by name and alias, and who may use each."""
 
 import difflib
 from collections.abc import Mapping
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Model, Settings
+from hotpool_gateway.auth.access import forbidden, may_use
+from hotpool_gateway.auth.caller import Caller
 from hotpool_gateway.upstreams.pool import Pool
 
 
@@ -14,25 +16,71 @@ class Listing:
     name: str
     settings: Model
     pool: Pool
-    clusters: frozenset[str]
+    configured_clusters: frozenset[str]
+
+    @property
+    def clusters(self) -> frozenset[str]:
+        """With those of the nodes that operators have started."""
+        return self.configured_clusters.union(replica.cluster for replica in self.pool.replicas)
 
 
 class Catalog:
     def __init__(self, settings: Settings, pools: Mapping[str, Pool]) -> None:
-        self.models = [
+        self._models = [
             Listing(name, model, pools[name], frozenset([*settings.placements(name), *(s.cluster for s in model.urls)]))
             for name, model in settings.models.items()
         ]
-        self._by_name = {name: model for model in self.models for name in (model.name, *model.settings.aliases)}
+        self._by_name = {name: model for model in self._models for name in (model.name, *model.settings.aliases)}
+        self._cluster_rules = {name: c.allow for name, c in settings.clusters.items() if c.allow is not None}
+        self._service_rule = settings.auth.allow or []
 
-    def find(self, name: str) -> Listing:
-        if model := self._by_name.get(name):
-            return model
-        name = name[:200]
-        close = _close_names(name, list(self._by_name))
+    def open_to(self, caller: Caller) -> list[Listing]:
+        return [model for model in self._models if not self._objection(model, caller)]
+
+    def find(self, name: str, caller: Caller) -> Listing:
+        if not (model := self._by_name.get(name)):
+            raise self._not_found(name[:200], caller)
+        if objection := self._objection(model, caller):
+            raise objection
+        return model
+
+    def barred_clusters(self, caller: Caller) -> set[str]:
+        return {name for name, allow in self._cluster_rules.items() if not may_use(caller, allow)}
+
+    def check_cluster(self, model: Listing, cluster: str, caller: Caller) -> None:
+        barred = self.barred_clusters(caller)
+        if cluster in barred:
+            raise forbidden(f"The cluster {cluster}", self._cluster_rules[cluster])
+        if cluster not in model.clusters:
+            others = ", ".join(sorted(model.clusters - barred))
+            raise ApiError(
+                404, f"{model.name} does not run on `{cluster}`, but on: {others}.", code="cluster_not_found"
+            )
+
+    def charged_group(self, caller: Caller, model: str | None, cluster: str | None) -> str:
+        """Of a person's groups, the first that the model's, the cluster's or else the service's rule names."""
+        if len(caller.groups) > 1:
+            own = self._by_name[model].settings.allow if model else None
+            for group in (*(own or ()), *self._cluster_rules.get(cluster or "", ()), *self._service_rule):
+                if group in caller.groups:
+                    return group
+        return min(caller.groups, default="")
+
+    def _objection(self, model: Listing, caller: Caller) -> ApiError | None:
+        if not may_use(caller, model.settings.allow):
+            return forbidden(model.name, model.settings.allow or ())
+        if caller.models is not None and model.name not in caller.models:
+            return ApiError(403, f"This key is only for {', '.join(sorted(caller.models))}.", code="not_allowed")
+        if self._cluster_rules and model.clusters and model.clusters <= self.barred_clusters(caller):
+            return forbidden(model.name, (who for name in sorted(model.clusters) for who in self._cluster_rules[name]))
+        return None
+
+    def _not_found(self, name: str, caller: Caller) -> ApiError:
+        known = [other for model in self.open_to(caller) for other in (model.name, *model.settings.aliases)]
+        close = _close_names(name, known)
         hint = f"Did you mean {' or '.join(f'`{other}`' for other in close)}? " if close else ""
         message = f"The model `{name}` does not exist. {hint}GET /v1/models lists them."
-        raise ApiError(404, message, param="model", code="model_not_found")
+        return ApiError(404, message, param="model", code="model_not_found")
 
 
 def _close_names(name: str, known: list[str]) -> list[str]:

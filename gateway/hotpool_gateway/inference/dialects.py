@@ -146,7 +146,8 @@ class Dialect:
     path: str
     summary: str
     example: Mapping[str, Any]
-    reader: type[StreamReader] | None = None
+    reader: type[StreamReader] | None = None  # for those that generate
+    uses_model: bool = True  # false for those that only count tokens
 
     def error_body(self, error: ApiError) -> dict[str, Any]:
         return error.openai()
@@ -181,9 +182,9 @@ DIALECTS = {
         Dialect("/v1/embeddings", "Embed texts (OpenAI)", {"input": ["Paris"]}),
         ResponsesDialect("/v1/responses", "Respond (OpenAI)", {"input": "Hello"}, ResponsesReader),
         MessagesDialect("/v1/messages", "Chat (Anthropic)", _HELLO | {"max_tokens": 100}, MessagesReader),
-        MessagesDialect("/v1/messages/count_tokens", "Count a chat's tokens (Anthropic)", _HELLO),
+        MessagesDialect("/v1/messages/count_tokens", "Count a chat's tokens (Anthropic)", _HELLO, uses_model=False),
         Dialect("/v1/rerank", "Rank documents (vLLM)", {"query": "France", "documents": ["Paris", "Rome"]}),
         Dialect("/v1/score", "Score pairs of texts (vLLM)", {"queries": "France", "documents": ["Paris"]}),
-        Dialect("/tokenize", "Tokenize a text or a chat (vLLM)", {"prompt": "Paris is"}),
+        Dialect("/tokenize", "Tokenize a text or a chat (vLLM)", {"prompt": "Paris is"}, uses_model=False),
     )
 }

@@ -23,9 +23,10 @@ MAX_EVENT = 32 << 20
 EVENT_STREAM = "text/event-stream"
 
 
-async def forward(call: Call, model: str, replica: Replica, listener: Listener) -> Reply:
+async def forward(call: Call, model: str, replica: Replica, extras: dict[str, Any], listener: Listener) -> Reply:
     reader = call.dialect.reader(call.body) if call.body.stream and call.dialect.reader else None
-    owned: dict[str, Any] = {"model": replica.served_name}
+    owned = {name: value for name, value in extras.items() if name in replica.status.accepts}
+    owned["model"] = replica.served_name
     if reader:
         owned |= reader.owned_fields()
     body = call.body.for_engine(owned)
@@ -40,7 +41,7 @@ async def forward(call: Call, model: str, replica: Replica, listener: Listener) 
         if reader and content_type.startswith(EVENT_STREAM):
             return await _stream(call, exchange, reader, rename, listener)
         reply = await _whole(exchange)
-        call.outcome.usage = usage_of(reply)
+        call.outcome.usage, call.outcome.answered = usage_of(reply), True
         return Reply(rename(reply) if rename else reply, content_type)
     finally:
         exchange.close()
@@ -77,7 +78,7 @@ async def _stream(
             raise ApiError(502, f"The engine's stream was stopped: {error}.", code="upstream_error") from None
         finally:
             # Also on an error event: what came before it is part of the answer.
-            outcome.usage = reader.usage
+            outcome.usage, outcome.answered = reader.usage, reader.last is not None
             if passed:
                 if outcome.first_token_after is None:
                     outcome.first_token_after = time.monotonic() - call.started
@@ -85,6 +86,7 @@ async def _stream(
                 await listener.send(passed)
     if reader.last is None:
         raise UpstreamFailed("the engine's stream ended before its last event")
+    outcome.answered = True
     await _let_finish(exchange)
     return Reply(reader.last.encode(), EVENT_STREAM, streamed=True)
 

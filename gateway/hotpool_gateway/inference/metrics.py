@@ -4,20 +4,21 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from hotpool_gateway.inference.call import Call
 from hotpool_gateway.upstreams.pool import Pool
+from hotpool_gateway.usage.recorder import UsageRecorder
 
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 
 
 class Metrics:
-    def __init__(self, pools: Mapping[str, Pool]) -> None:
+    def __init__(self, pools: Mapping[str, Pool], usage: UsageRecorder) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        registry.register(_PoolGauges(pools))
+        registry.register(_CurrentState(pools, usage))
 
         def histogram(name: str, meaning: str) -> Histogram:
             return Histogram(f"hotpool_{name}_seconds", meaning, ["model"], buckets=_SECONDS, registry=registry)
@@ -49,11 +50,14 @@ class Metrics:
         return generate_latest(self.registry)
 
 
-class _PoolGauges(Collector):
-    def __init__(self, pools: Mapping[str, Pool]) -> None:
+class _CurrentState(Collector):
+    def __init__(self, pools: Mapping[str, Pool], usage: UsageRecorder) -> None:
+        self._usage = usage
         self._pools = pools
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("hotpool_usage_buffered", "Usage records not yet written.", self._usage.buffered)
+        yield CounterMetricFamily("hotpool_usage_dropped", "Usage records that were lost.", self._usage.dropped)
         running = GaugeMetricFamily("hotpool_requests_running", "Requests at a replica.", labels=["model"])
         waiting = GaugeMetricFamily("hotpool_requests_waiting", "Requests that wait for a replica.", labels=["model"])
         ready = GaugeMetricFamily("hotpool_replicas_ready", "Replicas that take requests.", labels=["model"])

@@ -1,7 +1,6 @@
 """The client's side of one inference request: writing the reply, keeping a stream alive, noticing a departure."""
 
 import asyncio
-from collections.abc import Mapping
 
 import msgspec
 from starlette.types import Receive, Send
@@ -78,9 +77,9 @@ class Responder:
         self._writing = False
         self._wrote_lately = True
 
-    async def _start(self, status: int, headers: Mapping[str, str]) -> None:
+    async def _start(self, status: int, headers: dict[str, str]) -> None:
         self.begun = True
-        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+        encoded = [(name.encode(), value.encode()) for name, value in (self._outcome.headers | headers).items()]
         encoded.append((b"x-request-id", self._request_id.encode()))
         if replica := self._outcome.replica:
             encoded += (b"x-hotpool-cluster", replica.cluster.encode()), (b"x-hotpool-replica", replica.id.encode())

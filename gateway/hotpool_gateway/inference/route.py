@@ -10,8 +10,8 @@ from starlette.types import Receive, Scope, Send
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
-from hotpool_gateway.auth.caller import Authenticator
-from hotpool_gateway.http import ClientLeft, Headers, internal_error, new_request_id, presented_secret, read_body
+from hotpool_gateway.auth.gate import Gate
+from hotpool_gateway.http import ClientLeft, Headers, internal_error, new_request_id, read_body
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import CLIENT_LEFT, Call, Outcome
 from hotpool_gateway.inference.dialects import DIALECTS, Dialect
@@ -26,13 +26,11 @@ _PREFER_WAIT = re.compile(rb'(?:^|[,;\s])wait\s*=\s*"?(\d{1,9})', re.IGNORECASE)
 
 
 class InferenceRoute:
-    def __init__(
-        self, settings: Settings, authenticator: Authenticator, inference: Inference, request_log: RequestLog
-    ) -> None:
+    def __init__(self, settings: Settings, gate: Gate, inference: Inference, request_log: RequestLog) -> None:
         self._in_flight = 0
         self._idle: asyncio.Event | None = None
         self._settings = settings
-        self._authenticator = authenticator
+        self._gate = gate
         self._inference = inference
         self._request_log = request_log
 
@@ -42,7 +40,7 @@ class InferenceRoute:
         responder = Responder(receive, send, request_id, outcome, self._settings.stream_heartbeat)
         self._in_flight += 1
         try:
-            caller = await self._authenticator.authenticate(presented_secret(headers))
+            caller = await self._gate.admit(scope, headers)
             person = caller.person
             call = Call(
                 id=request_id,

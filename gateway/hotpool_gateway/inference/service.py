@@ -4,12 +4,16 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from hotpool_core.errors import ApiError
+from hotpool_gateway.inference import estimate
 from hotpool_gateway.inference.call import CLIENT_LEFT, Call, Listener, Reply
 from hotpool_gateway.inference.catalog import Catalog, Listing
 from hotpool_gateway.inference.forward import forward
 from hotpool_gateway.inference.media import check_media
+from hotpool_gateway.inference.owned_fields import OwnedFields
+from hotpool_gateway.limits.limiter import Lease, Limiter
 from hotpool_gateway.upstreams.pool import Replica
 from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed
 
@@ -24,16 +28,27 @@ _TRY_ELSEWHERE = (429, 502, 503, 504)
 
 
 class Inference:
-    def __init__(self, catalog: Catalog, media_hosts: Sequence[str], meters: Sequence[Meter]) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        limiter: Limiter,
+        owned: OwnedFields,
+        media_hosts: Sequence[str],
+        meters: Sequence[Meter],
+    ) -> None:
         self._catalog = catalog
+        self._limiter = limiter
+        self._owned = owned
         self._media_hosts = media_hosts
         self._meters = meters
 
     async def run(self, call: Call, listener: Listener) -> Reply:
-        """Raises `ApiError`. By the time it returns or raises, the slot is free and the call is metered."""
-        outcome = call.outcome
+        """Raises `ApiError`. By the time it returns or raises, its slots are free and the call is metered."""
+        outcome, lease = call.outcome, None
         try:
-            model = self._admit(call)
+            model = self._check(call)
+            lease = self._limiter.admit(call.caller, model.name, partial(estimate.reservation, call))
+            outcome.headers = lease.headers
             reply = await self._answer(call, model, listener)
         except ApiError as error:
             outcome.status = error.status
@@ -45,33 +60,45 @@ class Inference:
             outcome.status = 200
             return reply
         finally:
-            outcome.duration = time.monotonic() - call.started
-            for meter in self._meters:
-                meter(call)
+            self._meter(call, lease)
 
-    def _admit(self, call: Call) -> Listing:
-        model = self._catalog.find(call.body.model)
+    def _check(self, call: Call) -> Listing:
+        model = self._catalog.find(call.body.model, call.caller)
         call.outcome.model = model.name
+        if call.cluster:
+            self._catalog.check_cluster(model, call.cluster, call.caller)
         check_media(call.body, self._media_hosts)
-        if call.cluster and call.cluster not in model.clusters | {replica.cluster for replica in model.pool.replicas}:
-            message = f"{model.name} does not run on `{call.cluster}`. It runs on: {', '.join(sorted(model.clusters))}."
-            raise ApiError(404, message, code="cluster_not_found")
         return model
 
+    def _meter(self, call: Call, lease: Lease | None) -> None:
+        outcome = call.outcome
+        outcome.duration = time.monotonic() - call.started
+        estimate.settle_usage(call)
+        if lease:
+            self._limiter.settle(
+                lease, outcome.usage.input_tokens + outcome.usage.output_tokens if outcome.usage else 0
+            )
+        for meter in self._meters:
+            meter(call)
+
     async def _answer(self, call: Call, model: Listing, listener: Listener) -> Reply:
-        pool = model.pool
+        pool, extras = model.pool, self._owned.of(call, model)
+        barred = self._catalog.barred_clusters(call.caller)
         failed: list[Replica] = []
 
         def suits(replica: Replica) -> bool:
             return (
-                replica not in failed and call.cluster in (None, replica.cluster) and call.replica in (None, replica.id)
+                replica not in failed
+                and replica.cluster not in barred
+                and call.cluster in (None, replica.cluster)
+                and call.replica in (None, replica.id)
             )
 
         while True:
             replica = pool.take(suits) or await self._queue(call, model, suits)
             call.outcome.replica = replica
             try:
-                return await forward(call, model.name, replica, listener)
+                return await forward(call, model.name, replica, extras, listener)
             except UpstreamBusy:
                 pool.note_busy(replica)
                 continue

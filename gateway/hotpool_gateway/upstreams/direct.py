@@ -8,7 +8,7 @@ from hotpool_core.replicas import State
 from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Server
 from hotpool_endpoints.engine_client import EngineClient, EngineError, EngineReply
-from hotpool_endpoints.engines.vllm import Vllm
+from hotpool_endpoints.engines.vllm import accepted_by
 from hotpool_gateway.upstreams.pool import Pool, Replica
 from hotpool_gateway.upstreams.upstream import UpstreamFailed, UpstreamRequest
 
@@ -76,7 +76,7 @@ class DirectUpstream:
                 pool.update(replica, Status(State.FAILED, problem))
             elif not problem and not ready:
                 served = await self._client.describe(self.served_name)
-                accepts = Vllm.accepts if served.owned_by == "vllm" else frozenset()
+                accepts = accepted_by(served)
                 pool.update(replica, Status(State.READY, context_length=served.max_model_len, accepts=accepts))
             await asyncio.sleep(_CHECK_INTERVAL)
 

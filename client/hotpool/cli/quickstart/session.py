@@ -13,12 +13,13 @@ from ruamel.yaml import YAML
 from hotpool.cli.quickstart.presets import Models
 from hotpool.cli.terminal import progress, run, say
 from hotpool_core import logs
-from hotpool_core.errors import ApiError, HotpoolError
+from hotpool_core.errors import HotpoolError
 from hotpool_core.replicas import State
-from hotpool_core.secrets import write_private
+from hotpool_core.secrets import digest, write_private
 from hotpool_core.settings import Settings, parse
 from hotpool_core.tasks import first_of
 from hotpool_gateway.admin.replicas import replica_views
+from hotpool_gateway.auth.keys import ServiceKeyRequest, keys
 from hotpool_gateway.database import make_data_dir
 from hotpool_gateway.server import Gateway, StopSignals
 
@@ -64,11 +65,9 @@ async def _announce(gateway: Gateway, settings: Settings) -> None:
 
 async def _admin_key(gateway: Gateway, file: Path) -> str:
     """The database holds only a digest, so the key is kept beside it, to be printed again next time."""
-    try:
-        key = file.read_text().strip()
-        await gateway.keys.authenticate(key)
-    except (FileNotFoundError, ApiError):
-        key = await gateway.keys.create("admin", admin=True)
+    key = file.read_text().strip() if file.exists() else ""
+    if not await gateway.keys.find(keys.c.digest == digest(key), keys.c.revoked_at.is_(None)):
+        key = (await gateway.keys.create_for_service(ServiceKeyRequest(name="admin", admin=True))).key
         write_private(file, key.encode())
     return key
 

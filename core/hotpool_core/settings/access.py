@@ -1,0 +1,85 @@
+"""The settings for who may use the service, how much, and what is kept about it."""
+
+import math
+from typing import Annotated, Any, Self
+from uuid import UUID
+
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+
+from hotpool_core.settings.values import Duration, Interval, Misplaced, Name, Section
+
+DAY = 86400
+EVERYONE = "*"
+
+# Each is a group's local name, a Globus username, or EVERYONE.
+Members = list[str]
+
+
+class Globus(Section):
+    client_id: UUID
+    client_secret: SecretStr
+    scope: str | None = None
+    login_client_id: UUID | None = None
+    groups: dict[Name, UUID] = {}
+    domains: list[str] = []
+    policies: list[UUID] = []
+    service_accounts: list[UUID] = []
+
+    @property
+    def required_scope(self) -> str:
+        return self.scope or f"https://auth.globus.org/scopes/{self.client_id}/inference"
+
+    @field_validator("domains")
+    @classmethod
+    def _as_in_usernames(cls, domains: list[str]) -> list[str]:
+        return [domain.lower().removeprefix("@") for domain in domains]
+
+
+class Auth(Section):
+    globus: Globus | None = None
+    allow: Members | None = None
+    admins: Members = []
+    recheck: Annotated[Interval, Field(le=15 * 60)] = 300
+    grace: Duration = 3600
+    max_key_life: Interval = 90 * DAY
+
+    @model_validator(mode="after")
+    def _says_who_may_enter(self) -> Self:
+        if self.globus and not (self.allow or self.globus.domains or self.globus.policies):
+            raise Misplaced(
+                "anyone in the world can make a Globus account, so say who may enter: "
+                "set `auth.allow`, `auth.globus.domains` or `auth.globus.policies`",
+                "globus",
+            )
+        if EVERYONE in self.admins:
+            raise Misplaced("must name groups or people", "admins")
+        return self
+
+
+def _parse_amount(value: Any) -> float:
+    text = str(value).strip()
+    if text == "unlimited":
+        return math.inf
+    if not text.replace("_", "").isdecimal():
+        raise ValueError("must be a whole number, such as 500_000, or `unlimited`")
+    return int(text.replace("_", ""))
+
+
+Amount = Annotated[float, BeforeValidator(_parse_amount)]
+
+
+class Allowance(Section):
+    requests_per_minute: Amount | None = None
+    tokens_per_minute: Amount | None = None
+    concurrent: Amount | None = None
+    tokens_per_month: Amount | None = None
+
+
+class Limits(Allowance):
+    groups: dict[str, Allowance] = {}
+
+
+class Usage(Section):
+    keep_requests: Interval = 30 * DAY
+    keep_hours: Annotated[Interval, Field(ge=31 * DAY)] = 730 * DAY  # monthly budgets are counted from these
+    max_buffered: Annotated[int, Field(gt=0)] = 100_000

@@ -1,0 +1,1 @@
+"""The routes for what is one's own: keys and usage."""

@@ -1,0 +1,73 @@
+"""Everyone's usage, and the audit log."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import JSONResponse
+from pydantic import BeforeValidator, Field
+
+from hotpool_gateway.audit import audit
+from hotpool_gateway.database import Database
+from hotpool_gateway.usage.reports import Dimension, Selection, UsageReports
+
+Format = Literal["json", "csv"]
+
+
+def _split_commas(values: list[str]) -> list[str]:
+    return [part.strip() for value in values for part in value.split(",") if part.strip()]
+
+
+class SumsQuery(Selection):
+    by: Annotated[list[Dimension], BeforeValidator(_split_commas)] = ["person", "group", "model", "cluster"]
+    format: Format = "json"
+
+
+class RequestsQuery(Selection):
+    limit: int = Field(default=1000, ge=1, le=100_000)
+    format: Format = "json"
+
+
+def usage_router(reports: UsageReports, database: Database) -> APIRouter:
+    router = APIRouter(prefix="/admin/v1", tags=["admin"])
+
+    @router.get("/usage")
+    async def usage_sums(query: Annotated[SumsQuery, Query()]) -> Response:
+        return _listing(await reports.sums(query, query.by), query.format)
+
+    @router.get("/usage/requests")
+    async def usage_by_request(query: Annotated[RequestsQuery, Query()]) -> Response:
+        """The newest first. For the next page, give the last row's time as `until`."""
+        return _listing(await reports.requests(query, query.limit), query.format)
+
+    @router.get("/audit")
+    async def audit_log(
+        before: Annotated[int, Query(ge=0, lt=2**31, description="An entry's id, for the next page.")] = 2**31 - 1,
+        limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
+    ) -> Response:
+        """The newest first."""
+        rows = await database.read(audit.select().where(audit.c.id < before).order_by(audit.c.id.desc()).limit(limit))
+        return _listing([row._asdict() for row in rows], "json")
+
+    return router
+
+
+def _listing(rows: Sequence[Mapping[str, Any]], format: Format) -> Response:
+    if format == "json":
+        return JSONResponse({"data": rows})
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(rows[0] if rows else ())
+    writer.writerows([_cell(name, value) for name, value in row.items()] for row in rows)
+    headers = {"content-disposition": 'attachment; filename="usage.csv"'}
+    return Response(text.getvalue(), media_type="text/csv", headers=headers)
+
+
+def _cell(column: str, value: Any) -> Any:
+    if column in ("time", "hour", "day"):
+        return datetime.fromtimestamp(value, UTC).isoformat(timespec="seconds")
+    # A spreadsheet would run such a cell as a formula.
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value

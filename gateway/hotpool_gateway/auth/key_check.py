@@ -1,0 +1,58 @@
+"""Turns an API key into a caller."""
+
+import math
+import time
+
+from hotpool_core.secrets import digest
+from hotpool_gateway.auth.caller import Caller, IdentityUnavailable, Verdict, unauthenticated
+from hotpool_gateway.auth.globus import NoConsent
+from hotpool_gateway.auth.keys import Key, Keys, keys
+from hotpool_gateway.auth.owners import Owners
+from hotpool_gateway.database import DatabaseUnavailable
+
+
+class KeyCheck:
+    def __init__(self, store: Keys, owners: Owners | None, max_life: float) -> None:
+        self._store = store
+        self._owners = owners
+        self._max_life = max_life
+
+    async def authenticate(self, secret: str) -> Verdict:
+        try:
+            return await self._check(secret)
+        except DatabaseUnavailable as error:
+            raise IdentityUnavailable(str(error)) from error
+        except NoConsent:
+            message = "Globus no longer vouches for this key's owner, who must run `hotpool login` and make a new key."
+            raise unauthenticated(message, "invalid_api_key") from None
+
+    async def _check(self, secret: str) -> Verdict:
+        now = time.time()
+        key = next(iter(await self._store.find(keys.c.digest == digest(secret))), None)
+        if key is None or key.revoked_at or self._expiry(key) <= now:
+            problem = "is not valid" if key is None else "was revoked" if key.revoked_at else "has expired"
+            raise unauthenticated(f"This API key {problem}. `hotpool keys create` makes one.", "invalid_api_key")
+        owner = await self._owner(key, now)
+        caller = Caller(
+            person=key.person,
+            name=owner.caller.name,
+            groups=owner.caller.groups,
+            admin=key.admin,
+            key_id=key.id,
+            makes_keys=not key.personal and not key.end_user_header,
+            models=None if key.models is None else frozenset(key.models),
+            end_user_header=key.end_user_header.lower().encode() if key.end_user_header else None,
+        )
+        return Verdict(caller, owner.checked_at, self._expiry(key))
+
+    async def _owner(self, key: Key, now: float) -> Verdict:
+        kind, _, name = key.person.partition(":")
+        if kind == "service":
+            return Verdict(Caller(person=key.person, name=name, groups=frozenset(key.groups)), now)
+        if self._owners is None:
+            raise NoConsent
+        return await self._owners.current(key.person)
+
+    def _expiry(self, key: Key) -> float:
+        """A cap that the site lowers holds for the keys that exist, too."""
+        return min(key.expires_at or math.inf, key.created_at + self._max_life if key.personal else math.inf)

@@ -1,0 +1,63 @@
+"""Slows the lookups of an address that keeps sending bad secrets."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from hotpool_core.errors import ApiError, unavailable
+from hotpool_gateway.auth.caller import Verdict
+
+_FREE_FAILURES = 20
+_COST = 0.2  # seconds that each further failure adds, so 5 a second
+_AT_ONCE = 4
+_PATIENCE = 3
+_MAX_WAITING = 5000
+_MAX_ADDRESSES = 10_000
+
+
+@dataclass(slots=True)
+class _Address:
+    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_AT_ONCE))
+    clear_at: float = 0
+
+    def delay(self) -> float:
+        return self.clear_at - _FREE_FAILURES * _COST - time.monotonic()
+
+
+class Throttle:
+    """It paces rather than bans, because a whole campus may share one address. Good secrets cost nothing."""
+
+    def __init__(self) -> None:
+        self._addresses: dict[str, _Address] = {}
+        self._waiting = 0
+
+    async def run(self, client: str, lookup: Callable[[], Awaitable[Verdict]]) -> Verdict:
+        address = self._addresses.pop(client) if client in self._addresses else _Address()
+        self._addresses[client] = address  # now the newest
+        if len(self._addresses) > _MAX_ADDRESSES:
+            del self._addresses[next(iter(self._addresses))]
+        await self._take_turn(address)
+        try:
+            if (delay := address.delay()) > 0:
+                await asyncio.sleep(delay)
+            return await lookup()
+        except ApiError as refusal:
+            if refusal.status == 401:
+                address.clear_at = max(address.clear_at, time.monotonic()) + _COST
+            raise
+        finally:
+            address.turns.release()
+
+    async def _take_turn(self, address: _Address) -> None:
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(_PATIENCE if self._waiting <= _MAX_WAITING else 0):
+                await address.turns.acquire()
+        except TimeoutError:
+            if address.delay() > -_AT_ONCE * _COST:
+                message = "Too many bad keys or tokens came from your address. Try again shortly."
+                raise ApiError(429, message, code="too_many_failures", headers={"retry-after": "2"}) from None
+            raise unavailable("Sign-ins are slow just now. Try again shortly.", code="auth_unavailable") from None
+        finally:
+            self._waiting -= 1

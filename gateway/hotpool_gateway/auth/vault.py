@@ -1,0 +1,44 @@
+"""The deployment's secret key, and what is made with it."""
+
+import base64
+import hmac
+from pathlib import Path
+
+from cryptography.fernet import Fernet, InvalidToken
+
+from hotpool_core.secrets import new_secret, write_private
+from hotpool_core.settings import Settings
+
+
+class Vault:
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        self._fernet = Fernet(base64.urlsafe_b64encode(self.derive("stored secrets")))
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Vault":
+        key = (
+            settings.secret_key.get_secret_value()
+            if settings.secret_key
+            else _kept_in(settings.data_dir / "secret.key")
+        )
+        return cls(key.encode())
+
+    def derive(self, purpose: str) -> bytes:
+        return hmac.digest(self._key, purpose.encode(), "sha256")
+
+    def seal(self, secret: str) -> str:
+        return self._fernet.encrypt(secret.encode()).decode()
+
+    def unseal(self, sealed: str) -> str | None:
+        """None if it was sealed with another key."""
+        try:
+            return self._fernet.decrypt(sealed).decode()
+        except InvalidToken:
+            return None
+
+
+def _kept_in(file: Path) -> str:
+    if not file.exists():
+        write_private(file, new_secret("hps").encode())
+    return file.read_text().strip()

@@ -1,0 +1,49 @@
+"""Guesses at token counts: to reserve them before a request, and to charge one whose engine never told."""
+
+import re
+
+from msgspec import Raw
+
+from hotpool_gateway.inference.body import Body
+from hotpool_gateway.inference.call import CLIENT_LEFT, Call
+from hotpool_gateway.inference.dialects import Usage
+
+_BYTES_PER_TOKEN = 4
+_TOKENS_PER_MEDIUM = 1000
+_UNSTATED_OUTPUT = 64
+_MANY_PROMPTS = re.compile(rb'\[\s*["\[]')
+_MEDIUM = re.compile(rb'(?:;base64,|"data":\s*")[A-Za-z0-9+/=\\]{4000,}')
+
+
+def input_tokens(body: Body) -> int:
+    media = [found.end() - found.start() for found in _MEDIUM.finditer(body.raw)] if b"base64" in body.raw else []
+    return (len(body.raw) - sum(media)) // _BYTES_PER_TOKEN + len(media) * _TOKENS_PER_MEDIUM
+
+
+def reservation(call: Call) -> int:
+    body = call.body
+    if not call.dialect.uses_model:
+        return 0
+    if not call.dialect.reader:
+        return input_tokens(body)
+    stated = [body.get(name, float) for name in ("max_tokens", "max_completion_tokens", "max_output_tokens")]
+    each = max((limit for limit in stated if limit and limit > 0), default=_UNSTATED_OUTPUT)
+    choices = max(1, body.get("n", float) or 1, body.get("best_of", float) or 1)
+    return input_tokens(body) + int(min(each * choices * _prompts(body), 1e15))
+
+
+def _prompts(body: Body) -> int:
+    """A list of texts, or of token lists, is many prompts. A list of token ids is one."""
+    if not _MANY_PROMPTS.match(body.fields.get("prompt", b"")):
+        return 1
+    return len(body.get("prompt", list[Raw]) or ())
+
+
+def settle_usage(call: Call) -> None:
+    """Where an engine worked but gave no final count, put an estimate in its place: an event is about a token."""
+    outcome = call.outcome
+    worked = outcome.events or (outcome.replica and outcome.status in (200, CLIENT_LEFT))
+    if worked and call.dialect.uses_model and (outcome.usage is None or not outcome.answered):
+        told = outcome.usage or Usage(input_tokens(call.body), 0)
+        outcome.usage = Usage(told.input_tokens, max(told.output_tokens, outcome.events))
+        outcome.estimated = True

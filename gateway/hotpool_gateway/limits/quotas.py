@@ -1,0 +1,47 @@
+"""Which limits apply to a person and a model. Pure."""
+
+import math
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import NamedTuple
+
+from hotpool_core.settings import Settings
+from hotpool_core.settings.access import Limits
+
+
+class Kind(StrEnum):
+    CONCURRENT = "concurrent"
+    REQUESTS = "requests_per_minute"
+    TOKENS = "tokens_per_minute"
+    MONTH = "tokens_per_month"
+
+
+class Quota(NamedTuple):
+    kind: Kind
+    limit: int
+    model: str  # empty for one that all models share
+
+
+def quotas(settings: Settings, groups: frozenset[str], model: str | None) -> Iterator[Quota]:
+    """A model's own limit replaces the general one, and is counted apart."""
+    for kind in Kind:
+        limit = _limit(settings.models[model].limits, groups, kind) if model else None
+        scope = model if model and limit is not None else ""
+        if limit is None:
+            limit = _limit(settings.limits, groups, kind)
+        if limit is not None and limit < math.inf:
+            yield Quota(kind, int(limit), scope)
+
+
+def _limit(limits: Limits, groups: frozenset[str], kind: Kind) -> float | None:
+    """Of a person's groups, the most generous one replaces the default."""
+    overrides = (getattr(allowance, kind) for group, allowance in limits.groups.items() if group in groups)
+    limit: float | None = max((limit for limit in overrides if limit is not None), default=getattr(limits, kind))
+    return limit
+
+
+def month_of(moment: float) -> tuple[int, int]:
+    """When the calendar month around a moment starts and ends, in UTC."""
+    start = datetime.fromtimestamp(moment, UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    return int(start.timestamp()), int((start + timedelta(days=32)).replace(day=1).timestamp())

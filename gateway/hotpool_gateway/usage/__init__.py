@@ -1,0 +1,1 @@
+"""Who used what. No prompt or answer is stored."""
