@@ -13,6 +13,7 @@ import platformdirs
 from filelock import FileLock
 from globus_sdk.transport import RequestsTransport, RetryConfig
 
+from hotpool_core.addresses import is_http_url
 from hotpool_core.errors import HotpoolError
 from hotpool_core.secrets import write_private
 
@@ -42,7 +43,10 @@ class _File(msgspec.Struct):
 
 def service_url(url: str) -> str:
     url = url.strip().rstrip("/").removesuffix("/v1")
-    return url if "://" in url else f"https://{url}"
+    url = url if "://" in url else f"https://{url}"
+    if not is_http_url(url):
+        raise HotpoolError(f"`{url}` is not a URL like https://inference.example.org.")
+    return url
 
 
 def native_client(client_id: str) -> globus_sdk.NativeAppAuthClient:

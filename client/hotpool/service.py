@@ -39,4 +39,6 @@ def _find(url: str | None, api_key: str | None, logins: Logins) -> tuple[str, st
         api_key = os.environ.get("HOTPOOL_API_KEY")
     if not api_key and not logins.has(service):
         raise HotpoolError(f"Run `hotpool login {service}`, or set HOTPOOL_API_KEY.")
-    return service, api_key
+    if api_key and not (api_key.isascii() and api_key.strip().isprintable()):
+        raise HotpoolError("The API key has a character that no key has. Was it cut short when it was copied?")
+    return service, api_key and api_key.strip()

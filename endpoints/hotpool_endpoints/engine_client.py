@@ -1,6 +1,7 @@
 """HTTP to an inference engine. The node agent and the gateway's direct upstreams both use it."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import msgspec
 
 REPLY_HEADERS = ("content-type", "retry-after")
 _KEEP_ALIVE = 4  # under vLLM's 5 s, so that we are usually the side that closes an idle connection
+_STALE_WITHIN = 1
 _PROBE_TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
@@ -58,14 +60,17 @@ class EngineClient:
 
     async def post(self, path: str, headers: Mapping[str, str], body: bytes) -> EngineReply:
         url = self._root + path
-        data = aiohttp.BytesPayload(body)
+        data, sent_at = aiohttp.BytesPayload(body), time.monotonic()
         try:
             try:
                 response = await self._pooled.post(url, headers=headers, data=data, allow_redirects=False)
             except aiohttp.ClientConnectorError:
                 raise
             except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
-                # The engine may close an idle connection just as it is reused. A new one cannot be stale.
+                # The engine may close an idle connection just as it is reused. That shows within a round trip;
+                # a later loss means that the request was running, and it must not run twice.
+                if time.monotonic() - sent_at > _STALE_WITHIN:
+                    raise
                 response = await self._fresh.post(url, headers=headers, data=data, allow_redirects=False)
         except (aiohttp.ClientError, OSError) as error:
             raise EngineError(f"the engine did not answer ({type(error).__name__})") from error
@@ -75,7 +80,7 @@ class EngineClient:
         try:
             async with self._fresh.get(self._root + path, timeout=_PROBE_TIMEOUT, allow_redirects=False) as response:
                 return response.status, await response.read()
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, OSError, ValueError) as error:
             raise EngineError(str(error) or f"no answer to GET {path}") from error
 
     async def describe(self, model: str) -> "ServedModel":

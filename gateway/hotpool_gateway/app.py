@@ -17,7 +17,7 @@ from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.link import frames
 from hotpool_gateway.auth.gate import Gate
 from hotpool_gateway.database import DatabaseUnavailable
-from hotpool_gateway.http import ClientLeft, internal_error, new_request_id, read_body
+from hotpool_gateway.http import Bodies, ClientLeft, internal_error, new_request_id
 from hotpool_gateway.inference.call import CLIENT_LEFT
 from hotpool_gateway.inference.dialects import DIALECTS
 from hotpool_gateway.inference.route import InferenceRoute, openapi_paths
@@ -29,7 +29,6 @@ log = logging.getLogger(__name__)
 # A route that is not named here needs a caller, so a new one is closed until someone opens it.
 PUBLIC = frozenset({"/", "/health", "/ready", "/metrics", "/docs", "/openapi.json", "/v1/login"})
 _DOCS_FILES = "/docs/static"
-_MAX_BODY = 1 << 20
 
 
 class App:
@@ -57,10 +56,11 @@ class GuardedApi:
     def __init__(self, routers: Sequence[APIRouter], gate: Gate, request_log: RequestLog) -> None:
         self._api = _fastapi(routers)
         self._gate = gate
+        self._bodies = Bodies(each=1 << 20, together=256 << 20)
         self._request_log = request_log
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started, path, status, caller = time.monotonic(), scope["path"], CLIENT_LEFT, None
+        started, path, status, caller, body = time.monotonic(), scope["path"], CLIENT_LEFT, None, b""
         request_id = scope["state"]["request_id"] = new_request_id()
 
         async def send_with_id(message: Message) -> None:
@@ -76,7 +76,8 @@ class GuardedApi:
                 caller = scope["state"]["caller"] = await self._gate.admit(scope, headers)
                 if path.startswith("/admin/") and not caller.admin:
                     raise ApiError(403, "This route is for admins.", code="admin_required")
-                receive = _replay(await read_body(headers, receive, _MAX_BODY), receive)
+                body = await self._bodies.read(headers, receive)
+                receive = _replay(body, receive)
             await self._api(scope, receive, send_with_id)
         except ApiError as error:
             await _render(path, error)(scope, receive, send_with_id)
@@ -85,6 +86,7 @@ class GuardedApi:
         except Exception:  # FastAPI has answered 500 by now, unless the guard itself failed
             log.exception("a request failed", extra={"request_id": request_id})
         finally:
+            self._bodies.release(body)
             if path not in PUBLIC:
                 self._request_log.add(
                     Entry(

@@ -1,13 +1,16 @@
 """What every HTTP route shares: request ids, and reading a body within the limit."""
 
+import asyncio
 import random
 from collections.abc import Mapping
 
-from starlette.types import Receive
+from starlette.types import Message, Receive
 
-from hotpool_core.errors import ApiError
+from hotpool_core.errors import ApiError, unavailable
 
 Headers = Mapping[bytes, bytes]
+
+_LONGEST_PAUSE = 60
 
 
 class ClientLeft(Exception):
@@ -19,19 +22,49 @@ def new_request_id() -> str:
     return f"req_{random.getrandbits(96):024x}"
 
 
-async def read_body(headers: Headers, receive: Receive, limit: int) -> bytes:
-    pieces: list[bytes] = []
-    size = 0
-    declared = int(headers.get(b"content-length", 0))
-    while max(size, declared) <= limit:
-        message = await receive()
-        if message["type"] == "http.disconnect":
+class Bodies:
+    """Reads request bodies, within a limit for each and one for all that are held at once."""
+
+    def __init__(self, *, each: int, together: int) -> None:
+        self._each = each
+        self._room = max(each, together)
+
+    async def read(self, headers: Headers, receive: Receive) -> bytes:
+        """Pass the body to `release` when it is no longer needed."""
+        self._check_size(int(headers.get(b"content-length", 0)))
+        pieces: list[bytes] = []
+        size = 0
+        try:
+            message = await receive()
+            while message["type"] != "http.disconnect":
+                pieces.append(message["body"])
+                size += len(message["body"])
+                self._room -= len(message["body"])
+                self._check_size(size)
+                if self._room < 0:
+                    raise unavailable("The gateway holds too many large requests. Try again.", code="gateway_full")
+                if not message.get("more_body"):
+                    return b"".join(pieces)
+                message = await _next_piece(receive)
             raise ClientLeft
-        pieces.append(message["body"])
-        size += len(message["body"])
-        if not message.get("more_body") and size <= limit:
-            return b"".join(pieces)
-    raise ApiError(413, f"The request is larger than the limit of {limit:,} bytes.", code="request_too_large")
+        except BaseException:
+            self._room += size
+            raise
+
+    def release(self, body: bytes) -> None:
+        self._room += len(body)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._each:
+            raise ApiError(413, f"The request is over the limit of {self._each:,} bytes.", code="request_too_large")
+
+
+async def _next_piece(receive: Receive) -> Message:
+    try:
+        async with asyncio.timeout(_LONGEST_PAUSE):
+            return await receive()
+    except TimeoutError:
+        raise ApiError(408, f"The request's body stopped for {_LONGEST_PAUSE} s.", code="request_timeout") from None
 
 
 def internal_error(request_id: str) -> ApiError:

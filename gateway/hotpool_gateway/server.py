@@ -115,6 +115,7 @@ class Gateway:
             await stack.enter_async_context(serving(gateway._app, listener, settings.tls))
             if stop_replicas:
                 stack.push_async_callback(gateway.reconciler.stop_all)
+            stack.push_async_callback(gateway._inference_route.abort_all)
             await stack.enter_async_context(in_background(gateway.reconciler.run()))
             log.info("listening on %s", gateway.url, extra={"url": gateway.url})
             yield gateway

@@ -48,6 +48,8 @@ def test_a_new_key_is_printed_alone_works_at_once_and_is_not_stored(gateway):
 def test_a_users_mistakes_get_one_clear_message(gateway):
     assert "not valid" in failure(as_user(gateway, "models", key="hp_wrong"))
     assert "`short`" in failure(as_user(gateway, "chat", "-m", "shrot", "Hi"))
+    assert "character" in failure(as_user(gateway, "models", key="hp_…"))
+    assert "not a URL" in failure(gateway.lab.hotpool("models", env={"HOTPOOL_URL": "http://127.0.0.1:abc"}))
     assert "HOTPOOL_URL" in failure(gateway.lab.hotpool("models"))
 
 

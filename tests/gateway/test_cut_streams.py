@@ -2,6 +2,7 @@
 
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
 import openai
@@ -100,3 +101,22 @@ def test_a_client_that_reads_nothing_loses_its_slot(lab):
     with raw_request(gateway, {"model": "m", "stream": True, "script": {"tokens": ["x" * 65536], "repeat": 1000}}):
         eventually(lambda: lab.journal("abandoned"))
         assert gateway.metric("hotpool_requests_running") == 0
+
+
+def test_requests_that_outlast_a_shutdown_get_an_explicit_error(lab, tmp_path):
+    model = {"urls": [lab.engine().url], "replicas": {"concurrency": 1}}
+    gateway = lab.serve(drain_timeout="100ms", max_body="1MB", max_bodies="1MB", models={"m": model})
+    script = {"gate": str(tmp_path / "never"), "gate_after": 2}
+    with ThreadPoolExecutor() as threads, gateway.stream("m", script=script, padding="x" * 600_000) as stream:
+        assert gateway.chat("m", padding="x" * 600_000).json()["error"]["code"] == "gateway_full"
+        queued = threads.submit(gateway.chat, "m")
+        eventually(lambda: gateway.metric("hotpool_requests_waiting"))
+        assert gateway.stop() == 0
+        assert data_of(stream.read().decode())[-1]["error"]["code"] == "shutting_down"
+        assert queued.result().json()["error"]["code"] == "shutting_down"
+
+
+def test_a_request_that_was_running_is_not_taken_for_one_on_a_stale_connection(service):
+    response = service.chat("direct", script={"fault": "abort", "delay": 0.2})
+    assert response.status_code == 502
+    assert len(service.lab.journal("request", id=response.headers["x-request-id"])) == 1

@@ -79,7 +79,7 @@ def test_every_field_reaches_the_engine_but_those_the_gateway_owns(service, mode
     owned = {"cache_salt": "theirs", "priority": 0, "request_id": "x", "kv_transfer_params": {}, "stream_options": {}}
     body = seen_by_engine(service, service.chat(model, **passed, **owned, ec_transfer_params={}))["body"]
     assert body.pop("model") == {"linked": "org/linked", "direct": "scripted"}[model]
-    assert body.pop("cache_salt", None) != "theirs"
+    assert body.pop("cache_salt") != "theirs"
     assert body == {"messages": QUESTION, **passed}
 
 

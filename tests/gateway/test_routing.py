@@ -86,7 +86,7 @@ def test_a_direct_server_has_its_own_key_name_and_health_path(lab, tmp_path):
     engine = lab.engine("--api-key", "theirs", "--health", "/ping", "--healthy-when", healthy)
     server = {"url": engine.url, "cluster": "k8s", "api_key": "${KEY}", "model": "inner", "health": "/ping"}
     models = {"m": {"urls": [server]}, "wrong-key": {"urls": [server | {"api_key": "other"}]}}
-    gateway = lab.serve(hot=False, env={"KEY": "theirs"}, models=models)
+    gateway = lab.serve(hot=False, env={"KEY": "theirs\n"}, models=models)
     assert "/ping answered 503" in gateway.until_replicas("failed", 2)[0]["message"]
     assert gateway.chat("m").json()["error"]["code"] == "model_unavailable"
 

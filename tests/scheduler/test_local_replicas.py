@@ -4,6 +4,7 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from tests.support.lab import ANSWER, alive, data_of, text_of
@@ -81,3 +82,28 @@ def test_a_replica_whose_model_left_the_settings_exits(lab):
     gateway.configure(models={})
     gateway.start()
     eventually(lambda: [process.pid for process in lab.processes()] == [gateway.process.pid])
+
+
+def test_a_hung_engine_is_gone_before_its_replacement_starts(lab):
+    hung = {"command": ["sh", "-c", "trap '' TERM; echo $$ >>pids; exec sleep 600", "{port}"], "start_timeout": "1s"}
+    gateway = lab.serve(hot=False, models={"m": hung})
+    first, second = gateway.until_replicas(None, 2)[:2]
+    assert first["state"] == "failed"
+    assert second["created_at"] > first["ended_at"]
+    assert not alive(lab.read("pids").split()[0])
+
+
+def test_an_engine_is_stopped_even_if_its_lifeline_is_killed(lab):
+    lab.serve(models={"m": lab.model("--worker")})
+    [engine] = lab.journal("started")
+    psutil.Process(engine["pid"]).parent().kill()
+    eventually(lambda: not alive(engine["pid"]) and not alive(engine["worker"]))
+
+
+def test_a_replica_that_is_taken_back_keeps_its_own_name_for_the_model(lab):
+    model = {"engine": "transformers", "executable": lab.fake_vllm(), "path": "old"}
+    gateway = lab.serve(models={"m": model})
+    gateway.stop()
+    gateway.configure(models={"m": model | {"path": "new"}})
+    assert gateway.start().chat("m").json()["model"] == "m"
+    assert lab.journal("request")[0]["body"]["model"] == "old"

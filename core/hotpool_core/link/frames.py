@@ -82,6 +82,8 @@ class Status(Frame, tag=20):
     kv_cache_usage: float = 0
     context_length: int | None = None
     accepts: frozenset[str] = frozenset()  # the optional request fields that the engine takes
+    own_name: str | None = None  # what the engine calls the model, if not by its public name
+    concurrency: int = 0
 
 
 class Response(Frame, tag=21):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
 
@@ -74,6 +75,20 @@ class Server(Section):
     model: str | None = None
     health: UrlPath | None = None
 
+    @field_validator("api_key")
+    @classmethod
+    def _fits_a_header(cls, key: SecretStr) -> SecretStr:
+        text = key.get_secret_value().strip()  # a secret from a file often ends in a newline
+        if not (text.isascii() and text.isprintable()):
+            raise ValueError("must be one line of ASCII")
+        return SecretStr(text)
+
+    @model_validator(mode="after")
+    def _one_credential(self) -> Self:
+        if self.api_key and urlsplit(self.url).username is not None:
+            raise Misplaced("give either this or a password in the URL, not both", "api_key")
+        return self
+
     @property
     def root(self) -> str:
         return self.url.removesuffix("/v1")
@@ -121,6 +136,7 @@ class Settings(Section):
     usage: Usage = Usage()
     link: Link = Link()
     max_body: Size = 32 << 20
+    max_bodies: Size = 2 << 30
     max_wait: Duration = 540
     max_waiting: Positive = 10_000
     drain_timeout: Duration = 120

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +15,8 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+
+from hotpool_core.addresses import is_http_url
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 
@@ -77,19 +78,17 @@ def _parse_size(value: Any) -> Any:
 
 
 def _http_url(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or re.search(r"\s", url):
+    if not is_http_url(url):
         raise ValueError("must be a URL that starts with http:// or https://")
     return url.rstrip("/")
 
 
 def _from_settings_folder(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder") or Path.cwd()
-    return folder / path.expanduser()
+    try:
+        return folder / path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"there is no home folder `{path.parts[0]}`") from None
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:

@@ -3,11 +3,14 @@
 import asyncio
 import os
 import re
+import signal
 import sys
 from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 _LIFELINE = Path(__file__).with_name("lifeline.py")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -38,7 +41,8 @@ class EngineProcess:
         finally:
             assert process.stdin is not None
             process.stdin.close()
-            await engine.wait()
+            if await engine.wait() < 0:  # the lifeline itself was killed
+                _kill_session(process.pid)
 
     @property
     def last_line(self) -> str:
@@ -68,3 +72,10 @@ class EngineProcess:
     def _keep(self, lines: list[bytes]) -> None:
         texts = (_COLOURS.sub("", line[:_LINE_LENGTH].decode(errors="replace")).rstrip() for line in lines)
         self._lines.extend(text for text in texts if text)
+
+
+def _kill_session(session: int) -> None:
+    for pid in psutil.pids():
+        with suppress(OSError):
+            if pid and os.getsid(pid) == session:
+                os.kill(pid, signal.SIGKILL)

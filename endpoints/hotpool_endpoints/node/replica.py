@@ -65,9 +65,9 @@ class LocalReplica:
                     ending = Status(State.STOPPED, "drained")
                 except EngineFailed as failure:
                     ending = Status(State.FAILED, f"{failure}. Its last lines:\n{process.last_lines}")
-                self.slots.limit = 0
-                # The gateway ends the job on hearing `stopped`, so until the engine is gone it hears `draining`.
-                self._report(state=State.DRAINING)
+                    self.slots.limit = 0
+                    # Not yet `failed`, or its replacement would start while this engine still holds the GPUs.
+                    self._report(state=State.LOADING, message=f"{failure}, and is being stopped.")
         self._report(state=ending.state, message=ending.message)
 
     async def _serve(self, engine: Engine, process: EngineProcess, assignment: Assignment) -> NoReturn:
@@ -76,11 +76,18 @@ class LocalReplica:
                 await self._loaded(process)
         except TimeoutError:
             raise EngineFailed(f"The engine was not ready after {assignment.start_timeout:g} s") from None
-        served = await self.client().describe(engine.own_name(assignment) or assignment.model)
+        own_name = engine.own_name(assignment)
+        served = await self.client().describe(own_name or assignment.model)
         if not self._draining.is_set():
             self.slots.limit = assignment.concurrency
-            accepts = engine.accepts | accepted_by(served)
-            self._report(state=State.READY, message="", context_length=served.max_model_len, accepts=accepts)
+            self._report(
+                state=State.READY,
+                message="",
+                context_length=served.max_model_len,
+                accepts=engine.accepts | accepted_by(served),
+                own_name=own_name,
+                concurrency=assignment.concurrency,
+            )
         await self._watch(engine)
 
     async def _loaded(self, process: EngineProcess) -> None:

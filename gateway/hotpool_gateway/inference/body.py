@@ -1,6 +1,7 @@
 """A request's JSON. Only the top level is decoded; each value travels on as the bytes that the client wrote."""
 
 import codecs
+import itertools
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,6 +13,10 @@ Value = TypeVar("Value")
 
 # These would let a client reach into the engine's scheduler, its caches or other machines.
 _OWNED = frozenset({"stream_options", "cache_salt", "priority", "request_id"})
+# Decoding holds the event loop, and so every stream, for as long as it makes objects.
+_MAX_FIELDS = 1000
+_MAX_VALUES = 300_000
+_TOO_SHORT_TO_HARM = 16_384
 
 
 class _Key:
@@ -53,6 +58,8 @@ class Body:
         raw = self.fields.get(name)
         if raw is None or (len(raw) == 4 and bytes(raw) == b"null"):
             return None
+        if len(raw) > _MAX_VALUES and sum(map(bytes(raw).count, (b",", b"[", b"{"))) > _MAX_VALUES:
+            raise ApiError(400, f"`{name}` has too many parts. Split the request.", param=name, code="invalid_value")
         try:
             return msgspec.json.decode(raw, type=kind)
         except msgspec.DecodeError as error:
@@ -73,7 +80,7 @@ def _top_level(raw: bytes) -> dict[_Key, Raw]:
         if not raw.isascii():
             raw = raw.removeprefix(codecs.BOM_UTF8)
             raw.decode()
-        return _decode(raw)
+        return _decode(raw) if len(raw) < _TOO_SHORT_TO_HARM else _decode_counting(raw)
     except UnicodeDecodeError:
         problem = "The body is not UTF-8 text."
     except msgspec.ValidationError:
@@ -83,3 +90,14 @@ def _top_level(raw: bytes) -> dict[_Key, Raw]:
     except RecursionError:
         problem = "The body's JSON is nested too deeply."
     raise ApiError(400, problem, code="invalid_json")
+
+
+def _decode_counting(raw: bytes) -> dict[_Key, Raw]:
+    count = itertools.count(1)
+
+    def key(kind: type, name: str) -> _Key:
+        if next(count) > _MAX_FIELDS:
+            raise ApiError(400, f"The body has more than {_MAX_FIELDS} fields.", code="invalid_json")
+        return _Key(kind, name)
+
+    return msgspec.json.decode(raw, type=dict[_Key, Raw], dec_hook=key)

@@ -26,7 +26,8 @@ EVENT_STREAM = "text/event-stream"
 async def forward(call: Call, model: str, replica: Replica, extras: dict[str, Any], listener: Listener) -> Reply:
     reader = call.dialect.reader(call.body) if call.body.stream and call.dialect.reader else None
     owned = {name: value for name, value in extras.items() if name in replica.status.accepts}
-    owned["model"] = replica.served_name
+    own_name = replica.status.own_name
+    owned["model"] = own_name or model
     if reader:
         owned |= reader.owned_fields()
     body = call.body.for_engine(owned)
@@ -36,7 +37,7 @@ async def forward(call: Call, model: str, replica: Replica, extras: dict[str, An
     try:
         if exchange.status != 200:
             raise engine_error(await _whole(exchange), exchange.status, exchange.headers)
-        rename = _renamer(replica.served_name, model) if replica.renamed else None
+        rename = _renamer(own_name, model) if own_name else None
         content_type = exchange.headers.get("content-type", "application/json")
         if reader and content_type.startswith(EVENT_STREAM):
             return await _stream(call, exchange, reader, rename, listener)

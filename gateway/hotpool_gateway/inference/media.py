@@ -9,7 +9,10 @@ from hotpool_core.errors import ApiError
 from hotpool_gateway.inference.body import Body
 
 _URL_KEYS = frozenset({"image_url", "video_url", "audio_url", "file_url"})
-_NOT_PROMPT = frozenset({"tools", "metadata", "chat_template_kwargs", "response_format"})
+_PROMPT_FIELDS = frozenset(
+    {"messages", "system", "input", "previous_input_messages", "prompt"}
+    | {"query", "queries", "documents", "items", "text_1", "text_2", "data_1", "data_2"}
+)
 _ESCAPED_LETTER = re.compile(rb"\\u00[67]")
 # Stricter than any URL parser, so that the engine's cannot see another host than we do.
 _PLAIN_URL = re.compile(r"https?://([a-z0-9.-]+(?::\d+)?)(?:[/?][^\s\\]*)?", re.IGNORECASE | re.ASCII)
@@ -19,7 +22,7 @@ def check_media(body: Body, allowed_hosts: Sequence[str]) -> None:
     # Every key that matters ends in `url`, so most bodies need no decoding at all.
     if b'url"' not in body.raw and not _ESCAPED_LETTER.search(body.raw):
         return
-    for name in body.fields.keys() - _NOT_PROMPT:
+    for name in body.fields.keys() & _PROMPT_FIELDS:
         for url in _media_urls(body.get(name, object)):
             if not _allowed(url, allowed_hosts):
                 hosts = f", or a URL on {', '.join(allowed_hosts)}" if allowed_hosts else ""

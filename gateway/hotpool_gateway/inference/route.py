@@ -8,10 +8,10 @@ from typing import Any
 
 from starlette.types import Receive, Scope, Send
 
-from hotpool_core.errors import ApiError
+from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.settings import Settings
 from hotpool_gateway.auth.gate import Gate
-from hotpool_gateway.http import ClientLeft, Headers, internal_error, new_request_id, read_body
+from hotpool_gateway.http import Bodies, ClientLeft, Headers, internal_error, new_request_id
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import CLIENT_LEFT, Call, Outcome
 from hotpool_gateway.inference.dialects import DIALECTS, Dialect
@@ -27,8 +27,8 @@ _PREFER_WAIT = re.compile(rb'(?:^|[,;\s])wait\s*=\s*"?(\d{1,9})', re.IGNORECASE)
 
 class InferenceRoute:
     def __init__(self, settings: Settings, gate: Gate, inference: Inference, request_log: RequestLog) -> None:
-        self._in_flight = 0
-        self._idle: asyncio.Event | None = None
+        self._in_flight: set[asyncio.Task[Any]] = set()
+        self._bodies = Bodies(each=settings.max_body, together=settings.max_bodies)
         self._settings = settings
         self._gate = gate
         self._inference = inference
@@ -38,15 +38,18 @@ class InferenceRoute:
         started, request_id, outcome, person = time.monotonic(), new_request_id(), Outcome(), None
         headers: Headers = dict(scope["headers"])
         responder = Responder(receive, send, request_id, outcome, self._settings.stream_heartbeat)
-        self._in_flight += 1
+        raw, task = b"", asyncio.current_task()
+        assert task
+        self._in_flight.add(task)
         try:
             caller = await self._gate.admit(scope, headers)
             person = caller.person
+            raw = await self._bodies.read(headers, receive)
             call = Call(
                 id=request_id,
                 caller=caller,
                 dialect=dialect,
-                body=Body(await read_body(headers, receive, self._settings.max_body)),
+                body=Body(raw),
                 started=started,
                 deadline=time.monotonic() + self._patience(headers),
                 headers=_engine_headers(headers, request_id),
@@ -62,20 +65,30 @@ class InferenceRoute:
         except ApiError as error:
             outcome.status = error.status
             await responder.fail(dialect, error)
+        except asyncio.CancelledError:
+            outcome.status = 503
+            await responder.fail(
+                dialect, unavailable("This gateway is shutting down. Try again.", code="shutting_down")
+            )
         except Exception:  # a stream that has begun must still end with an error event
             log.exception("a request failed", extra={"request_id": request_id})
             await responder.fail(dialect, internal_error(request_id))
         finally:
-            self._in_flight -= 1
-            if self._idle and not self._in_flight:
-                self._idle.set()
+            self._in_flight.discard(task)
+            self._bodies.release(raw)
             self._request_log.add(_entry(request_id, scope["path"], person, outcome, started))
 
     async def idle(self) -> None:
         """Wait for a moment when no request is in flight."""
+        while self._in_flight:
+            await asyncio.wait(self._in_flight)
+
+    async def abort_all(self) -> None:
+        """End the requests in flight, each with an error that its client can see."""
+        for task in self._in_flight:
+            task.cancel()
         if self._in_flight:
-            self._idle = asyncio.Event()
-            await self._idle.wait()
+            await asyncio.wait(self._in_flight, timeout=2)
 
     def _patience(self, headers: Headers) -> float:
         preferred = _PREFER_WAIT.search(headers[b"prefer"]) if b"prefer" in headers else None

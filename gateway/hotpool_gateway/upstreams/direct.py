@@ -42,7 +42,7 @@ class DirectExchange:
 
 class DirectUpstream:
     def __init__(self, server: Server, model: str) -> None:
-        self.served_name = server.model or model
+        self._served_name = server.model or model
         self._server = server
         self._client = EngineClient(server.root, api_key=server.api_key.get_secret_value() if server.api_key else None)
 
@@ -63,7 +63,7 @@ class DirectUpstream:
             return f"{without_credentials(self._server.url)} does not answer: {error}"
         return None if 200 <= status < 300 else f"{without_credentials(self._server.root)}{path} answered {status}"
 
-    async def watch(self, pool: Pool, replica: Replica) -> None:
+    async def watch(self, pool: Pool, replica: Replica, concurrency: int) -> None:
         """Keep the replica's status true. One missed check does not count: a loaded server is slow to answer."""
         missed = 0
         while True:
@@ -75,10 +75,18 @@ class DirectUpstream:
                     log.warning("%s", problem, extra={"replica": replica.id})
                 pool.update(replica, Status(State.FAILED, problem))
             elif not problem and not ready:
-                served = await self._client.describe(self.served_name)
-                accepts = accepted_by(served)
-                pool.update(replica, Status(State.READY, context_length=served.max_model_len, accepts=accepts))
+                pool.update(replica, await self._ready_status(concurrency))
             await asyncio.sleep(_CHECK_INTERVAL)
+
+    async def _ready_status(self, concurrency: int) -> Status:
+        served = await self._client.describe(self._served_name)
+        return Status(
+            State.READY,
+            context_length=served.max_model_len,
+            accepts=accepted_by(served),
+            own_name=self._server.model,
+            concurrency=concurrency,
+        )
 
     async def aclose(self) -> None:
         await self._client.aclose()

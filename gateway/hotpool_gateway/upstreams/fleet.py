@@ -25,7 +25,9 @@ class GatewayFleet:
         self.records = records
         self.pools = {
             name: Pool(
-                name, max_waiting=settings.max_waiting, expects_nodes=bool(settings.placements(name)) or not model.urls
+                name,
+                max_waiting=settings.max_waiting,
+                expects_nodes=model.replicas.max != 0 and (bool(settings.placements(name)) or not model.urls),
             )
             for name, model in settings.models.items()
         }
@@ -45,17 +47,12 @@ class GatewayFleet:
             for name, model in self._settings.models.items():
                 for index, server in enumerate(model.urls):
                     upstream = await stack.enter_async_context(aclosing(DirectUpstream(server, name)))
-                    replica = Replica(
-                        "d-" + digest(f"{name} {index} {server.url}")[:12],
-                        server.cluster,
-                        upstream,
-                        served_name=upstream.served_name,
-                        concurrency=model.replicas.concurrency,
-                        renamed=server.model is not None,
-                    )
+                    replica = Replica("d-" + digest(f"{name} {index} {server.url}")[:12], server.cluster, upstream)
                     self.direct[replica] = name
                     self.pools[name].add(replica)
-                    await stack.enter_async_context(in_background(upstream.watch(self.pools[name], replica)))
+                    await stack.enter_async_context(
+                        in_background(upstream.watch(self.pools[name], replica, model.replicas.concurrency))
+                    )
             yield
 
     @property

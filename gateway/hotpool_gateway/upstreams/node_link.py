@@ -9,7 +9,6 @@ from hotpool_core.link import frames
 from hotpool_core.link.channel import Channel, LinkLost
 from hotpool_core.replicas import Assignment, State
 from hotpool_core.tasks import first_of
-from hotpool_endpoints.engines import ENGINES
 from hotpool_gateway.database import DatabaseUnavailable
 from hotpool_gateway.upstreams.link import LinkUpstream
 from hotpool_gateway.upstreams.pool import Pool, Replica
@@ -31,15 +30,7 @@ class NodeLink:
         self._state_changed = asyncio.Event()
         self._draining = False
         self._closing: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
-        own_name = ENGINES[assignment.engine].own_name(assignment)
-        self.replica = Replica(
-            assignment.replica,
-            assignment.cluster,
-            self._upstream,
-            served_name=own_name or assignment.model,
-            concurrency=assignment.concurrency,
-            renamed=own_name is not None,
-        )
+        self.replica = Replica(assignment.replica, assignment.cluster, self._upstream)
 
     async def run(self) -> str | None:
         """Carry requests until the link ends. Returns the reason if the node is to be disowned."""

@@ -21,9 +21,6 @@ class Replica:
     id: str
     cluster: str
     upstream: Upstream
-    served_name: str  # what its engine calls the model
-    concurrency: int
-    renamed: bool = False  # whether its replies give another name than the model's own
     status: Status = field(default_factory=lambda: Status(State.LOADING))
     running: int = 0
     busy: bool = False
@@ -36,7 +33,7 @@ class Replica:
 
     @property
     def has_room(self) -> bool:
-        return self.status.state is State.READY and self.running < self.concurrency and not self.busy
+        return self.status.state is State.READY and self.running < self.status.concurrency and not self.busy
 
 
 Suits = Callable[[Replica], bool]
@@ -77,7 +74,7 @@ class Pool:
     async def wait(self, suits: Suits, deadline: float) -> Replica:
         """Like `take`, but waits its turn until `deadline`, a time on the monotonic clock."""
         if not self._expects_nodes and all(r.status.state.ended or not suits(r) for r in self.replicas):
-            raise unavailable(f"No server of {self.model} is answering. Try again later.", code="model_unavailable")
+            raise unavailable(f"No replica of {self.model} is running. Try again later.", code="model_unavailable")
         if len(self._waiters) >= self._max_waiting:
             raise unavailable(f"Too many requests wait for {self.model}. Try again later.", code="queue_full")
         self.last_request_at = time.time()

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from hotpool.cli.terminal import progress, say
+from hotpool_core.addresses import is_http_url
 from hotpool_core.errors import HotpoolError
 from hotpool_core.secrets import without_credentials
 from hotpool_endpoints.engine_client import EngineClient, EngineError, ModelListing
@@ -83,7 +84,7 @@ def _installed(recipe: Recipe, models: Models) -> Models:
 def fronting(url: str, model: str | None) -> Models:
     """The models of a server that already runs. Its API key, if it needs one, is read from the environment."""
     key = os.environ.get(UPSTREAM_KEY)
-    if not url.startswith(("http://", "https://")):
+    if not is_http_url(url):
         raise HotpoolError("--url must start with http:// or https://.")
     server = {"url": url} | ({"api_key": f"${{{UPSTREAM_KEY}}}"} if key else {})
     names = [model] if model else asyncio.run(_listed_models(url, key))
