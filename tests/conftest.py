@@ -4,10 +4,14 @@ import runpy
 import pytest
 from hypothesis import settings
 
+from tests.support.globus_auth import GlobusAuth
 from tests.support.lab import ROOT, Lab
 
 runpy.run_path(str(ROOT / "tests" / "support" / "site" / "sitecustomize.py"))
 os.environ["no_proxy"] = "127.0.0.1,localhost"
+# Until a test points them at a stand-in, Globus's clients find nothing there.
+for service in ("AUTH", "GROUPS"):
+    os.environ[f"GLOBUS_SDK_SERVICE_URL_{service}"] = "http://127.0.0.1:1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -22,3 +26,9 @@ def lab(tmp_path):
 def module_lab(tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("lab")) as lab:
         yield lab
+
+
+@pytest.fixture(scope="module")
+def globus():
+    with GlobusAuth() as stand_in:
+        yield stand_in

@@ -95,6 +95,21 @@ def test_an_overlong_prompt_gets_vllms_400(up):
         up.openai.completions.create(prompt="word " * 5000, **GREEDY)
 
 
+def test_recorded_usage_equals_vllms_and_prefix_caches_are_private(up):
+    def ask(client):
+        messages = [{"role": "user", "content": "Count the words. " + "one two three four " * 40}]
+        return client.chat.completions.create(messages=messages, max_tokens=3, **GREEDY).usage
+
+    key = up.openai.post(up.url.removesuffix("/v1") + "/admin/v1/keys", body={"name": "other"}, cast_to=object)["key"]
+    other = up.openai.with_options(api_key=key)
+    ask(up.openai)
+    first, second = ask(other), ask(other)
+    assert first.prompt_tokens_details.cached_tokens == 0 < second.prompt_tokens_details.cached_tokens
+    recorded = other.get("/usage", cast_to=object)
+    assert recorded["input_tokens"] == first.prompt_tokens + second.prompt_tokens
+    assert recorded["output_tokens"] == first.completion_tokens + second.completion_tokens
+
+
 def test_ctrl_c_leaves_no_process(up):
     assert up.interrupt() == 0
     assert not up.lab.processes()

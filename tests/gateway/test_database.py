@@ -11,8 +11,8 @@ from hotpool_core.settings import parse
 from hotpool_gateway.database import Database, metadata
 
 
-async def test_the_migrations_build_exactly_the_tables_that_the_code_uses(tmp_path):
-    async with Database.open(parse("models: {}", folder=tmp_path)) as database, database.write() as connection:
+async def test_the_migrations_build_exactly_the_tables_that_the_code_uses(database):
+    async with database.write() as connection:
         assert (
             await connection.run_sync(lambda sync: compare_metadata(MigrationContext.configure(sync), metadata)) == []
         )

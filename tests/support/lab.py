@@ -192,7 +192,8 @@ class Gateway:
     def until_replicas(self, state, count=1, timeout=30, **match):
         return eventually(lambda: len(found := self.replicas(state, **match)) >= count and found, timeout)
 
-    def chat(self, model, headers=None, **fields):
+    def chat(self, model, headers=None, key=None, **fields):
+        headers = (headers or {}) | ({"authorization": f"Bearer {key}"} if key else {})
         body = {"model": model, "messages": QUESTION, **fields}
         return self.http.post("/v1/chat/completions", json=body, headers=headers)
 
@@ -200,8 +201,13 @@ class Gateway:
         body = {"model": model, "messages": QUESTION, "stream": True, **fields}
         return self.http.stream("POST", path, json=body, headers=headers)
 
+    def ask(self, key, method, path, **options):
+        return self.http.request(method, path, headers={"authorization": f"Bearer {key}"}, **options)
+
     def metric(self, name, **labels):
-        lines = [line for line in self.http.get("/metrics").text.splitlines() if line.startswith(name + "{")]
+        lines = [
+            line for line in self.http.get("/metrics").text.splitlines() if line.startswith((name + "{", name + " "))
+        ]
         chosen = [line for line in lines if all(f'{label}="{value}"' in line for label, value in labels.items())]
         return sum(float(line.rpartition(" ")[2]) for line in chosen)
 

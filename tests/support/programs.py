@@ -10,7 +10,7 @@ def missing(reason):
 
 
 def require(program, *folders):
-    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", *map(str, folders)])
+    path = os.pathsep.join([*map(str, folders), os.environ["PATH"], "/usr/sbin"])
     return shutil.which(program, path=path) or missing(f"{program} is not installed")
 
 

@@ -36,7 +36,8 @@ class Counters(Protocol):
 
 
 class MemoryCounters:
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic, lease: int = LEASE) -> None:
+        self._lease = lease
         self._clock = clock
         self._levels: dict[str, tuple[float, float, float]] = {}  # level, when it was measured, expiry
         self._shares: dict[str, dict[str, tuple[float, float]]] = {}  # by process: amount, expiry
@@ -58,5 +59,5 @@ class MemoryCounters:
 
     def _share(self, process: str, change: Share, now: float) -> float:
         shares = self._shares.setdefault(change.key, {})
-        shares[process] = change.amount, now + LEASE
+        shares[process] = change.amount, now + self._lease
         return sum(amount for amount, expiry in shares.values() if expiry > now)

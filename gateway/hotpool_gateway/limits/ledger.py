@@ -26,6 +26,7 @@ class Account:
     level: float = 0
     own: float = 0  # if leased, what this process holds; otherwise what it has added and not yet reported
     floor: float = 0
+    exchanged: bool = False
 
     def read(self, now: float) -> float:
         self.level = max(self.floor, self.level - self.drain * (now - self.measured_at))
@@ -76,6 +77,7 @@ class Ledger:
         for account, change, total in zip(accounts, changes, totals, strict=True):
             meanwhile = account.own - change.amount
             account.level, account.measured_at = max(0, total + meanwhile), now
+            account.exchanged = True
             if not account.leased:
                 account.own = meanwhile
 
@@ -101,4 +103,6 @@ def _change(key: str, account: Account) -> Fill | Share:
         return Share(key, account.own)
     if account.drain:
         return Fill(key, account.own, account.drain)
-    return Fill(key, account.own, floor=account.floor, keep=_KEEP_UNDRAINING)
+    # The shared level may not exist yet, and then what was added here must go on top of the database's count.
+    floor = account.floor if account.exchanged else max(account.floor, account.level)
+    return Fill(key, account.own, floor=floor, keep=_KEEP_UNDRAINING)

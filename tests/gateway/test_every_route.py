@@ -1,0 +1,61 @@
+"""Walks every route in the OpenAPI page as nobody, as a user and as another user. A new route must be added here."""
+
+from hotpool_gateway.inference.dialects import DIALECTS
+
+PUBLIC, MEMBER, OWNER, ADMIN = (200, 200, 200), (401, 200, 200), (401, 200, 404), (401, 403, 403)
+
+ROUTES = {
+    **{f"POST {path}": MEMBER for path in DIALECTS},
+    "GET /health": PUBLIC,
+    "GET /ready": PUBLIC,
+    "GET /metrics": PUBLIC,
+    "GET /v1/login": PUBLIC,
+    "GET /v1/models": MEMBER,
+    "GET /v1/models/{model}": MEMBER,
+    "GET /v1/whoami": MEMBER,
+    "GET /v1/usage": MEMBER,
+    "GET /v1/keys": MEMBER,
+    "POST /v1/keys": MEMBER,
+    "DELETE /v1/keys/{key_id}": OWNER,
+    "GET /admin/v1/replicas": ADMIN,
+    "POST /admin/v1/replicas/{replica}/drain": ADMIN,
+    "GET /admin/v1/keys": ADMIN,
+    "POST /admin/v1/keys": ADMIN,
+    "DELETE /admin/v1/keys/{key_id}": ADMIN,
+    "GET /admin/v1/usage": ADMIN,
+    "GET /admin/v1/usage/requests": ADMIN,
+    "GET /admin/v1/audit": ADMIN,
+}
+
+
+def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
+    gateway = lab.serve(env=globus.env, auth=globus.settings(), models={"m": lab.model()})
+    paths = gateway.get("/openapi.json")["paths"]
+    assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == ROUTES.keys()
+
+    owner = globus.person("users")
+    nobody, user, other = (
+        gateway.http_as(t) for t in (None, globus.token(owner), globus.token(globus.person("users")))
+    )
+    key_id = user.post("/v1/keys", json={"name": "private-name"}).json()["id"]
+    user.post("/v1/chat/completions", json={"model": "m"})
+    assert [client.get("/v1/usage").json()["requests"] for client in (user, other)] == [1, 0]
+    names = {
+        "model": "m",
+        "key_id": key_id,
+        "replica": gateway.replicas()[0]["id"],
+        "cluster": "local",
+        "framework": "vllm",
+    }
+    private = (owner.id, owner.username, key_id, "private-name")
+
+    def call(client, route):
+        method, path = route.format(**names).split()
+        return client.request(method, path, json={"name": "k"} if "keys" in path else {"model": "m"})
+
+    for route, expected in ROUTES.items():
+        as_nobody, as_other, as_user = call(nobody, route), call(other, route), call(user, route)
+        assert (as_nobody.status_code, as_user.status_code, as_other.status_code) == expected, route
+        assert not any(text in as_nobody.text + as_other.text for text in private), route
+    for route in (route for route, expected in ROUTES.items() if expected == ADMIN):
+        assert call(gateway.http, route).status_code == 200, route

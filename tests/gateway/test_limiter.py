@@ -1,0 +1,130 @@
+"""The limiter on a fake clock."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from hotpool_core.errors import ApiError
+from hotpool_core.settings import parse
+from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.inference import estimate
+from hotpool_gateway.inference.body import Body
+from hotpool_gateway.inference.call import Call
+from hotpool_gateway.inference.dialects import DIALECTS
+from hotpool_gateway.limits.counters import MemoryCounters
+from hotpool_gateway.limits.ledger import Ledger
+from hotpool_gateway.limits.limiter import Limiter
+
+
+class World:
+    now = datetime(2026, 1, 31, 12, tzinfo=UTC).timestamp()
+
+    def __init__(self, limits, own="{}"):
+        def clock():
+            return self.now
+
+        self.ledger = Ledger(MemoryCounters(clock), clock)
+        self.limiter = Limiter(parse(f"limits: {limits}\nmodels: {{m: , own: {{limits: {own}}}}}"), self.ledger, clock)
+
+    def admit(self, tokens=1, *, groups=(), model="m", person="p"):
+        return self.limiter.admit(Caller(person=person, name=person, groups=frozenset(groups)), model, lambda: tokens)
+
+    def refusal(self, *args, **options):
+        with pytest.raises(ApiError) as raised:
+            self.admit(*args, **options)
+        assert raised.value.status == 429
+        return raised.value
+
+
+def test_retry_after_says_when_the_next_request_fits():
+    world = World("{requests_per_minute: 2}")
+    assert [world.admit().headers["x-ratelimit-remaining-requests"] for _ in range(2)] == ["1", "0"]
+    headers = world.refusal().headers
+    assert (headers["retry-after"], headers["x-ratelimit-limit-requests"], headers["x-ratelimit-reset-requests"]) == (
+        "30",
+        "2",
+        "60s",
+    )
+    world.admit(person="another")
+    world.now += 29
+    world.refusal()
+    world.now += 1.01
+    world.admit()
+
+
+async def test_tokens_are_reserved_and_then_settled():
+    world = World("{tokens_per_minute: 1000}")
+    lease = world.admit(900)
+    await world.ledger.sync()
+    world.refusal(200)
+    world.limiter.settle(lease, 100)
+    await world.ledger.sync()
+    assert world.admit(200).headers["x-ratelimit-remaining-tokens"] == "700"
+
+
+def test_a_refused_request_takes_nothing():
+    world = World("{requests_per_minute: 1, concurrent: 1, tokens_per_minute: 10}")
+    assert world.refusal(11).headers["x-should-retry"] == "false"
+    world.admit(10)
+
+
+async def test_a_slot_is_held_however_long_its_request_runs():
+    world = World("{concurrent: 1}")
+    lease = world.admit()
+    world.now += 7200
+    await world.ledger.sync()
+    world.refusal()
+    world.limiter.settle(lease, 0)
+    world.admit()
+
+
+async def test_a_budget_counts_what_the_database_knows_and_renews_with_the_month():
+    world = World("{tokens_per_month: 1000}")
+    start = int(datetime(2026, 1, 1, tzinfo=UTC).timestamp())
+    world.limiter.restore_month(start, [("p", "m", 500), ("p", "gone", 400)])
+    world.limiter.settle(world.admit(50), 100)
+    world.now += 3600
+    await world.ledger.sync()
+    refusal = world.refusal(1)
+    assert (refusal.code, "2026-02-01" in refusal.message) == ("insufficient_quota", True)
+    world.now += 86400
+    world.admit(1000)
+
+
+def test_the_most_generous_group_wins_and_a_models_limit_is_counted_apart():
+    groups = "{small: {concurrent: 1}, large: {concurrent: 3}, free: {concurrent: unlimited}}"
+    world = World(f"{{concurrent: 2, groups: {groups}}}", own="{concurrent: 1}")
+
+    def admitted(**options):
+        for count in range(10):
+            try:
+                world.admit(**options)
+            except ApiError:
+                return count
+        return "all"
+
+    people = [(), ("small",), ("small", "large"), ("free",)]
+    assert [admitted(groups=groups, person=str(groups)) for groups in people] == [2, 1, 3, "all"]
+    assert (admitted(), admitted(model="own")) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "output"),
+    [
+        ({"max_tokens": 100, "n": 8}, 800),
+        ({"max_tokens": 100, "n": 2, "prompt": ["a", "b", "c"]}, 600),
+        ({"max_tokens": 100, "prompt": [[1], [2]]}, 200),
+        ({"max_completion_tokens": 100, "prompt": [1, 2, 3]}, 100),
+        ({"max_tokens": -5, "n": -1}, 64),
+    ],
+)
+def test_n_and_prompt_lists_count(fields, output):
+    body = Body(json.dumps({"model": "m", **fields}).encode())
+    call = Call(id="", caller=None, dialect=DIALECTS["/v1/completions"], body=body, started=0, deadline=0)
+    assert estimate.reservation(call) == len(body.raw) // 4 + output
+
+
+def test_an_image_is_not_counted_by_its_bytes():
+    body = Body(json.dumps({"model": "m", "image_url": "data:image/png;base64," + "A" * 4_000_000}).encode())
+    assert 1000 <= estimate.input_tokens(body) < 1100

@@ -1,0 +1,75 @@
+"""Real Redis and PostgreSQL servers, on loopback, for one test or module."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from hotpool_endpoints.engines.engine import free_port
+from tests.support.lab import listens
+from tests.support.programs import require
+from tests.support.waiting import eventually
+
+
+class Redis:
+    def __init__(self, lab):
+        self.lab, self.port = lab, free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.start()
+
+    def start(self):
+        argv = [require("redis-server"), "--bind", "127.0.0.1", "--port", self.port, "--save", ""]
+        self.process = self.lab.spawn(*argv, log="redis.log")
+        eventually(lambda: listens(self.port))
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Postgres:
+    def __init__(self, lab, folder):
+        self.lab, self.folder, self.port = lab, folder, free_port()
+        self.url = f"postgresql://hotpool@127.0.0.1:{self.port}/postgres"
+        self.programs = Path(require("initdb", *Path("/usr/lib/postgresql").glob("*/bin"))).resolve().parent
+        self.as_owner = {"cwd": folder}
+        if os.geteuid() == 0:  # which PostgreSQL refuses to run as
+            shutil.chown(folder, "nobody")
+            self.as_owner["user"] = "nobody"
+        initdb = [
+            self.programs / "initdb",
+            "--no-sync",
+            "-U",
+            "hotpool",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-locale",
+            folder,
+        ]
+        subprocess.run(initdb, check=True, capture_output=True, **self.as_owner)
+        self.start()
+
+    def start(self):
+        argv = [self.programs / "postgres", "-D", self.folder, "-h", "127.0.0.1", "-p", self.port, "-k", "", "-F"]
+        self.process = self.lab.spawn(*argv, log="postgres.log", **self.as_owner)
+        probe = [self.programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port)]
+        eventually(lambda: subprocess.run(probe).returncode == 0)
+
+    def stop(self):
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait()
+
+
+@contextmanager
+def postgres(lab):
+    with tempfile.TemporaryDirectory() as folder:
+        server = Postgres(lab, folder)
+        try:
+            yield server
+        finally:
+            server.stop()
