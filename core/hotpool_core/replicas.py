@@ -26,6 +26,7 @@ class JoinFile(Struct, frozen=True, omit_defaults=True):
     proxy: str | None = None
     ca_file: str | None = None
     give_up_after: float = 600
+    relay: bool = False
 
 
 class Assignment(Struct, frozen=True, kw_only=True):
@@ -37,6 +38,9 @@ class Assignment(Struct, frozen=True, kw_only=True):
     engine: str
     path: str
     executable: str | None = None
+    revision: str | None = None
+    container: list[str] = []
+    gpus: int = 0  # on each node
     command: list[str] = []
     args: list[str] = []
     env: dict[str, str] = {}

@@ -20,6 +20,7 @@ from hotpool_gateway.database import DatabaseUnavailable
 from hotpool_gateway.http import Bodies, ClientLeft, internal_error, new_request_id
 from hotpool_gateway.inference.call import CLIENT_LEFT
 from hotpool_gateway.inference.dialects import DIALECTS
+from hotpool_gateway.inference.first_routes import first_openapi_paths, match_inference
 from hotpool_gateway.inference.route import InferenceRoute, openapi_paths
 from hotpool_gateway.request_log import Entry, RequestLog
 from hotpool_gateway.upstreams.link_route import LinkRoute
@@ -40,6 +41,9 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             dialect = DIALECTS.get(scope["path"])
+            if not dialect and (first := match_inference(scope["path"])):
+                dialect, cluster = first
+                scope["headers"] = [*scope["headers"], (b"x-hotpool-cluster", cluster.encode())]
             if dialect and scope["method"] == "POST":
                 await self._inference(dialect, scope, receive, send)
             else:
@@ -129,7 +133,7 @@ def _fastapi(routers: Sequence[APIRouter]) -> FastAPI:
 
 
 def _complete_openapi(schema: dict[str, Any]) -> None:
-    schema["paths"] = openapi_paths() | schema["paths"]
+    schema["paths"] = openapi_paths() | schema["paths"] | first_openapi_paths(openapi_paths())
     schema.setdefault("components", {})["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
     for path, operations in schema["paths"].items():
         for operation in operations.values():

@@ -18,6 +18,7 @@ from hotpool_core.tasks import in_background
 from hotpool_gateway.account.identity import identity_router
 from hotpool_gateway.account.keys import keys_router
 from hotpool_gateway.account.usage import own_usage_router
+from hotpool_gateway.admin.clusters import clusters_router
 from hotpool_gateway.admin.keys import admin_keys_router
 from hotpool_gateway.admin.replicas import replicas_router
 from hotpool_gateway.admin.usage import usage_router
@@ -31,6 +32,7 @@ from hotpool_gateway.auth.vault import Vault
 from hotpool_gateway.database import Database, DatabaseUnavailable, make_data_dir
 from hotpool_gateway.inference.accounting import record_usage
 from hotpool_gateway.inference.catalog import Catalog
+from hotpool_gateway.inference.first_routes import first_router
 from hotpool_gateway.inference.metrics import Metrics
 from hotpool_gateway.inference.models_routes import models_router
 from hotpool_gateway.inference.owned_fields import OwnedFields
@@ -43,26 +45,41 @@ from hotpool_gateway.limits.quotas import month_of
 from hotpool_gateway.limits.redis_counters import RedisCounters
 from hotpool_gateway.listening import serving, url_of
 from hotpool_gateway.request_log import RequestLog
+from hotpool_gateway.shared_state import SqlSharedState
 from hotpool_gateway.status_routes import status_router
 from hotpool_gateway.upstreams.fleet import GatewayFleet
 from hotpool_gateway.upstreams.link_route import LinkRoute
 from hotpool_gateway.upstreams.records import ReplicaRecords
+from hotpool_gateway.upstreams.relay import Relays
 from hotpool_gateway.usage.recorder import FLUSH_INTERVAL, UsageRecorder
 from hotpool_gateway.usage.reports import UsageReports
-from hotpool_scheduler.reconciler import Reconciler, launchers_for
+from hotpool_scheduler.reconciler import Reconciler
+from hotpool_scheduler.sites import Sites, deployment_id
 
 log = logging.getLogger(__name__)
 
 
 class Gateway:
     def __init__(
-        self, settings: Settings, database: Database, url: str, log_stream: BinaryIO, cleanup: AsyncExitStack
+        self,
+        settings: Settings,
+        database: Database,
+        deployment: str,
+        url: str,
+        log_stream: BinaryIO,
+        cleanup: AsyncExitStack,
     ) -> None:
         public_url, vault = settings.public_url or url, Vault.of(settings)
         self.url = url
         self.keys = Keys(database)
-        self.fleet = GatewayFleet(settings, ReplicaRecords(database))
-        self.reconciler = Reconciler(settings, self.fleet, launchers_for(settings), public_url)
+        for cluster in settings.clusters:
+            settings.require_reachable(cluster, public_url)
+        shared = SqlSharedState(database)
+        sites = cleanup.enter_context(closing(Sites(settings, shared, deployment)))
+        self.fleet = GatewayFleet(settings, ReplicaRecords(database), shared, vault.derive("join tokens"))
+        launchers = {cluster: sites.launcher(cluster) for cluster in settings.clusters}
+        self.reconciler = Reconciler(settings, self.fleet, launchers, public_url)
+        self._relays = Relays(settings, self.fleet, sites)
         self._settings = settings
         self._request_log = RequestLog(log_stream)
         self._draining = False
@@ -90,7 +107,9 @@ class Gateway:
             identity_router(settings.auth),
             keys_router(self.keys, owners, self._gate, catalog, settings.auth.max_key_life),
             own_usage_router(self._reports, self._limiter, catalog),
+            first_router(catalog, self.fleet),
             replicas_router(self.fleet, database),
+            clusters_router(settings, self.fleet, database),
             admin_keys_router(self.keys, self._gate, catalog),
             usage_router(self._reports, database),
             status_router(self._why_not_ready, metrics.render),
@@ -107,7 +126,8 @@ class Gateway:
         async with AsyncExitStack() as stack:
             stack.enter_context(_only_gateway(settings))
             database = await stack.enter_async_context(Database.open(settings))
-            gateway = cls(settings, database, url_of(listener, settings.tls), log_stream, stack)
+            deployment = await deployment_id(SqlSharedState(database))
+            gateway = cls(settings, database, deployment, url_of(listener, settings.tls), log_stream, stack)
             await gateway._restore_budgets()
             stack.push_async_callback(gateway._write_last_counts)
             await stack.enter_async_context(gateway.fleet.running())
@@ -130,6 +150,7 @@ class Gateway:
     def _chores(self) -> list[Coroutine[Any, Any, None]]:
         return [
             self._request_log.run(),
+            self._relays.run(),
             _every(SYNC_INTERVAL, self._ledger.sync),
             _every(FLUSH_INTERVAL, self._usage.flush),
             _every(1, self._gate.forget_revoked),

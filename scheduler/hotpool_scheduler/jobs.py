@@ -1,68 +1,134 @@
 """Keeps one cluster's jobs in step with the stored replicas."""
 
+import asyncio
 import logging
 import time
-from dataclasses import dataclass
+from collections.abc import Awaitable, Mapping
+from contextlib import suppress
 
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
-from hotpool_scheduler.fleet import Fleet, ReplicaRecord
-from hotpool_scheduler.launcher import Job, JobRequest, Launcher, LaunchError
+from hotpool_scheduler.fleet import Contact, Fleet, ReplicaRecord, Snapshot
+from hotpool_scheduler.launcher import Job, JobRequest, Launcher, LaunchError, Unreachable
 
 log = logging.getLogger(__name__)
 
+_LOCAL_POLL = 0.5
+_POLL_AFTER_CHANGE = 2  # doubling from there, up to the cluster's `poll_interval`
 
-@dataclass
+
 class ClusterJobs:
-    name: str
-    settings: Settings
-    launcher: Launcher
-    fleet: Fleet
-    public_url: str
+    def __init__(self, name: str, settings: Settings, launcher: Launcher, fleet: Fleet, public_url: str) -> None:
+        self.name = name
+        self.jobs: Mapping[str, Job] = {}  # as of the last poll
+        self._settings = settings
+        self._cluster = settings.clusters[name]
+        self._launcher = launcher
+        self._fleet = fleet
+        self._public_url = public_url
+        self._reachable = True
+        self._last_seen: object = None
+        self._changed = asyncio.Event()
+        self._pause = 0.0
+
+    def notice(self, snapshot: Snapshot) -> None:
+        """A replica that came, went or lost its link is a reason to step now, rather than at the next poll."""
+        seen = {replica: replica in snapshot.unlinked_since for replica in self._live(snapshot)}
+        if seen != self._last_seen and self._reachable:
+            self._last_seen = seen
+            self._changed.set()
+
+    async def until_due(self) -> None:
+        longest = _LOCAL_POLL if self._cluster.scheduler == "local" else self._cluster.poll_interval
+        self._pause = min(max(2 * self._pause, _POLL_AFTER_CHANGE), longest)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._changed.wait(), self._pause)
+            self._pause = 0
+        self._changed.clear()
 
     async def step(self) -> None:
-        # Only this method submits, and it reads the records first, so each job in the poll has its record here.
-        snapshot = await self.fleet.snapshot(ended_since=time.time())
-        live = {r.id: r for r in snapshot.replicas if r.cluster == self.name and r.managed and not r.state.ended}
-        jobs = await self.launcher.poll()
-        for replica in live.values():
-            if job := jobs.get(replica.id):
-                await self._follow(replica, job)
-            elif replica.submitted_at is None:
-                await self._submit(replica)
-            else:
-                await self._mourn(replica)
-        for job in jobs.values():
-            if job.replica not in live:
-                await self.launcher.cancel(job)
-
-    async def _submit(self, replica: ReplicaRecord) -> None:
-        join = self.settings.join_file(self.public_url, await self.fleet.invite(replica.id), self.name)
         try:
-            job = await self.launcher.submit(JobRequest(replica.id, replica.model, join))
-        except LaunchError as error:
-            await self.fleet.end(replica.id, State.FAILED, str(error))
-        else:
-            log.info("submitted a job", extra={"replica": replica.id, "cluster": self.name, "job_id": job.id})
-            await self.fleet.note_job(replica.id, job.id, running=job.running)
+            contact = await self._step()
+        except Unreachable as error:
+            # What became of any job is unknown, so no replica is forgotten and none is submitted anew.
+            contact = Contact(problem=str(error))
+            if self._reachable:
+                log.warning("%s is unreachable: %s", self.name, error, extra={"cluster": self.name})
+        if not contact.problem and not self._reachable:
+            log.info("%s is reachable again", self.name, extra={"cluster": self.name})
+        self._reachable = not contact.problem
+        self._fleet.note_contact(self.name, contact)
 
-    async def _follow(self, replica: ReplicaRecord, job: Job) -> None:
-        if replica.job_id != job.id or (job.running and replica.started_at is None):
-            await self.fleet.note_job(replica.id, job.id, running=job.running)
-        elif replica.joined_at is None and time.time() - (replica.started_at or time.time()) > self._dial_patience:
-            await self._fail(replica, "Its job runs, but the node never dialled the gateway.")
+    async def _step(self) -> Contact:
+        # Only this method submits, and it reads the records first, so each job in the poll has its record here.
+        snapshot = await self._fleet.snapshot(ended_since=time.time())
+        live = self._live(snapshot)
+        poll = await self._launcher.poll({r.id: r.job_id for r in live.values() if r.job_id})
+        vanished = [job for job in self.jobs.values() if job.replica not in poll.jobs and job.replica not in live]
+        self.jobs = poll.jobs
+        # Together, so that through Globus Compute they share one submission.
+        await _all(
+            *(self._tend(replica, replica.id not in snapshot.unlinked_since) for replica in live.values()),
+            *(self._launcher.cancel(job) for job in poll.jobs.values() if job.replica not in live),
+            *(self._add_verdict(job) for job in vanished),
+        )
+        return Contact(free_nodes=poll.free_nodes)
 
-    @property
-    def _dial_patience(self) -> float:
-        """A node gives up by itself and says why, unless it hangs before it starts."""
-        return self.settings.link.give_up_after + 60
+    def _live(self, snapshot: Snapshot) -> dict[str, ReplicaRecord]:
+        return {r.id: r for r in snapshot.replicas if r.cluster == self.name and r.managed and not r.state.ended}
 
-    async def _mourn(self, replica: ReplicaRecord) -> None:
-        if replica.state is State.DRAINING:
-            await self.fleet.end(replica.id, State.STOPPED, "drained")
+    async def _tend(self, replica: ReplicaRecord, linked_or_not_yet: bool) -> None:
+        if job := self.jobs.get(replica.id):
+            await self._follow(replica, job)
+        elif replica.joined_at is not None and linked_or_not_yet:
+            pass  # its node is talking to us, whatever the listing says
+        elif replica.job_id is None and replica.joined_at is None:
+            await self._submit(replica)
         else:
             await self._fail(replica, "Its job ended.")
 
+    async def _submit(self, replica: ReplicaRecord) -> None:
+        if replica.model not in self._settings.models:
+            return  # the policy is about to stop it
+        join = self._settings.join_file(self._public_url, await self._fleet.invite(replica.id), self.name)
+        options = self._settings.job(replica.model, self.name)
+        try:
+            job = await self._launcher.submit(JobRequest(replica.id, join, options, replica.submitted_at is not None))
+        except LaunchError as error:
+            await self._fleet.end(replica.id, State.FAILED, str(error))
+        else:
+            log.info("submitted a job", extra={"replica": replica.id, "cluster": self.name, "job_id": job.id})
+            self.jobs = {**self.jobs, job.replica: job}
+            await self._fleet.note_job(job)
+
+    async def _follow(self, replica: ReplicaRecord, job: Job) -> None:
+        stored = (
+            replica.job_id,
+            replica.started_at is not None,
+            replica.job_reason,
+            replica.expected_start,
+            replica.ends_at,
+        )
+        if stored != (job.id, job.running or stored[1], job.reason, job.expected_start, job.ends_at):
+            await self._fleet.note_job(job)
+        # A node gives up by itself, and says why, unless it hangs before it starts.
+        patience = self._settings.link.give_up_after + 60
+        if job.running and replica.joined_at is None and time.time() - (replica.started_at or time.time()) > patience:
+            await self._fail(replica, "Its job runs, but the node never reached the gateway.")
+
     async def _fail(self, replica: ReplicaRecord, what: str) -> None:
-        lines = await self.launcher.log(replica.id)
-        await self.fleet.end(replica.id, State.FAILED, f"{what} Its last lines:\n{lines}" if lines else what)
+        traces = await self._launcher.traces(replica.id, replica.job_id)
+        message = " ".join(filter(None, [what, traces.verdict, traces.log and f"Its last lines:\n{traces.log}"]))
+        await self._fleet.end(replica.id, State.FAILED, message)
+
+    async def _add_verdict(self, job: Job) -> None:
+        """A node knows only that it was told to end. Whether it was preempted, the workload manager says later."""
+        if verdict := (await self._launcher.traces(job.replica, job.id)).verdict:
+            await self._fleet.explain_failure(job.replica, verdict)
+
+
+async def _all(*work: Awaitable[None]) -> None:
+    """All of it ends before any error is raised, so that none is left running into the next step."""
+    for outcome in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome

@@ -1,42 +1,64 @@
 """All that the reconciler sees of a cluster."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.replicas import JoinFile
+from hotpool_core.settings import JobOptions
 
 
 class LaunchError(HotpoolError):
-    """The cluster refused, in these words. No job was made."""
+    """The cluster refused a job, in these words."""
+
+
+class Unreachable(HotpoolError):
+    """The cluster did not answer, or not in a way that we understand. Nothing is known about what it did."""
 
 
 @dataclass(frozen=True)
 class JobRequest:
     replica: str
-    model: str
     join: JoinFile
+    options: JobOptions = field(default_factory=JobOptions)
+    repeated: bool = False  # an earlier submit's answer never came
 
 
 @dataclass(frozen=True)
 class Job:
+    """Times are seconds since the epoch."""
+
     id: str
     replica: str
     running: bool
+    reason: str = ""  # why it waits, in the cluster's words
+    expected_start: float | None = None
+    ends_at: float | None = None
+
+
+@dataclass(frozen=True)
+class Poll:
+    jobs: Mapping[str, Job]  # this deployment's queued and running jobs, by replica
+    free_nodes: int | None = None
+
+
+@dataclass(frozen=True)
+class Traces:
+    verdict: str = ""  # what the workload manager says of the job
+    log: str = ""  # its last lines
 
 
 class Launcher(Protocol):
-    """A launcher keeps nothing in memory that it needs: after a restart, `poll` finds the jobs again."""
+    """A launcher needs nothing that it keeps in memory, so it goes on after a restart. All may raise `Unreachable`."""
 
     async def submit(self, request: JobRequest) -> Job:
-        """Start a node agent. If the replica has a job already, return that."""
+        """Start a node agent, or raise `LaunchError`. However often it is repeated, at most one job serves."""
 
-    async def poll(self) -> Mapping[str, Job]:
-        """This deployment's queued and running jobs, by replica."""
+    async def poll(self, known: Mapping[str, str]) -> Poll:
+        """`known` has the stored job ids by replica, for a cluster that cannot list its jobs."""
 
     async def cancel(self, job: Job) -> None:
         """End a job. It may still be listed for a while, and be cancelled again."""
 
-    async def log(self, replica: str) -> str:
-        """The last lines that the replica's job wrote."""
+    async def traces(self, replica: str, job_id: str | None) -> Traces: ...

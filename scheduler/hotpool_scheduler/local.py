@@ -15,7 +15,7 @@ import psutil
 
 from hotpool_core.addresses import is_loopback
 from hotpool_core.secrets import write_private
-from hotpool_scheduler.launcher import Job, JobRequest, LaunchError
+from hotpool_scheduler.launcher import Job, JobRequest, LaunchError, Poll, Traces
 
 _KILL_AFTER = 20
 _LOG_LIFETIME = 7 * 86400
@@ -42,7 +42,7 @@ class LocalLauncher:
         except OSError as error:
             raise LaunchError(f"Could not start the node agent: {error}") from error
 
-    async def poll(self) -> Mapping[str, Job]:
+    async def poll(self, known: Mapping[str, str]) -> Poll:
         self._children = [child for child in self._children if child.poll() is None]
         jobs = {}
         for mark in self._folder.glob("*.pid"):
@@ -52,7 +52,7 @@ class LocalLauncher:
                 self._cancelled_at.pop(mark.stem, None)
                 mark.with_suffix(".join").unlink(missing_ok=True)
                 mark.unlink(missing_ok=True)
-        return jobs
+        return Poll(jobs)
 
     async def cancel(self, job: Job) -> None:
         if not (process := self._process(job.replica)):
@@ -64,13 +64,13 @@ class LocalLauncher:
             elif time.monotonic() - self._cancelled_at[job.replica] > _KILL_AFTER:
                 process.kill()
 
-    async def log(self, replica: str) -> str:
+    async def traces(self, replica: str, job_id: str | None) -> Traces:
         try:
             with (self._folder / f"{replica}.log").open("rb") as file:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_TAIL))
-                return file.read().decode(errors="replace").strip()
+                return Traces(log=file.read().decode(errors="replace").strip())
         except OSError:
-            return ""
+            return Traces()
 
     def _start(self, request: JobRequest) -> Job:
         join_file = self._folder / f"{request.replica}.join"

@@ -1,15 +1,14 @@
 """Which replicas to start and stop. Pure: settings, a snapshot and the time in; decisions out."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from hotpool_core.replicas import State
 from hotpool_core.settings import Replicas, Settings
-from hotpool_scheduler.fleet import Demand, ReplicaRecord, Snapshot
+from hotpool_scheduler.fleet import ClusterState, Demand, ReplicaRecord, Snapshot, cluster_state
+from hotpool_scheduler.placement import Placer
 
-FIRST_BACKOFF, LONGEST_BACKOFF = 1.0, 600.0
-PROVEN_AFTER = 300  # a replica that served this long shows that its model works on its cluster
 ACTIVE = (State.QUEUED, State.LOADING, State.READY)
 
 
@@ -35,17 +34,16 @@ def decide(settings: Settings, snapshot: Snapshot, now: float) -> list[Decision]
     for replica in snapshot.replicas:
         if _still_in_settings(settings, replica):
             history[replica.model].append(replica)
-        elif replica.state in ACTIVE:
+        elif replica.state in ACTIVE and not replica.is_probe:
             decisions.append(Stop(replica, f"the settings no longer have {replica.model} on {replica.cluster}"))
 
-    occupancy = Counter(replica.cluster for replica in snapshot.replicas if replica.state in ACTIVE)
+    states = {name: cluster_state(settings, snapshot, name, now) for name in settings.clusters}
+    placer = Placer(
+        settings, snapshot.replicas, [name for name, state in states.items() if state is ClusterState.UP], now
+    )
     for name, model in settings.models.items():
         replicas = [replica for replica in history[name] if replica.managed]
-        active = [replica for replica in replicas if replica.state in ACTIVE]
-        wanted, reason = _wanted(model.replicas, snapshot.demand.get(name, Demand()), active, now)
-        decisions += (Stop(replica, reason) for replica in _least_useful_first(active)[: max(0, len(active) - wanted)])
-        clusters = _place(wanted - len(active), list(settings.placements(name)), replicas, occupancy, now)
-        decisions += (Start(name, cluster, reason) for cluster in clusters)
+        decisions += _scale(name, model.replicas, snapshot.demand.get(name, Demand()), replicas, states, placer, now)
     return decisions
 
 
@@ -55,51 +53,77 @@ def _still_in_settings(settings: Settings, replica: ReplicaRecord) -> bool:
     return not replica.managed or replica.cluster in settings.placements(replica.model)
 
 
+def _scale(
+    model: str,
+    limits: Replicas,
+    demand: Demand,
+    replicas: Sequence[ReplicaRecord],
+    states: dict[str, ClusterState],
+    placer: Placer,
+    now: float,
+) -> Iterator[Decision]:
+    active = [replica for replica in replicas if replica.state in ACTIVE]
+    counted = [replica for replica in active if _counts(replica, states[replica.cluster])]
+    wanted, reason = _wanted(limits, demand, active, now)
+    clusters = [replica.cluster for replica in counted]
+    kept: list[ReplicaRecord] = []
+
+    # Some requests may use only certain clusters: by their own header, or by their caller's rights.
+    for allowed, last_request_at in demand.confined.items():
+        there = _most_useful_first([replica for replica in counted if replica.cluster in allowed])
+        if there and not _idle(limits, last_request_at, there[:1], now):
+            kept.append(there[0])
+        unserved = last_request_at is None and allowed.isdisjoint(clusters) and _below_max(limits, len(clusters))
+        if unserved and (cluster := placer.place(model, replicas, clusters, among=allowed)):
+            clusters.append(cluster)
+            yield Start(model, cluster, "requests wait that may use no other replica")
+
+    while len(clusters) < wanted and (cluster := placer.place(model, replicas, clusters)):
+        clusters.append(cluster)
+        yield Start(model, cluster, reason)
+
+    kept = list(dict.fromkeys(kept))
+    others = _most_useful_first([replica for replica in counted if replica not in kept])
+    # A kept replica stands in for another only once it can serve.
+    room = max(0, wanted - sum(replica.state is State.READY or not others for replica in kept))
+    yield from (Stop(replica, reason) for replica in others[room:])
+
+    replaced = all(replica.state is State.READY for replica in counted) and len(clusters) == len(counted)
+    for replica in active:
+        if replica not in counted and _may_leave(replica, states[replica.cluster], replaced, wanted):
+            yield Stop(replica, f"{replica.cluster} is {states[replica.cluster]}")
+
+
+def _counts(replica: ReplicaRecord, state: ClusterState) -> bool:
+    """A node that runs does not need Globus. A job that we cannot see may never start, so another cluster is tried."""
+    return state is ClusterState.UP or (state is ClusterState.UNREACHABLE and replica.state is not State.QUEUED)
+
+
+def _may_leave(replica: ReplicaRecord, state: ClusterState, replaced: bool, wanted: int) -> bool:
+    if state is ClusterState.UNREACHABLE:  # a submitted job keeps its place in the queue through an outage
+        return replica.submitted_at is None or not wanted
+    return replica.state is not State.READY or replaced
+
+
 def _wanted(limits: Replicas, demand: Demand, active: Sequence[ReplicaRecord], now: float) -> tuple[int, str]:
     if limits.min or limits.max == 0:
         return limits.min, f"`replicas.min` is {limits.min}"
     if demand.running or demand.waiting:
         return 1, "it has requests"
-    # Idle time counts only from when a replica could serve, or a slow start would be stopped before it ends.
-    useful_at = [now if replica.ready_at is None else replica.ready_at for replica in active]
-    if useful_at and now - max(demand.last_request_at or 0, *useful_at) < limits.idle:
+    if active and not _idle(limits, demand.last_request_at or 0, active, now):
         return 1, "it was used lately"
     return 0, f"it had no request for {limits.idle:g} s"
 
 
-def _least_useful_first(active: Sequence[ReplicaRecord]) -> list[ReplicaRecord]:
-    return sorted(active, key=lambda replica: (ACTIVE.index(replica.state), -replica.created_at))
+def _idle(limits: Replicas, last_request_at: float | None, replicas: Collection[ReplicaRecord], now: float) -> bool:
+    """Idle time counts only from when a replica could serve, or a slow start would be stopped before it ends."""
+    moments = [last_request_at, *(replica.ready_at for replica in replicas)]
+    return all(moment is not None and now - moment >= limits.idle for moment in moments)
 
 
-def _place(
-    count: int, clusters: list[str], replicas: Sequence[ReplicaRecord], occupancy: Counter[str], now: float
-) -> Iterator[str]:
-    """Spread a model over the clusters where it has failed least, and models over the emptiest."""
-    failures = {cluster: _failures(replicas, cluster, now) for cluster in clusters}
-    open_now = [cluster for cluster in clusters if retry_at(failures[cluster]) <= now]
-    own = Counter(replica.cluster for replica in replicas if replica.state in ACTIVE)
-    for _ in range(count if open_now else 0):
-        chosen = min(open_now, key=lambda cluster: (len(failures[cluster]), own[cluster], occupancy[cluster]))
-        own[chosen] += 1
-        occupancy[chosen] += 1
-        yield chosen
+def _below_max(limits: Replicas, count: int) -> bool:
+    return limits.max is None or count < limits.max
 
 
-def _failures(replicas: Sequence[ReplicaRecord], cluster: str, now: float) -> list[float]:
-    """When each replica failed, of those started on the cluster since the model last proved to work there."""
-    failures: list[float] = []
-    for replica in replicas:
-        if replica.cluster != cluster:
-            continue
-        ended_at = now if replica.ended_at is None else replica.ended_at
-        if replica.ready_at is not None and ended_at - replica.ready_at >= PROVEN_AFTER:
-            failures.clear()
-        elif replica.state is State.FAILED:
-            failures.append(ended_at)
-    return failures
-
-
-def retry_at(failures: Sequence[float]) -> float:
-    if not failures:
-        return 0
-    return max(failures) + min(FIRST_BACKOFF * 2.0 ** min(len(failures) - 1, 20), LONGEST_BACKOFF)
+def _most_useful_first(replicas: Sequence[ReplicaRecord]) -> list[ReplicaRecord]:
+    return sorted(replicas, key=lambda replica: (-ACTIVE.index(replica.state), replica.created_at))

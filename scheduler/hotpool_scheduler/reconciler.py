@@ -4,13 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_scheduler.fleet import Fleet, FleetUnavailable, Snapshot
 from hotpool_scheduler.jobs import ClusterJobs
 from hotpool_scheduler.launcher import Launcher
-from hotpool_scheduler.local import LocalLauncher
 from hotpool_scheduler.policy import Start, Stop, decide
 
 log = logging.getLogger(__name__)
@@ -31,12 +31,17 @@ class Reconciler:
 
     async def run(self) -> None:
         """Each cluster has a loop of its own, so one that hangs delays no other."""
-        await asyncio.gather(_repeat(self.step), *(_repeat(cluster.step) for cluster in self._clusters))
+        await asyncio.gather(
+            _repeat(self.step, partial(asyncio.sleep, STEP)),
+            *(_repeat(cluster.step, cluster.until_due) for cluster in self._clusters),
+        )
 
     async def step(self) -> None:
         now = time.time()
         # Failures from before a restart are forgotten: the operator may just have mended their cause.
         snapshot = await self._fleet.snapshot(ended_since=max(self._started_at, now - FAILURE_MEMORY))
+        for jobs in self._clusters:
+            jobs.notice(snapshot)
         await self._give_up_on_lost_nodes(snapshot, now)
         for decision in decide(self._settings, snapshot, now):
             match decision:
@@ -56,31 +61,30 @@ class Reconciler:
             if replica.managed:
                 await self._fleet.end(replica.id, State.STOPPED, "Hotpool was stopped")
         for cluster in self._clusters:
-            while await cluster.launcher.poll():
-                await cluster.step()
+            await cluster.step()
+            while cluster.jobs:
                 await asyncio.sleep(0.1)
+                await cluster.step()
 
     async def _give_up_on_lost_nodes(self, snapshot: Snapshot, now: float) -> None:
-        patience = max(30, LOST_AFTER_HEARTBEATS * self._settings.link.heartbeat)
-        for replica, since in snapshot.unlinked_since.items():
-            if now - since > patience:
-                await self._fleet.end(replica, State.FAILED, f"Its node has had no link for {patience:g} s.")
+        for replica in snapshot.replicas:
+            cluster = self._settings.clusters.get(replica.cluster)
+            # A relay's link goes whenever Globus does, and the node waits for it to come back.
+            relayed = cluster is not None and cluster.transport == "relay"
+            link = self._settings.link
+            patience = link.give_up_after if relayed else max(30, LOST_AFTER_HEARTBEATS * link.heartbeat)
+            if now - snapshot.unlinked_since.get(replica.id, now) > patience:
+                await self._fleet.end(replica.id, State.FAILED, f"Its node has had no link for {patience:g} s.")
 
 
-def launchers_for(settings: Settings) -> dict[str, Launcher]:
-    jobs = settings.data_dir / "jobs"
-    return {name: LocalLauncher(jobs / name, cluster.env) for name, cluster in settings.clusters.items()}
-
-
-async def _repeat(step: Callable[[], Awaitable[None]]) -> None:
+async def _repeat(step: Callable[[], Awaitable[None]], until_due: Callable[[], Awaitable[None]]) -> None:
     while True:
-        pause = STEP
         try:
             await step()
         except FleetUnavailable as error:
             log.warning("the scheduler waits for the database: %s", error)
-            pause = 5
+            await asyncio.sleep(5)
         except Exception:  # a scheduler that died quietly would leave every model to run out
             log.exception("a step of the scheduler failed")
-            pause = 5
-        await asyncio.sleep(pause)
+            await asyncio.sleep(5)
+        await until_due()

@@ -6,6 +6,11 @@ PUBLIC, MEMBER, OWNER, ADMIN = (200, 200, 200), (401, 200, 200), (401, 200, 404)
 
 ROUTES = {
     **{f"POST {path}": MEMBER for path in DIALECTS},
+    **{f"POST /resource_server/{{cluster}}/{{framework}}{path}": MEMBER for path in DIALECTS if path != "/tokenize"},
+    "GET /resource_server/{cluster}/{framework}/v1/models": MEMBER,
+    "GET /resource_server/list-endpoints": MEMBER,
+    "GET /resource_server/{cluster}/jobs": MEMBER,
+    "GET /resource_server/{cluster}/models": MEMBER,
     "GET /health": PUBLIC,
     "GET /ready": PUBLIC,
     "GET /metrics": PUBLIC,
@@ -19,6 +24,9 @@ ROUTES = {
     "DELETE /v1/keys/{key_id}": OWNER,
     "GET /admin/v1/replicas": ADMIN,
     "POST /admin/v1/replicas/{replica}/drain": ADMIN,
+    "GET /admin/v1/clusters": ADMIN,
+    "POST /admin/v1/clusters/{cluster}/drain": ADMIN,
+    "POST /admin/v1/clusters/{cluster}/resume": ADMIN,
     "GET /admin/v1/keys": ADMIN,
     "POST /admin/v1/keys": ADMIN,
     "DELETE /admin/v1/keys/{key_id}": ADMIN,

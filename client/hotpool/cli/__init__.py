@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hotpool.cli import globus, keys, login, node, serve, up, user
+from hotpool.cli import globus, keys, login, node, serve, site, up, user
 from hotpool_core.errors import HotpoolError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ for operator_command in (up.up, serve.serve, serve.check, node.node):
     app.command(rich_help_panel="Running a service")(operator_command)
 app.add_typer(keys.app, name="keys", rich_help_panel="Using a service")
 app.add_typer(globus.app, name="globus", rich_help_panel="Running a service")
+app.add_typer(site.app, name="site", rich_help_panel="Running a service")
 app.add_typer(node.nodes_app, name="nodes", rich_help_panel="Running a service")
 app.add_typer(up.engines_app, name="engines", rich_help_panel="Running a service")
 

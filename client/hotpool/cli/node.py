@@ -54,6 +54,8 @@ def invite(
         raise HotpoolError(f"There is no model `{model}`. {nearest(model, settings.models)}")
     if not gateway or not gateway.startswith(("http://", "https://")):
         raise HotpoolError("Say what the node should dial: set `public_url`, or give --url https://...")
+    if cluster in settings.clusters and settings.clusters[cluster].transport == "relay":
+        raise HotpoolError(f"{cluster} uses the relay, which reaches only the jobs that Hotpool submits.")
     if not re.fullmatch(NAME, cluster):
         raise HotpoolError("A cluster's name has only letters, digits, `.`, `_` and `-`.")
 

@@ -40,22 +40,28 @@ def serve(
         run(main())
 
 
-def check(config: SettingsFile, as_json: AsJson = False) -> None:
+def check(
+    config: SettingsFile,
+    launch: Annotated[bool, typer.Option("--launch", help="Run a real job on each cluster. Needs `serve`.")] = False,
+    wait: Annotated[float, typer.Option(min=1, help="The seconds that such a job may queue.")] = 1800,
+    as_json: AsJson = False,
+) -> None:
     """Validate the settings, then try each service and cluster in them."""
     from hotpool_core.settings import load
-    from hotpool_gateway import checks
+    from hotpool_gateway.checks import services
+    from hotpool_gateway.checks.finding import Finding
 
     settings = load(config)
 
-    async def main() -> list[checks.Finding]:
-        findings = [checks.Finding("settings", True, f"{config} is valid")]
+    async def main() -> list[Finding]:
+        findings = [Finding("settings", True, f"{config} is valid")]
         report(findings[0])
-        async for finding in checks.check(settings):
+        async for finding in services.check(settings, launch_within=wait if launch else None):
             findings.append(finding)
             report(finding)
         return findings
 
-    def report(finding: checks.Finding) -> None:
+    def report(finding: Finding) -> None:
         if not as_json:
             print(f"{'ok    ' if finding.ok else 'FAILED'}  {finding.subject}: {finding.detail}", flush=True)
 

@@ -20,7 +20,7 @@ def models(as_json: AsJson = False) -> None:
     """List the models that you may use."""
     with service() as client:
         rows = [model.to_dict() for model in client.models.list()]
-    show(rows, ["id", "status", "context_length", "clusters", "aliases"], as_json=as_json)
+    show(rows, ["id", "status", "expected_ready_at", "context_length", "clusters", "aliases"], as_json=as_json)
 
 
 def usage(

@@ -1,6 +1,7 @@
 """The settings file: its schema, and reading it with errors that name the line."""
 
+from hotpool_core.settings.clusters import Cluster, JobOptions, Placement
 from hotpool_core.settings.loader import load, parse
-from hotpool_core.settings.schema import Cluster, Model, Placement, Replicas, Server, Settings
+from hotpool_core.settings.schema import Model, Replicas, Server, Settings
 
-__all__ = ["Cluster", "Model", "Placement", "Replicas", "Server", "Settings", "load", "parse"]
+__all__ = ["Cluster", "JobOptions", "Model", "Placement", "Replicas", "Server", "Settings", "load", "parse"]

@@ -21,6 +21,7 @@ Location = tuple[str | int, ...]
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 _PASTED = re.compile(r"^```|^ *\xa0|^[^#\n'\"]*:\xa0", re.MULTILINE)
+_YAML_TYPES = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float", "tag:yaml.org,2002:bool")
 _EXPECTED = {
     "uuid_parsing": "must be a UUID",
     "missing": "is required",
@@ -53,6 +54,14 @@ def parse(
         return Settings.model_validate(document.read(text), context={"folder": folder})
     except ValidationError as invalid:
         raise SettingsError("\n".join(document.describe(error) for error in invalid.errors())) from None
+
+
+class _Scalar(str):
+    """An unquoted number or boolean: text, but for the one setting that has no schema to say what it is."""
+
+    @property
+    def as_yaml_reads_it(self) -> Any:
+        return YAML(typ="safe", pure=True).load(str(self))
 
 
 class _Document:
@@ -99,6 +108,8 @@ class _Document:
             return [self._value(item, (*location, i)) for i, item in enumerate(node.value)]
         if node.tag == "tag:yaml.org,2002:null":
             return None
+        if node.tag in _YAML_TYPES:
+            return _Scalar(node.value)
         return _VARIABLE.sub(lambda match: self._variable(match, node), node.value)
 
     def _mapping(self, node: MappingNode, location: Location) -> dict[str, Any]:

@@ -6,8 +6,11 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
 
+from hotpool_core.addresses import is_loopback
+from hotpool_core.errors import SettingsError
 from hotpool_core.replicas import Assignment, JoinFile
 from hotpool_core.settings.access import Auth, Limits, Members, Usage
+from hotpool_core.settings.clusters import Cluster, ComputeClient, JobOptions, Placement
 from hotpool_core.settings.values import (
     Count,
     Duration,
@@ -34,23 +37,6 @@ class Tls(Section):
 class Link(Section):
     heartbeat: Interval = 10
     give_up_after: Interval = 600
-
-
-class Cluster(Section):
-    scheduler: Literal["local"] = "local"
-    env: Environment = Field(default={}, repr=False)
-    proxy: HttpUrl | None = Field(default=None, repr=False)
-    ca_file: str | None = None
-    allow: Members | None = None
-
-
-class Placement(Section):
-    """What differs about a model on one cluster."""
-
-    path: str | None = None
-    executable: str | None = None
-    args: list[str] | None = None
-    env: Environment = Field(default={}, repr=False)
 
 
 class Replicas(Section):
@@ -104,6 +90,7 @@ class Model(Section):
     executable: str | None = None
     command: list[str] = []
     path: str | None = None
+    revision: str | None = None
     args: list[str] = []
     env: Environment = Field(default={}, repr=False)
     clusters: dict[Name, Placement] | None = None
@@ -132,6 +119,7 @@ class Settings(Section):
     tls: Tls | None = None
     trusted_proxies: list[IPvAnyNetwork] = []
     auth: Auth = Auth()
+    globus_compute: ComputeClient | None = None
     limits: Limits = Limits()
     usage: Usage = Usage()
     link: Link = Link()
@@ -172,6 +160,38 @@ class Settings(Section):
                     raise Misplaced(f"`{alias}` already names {owners[alias]}", "models", name, "aliases", index)
         return self
 
+    @model_validator(mode="after")
+    def _jobs_can_run(self) -> Self:
+        for name, cluster in self.clusters.items():
+            if cluster.globus_compute and not self.compute_client:
+                problem = "needs a Globus client: set `globus_compute: {client_id, client_secret}` at the top level"
+                raise Misplaced(problem, "clusters", name, "globus_compute")
+        for name in self.models:
+            for place in self.placements(name):
+                job, cluster, where = self.job(name, place), self.clusters[place], ("models", name, "clusters", place)
+                if job.nodes > 1 and cluster.scheduler not in ("slurm", "pbs"):
+                    raise Misplaced("several nodes need `scheduler: slurm` or `pbs`", *where)
+                if cluster.max_gpus is not None and job.nodes * job.gpus > cluster.max_gpus:
+                    raise Misplaced(f"needs more GPUs than the cluster's `max_gpus`, {cluster.max_gpus}", *where)
+        return self
+
+    @property
+    def compute_client(self) -> ComputeClient | None:
+        if self.globus_compute or not self.auth.globus:
+            return self.globus_compute
+        return ComputeClient(client_id=self.auth.globus.client_id, client_secret=self.auth.globus.client_secret)
+
+    def require_reachable(self, name: str, url: str) -> None:
+        cluster = self.clusters[name]
+        if cluster.globus_compute and cluster.transport == "link" and is_loopback(url) and not cluster.tunnelled:
+            raise SettingsError(
+                f"The nodes of {name} cannot dial {url}, which is this machine's loopback. Set `public_url`; "
+                "or, if a tunnel leads there from each node, `tunnelled: true` on the cluster."
+            )
+
+    def job(self, name: str, cluster: str) -> JobOptions:
+        return self.clusters.get(cluster, Cluster()).job(self.placements(name).get(cluster, Placement()))
+
     def placements(self, name: str) -> dict[str, Placement]:
         """Where Hotpool may start a model. One that names neither clusters nor URLs may run on any cluster."""
         model = self.models[name]
@@ -179,13 +199,14 @@ class Settings(Section):
             return model.clusters
         return {} if model.urls else dict.fromkeys(self.clusters, Placement())
 
-    def join_file(self, url: str, token: str, cluster: str) -> JoinFile:
-        site = self.clusters.get(cluster, Cluster())
-        return JoinFile(url, token, site.proxy, site.ca_file, self.link.give_up_after)
+    def join_file(self, url: str, token: str, cluster: str, *, give_up_after: float | None = None) -> JoinFile:
+        site, patience = self.clusters.get(cluster, Cluster()), give_up_after or self.link.give_up_after
+        return JoinFile(url, token, site.proxy, site.ca_file, patience, relay=site.transport == "relay")
 
     def assignment(self, replica: str, name: str, cluster: str) -> Assignment:
         model = self.models[name]
         placement = self.placements(name).get(cluster, Placement())
+        job = self.job(name, cluster)
         return Assignment(
             replica=replica,
             model=name,
@@ -193,6 +214,9 @@ class Settings(Section):
             engine="command" if model.command else model.engine,
             path=placement.path or model.path or name,
             executable=placement.executable or model.executable,
+            revision=model.revision,
+            container=job.container,
+            gpus=job.gpus,
             command=model.command,
             args=model.args if placement.args is None else placement.args,
             env=model.env | placement.env,

@@ -111,4 +111,5 @@ Name = Annotated[str, _matching(NAME, "use up to 63 letters, digits, `.`, `_` an
 ModelName = Annotated[str, _matching(r"[^\s\x00-\x1f]{1,200}", "use up to 200 characters, without spaces")]
 Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "is not the name of an environment variable")]
 UrlPath = Annotated[str, _matching(r"/\S*", "must be a path that starts with `/`")]
+Line = Annotated[str, _matching(r"[^\x00-\x1f]+", "must be one line of text")]
 Environment = dict[Variable, str]

@@ -1,12 +1,14 @@
 """The seam between the node agent and an inference engine."""
 
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from hotpool_core.replicas import Assignment
 from hotpool_endpoints.engine_client import EngineClient
+from hotpool_endpoints.engines.install import find_program
 
 
 @dataclass(frozen=True)
@@ -17,9 +19,19 @@ class Launch:
     env: dict[str, str] = field(default_factory=dict)
     socket: Path | None = None
     port: int | None = None
+    followers: Sequence[list[str]] = ()  # a command for each of the job's other nodes
 
     def client(self) -> EngineClient:
         return EngineClient("http://localhost" if self.socket else f"http://127.0.0.1:{self.port}", socket=self.socket)
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where an engine is to run."""
+
+    private: Path  # a folder that only this user can enter, and that goes when the engine does
+    nodes: int = 1
+    head: str = "127.0.0.1"  # this node's address, for the others
 
 
 @dataclass(frozen=True)
@@ -33,8 +45,7 @@ class Engine(Protocol):
     def accepts(self) -> frozenset[str]:
         """The optional request fields that the gateway may add. Some engines refuse a field they do not know."""
 
-    def launch(self, assignment: Assignment, private: Path) -> Launch:
-        """`private` is a folder that only this user can enter, and that goes when the engine does."""
+    def launch(self, assignment: Assignment, site: Site) -> Launch: ...
 
     def own_name(self, assignment: Assignment) -> str | None:
         """What the engine calls the model, if it cannot be told to use the model's public name."""
@@ -46,3 +57,8 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
+
+
+def program(assignment: Assignment, name: str) -> str:
+    """Inside a container, what this host has installed is no guide."""
+    return assignment.executable or (name if assignment.container else find_program(name))

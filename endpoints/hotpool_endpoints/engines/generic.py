@@ -1,11 +1,10 @@
 """Engines of which Hotpool knows only the OpenAI API and `GET /health`."""
 
-from pathlib import Path
+import re
 
 from hotpool_core.replicas import Assignment
 from hotpool_endpoints.engine_client import EngineClient
-from hotpool_endpoints.engines.engine import Launch, Load, free_port
-from hotpool_endpoints.engines.install import find_program
+from hotpool_endpoints.engines.engine import Launch, Load, Site, free_port, program
 
 
 class _Generic:
@@ -21,26 +20,29 @@ class _Generic:
 class Transformers(_Generic):
     """Hugging Face's `transformers serve`, which runs anywhere that PyTorch does."""
 
-    def launch(self, assignment: Assignment, private: Path) -> Launch:
+    def launch(self, assignment: Assignment, site: Site) -> Launch:
         port = free_port()
-        program = assignment.executable or find_program("transformers")
-        address = ("--host", "127.0.0.1", "--port", str(port))
-        return Launch([program, "serve", assignment.path, *assignment.args, *address], port=port)
+        serve = [program(assignment, "transformers"), "serve", self.own_name(assignment)]
+        return Launch([*serve, *assignment.args, "--host", "127.0.0.1", "--port", str(port)], port=port)
 
-    def own_name(self, assignment: Assignment) -> str | None:
-        return assignment.path
+    def own_name(self, assignment: Assignment) -> str:
+        return f"{assignment.path}@{assignment.revision}" if assignment.revision else assignment.path
 
 
 class Command(_Generic):
-    """The operator's own command line."""
+    """The operator's own command line. If it has `{rank}`, it runs on each of the job's nodes."""
 
-    def launch(self, assignment: Assignment, private: Path) -> Launch:
-        port, socket = free_port(), private / "engine.sock"
+    def launch(self, assignment: Assignment, site: Site) -> Launch:
+        port, socket = free_port(), site.private / "engine.sock"
         words = assignment.command + assignment.args
-        values = {"{port}": str(port), "{socket}": str(socket), "{model}": assignment.model, "{path}": assignment.path}
-        argv = words
-        for placeholder, value in values.items():
-            argv = [word.replace(placeholder, value) for word in argv]
+        values = {"port": port, "socket": socket, "model": assignment.model, "path": assignment.path}
+        values |= {"nodes": site.nodes, "head": site.head}
+
+        def argv(rank: int) -> list[str]:
+            filled = values | {"rank": rank}
+            return [re.sub(r"\{(\w+)\}", lambda found: str(filled.get(found[1], found[0])), word) for word in words]
+
+        followers = [argv(rank) for rank in range(1, site.nodes) if any("{rank}" in word for word in words)]
         if any("{socket}" in word for word in words):
-            return Launch(argv, socket=socket)
-        return Launch(argv, port=port)
+            return Launch(argv(0), socket=socket, followers=followers)
+        return Launch(argv(0), port=port, followers=followers)

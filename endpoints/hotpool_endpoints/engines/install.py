@@ -6,8 +6,8 @@ import shutil
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
@@ -19,7 +19,6 @@ Progress = Callable[[str], None]
 
 _PINS = Path(__file__).with_name("pins")
 _TORCH = "torch==2.13.0"
-_WEIGHT_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
 
 
 def cache_folder() -> Path:
@@ -27,38 +26,48 @@ def cache_folder() -> Path:
 
 
 class Environment:
-    """A virtual environment, and commands run in it that report each line they print."""
+    """A virtual environment. With `wheels`, it installs from that folder alone."""
 
-    def __init__(self, folder: Path, progress: Progress) -> None:
+    def __init__(self, folder: Path, progress: Progress, wheels: Path | None = None) -> None:
         self.folder = folder
+        self.wheels = wheels
         self._progress = progress
 
     def create(self) -> None:
-        self._run(f"make the environment {self.folder}", sys.executable, "-m", "venv", "--clear", str(self.folder))
+        argv = (sys.executable, "-m", "venv", "--clear", str(self.folder))
+        _run(f"make the environment {self.folder}", argv, self._progress)
 
     def python(self, purpose: str, *args: str) -> None:
-        self._run(purpose, str(self.folder / "bin" / "python"), "-I", *args)
+        _run(purpose, (str(self.folder / "bin" / "python"), "-I", *args), self._progress)
 
     def pip_install(self, *args: str) -> None:
-        options = ("--progress-bar", "off", "--disable-pip-version-check")
+        options = ["--progress-bar", "off", "--disable-pip-version-check"]
+        options += ["--no-index", "--find-links", str(self.wheels)] if self.wheels else []
         self.python(f"install {Path(args[-1]).name}", "-m", "pip", "install", *options, *args)
 
-    def _run(self, purpose: str, *argv: str) -> None:
-        last_lines: deque[str] = deque(maxlen=3)
-        with subprocess.Popen(
-            argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
-        ) as process:
-            assert process.stdout is not None
-            try:
-                for line in filter(None, map(str.strip, process.stdout)):
-                    last_lines.append(line)
-                    self._progress(line)
-            except BaseException:
-                process.kill()
-                raise
-        if process.returncode:
-            said = "".join(f"\n  {line}" for line in last_lines)
-            raise HotpoolError(f"Could not {purpose}. Check the network and the free disk space, then try again.{said}")
+
+def _run(purpose: str, argv: Sequence[str], progress: Progress) -> None:
+    last_lines: deque[str] = deque(maxlen=3)
+    with subprocess.Popen(
+        argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+    ) as process:
+        assert process.stdout is not None
+        try:
+            for line in filter(None, map(str.strip, process.stdout)):
+                last_lines.append(line)
+                progress(line)
+        except BaseException:
+            process.kill()
+            raise
+    if process.returncode:
+        said = "".join(f"\n  {line}" for line in last_lines)
+        raise HotpoolError(f"Could not {purpose}. Check the network and the free disk space, then try again.{said}")
+
+
+def download(model: str, revision: str | None, progress: Progress) -> None:
+    """Fetch a model's weights into Hugging Face's cache, unless they are there."""
+    argv = [sys.executable, "-P", "-m", "hotpool_endpoints.engines.download", model, *filter(None, [revision])]
+    _run(f"download {model}", argv, progress)
 
 
 @dataclass(frozen=True)
@@ -67,10 +76,14 @@ class Recipe:
     program: str
     summary: str
     fill: Callable[[Environment], None]
+    parent: Path | None = None  # by default, the cache
+
+    def within(self, parent: Path) -> "Recipe":
+        return replace(self, parent=parent)
 
     @property
     def folder(self) -> Path:
-        return cache_folder() / "engines" / self.name
+        return (self.parent or cache_folder() / "engines") / self.name
 
     @property
     def executable(self) -> Path:
@@ -80,20 +93,15 @@ class Recipe:
     def installed(self) -> bool:
         return (self.folder / ".complete").exists()
 
-    def install(self, progress: Progress) -> None:
+    def install(self, progress: Progress, wheels: Path | None = None) -> None:
         """An install that failed or was interrupted leaves no mark, and starts afresh next time."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{self.folder}.lock"):
             if not self.installed:
-                environment = Environment(self.folder, progress)
+                environment = Environment(self.folder, progress, wheels)
                 environment.create()
                 self.fill(environment)
                 (self.folder / ".complete").touch()
-
-    def download(self, model: str, progress: Progress) -> None:
-        """Fetch a model's weights into Hugging Face's cache, unless this was done before and they are still there."""
-        script = Path(__file__).with_name("download.py")
-        Environment(self.folder, progress).python(f"download {model}", str(script), model, *_WEIGHT_FILES)
 
 
 def _install_cpu_torch(environment: Environment) -> None:
@@ -103,6 +111,8 @@ def _install_cpu_torch(environment: Environment) -> None:
     try:
         environment.pip_install(f"{_TORCH}+cpu")
     except HotpoolError:
+        if environment.wheels:
+            raise
         # The usual index has only the CUDA build, several GB larger. uv knows where PyTorch keeps the other.
         environment.pip_install("uv")
         environment.python("install PyTorch's CPU build", "-m", "uv", "pip", "install", "--torch-backend=cpu", _TORCH)

@@ -1,29 +1,33 @@
 """vLLM. It listens on a Unix socket, because its API key leaves routes such as `/invocations` open."""
 
 import re
-from pathlib import Path
 
 from hotpool_core.replicas import Assignment
 from hotpool_endpoints.engine_client import EngineClient, ServedModel
-from hotpool_endpoints.engines.engine import Launch, Load
-from hotpool_endpoints.engines.install import find_program
+from hotpool_endpoints.engines.engine import Launch, Load, Site, free_port, program
 
+_PARALLEL_SIZE = re.compile(r"(-tp|-pp|-dp|--(tensor|pipeline|data)[-_]parallel[-_]size)(=.*)?")
 _GAUGE = re.compile(rb"\nvllm:(num_requests_waiting|kv_cache_usage_perc)\{[^\n]*\} ([0-9.e+-]+)")
 
 
 class Vllm:
     accepts = frozenset({"cache_salt", "priority"})
 
-    def launch(self, assignment: Assignment, private: Path) -> Launch:
-        socket = private / "vllm.sock"
+    def launch(self, assignment: Assignment, site: Site) -> Launch:
+        socket, revision = site.private / "vllm.sock", assignment.revision
+        # Tensors are split within a node, where links are fast, and layers across nodes; unless `args` split them.
+        derived = not any(_PARALLEL_SIZE.fullmatch(word) for word in assignment.args)
+        serve = [program(assignment, "vllm"), "serve", assignment.path]
+        serve += ["--revision", revision, "--tokenizer-revision", revision] if revision else []
+        serve += ["--tensor-parallel-size", str(assignment.gpus)] if assignment.gpus > 1 and derived else []
+        if site.nodes > 1:
+            serve += ["--pipeline-parallel-size", str(site.nodes)] if derived else []
+            serve += ["--nnodes", str(site.nodes), "--master-addr", site.head, "--master-port", str(free_port())]
+        serve += ["--enable-prompt-tokens-details", "--disable-uvicorn-access-log", *assignment.args]
+        serve += ["--served-model-name", assignment.model]
         return Launch(
-            argv=[
-                assignment.executable or find_program("vllm"),
-                *("serve", assignment.path),
-                *("--enable-prompt-tokens-details", "--disable-uvicorn-access-log"),
-                *assignment.args,
-                *("--served-model-name", assignment.model, "--uds", str(socket)),
-            ],
+            argv=[*serve, "--uds", str(socket)],
+            followers=[[*serve, "--node-rank", str(rank), "--headless"] for rank in range(1, site.nodes)],
             # A redirect would lead an allowed media URL to any address inside the cluster.
             env={"VLLM_NO_USAGE_STATS": "1", "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0"},
             socket=socket,

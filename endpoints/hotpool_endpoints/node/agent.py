@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import random
 import signal
 import time
@@ -16,32 +17,42 @@ from msgspec.structs import replace
 from hotpool_core.errors import HotpoolError
 from hotpool_core.link import frames
 from hotpool_core.link.channel import Channel, LinkLost
+from hotpool_core.link.relay import HEARTBEAT
 from hotpool_core.replicas import Assignment, JoinFile, State
 from hotpool_core.tasks import first_of
+from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.dialler import Dialler, Disowned
+from hotpool_endpoints.node.relay import RelayListener
 from hotpool_endpoints.node.replica import LocalReplica
 from hotpool_endpoints.node.streams import Streams
 
 log = logging.getLogger(__name__)
 
 _FIRST_REDIAL, _LONGEST_REDIAL = 0.1, 5.0
+_WELCOME_WITHIN = 15
 _LAST_WORDS = 5  # how long an ended replica waits for the gateway to store why
 
 
 class NodeAgent:
-    def __init__(self, join: JoinFile, on_joined: Callable[[], None] = lambda: None) -> None:
-        self._dialler = Dialler(join)
+    def __init__(self, join: JoinFile, allocation: Allocation, on_joined: Callable[[], None]) -> None:
+        loop = asyncio.get_running_loop()
         self._give_up_after = join.give_up_after
+        self._allocation = allocation
         self._on_joined = on_joined
-        self._replica = LocalReplica(on_change=self._report)
+        self._replica = LocalReplica(allocation, on_change=self._report)
         self._links: dict[Channel[frames.ToNode], Streams] = {}
-        self._assignment: asyncio.Future[Assignment] = asyncio.get_running_loop().create_future()
-        self._stop = asyncio.Event()
+        self._assignment: asyncio.Future[Assignment] = loop.create_future()
+        self._stop: asyncio.Future[Disowned | None] = loop.create_future()
+        self._last_words = _LAST_WORDS + (HEARTBEAT if join.relay else 0)
+        self._way = (
+            RelayListener(allocation, self._replica.slots.all_free, self._stop_now) if join.relay else Dialler(join)
+        )
 
     async def run(self) -> None:
         """Returns after a drain. Any other end is a `HotpoolError`. Either way the engine is gone."""
         try:
-            await first_of(self._run_replica(), self._stay_linked(), self._stopped())
+            async with self._way.prepared():
+                await first_of(self._run_replica(), self._stay_linked(), self._stopped())
         except Disowned:
             # Disowning an ended replica is how the gateway says that it has stored its last status.
             if not self._replica.status.state.ended:
@@ -52,31 +63,39 @@ class NodeAgent:
     def drain_or_stop(self) -> None:
         """The first call drains. Another, or one before there is anything to drain, stops at once."""
         if self._replica.status.state is State.DRAINING or not self._assignment.done():
-            self._stop.set()
-        self._replica.drain()
+            self._stop_now()
+        # In a job this signal is the workload manager's: a preemption, say. As a failure, it earns a backoff.
+        self._replica.drain(failure="Its job was told to end." if self._allocation.folder else None)
 
     def drain(self) -> None:
         self._replica.drain()
 
+    def _stop_now(self, disowned: Disowned | None = None) -> None:
+        if not self._stop.done():
+            self._stop.set_result(disowned)
+
     async def _stopped(self) -> None:
-        await self._stop.wait()
+        if disowned := await self._stop:
+            raise disowned
 
     async def _run_replica(self) -> None:
         # Dialling comes first, so that a node which cannot reach the gateway wastes no time loading weights.
         await self._replica.run(await asyncio.shield(self._assignment))
-        await asyncio.sleep(_LAST_WORDS)
+        await asyncio.sleep(self._last_words)
 
     async def _stay_linked(self) -> None:
         last_heard, pause, last_problem = time.monotonic(), _FIRST_REDIAL, ""
         while True:
             linked_at = None
             try:
-                async with self._dialler.dial() as (channel, welcome, early):
+                async with self._way.connect() as channel:
+                    welcome, early = await _welcome(channel)
+                    self._way.welcomed()
                     linked_at, last_problem = time.monotonic(), ""
                     await self._serve_link(channel, welcome, early)
             except LinkLost as lost:
                 if str(lost) != last_problem:
-                    log.warning("no link to %s: %s", self._dialler, lost)
+                    log.warning("no link to %s: %s", self._way, lost)
                 last_problem = str(lost)
             if linked_at is not None:
                 last_heard = time.monotonic()
@@ -84,7 +103,7 @@ class NodeAgent:
                     pause = _FIRST_REDIAL
             if time.monotonic() - last_heard > self._give_up_after:
                 raise HotpoolError(
-                    f"No gateway answered at {self._dialler} for {self._give_up_after:g} s: {last_problem}. "
+                    f"No gateway answered at {self._way} for {self._give_up_after:g} s: {last_problem}. "
                     "Check `public_url`, and the cluster's `proxy` and `ca_file`."
                 )
             await asyncio.sleep(pause * random.uniform(0.5, 1))
@@ -93,7 +112,7 @@ class NodeAgent:
     async def _serve_link(
         self, channel: Channel[frames.ToNode], welcome: frames.Welcome, early: list[frames.ToNode]
     ) -> None:
-        log.info("linked to %s", self._dialler, extra={"replica": welcome.assignment.replica})
+        log.info("linked to %s", self._way, extra={"replica": welcome.assignment.replica})
         if not self._assignment.done():
             self._assignment.set_result(welcome.assignment)
             self._on_joined()
@@ -118,6 +137,18 @@ class NodeAgent:
             channel.put(replace(self._replica.status, elsewhere=self._replica.slots.taken - len(streams)))
 
 
+async def _welcome(channel: Channel[frames.ToNode]) -> tuple[frames.Welcome, list[frames.ToNode]]:
+    """The gateway's first frame, and those that came with it."""
+    try:
+        welcome, *rest = await asyncio.wait_for(channel.receive(), _WELCOME_WITHIN)
+    except TimeoutError:
+        raise LinkLost("the gateway sent no welcome") from None
+    if not isinstance(welcome, frames.Welcome):
+        raise LinkLost("the gateway's first frame was not a welcome")
+    channel.heartbeat = welcome.heartbeat
+    return welcome, rest
+
+
 def read_join_file(path: Path) -> JoinFile:
     try:
         return msgspec.json.decode(path.read_bytes(), type=JoinFile)
@@ -136,7 +167,7 @@ def run(join: JoinFile, join_file: Path | None = None) -> None:
                 join_file.unlink()
 
     async def main() -> None:
-        agent = NodeAgent(join, on_joined=forget_token)
+        agent = NodeAgent(join, Allocation.from_environment(os.environ), on_joined=forget_token)
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGUSR1, agent.drain)
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -1,10 +1,9 @@
 """Opens links to the gateway: through the site's proxy, over its TLS, as this replica."""
 
-import asyncio
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from urllib.parse import urlsplit
 
 from websockets.asyncio.client import ClientConnection, connect
@@ -23,6 +22,10 @@ _TIMEOUT = 15
 class Disowned(HotpoolError):
     """The gateway will never take this node."""
 
+    @classmethod
+    def because(cls, reason: str) -> "Disowned":
+        return cls(f"The gateway disowned this node: {reason}.")
+
 
 class Dialler:
     """It uses `websockets`, which always tunnels by CONNECT: most proxies do not pass a plain HTTP upgrade."""
@@ -39,20 +42,17 @@ class Dialler:
     def __str__(self) -> str:
         return self._url + (f" through {without_credentials(self._proxy)}" if self._proxy else "")
 
+    def prepared(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
+
     @asynccontextmanager
-    async def dial(self) -> AsyncIterator[tuple[Channel[frames.ToNode], frames.Welcome, list[frames.ToNode]]]:
-        """A link, its welcome, and the frames that came with that. Raises `LinkLost` or `Disowned`."""
+    async def connect(self) -> AsyncIterator[Channel[frames.ToNode]]:
+        """It and its channel raise `LinkLost` or `Disowned`."""
         async with await self._connect() as socket:
-            channel = _channel(socket)
-            try:
-                welcome, *rest = await asyncio.wait_for(channel.receive(), _TIMEOUT)
-            except TimeoutError:
-                raise LinkLost("the gateway sent no welcome") from None
-            if not isinstance(welcome, frames.Welcome):
-                raise LinkLost("the gateway's first frame was not a welcome")
-            self._token = None
-            channel.heartbeat = welcome.heartbeat
-            yield channel, welcome, rest
+            yield _channel(socket)
+
+    def welcomed(self) -> None:
+        self._token = None
 
     async def _connect(self) -> ClientConnection:
         secrets = f"{self._credential}:{self._token}" if self._token else self._credential
@@ -93,7 +93,7 @@ def _channel(socket: ClientConnection) -> Channel[frames.ToNode]:
 
 def _translate(closed: ConnectionClosed) -> Exception:
     if closed.rcvd and closed.rcvd.code == frames.DISOWNED:
-        return Disowned(f"The gateway disowned this node: {closed.rcvd.reason}.")
+        return Disowned.because(closed.rcvd.reason)
     return LinkLost("the connection closed")
 
 

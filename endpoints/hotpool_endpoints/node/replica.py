@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import os
 import tempfile
-from collections.abc import Callable
-from contextlib import aclosing, suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, aclosing, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,24 +17,30 @@ from hotpool_core.replicas import Assignment, State
 from hotpool_core.tasks import first_of
 from hotpool_endpoints.engine_client import EngineClient, EngineError
 from hotpool_endpoints.engines import ENGINES
-from hotpool_endpoints.engines.engine import Engine
+from hotpool_endpoints.engines.engine import Engine, Launch, Site
 from hotpool_endpoints.engines.vllm import accepted_by
+from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.process import EngineProcess
 from hotpool_endpoints.node.streams import Slots
 
 log = logging.getLogger(__name__)
 
 _WATCH_INTERVAL = 2
+_TIME_TO_STOP = 15
 _UNHEALTHY_CHECKS = 30  # a loaded engine is slow to answer, and reloading it may take a quarter of an hour
 _LONGEST_SOCKET_FOLDER = 60  # a Unix socket's whole path must fit in about 100 bytes
 
 
 class EngineFailed(Exception):
-    pass
+    def __init__(self, what: str, process: EngineProcess | None = None) -> None:
+        super().__init__(what)
+        self.process = process
 
 
 class LocalReplica:
-    def __init__(self, on_change: Callable[[], None]) -> None:
+    def __init__(self, allocation: Allocation, on_change: Callable[[], None]) -> None:
+        self._allocation = allocation
+        self._after_drain = Status(State.STOPPED, "drained")
         self.status = Status(State.LOADING)
         self.slots = Slots()
         self._on_change = on_change
@@ -43,8 +51,10 @@ class LocalReplica:
         assert self._client is not None, "no slot is granted before the engine is ready"
         return self._client
 
-    def drain(self) -> None:
+    def drain(self, *, failure: str | None = None) -> None:
         if not self._draining.is_set() and not self.status.state.ended:
+            if failure:
+                self._after_drain = Status(State.FAILED, failure)
             self._draining.set()
             self.slots.limit = 0
             self._report(state=State.DRAINING, message="")
@@ -52,23 +62,36 @@ class LocalReplica:
     async def run(self, assignment: Assignment) -> None:
         """Returns when the engine is gone, with the status `stopped` or `failed`."""
         engine = ENGINES[assignment.engine]
-        with _private_folder() as private:
-            launch = engine.launch(assignment, Path(private))
-            async with (
-                EngineProcess.start(launch.argv, launch.env | assignment.env) as process,
-                aclosing(launch.client()) as self._client,
-            ):
-                try:
-                    await first_of(
-                        self._serve(engine, process, assignment), self._exit_of(process), self._drained(assignment)
-                    )
-                    ending = Status(State.STOPPED, "drained")
-                except EngineFailed as failure:
-                    ending = Status(State.FAILED, f"{failure}. Its last lines:\n{process.last_lines}")
-                    self.slots.limit = 0
-                    # Not yet `failed`, or its replacement would start while this engine still holds the GPUs.
-                    self._report(state=State.LOADING, message=f"{failure}, and is being stopped.")
+        async with AsyncExitStack() as stack:
+            private = Path(stack.enter_context(_private_folder()))
+            site = Site(private, 1 + len(self._allocation.other_hosts), self._allocation.address)
+            launch = engine.launch(assignment, site)
+            processes = [
+                await stack.enter_async_context(EngineProcess.start(argv, launch.env | assignment.env))
+                for argv in self._commands(launch, assignment)
+            ]
+            self._client = await stack.enter_async_context(aclosing(launch.client()))
+            try:
+                await first_of(
+                    self._serve(engine, processes[0], assignment),
+                    *map(self._exit_of, processes),
+                    self._drained(assignment),
+                )
+                ending = self._after_drain
+            except EngineFailed as failure:
+                ending = Status(
+                    State.FAILED, f"{failure}. Its last lines:\n{(failure.process or processes[0]).last_lines}"
+                )
+                self.slots.limit = 0
+                # Not yet `failed`, or its replacement would start while this engine still holds the GPUs.
+                self._report(state=State.LOADING, message=f"{failure}, and is being stopped.")
         self._report(state=ending.state, message=ending.message)
+
+    def _commands(self, launch: Launch, assignment: Assignment) -> Iterator[list[str]]:
+        yield [*assignment.container, *launch.argv]
+        env = {**os.environ, **launch.env, **assignment.env}
+        for index, argv in enumerate(launch.followers):
+            yield self._allocation.on_other_host(index, [*assignment.container, *argv], env)
 
     async def _serve(self, engine: Engine, process: EngineProcess, assignment: Assignment) -> NoReturn:
         try:
@@ -114,12 +137,21 @@ class LocalReplica:
             return False
 
     async def _exit_of(self, process: EngineProcess) -> NoReturn:
-        raise EngineFailed(f"The engine exited with status {await process.wait()}")
+        raise EngineFailed(f"The engine exited with status {await process.wait()}", process)
 
     async def _drained(self, assignment: Assignment) -> None:
-        await self._draining.wait()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._draining.wait(), self._time_to_serve(assignment))
+        self.drain()
         with suppress(TimeoutError):
             await asyncio.wait_for(self.slots.all_free.wait(), assignment.drain_timeout)
+
+    def _time_to_serve(self, assignment: Assignment) -> float | None:
+        """A job is killed at its walltime, so it drains before that."""
+        if self._allocation.ends_at is None:
+            return None
+        left = self._allocation.ends_at - time.time()
+        return left - min(assignment.drain_timeout + _TIME_TO_STOP, left / 4)
 
     def _report(self, **changes: Any) -> None:
         before, self.status = self.status, replace(self.status, **changes)

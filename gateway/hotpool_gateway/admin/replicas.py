@@ -23,6 +23,9 @@ class ReplicaView(BaseModel):
     cluster: str
     state: State
     job_id: str | None = None
+    job_reason: str = ""
+    expected_start: float | None = None
+    ends_at: float | None = None
     transport: str = "link"
     connected: bool = False
     message: str = ""
@@ -58,19 +61,26 @@ def replicas_router(fleet: GatewayFleet, database: Database) -> APIRouter:
             await fleet.end(replica, State.STOPPED, "an admin drained it")
         else:
             await fleet.drain(replica)
-        return _view(await fleet.records.get(replica) or record, fleet.linked(replica))
+        return _stored_view(await fleet.records.get(replica) or record, fleet)
 
     return router
 
 
 async def replica_views(fleet: GatewayFleet, *, ended_since: float) -> list[ReplicaView]:
-    views = [_view(record, fleet.linked(record.id)) for record in await fleet.records.recent(ended_since=ended_since)]
+    stored = await fleet.records.recent(ended_since=ended_since)
+    views = [_stored_view(record, fleet) for record in stored if not record.is_probe]
     for replica, model in fleet.direct.items():
         record = ReplicaRecord(
             id=replica.id, model=model, cluster=replica.cluster, state=State.LOADING, created_at=fleet.started_at
         )
         views.append(_view(record, replica).model_copy(update={"transport": "direct", "connected": replica.ready}))
     return views
+
+
+def _stored_view(record: ReplicaRecord, fleet: GatewayFleet) -> ReplicaView:
+    view = _view(record, fleet.linked(record.id))
+    view.transport = "relay" if fleet.is_relayed(record.cluster) else "link"
+    return view
 
 
 def _view(record: ReplicaRecord, live: Replica | None) -> ReplicaView:

@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 
 from hotpool_gateway.auth.caller import Caller, CurrentCaller
+from hotpool_gateway.inference.availability import Heat, Location, context_length, locate
 from hotpool_gateway.inference.catalog import Catalog, Listing
 from hotpool_gateway.upstreams.fleet import GatewayFleet
 
@@ -16,8 +17,10 @@ class ModelCard(BaseModel):
     created: int
     owned_by: str = "hotpool"
     aliases: list[str]
-    status: Literal["hot", "starting", "cold"]
+    status: Heat
+    expected_ready_at: int | None
     clusters: list[str]
+    locations: list[Location]
     context_length: int | None
 
 
@@ -26,21 +29,27 @@ class ModelList(BaseModel):
     data: list[ModelCard]
 
 
+def model_card(model: Listing, clusters: list[str], fleet: GatewayFleet) -> ModelCard:
+    locations = [locate(model, cluster, fleet) for cluster in clusters]
+    hot = any(location.status == "hot" for location in locations)
+    ready_at = None if hot else min(filter(None, (location.expected_ready_at for location in locations)), default=None)
+    return ModelCard(
+        id=model.name,
+        created=int(fleet.started_at),
+        aliases=model.settings.aliases,
+        status="hot" if hot else "starting" if ready_at else "cold",
+        expected_ready_at=ready_at,
+        clusters=clusters,
+        locations=locations,
+        context_length=context_length(model, fleet),
+    )
+
+
 def models_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
     router = APIRouter(tags=["models"])
 
     def card(model: Listing, caller: Caller) -> ModelCard:
-        clusters = model.clusters - catalog.barred_clusters(caller)
-        ready = [replica for replica in model.pool.replicas if replica.ready and replica.cluster in clusters]
-        starting = any(record.model == model.name and record.cluster in clusters for record in fleet.starting)
-        return ModelCard(
-            id=model.name,
-            created=int(fleet.started_at),
-            aliases=model.settings.aliases,
-            status="hot" if ready else "starting" if starting else "cold",
-            clusters=sorted(clusters),
-            context_length=min(filter(None, (replica.status.context_length for replica in ready)), default=None),
-        )
+        return model_card(model, sorted(model.clusters - catalog.barred_clusters(caller)), fleet)
 
     @router.get("/v1/models")
     async def list_models(caller: CurrentCaller) -> ModelList:

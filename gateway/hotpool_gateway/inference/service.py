@@ -14,7 +14,7 @@ from hotpool_gateway.inference.forward import forward
 from hotpool_gateway.inference.media import check_media
 from hotpool_gateway.inference.owned_fields import OwnedFields
 from hotpool_gateway.limits.limiter import Lease, Limiter
-from hotpool_gateway.upstreams.pool import Replica
+from hotpool_gateway.upstreams.pool import Replica, Suits
 from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed
 
 log = logging.getLogger(__name__)
@@ -84,18 +84,16 @@ class Inference:
     async def _answer(self, call: Call, model: Listing, listener: Listener) -> Reply:
         pool, extras = model.pool, self._owned.of(call, model)
         barred = self._catalog.barred_clusters(call.caller)
+        if confined_to := _confinement(call, model, barred):
+            pool.note_confined(confined_to)
         failed: list[Replica] = []
 
         def suits(replica: Replica) -> bool:
-            return (
-                replica not in failed
-                and replica.cluster not in barred
-                and call.cluster in (None, replica.cluster)
-                and call.replica in (None, replica.id)
-            )
+            allowed = replica.cluster not in barred and call.cluster in (None, replica.cluster)
+            return allowed and replica not in failed and call.replica in (None, replica.id)
 
         while True:
-            replica = pool.take(suits) or await self._queue(call, model, suits)
+            replica = pool.take(suits) or await self._queue(call, model, suits, confined_to)
             call.outcome.replica = replica
             try:
                 return await forward(call, model.name, replica, extras, listener)
@@ -119,9 +117,16 @@ class Inference:
             if listener.begun or len(failed) == MAX_ATTEMPTS or not has_alternative:
                 raise error
 
-    async def _queue(self, call: Call, model: Listing, suits: Callable[[Replica], bool]) -> Replica:
+    async def _queue(self, call: Call, model: Listing, suits: Suits, confined_to: frozenset[str]) -> Replica:
         began = time.monotonic()
         try:
-            return await model.pool.wait(suits, call.deadline)
+            return await model.pool.wait(suits, call.deadline, confined_to)
         finally:
             call.outcome.waited += time.monotonic() - began
+
+
+def _confinement(call: Call, model: Listing, barred: set[str]) -> frozenset[str]:
+    """For the scheduler: the only clusters that the call may use, or none if it may use all."""
+    if call.cluster:
+        return frozenset([call.cluster])
+    return model.clusters - barred if barred and not barred.isdisjoint(model.clusters) else frozenset()

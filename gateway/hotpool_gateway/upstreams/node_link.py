@@ -87,7 +87,7 @@ class NodeLink:
                 self._state_changed.clear()
                 continue
             try:
-                await self._records.advance(self.replica.id, status.state, status.message)
+                await self._records.advance(self.replica.id, status.state, status.message, status.context_length)
                 stored = status.state
             except DatabaseUnavailable:
                 await asyncio.sleep(1)

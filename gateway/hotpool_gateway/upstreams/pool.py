@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from hotpool_core.errors import unavailable
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import State
 from hotpool_gateway.upstreams.upstream import Upstream
+from hotpool_scheduler.fleet import Demand
 
 _SUSPECT_FOR = 2.0
 _BUSY_FOR = 0.1
@@ -47,6 +49,8 @@ class Pool:
         self._max_waiting = max_waiting
         self._expects_nodes = expects_nodes
         self._waiters: dict[asyncio.Future[Replica], Suits] = {}
+        self._confined_at: dict[frozenset[str], float] = {}
+        self._confined_waiting: Counter[frozenset[str]] = Counter()
 
     @property
     def running(self) -> int:
@@ -55,6 +59,14 @@ class Pool:
     @property
     def waiting(self) -> int:
         return len(self._waiters)
+
+    def demand(self) -> Demand:
+        confined = {among: None if self._confined_waiting[among] else at for among, at in self._confined_at.items()}
+        return Demand(self.running, self.waiting, self.last_request_at, confined)
+
+    def note_confined(self, clusters: frozenset[str]) -> None:
+        """A request may use only these clusters."""
+        self._confined_at[clusters] = time.time()
 
     def take(self, suits: Suits) -> Replica | None:
         """A slot on the least loaded replica, to be given back with `release`. Ties take turns.
@@ -71,7 +83,7 @@ class Pool:
         chosen.last_picked = now
         return chosen
 
-    async def wait(self, suits: Suits, deadline: float) -> Replica:
+    async def wait(self, suits: Suits, deadline: float, confined_to: frozenset[str]) -> Replica:
         """Like `take`, but waits its turn until `deadline`, a time on the monotonic clock."""
         if not self._expects_nodes and all(r.status.state.ended or not suits(r) for r in self.replicas):
             raise unavailable(f"No replica of {self.model} is running. Try again later.", code="model_unavailable")
@@ -80,6 +92,7 @@ class Pool:
         self.last_request_at = time.time()
         turn: asyncio.Future[Replica] = asyncio.get_running_loop().create_future()
         self._waiters[turn] = suits
+        self._confined_waiting[confined_to] += 1
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
                 return await turn
@@ -94,6 +107,7 @@ class Pool:
             raise
         finally:
             self._waiters.pop(turn, None)
+            self._confined_waiting[confined_to] -= 1
 
     def release(self, replica: Replica) -> None:
         replica.running -= 1

@@ -12,6 +12,7 @@ from hotpool_core.replicas import State
 from hotpool_core.secrets import digest, new_secret
 from hotpool_gateway.database import Database, metadata
 from hotpool_scheduler.fleet import ReplicaRecord
+from hotpool_scheduler.launcher import Job
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,10 @@ replicas = sa.Table(
     sa.Column("joined_at", sa.Double),
     sa.Column("ready_at", sa.Double),
     sa.Column("ended_at", sa.Double, index=True),
+    sa.Column("job_reason", sa.Text, nullable=False, server_default=""),
+    sa.Column("expected_start", sa.Double),
+    sa.Column("ends_at", sa.Double),
+    sa.Column("context_length", sa.BigInteger),
 )
 
 _RECORDS = sa.select(*(replicas.c[field.name] for field in dataclasses.fields(ReplicaRecord)))
@@ -58,11 +63,16 @@ class ReplicaRecords:
         await self._database.change(replicas.insert().values(id=replica, created_at=time.time(), **values))
         return replica
 
-    async def invite(self, replica: str, *, valid_for: float | None = None) -> str:
-        """A single-use join token. A job's token has no time limit, since a job may queue for days."""
-        token, now = new_secret("hpj"), time.time()
-        expires_at = None if valid_for is None else now + valid_for
-        await self._update(replica, token_digest=digest(token), token_expires_at=expires_at, submitted_at=now)
+    async def last_ready(self) -> list[ReplicaRecord]:
+        """Of each model, the replica that became ready last."""
+        latest = sa.select(sa.func.max(replicas.c.ready_at)).group_by(replicas.c.model).correlate(None)
+        return await self._select(replicas.c.ready_at.in_(latest))
+
+    async def invite(self, replica: str, token: str | None = None, *, valid_for: float | None = None) -> str:
+        """Make a token the replica's single-use one. A job's has no time limit, since a job may queue for days."""
+        token, now = token or new_secret("hpj"), time.time()
+        values = {"token_digest": digest(token), "token_expires_at": None if valid_for is None else now + valid_for}
+        await self._update(replica, replicas.c.submitted_at.is_(None), submitted_at=now, **values)
         return token
 
     async def admit(self, credential: str, token: str | None) -> ReplicaRecord | None:
@@ -77,16 +87,29 @@ class ReplicaRecords:
             )
         return next(iter(await self._select(replicas.c.credential_digest == digest(credential))), None)
 
-    async def note_job(self, replica: str, job_id: str, *, running: bool) -> None:
-        started_at = sa.func.coalesce(replicas.c.started_at, time.time()) if running else replicas.c.started_at
-        await self._update(replica, job_id=job_id, started_at=started_at)
+    async def note_joined(self, replica: str) -> None:
+        """For a relayed node, which we reach without a token."""
+        await self._update(replica, replicas.c.joined_at.is_(None), joined_at=time.time(), token_digest=None)
 
-    async def advance(self, replica: str, state: State, message: str = "") -> None:
+    async def note_job(self, job: Job) -> None:
+        started_at = sa.func.coalesce(replicas.c.started_at, time.time()) if job.running else replicas.c.started_at
+        times = {"started_at": started_at, "expected_start": job.expected_start, "ends_at": job.ends_at}
+        await self._update(job.replica, job_id=job.id, job_reason=_storable(job.reason), **times)
+
+    async def explain_failure(self, replica: str, verdict: str) -> None:
+        failed = (replicas.c.id == replica) & (replicas.c.state == State.FAILED)
+        unsaid = ~replicas.c.message.contains(verdict := _storable(verdict), autoescape=True)
+        if await self._database.change(
+            replicas.update().where(failed, unsaid).values(message=f"{verdict} " + replicas.c.message)
+        ):
+            log.error("a failed replica's job has ended", extra={"replica": replica, "detail": verdict})
+
+    async def advance(self, replica: str, state: State, message: str = "", context_length: int | None = None) -> None:
         """States only move forwards, so a late report cannot undo a drain or an end."""
         order = list(State)
-        values: dict[str, Any] = {"state": state, "message": message.replace("\0", "")[:_MESSAGE_LENGTH]}
+        values: dict[str, Any] = {"state": state, "message": _storable(message)}
         if state is State.READY:
-            values["ready_at"] = time.time()
+            values |= {"ready_at": time.time(), "context_length": context_length}
         if state.ended:
             values |= {"ended_at": time.time(), "token_digest": None}
         if await self._update(replica, replicas.c.state.in_(order[: order.index(state)]), **values):
@@ -106,3 +129,7 @@ class ReplicaRecords:
     async def _select(self, condition: sa.ColumnElement[bool]) -> list[ReplicaRecord]:
         rows = await self._database.read(_RECORDS.where(condition).order_by(replicas.c.created_at))
         return [ReplicaRecord(**{**row._asdict(), "state": State(row.state)}) for row in rows]
+
+
+def _storable(text: str) -> str:
+    return text.replace("\0", "")[:_MESSAGE_LENGTH]

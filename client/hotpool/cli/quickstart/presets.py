@@ -15,7 +15,7 @@ from hotpool_core.addresses import is_http_url
 from hotpool_core.errors import HotpoolError
 from hotpool_core.secrets import without_credentials
 from hotpool_endpoints.engine_client import EngineClient, EngineError, ModelListing
-from hotpool_endpoints.engines.install import TRANSFORMERS, VLLM_CPU, VLLM_GPU, Recipe, has_nvidia_gpu
+from hotpool_endpoints.engines.install import TRANSFORMERS, VLLM_CPU, VLLM_GPU, Recipe, download, has_nvidia_gpu
 
 Models = dict[str, dict[str, Any]]
 
@@ -76,7 +76,7 @@ def _installed(recipe: Recipe, models: Models) -> Models:
     for name, entry in models.items():
         if not Path(name).is_dir():
             with progress(f"Fetching {name}, unless it is cached.") as report:
-                recipe.download(name, report)
+                download(name, None, report)
         entry |= {"executable": str(recipe.executable), "env": entry.get("env", {}) | _OFFLINE}
     return models
 

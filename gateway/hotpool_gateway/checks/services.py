@@ -1,51 +1,59 @@
-"""`hotpool check`: tries each service that the settings name."""
+"""The whole check, and its steps for what the gateway itself uses."""
 
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import aclosing
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, closing
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Server, Settings
 from hotpool_endpoints.engines.install import find_program
 from hotpool_gateway.auth.globus_setup import Registration
+from hotpool_gateway.checks.clusters import ClusterCheck
+from hotpool_gateway.checks.finding import Finding, attempt
 from hotpool_gateway.database import Database
 from hotpool_gateway.limits.counters import CountersUnavailable, Share
 from hotpool_gateway.limits.redis_counters import RedisCounters
 from hotpool_gateway.listening import tls_context
+from hotpool_gateway.shared_state import SqlSharedState
 from hotpool_gateway.upstreams.direct import DirectUpstream
+from hotpool_gateway.upstreams.records import ReplicaRecords
+from hotpool_scheduler.sites import Sites, deployment_id
 
 
-@dataclass(frozen=True)
-class Finding:
-    subject: str
-    ok: bool
-    detail: str
+@asynccontextmanager
+async def open_sites(settings: Settings) -> AsyncIterator[tuple[Sites, Database]]:
+    """For a command beside the gateway. Its jobs get a name of their own, or the gateway would cancel them."""
+    async with Database.open(settings) as database:
+        shared = SqlSharedState(database)
+        with closing(Sites(settings, shared, f"{await deployment_id(shared)} check")) as sites:
+            yield sites, database
 
 
-async def check(settings: Settings) -> AsyncIterator[Finding]:
-    yield await _finding("database", _database(settings))
+async def check(settings: Settings, *, launch_within: float | None = None) -> AsyncIterator[Finding]:
+    yield (database_works := await attempt("database", _database(settings)))
     if settings.redis:
-        yield await _finding("Redis", _redis(settings.redis.get_secret_value()))
+        yield await attempt("Redis", _redis(settings.redis.get_secret_value()))
     if settings.auth.globus:
-        yield await _finding("Globus Auth", asyncio.to_thread(Registration(settings.auth.globus).verify))
+        yield await attempt("Globus Auth", asyncio.to_thread(Registration(settings.auth.globus).verify))
     if settings.tls:
-        yield await _finding("TLS", _tls(settings))
+        yield await attempt("TLS", _tls(settings))
     for name, model in settings.models.items():
         for server in model.urls:
-            yield await _finding(f"{name} at {without_credentials(server.url)}", _server(server, name))
+            yield await attempt(f"{name} at {without_credentials(server.url)}", _server(server, name))
         for cluster in settings.placements(name):
-            yield await _finding(f"{name} on {cluster}", _local_engine(settings, name, cluster))
-
-
-async def _finding(subject: str, attempt: Awaitable[str]) -> Finding:
-    try:
-        return Finding(subject, True, await attempt)
-    except HotpoolError as error:
-        return Finding(subject, False, str(error))
+            if settings.clusters[cluster].scheduler == "local":
+                yield await attempt(f"{name} on {cluster}", _local_engine(settings, name, cluster))
+    if database_works.ok:
+        async with open_sites(settings) as (sites, database):
+            for name, site in settings.clusters.items():
+                if site.scheduler != "local":
+                    async for finding in ClusterCheck(name, settings, sites, ReplicaRecords(database)).run(
+                        launch_within
+                    ):
+                        yield finding
 
 
 async def _database(settings: Settings) -> str:
@@ -77,7 +85,9 @@ async def _server(server: Server, model: str) -> str:
 
 async def _local_engine(settings: Settings, model: str, cluster: str) -> str:
     assignment = settings.assignment("check", model, cluster)
-    program = assignment.command[0] if assignment.command else assignment.executable or find_program(assignment.engine)
+    program = (
+        assignment.container or assignment.command or [assignment.executable or find_program(assignment.engine)]
+    )[0]
     path = {**os.environ, **settings.clusters[cluster].env, **assignment.env}.get("PATH")
     if found := shutil.which(program, path=path):
         return f"runs {found}"

@@ -1,0 +1,117 @@
+"""The settings for clusters, and for the jobs that run on them."""
+
+import shlex
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+from uuid import UUID
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+
+from hotpool_core.settings.access import Members
+from hotpool_core.settings.values import Count, Environment, HttpUrl, Interval, Line, Misplaced, Positive, Section
+
+
+def _options(line: str) -> str:
+    """Directives are passed as arguments, where a stray word would be taken for the script to run."""
+    line = line.removeprefix("#SBATCH").removeprefix("#PBS").strip()
+    if not line.startswith("-") or not shlex.split(line):
+        raise ValueError("must be an option of sbatch or qsub, such as `--exclusive` or `-l filesystems=home`")
+    return line
+
+
+def _lines(given: Any) -> Any:
+    return "\n".join(given) if isinstance(given, list) and all(isinstance(line, str) for line in given) else given
+
+
+def _words(given: Any) -> Any:
+    return shlex.split(given) if isinstance(given, str) else given
+
+
+def _typed(given: Any) -> Any:
+    """An endpoint's schema tells numbers and booleans from text, and here ours cannot say which is meant."""
+    if isinstance(given, dict):
+        return {key: _typed(value) for key, value in given.items()}
+    if isinstance(given, list):
+        return [_typed(value) for value in given]
+    return getattr(given, "as_yaml_reads_it", given)
+
+
+Moment = Annotated[datetime, AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))]
+
+
+class JobOptions(Section):
+    """A cluster sets these for all its jobs, and a model may replace each one there."""
+
+    queue: Line | None = None
+    account: Line | None = None
+    walltime: Annotated[Interval, Field(ge=60)] | None = None
+    nodes: Positive = 1
+    gpus: Count = 0  # on each node
+    cpus: Positive | None = None
+    select: Line | None = None
+    directives: list[Annotated[Line, AfterValidator(_options)]] = []
+    setup: Annotated[str, BeforeValidator(_lines)] = ""
+    container: Annotated[list[str], BeforeValidator(_words)] = []
+    user_endpoint_config: Annotated[dict[str, Any], BeforeValidator(_typed)] = {}
+
+
+class Placement(JobOptions):
+    """What differs about a model on one cluster."""
+
+    path: str | None = None
+    executable: str | None = None
+    args: list[str] | None = None
+    env: Environment = Field(default={}, repr=False)
+
+
+class Window(Section):
+    start: Moment
+    end: Moment
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.end <= self.start:
+            raise Misplaced("must be after `start`", "end")
+        return self
+
+
+class Cluster(JobOptions):
+    scheduler: Literal["local", "slurm", "pbs", "endpoint"] = "local"
+    globus_compute: UUID | None = None
+    transport: Literal["link", "relay"] = "link"
+    folder: Line = "~/.hotpool"
+    poll_interval: Interval = 30
+    max_gpus: Count | None = None
+    max_jobs: Count | None = None
+    maintenance: list[Window] = []
+    env: Environment = Field(default={}, repr=False)
+    proxy: HttpUrl | None = Field(default=None, repr=False)
+    ca_file: str | None = None
+    tunnelled: bool = False
+    allow: Members | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.scheduler == "local" and self.globus_compute:
+            raise Misplaced("needs `scheduler: slurm`, `pbs` or `endpoint`", "globus_compute")
+        if self.scheduler == "local" and (self.queue or self.account):
+            raise Misplaced("needs `scheduler: slurm` or `pbs`", "queue" if self.queue else "account")
+        if self.scheduler == "endpoint" and not self.globus_compute:
+            raise Misplaced("needs `globus_compute`, the endpoint's UUID", "scheduler")
+        if self.transport == "relay" and (not self.globus_compute or self.scheduler == "endpoint"):
+            raise Misplaced("needs `scheduler: slurm` or `pbs`, and `globus_compute` on a login node", "transport")
+        return self
+
+    def job(self, placement: Placement) -> JobOptions:
+        source = {name: placement if name in placement.model_fields_set else self for name in JobOptions.model_fields}
+        return JobOptions.model_construct(**{name: getattr(section, name) for name, section in source.items()})
+
+    def maintenance_at(self, now: float) -> Window | None:
+        return next((w for w in self.maintenance if w.start.timestamp() <= now < w.end.timestamp()), None)
+
+
+class ComputeClient(Section):
+    """The Globus client that owns the Compute endpoints."""
+
+    client_id: UUID
+    client_secret: SecretStr

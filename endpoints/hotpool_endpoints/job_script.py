@@ -1,0 +1,38 @@
+"""The files of one job. The script holds no secret, since a workload manager keeps a copy and shows it."""
+
+import shlex
+import sys
+
+import msgspec
+
+from hotpool_core.replicas import JoinFile
+from hotpool_core.settings import Cluster, JobOptions
+from hotpool_endpoints.shell import exports
+
+SCRIPT, LOG = "job.sh", "job.log"
+
+
+def job_files(join: JoinFile, options: JobOptions, cluster: Cluster, prologue: str = "") -> dict[str, str]:
+    """`prologue` is the workload manager's: it enters the job's folder, and says how to reach the other nodes."""
+    ends_at = f"export HOTPOOL_ENDS_AT=$(( $(date +%s) + {int(options.walltime)} ))" if options.walltime else ""
+    script = f"""#!/bin/bash -l
+{prologue}
+exec >>{LOG} 2>&1
+export HOTPOOL_JOB_FOLDER=$PWD
+{ends_at}
+{environment_lines(options.setup)}
+exec {shlex.join(hotpool_program(cluster))} node --join-file "$HOTPOOL_JOB_FOLDER/join.json"
+"""
+    return {SCRIPT: script, "join.json": msgspec.json.encode(join).decode(), "env.sh": exports(cluster.env)}
+
+
+def environment_lines(setup: str) -> str:
+    """Shell lines that, in a job's folder, make the job's environment. `site install`'s programs come last."""
+    return f"""export PATH="$PATH:${{PWD%/jobs/*}}/bin" HF_HUB_OFFLINE=1
+. ./env.sh
+{setup}"""
+
+
+def hotpool_program(cluster: Cluster) -> list[str]:
+    """Where the commands run on this host, the nodes are taken to see this host's files."""
+    return ["hotpool"] if cluster.globus_compute else [sys.executable, "-P", "-m", "hotpool"]

@@ -1,0 +1,96 @@
+"""A node that cannot dial out listens inside the cluster instead, for the site function on the login node."""
+
+import asyncio
+import hmac
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+import msgspec
+from aiohttp import web
+
+from hotpool_core.errors import HotpoolError
+from hotpool_core.link import frames
+from hotpool_core.link.channel import TO_NODE, Channel, LinkLost
+from hotpool_core.link.relay import SLICE, Answer, Exchange, RelayPipe
+from hotpool_core.secrets import new_secret, write_private
+from hotpool_endpoints.node.allocation import Allocation
+from hotpool_endpoints.node.dialler import Disowned
+
+_HOLD = 0.6  # how long an exchange waits for running requests, so that a quick one needs no second task
+_SESSION_WAIT = 5
+
+
+class RelayListener:
+    def __init__(self, allocation: Allocation, idle: asyncio.Event, on_disowned: Callable[[Disowned], None]) -> None:
+        self._allocation = allocation
+        self._idle = idle
+        self._on_disowned = on_disowned
+        self._secret = new_secret("hpr")
+        self._session, self._pipe = "", RelayPipe()
+        self._session_began = asyncio.Event()
+
+    def __str__(self) -> str:
+        return "the relay through Globus Compute"
+
+    @asynccontextmanager
+    async def prepared(self) -> AsyncIterator[None]:
+        folder, host = self._allocation.folder, self._allocation.address
+        if folder is None:
+            raise HotpoolError("The relay works only in a job that Hotpool submitted.")
+        app = web.Application(client_max_size=2 * SLICE)
+        app.router.add_post("/", self._handle)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, host, 0).start()
+            host, port = runner.addresses[0][:2]
+            write_private(
+                folder / "relay.json", msgspec.json.encode({"host": host, "port": port, "secret": self._secret})
+            )
+            yield
+        finally:
+            await runner.cleanup()
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Channel[frames.ToNode]]:
+        try:
+            await asyncio.wait_for(self._session_began.wait(), _SESSION_WAIT)
+        except TimeoutError:
+            raise LinkLost("no task has come from the gateway") from None
+        self._session_began.clear()
+        pipe = self._pipe
+        try:
+            yield pipe.channel(TO_NODE)
+        finally:
+            pipe.close(LinkLost("the node ended the session"))
+
+    def welcomed(self) -> None:
+        """A relay has no token to spend."""
+
+    async def _handle(self, request: web.Request) -> web.Response:
+        if not hmac.compare_digest(
+            request.headers.get("authorization", "").encode(errors="replace"), self._secret.encode()
+        ):
+            raise web.HTTPForbidden
+        answer = await self._exchange(msgspec.json.decode(await request.read(), type=Exchange))
+        return web.Response(body=msgspec.json.encode(answer))
+
+    async def _exchange(self, exchange: Exchange) -> Answer:
+        if exchange.disowned:
+            self._on_disowned(Disowned.because(exchange.disowned))
+            return Answer()
+        if exchange.session != self._session:
+            if not exchange.data:
+                return Answer()
+            self._pipe.close(LinkLost("the gateway began a new session"))
+            self._session, self._pipe = exchange.session, RelayPipe()
+            self._session_began.set()
+        pipe = self._pipe
+        if pipe.closed:
+            return Answer(problem="the node ended the session")
+        pipe.give(exchange.data)
+        await asyncio.sleep(0.05)  # for what was given to be read
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._idle.wait(), _HOLD)
+        await asyncio.sleep(0)  # for the last frames to be written
+        return Answer(pipe.take(), more=pipe.has_outgoing.is_set() or not self._idle.is_set())

@@ -1,0 +1,1 @@
+"""Preparing a cluster: `hotpool site install`."""

@@ -1,0 +1,1 @@
+"""`hotpool check`: tries each service and cluster that the settings name."""

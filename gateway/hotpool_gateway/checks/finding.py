@@ -1,0 +1,20 @@
+"""The outcome of one step of a check."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
+
+from hotpool_core.errors import HotpoolError
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    ok: bool
+    detail: str
+
+
+async def attempt(subject: str, step: Awaitable[str]) -> Finding:
+    try:
+        return Finding(subject, True, await step)
+    except HotpoolError as error:
+        return Finding(subject, False, str(error))

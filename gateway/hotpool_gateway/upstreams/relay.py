@@ -1,0 +1,92 @@
+"""Replicas whose nodes cannot dial out. The gateway holds a link to each, carried by Globus Compute tasks."""
+
+import asyncio
+import secrets
+from contextlib import suppress
+
+import msgspec
+
+from hotpool_core.link.channel import TO_GATEWAY, LinkLost
+from hotpool_core.link.relay import HEARTBEAT, Answer, Exchange, RelayPipe
+from hotpool_core.replicas import State
+from hotpool_core.settings import Settings
+from hotpool_core.tasks import in_background
+from hotpool_gateway.database import DatabaseUnavailable
+from hotpool_gateway.upstreams.fleet import GatewayFleet
+from hotpool_scheduler.fleet import ReplicaRecord
+from hotpool_scheduler.launcher import Unreachable
+from hotpool_scheduler.sites import Sites
+
+_PATIENCE = 60
+_KNOCK_INTERVAL = 2
+
+
+async def exchange_with(sites: Sites, settings: Settings, cluster: str, replica: str, exchange: Exchange) -> Answer:
+    """Raises `LinkLost`."""
+    site = settings.clusters[cluster]
+    task = {"folder": site.folder, "relay": replica, "exchange": msgspec.to_builtins(exchange)}
+    try:
+        answer = msgspec.convert(
+            await sites.relay.call(str(site.globus_compute), site.user_endpoint_config, task, _PATIENCE), Answer
+        )
+    except (Unreachable, DatabaseUnavailable, msgspec.ValidationError) as error:
+        raise LinkLost(str(error)) from error
+    if answer.problem:
+        raise LinkLost(answer.problem)
+    return answer
+
+
+class Relays:
+    def __init__(self, settings: Settings, fleet: GatewayFleet, sites: Sites) -> None:
+        self._settings = settings
+        self._fleet = fleet
+        self._sites = sites
+        self._clusters = set(filter(fleet.is_relayed, settings.clusters))
+
+    async def run(self) -> None:
+        """Keep a link to each replica whose job runs on a relay cluster."""
+        attended: dict[str, asyncio.Task[None]] = {}
+        try:
+            while self._clusters:
+                attended = {replica: task for replica, task in attended.items() if not task.done()}
+                for record in self._fleet.live:
+                    if record.cluster in self._clusters and record.started_at and record.id not in attended:
+                        attended[record.id] = asyncio.create_task(self._attend(record))
+                await asyncio.sleep(0.5)
+        finally:
+            for task in attended.values():
+                task.cancel()
+
+    async def _attend(self, record: ReplicaRecord) -> None:
+        """One session, if the node is there yet."""
+        session = secrets.token_hex(8)
+        with suppress(LinkLost, DatabaseUnavailable):
+            if record.joined_at is None:
+                await self._exchange(record, Exchange(session))
+                await self._fleet.records.note_joined(record.id)
+            pipe = RelayPipe()
+            async with in_background(self._carry(record, session, pipe)):
+                disowned = await self._fleet.serve_link(record, pipe.channel(TO_GATEWAY), HEARTBEAT)
+            if disowned:
+                await self._exchange(record, Exchange(session, disowned=disowned))
+        await asyncio.sleep(_KNOCK_INTERVAL)
+
+    async def _carry(self, record: ReplicaRecord, session: str, pipe: RelayPipe) -> None:
+        await pipe.has_outgoing.wait()
+        quiet = 1.0
+        try:
+            while True:
+                answer = await self._exchange(record, Exchange(session, pipe.take()))
+                pipe.give(answer.data)
+                if not answer.more:
+                    # The node cannot call us, so we ask for its news: soon while it is changing, then rarely.
+                    replica = self._fleet.linked(record.id)
+                    settled = replica is not None and replica.status.state is State.READY
+                    quiet = HEARTBEAT if settled else min(quiet * 1.2, HEARTBEAT / 3)
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(pipe.has_outgoing.wait(), quiet)
+        except LinkLost as lost:
+            pipe.close(lost)
+
+    async def _exchange(self, record: ReplicaRecord, exchange: Exchange) -> Answer:
+        return await exchange_with(self._sites, self._settings, record.cluster, record.id, exchange)

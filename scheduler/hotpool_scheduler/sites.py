@@ -1,0 +1,68 @@
+"""Makes each cluster's launcher from the settings."""
+
+import secrets
+from functools import partial
+from typing import TYPE_CHECKING
+
+from hotpool_core.secrets import digest
+from hotpool_core.settings import Settings
+from hotpool_scheduler.batch import BatchLauncher
+from hotpool_scheduler.commands import CommandRunner, on_this_host
+from hotpool_scheduler.launcher import Launcher
+from hotpool_scheduler.local import LocalLauncher
+from hotpool_scheduler.shared import SharedState
+from hotpool_scheduler.workload_managers import WORKLOAD_MANAGERS
+
+if TYPE_CHECKING:
+    from hotpool_scheduler.compute import GlobusCompute
+
+
+async def deployment_id(shared: SharedState) -> str:
+    """It tells this deployment's jobs from those of another that uses the same account."""
+    return await shared.remember("deployment", secrets.token_hex(8))
+
+
+class Sites:
+    control: "GlobusCompute"  # these two exist if a cluster uses Globus Compute
+    relay: "GlobusCompute"
+
+    def __init__(self, settings: Settings, shared: SharedState, deployment: str) -> None:
+        self._settings = settings
+        self._deployment = deployment
+        self._closers = []
+        if any(cluster.globus_compute for cluster in settings.clusters.values()):
+            # The Compute SDK takes a second to import, which other deployments are spared.
+            from hotpool_scheduler.compute import GlobusCompute
+            from hotpool_scheduler.compute_api import FULL_PACE, ComputeApi, Lane
+
+            assert settings.compute_client
+            api = ComputeApi(settings.compute_client, shared)
+            # Half of the calls are kept for control, however busy the relay is.
+            relayed = any(cluster.transport == "relay" for cluster in settings.clusters.values())
+            self.control = GlobusCompute(api, Lane("control", 2 * FULL_PACE if relayed else FULL_PACE))
+            self.relay = GlobusCompute(api, Lane("relay", 2 * FULL_PACE))
+            self._closers = [self.control.close, self.relay.close, api.close]
+
+    def launcher(self, name: str) -> Launcher:
+        cluster = self._settings.clusters[name]
+        if cluster.scheduler == "local":
+            return LocalLauncher(self._settings.data_dir / "jobs" / name, cluster.env)
+        if cluster.scheduler == "endpoint":
+            from hotpool_scheduler.endpoint import EndpointLauncher
+
+            return EndpointLauncher(cluster, self.control, self.runner(name))
+        # Older PBS servers take 15 characters.
+        job_name = f"hotpool{digest(f'{self._deployment} {name}')[:8]}"
+        return BatchLauncher(cluster, WORKLOAD_MANAGERS[cluster.scheduler], self.runner(name), job_name)
+
+    def runner(self, name: str) -> CommandRunner:
+        cluster = self._settings.clusters[name]
+        if not cluster.globus_compute:
+            return CommandRunner(cluster, on_this_host)
+        return CommandRunner(
+            cluster, partial(self.control.call, str(cluster.globus_compute), cluster.user_endpoint_config)
+        )
+
+    def close(self) -> None:
+        for close in self._closers:
+            close()

@@ -1,0 +1,82 @@
+"""Slurm. It needs neither `sacct` nor JSON output."""
+
+import re
+
+from hotpool_core.settings import JobOptions
+from hotpool_endpoints.job_script import LOG, SCRIPT
+from hotpool_scheduler.commands import Command, Result
+from hotpool_scheduler.launcher import Job, Unreachable
+from hotpool_scheduler.workload_managers.base import clock, extra_arguments, not_understood
+
+_FORMAT = "%i|%T|%S|%e|%k|%r"
+_LINE = re.compile(r"(\d+)\|([A-Z_]+)\|([^|]*)\|([^|]*)\|([\w-]+)\|(.*)", re.ASCII)
+
+
+class Slurm:
+    prologue = """cd "$SLURM_SUBMIT_DIR" || exit
+export HOTPOOL_HOSTS=$(scontrol show hostnames)
+export HOTPOOL_SPAWN='srun --overlap --nodes=1 --ntasks=1 --nodelist={host}'"""
+
+    def submit(self, name: str, replica: str, options: JobOptions, *, trial: bool = False) -> list[str]:
+        values = {
+            "partition": options.queue,
+            "account": options.account,
+            "time": options.walltime and clock(options.walltime),
+            "nodes": options.nodes,
+            "ntasks-per-node": 1,
+            "cpus-per-task": options.cpus,
+            "gres": options.gpus and f"gpu:{options.gpus}",
+        }
+        # The last of two options wins: directives may replace the resources, but not what identifies the job.
+        return [
+            "sbatch",
+            *(f"--{option}={value}" for option, value in values.items() if value),
+            *extra_arguments(options),
+            *(f"--job-name={name}", f"--comment={replica}", f"--output={LOG}", "--open-mode=append", "--no-requeue"),
+            "--test-only" if trial else "--parsable",
+            SCRIPT,
+        ]
+
+    def job_id(self, submitted: str) -> str | None:
+        # A site's submit filter may print lines of its own.
+        found = re.findall(r"^(\d+)(?:;\S+)?$", submitted, re.MULTILINE)
+        return found[-1] if found else None
+
+    def list_jobs(self, name: str) -> Command:
+        # `--all` takes in hidden partitions.
+        argv = ["squeue", "--noheader", "--all", "--me", f"--name={name}", "--states=all", f"--format={_FORMAT}"]
+        return Command(argv, env={"SLURM_TIME_FORMAT": "%s"})
+
+    def read_jobs(self, listed: Result) -> list[Job]:
+        if listed.status:
+            raise Unreachable(f"squeue failed: {listed.words}")
+        jobs = []
+        for line in filter(None, map(str.strip, listed.out.splitlines())):
+            if not (fields := _LINE.fullmatch(line)):
+                raise not_understood("squeue", line)
+            job_id, state, start, end, replica, reason = fields.groups()
+            if state == "RUNNING":
+                jobs.append(Job(job_id, replica, running=True, ends_at=_epoch(end)))
+            elif state not in _ENDED:  # so a state that is new to us keeps its job
+                reason = reason if state == "PENDING" else state
+                jobs.append(Job(job_id, replica, False, "" if reason == "None" else reason, _epoch(start)))
+        return jobs
+
+    def count_free_nodes(self, queue: str | None) -> Command:
+        partition = [f"--partition={queue}"] if queue else []
+        return Command(["sinfo", "--noheader", "--states=idle", "--responding", "--format=%D", *partition], timeout=15)
+
+    def cancel(self, job_id: str) -> Command:
+        return Command(["scancel", job_id])
+
+    def explain(self, job_id: str) -> Command:
+        return Command(["squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=Slurm says %T (%r)."])
+
+
+_ENDED = frozenset(
+    {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
+)
+
+
+def _epoch(text: str) -> float | None:
+    return float(text) if re.fullmatch(r"\d{1,11}", text, re.ASCII) else None
