@@ -81,6 +81,8 @@ class GuardedApi:
                 if path.startswith("/admin/") and not caller.admin:
                     raise ApiError(403, "This route is for admins.", code="admin_required")
                 body = await self._bodies.read(headers, receive)
+                if body:  # which may have been held back until after a revocation
+                    await self._gate.admit(scope, headers)
                 receive = _replay(body, receive)
             await self._api(scope, receive, send_with_id)
         except ApiError as error:

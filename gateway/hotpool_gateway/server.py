@@ -89,7 +89,7 @@ class Gateway:
             globus = cleanup.enter_context(closing(GlobusAuth(settings.auth.globus)))
             owners = Owners(database, settings.auth, globus, vault)
             tokens = GlobusTokens(settings.auth, globus, public_url)
-        self._gate = Gate(settings, self.keys, owners, tokens)
+        self._gate = Gate(settings, self.keys, owners, tokens, tokens.how_to_log_in if tokens else "")
 
         self._ledger = Ledger(_counters(settings, cleanup))
         self._limiter = Limiter(settings, self._ledger)

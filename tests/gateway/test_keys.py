@@ -103,3 +103,23 @@ def test_only_a_key_that_an_admin_marked_may_name_its_end_user(gateway, token):
 
     ordinary = gateway.http_as(make(gateway, token).json()["key"])
     assert ordinary.get("/v1/whoami", headers={"x-user-email": "u1"}).json() == ordinary.get("/v1/whoami").json()
+
+
+def test_a_key_that_is_revoked_while_its_request_is_on_its_way_makes_no_key(gateway):
+    parent = gateway.create_key("slow")
+    key_id = gateway.ask(parent, "GET", "/v1/whoami").json()["key_id"]
+
+    def body():
+        yield b'{"name":'
+        gateway.http.delete(f"/admin/v1/keys/{key_id}").raise_for_status()
+        yield b'"late"}'
+
+    assert gateway.ask(parent, "POST", "/v1/keys", content=body()).status_code == 401
+
+
+def test_a_secret_cannot_become_a_name_and_broken_text_is_refused(gateway, token):
+    assert (
+        gateway.http.post("/admin/v1/keys", json={"name": "k", "end_user_header": "Authorization"}).status_code == 400
+    )
+    broken = {"content": b'{"name": "a", "models": ["\\ud800"]}', "headers": {"content-type": "application/json"}}
+    assert gateway.http.post("/v1/keys", **broken).status_code == 400

@@ -21,11 +21,13 @@ class World:
     now = datetime(2026, 1, 31, 12, tzinfo=UTC).timestamp()
 
     def __init__(self, limits, own="{}"):
-        def clock():
-            return self.now
+        self.settings = parse(f"limits: {limits}\nmodels: {{m: , own: {{limits: {own}}}}}")
+        self.counters = MemoryCounters(lambda: self.now)
+        self.start_process()
 
-        self.ledger = Ledger(MemoryCounters(clock), clock)
-        self.limiter = Limiter(parse(f"limits: {limits}\nmodels: {{m: , own: {{limits: {own}}}}}"), self.ledger, clock)
+    def start_process(self):
+        self.ledger = Ledger(self.counters, lambda: self.now)
+        self.limiter = Limiter(self.settings, self.ledger, lambda: self.now)
 
     def admit(self, tokens=1, *, groups=(), model="m", person="p"):
         return self.limiter.admit(Caller(person=person, name=person, groups=frozenset(groups)), model, lambda: tokens)
@@ -128,3 +130,33 @@ def test_n_and_prompt_lists_count(fields, output):
 def test_an_image_is_not_counted_by_its_bytes():
     body = Body(json.dumps({"model": "m", "image_url": "data:image/png;base64," + "A" * 4_000_000}).encode())
     assert 1000 <= estimate.input_tokens(body) < 1100
+
+
+def test_a_budget_that_only_a_group_has_on_a_model_does_not_hide_others_use_of_it():
+    world = World("{tokens_per_month: 1000}", own="{groups: {g: {tokens_per_month: 5000}}}")
+    world.limiter.restore_month(
+        int(datetime(2026, 1, 1, tzinfo=UTC).timestamp()), [("p", "own", 2000), ("q", "own", 2000)]
+    )
+    world.refusal()
+    world.admit(person="q", groups=["g"])
+
+
+async def test_a_crashed_processs_reservation_does_not_stay_on_the_budget():
+    world = World("{tokens_per_month: 1000}")
+    world.admit(900)
+    await world.ledger.sync()
+    world.refusal(200)
+    world.start_process()
+    world.now += 11
+    world.admit(200)
+    await world.ledger.sync()
+    world.admit(200)
+
+
+def test_a_plain_request_that_was_cut_is_charged_for_its_time():
+    body = Body(b'{"model": "m", "max_tokens": 500}')
+    for seconds, output in [(10, 200), (100, 500)]:
+        call = Call(id="", caller=None, dialect=DIALECTS["/v1/completions"], body=body, started=0, deadline=0)
+        call.outcome.status, call.outcome.replica, call.outcome.duration = 499, "a replica", seconds
+        estimate.settle_usage(call)
+        assert (call.outcome.usage.output_tokens, call.outcome.estimated) == (output, True)

@@ -152,8 +152,12 @@ async def test_a_flood_of_bad_tokens_is_throttled_and_locks_out_no_good_one(gate
     assert await statuses(gateway, [known] * 20, **flooder) == {200: 20}
     assert await statuses(gateway, [new_elsewhere], **{"x-forwarded-for": "203.0.113.8"}) == {200: 1}
     assert (await flood).keys() == {401, 429}
-    assert globus.introspections() - before < 100
+    assert globus.introspections() - before < 200
     assert await statuses(gateway, [new_at_flooder], **flooder) == {200: 1}
+
+
+async def test_a_class_signs_in_at_once_from_one_address(gateway, globus):
+    assert await statuses(gateway, [globus.token(globus.person("users")) for _ in range(100)]) == {200: 100}
 
 
 def test_domains_and_policies_are_checked_against_the_sign_in(lab, globus):

@@ -54,3 +54,13 @@ async def test_an_outage_is_bridged_for_the_grace_but_never_past_the_tokens_expi
     assert await world.after(lasts - 1) == CALLER
     with pytest.raises(IdentityUnavailable):
         await world.after(1)
+
+
+async def test_an_outage_long_past_excuses_no_recheck():
+    world = World()
+    await world.after(0)
+    world.failure = IdentityUnavailable()
+    await world.after(300)
+    world.failure = ApiError(401, "revoked")
+    with pytest.raises(ApiError):
+        await world.after(60)

@@ -33,7 +33,7 @@ def keys_router(store: Keys, owners: Owners | None, gate: Gate, catalog: Catalog
 
     @router.delete("/{key_id}")
     async def revoke_key(key_id: str, caller: CurrentCaller) -> Key:
-        key = await store.revoke(key_id, _managed_by(caller), actor=caller.name)
+        key = await store.revoke(key_id, _managed_by(caller), actor=caller)
         await gate.forget_revoked()
         return key
 

@@ -47,7 +47,7 @@ def clusters_router(settings: Settings, fleet: GatewayFleet, database: Database)
     async def set_draining(name: str, caller: Caller, *, draining: bool) -> ClusterView:
         if name not in settings.clusters:
             raise ApiError(404, f"The clusters are: {', '.join(settings.clusters)}.", code="cluster_not_found")
-        await database.change(audit.entry(caller.name, "cluster.drain" if draining else "cluster.resume", name))
+        await database.change(audit.entry(caller, "cluster.drain" if draining else "cluster.resume", name))
         await fleet.set_draining(name, draining=draining)
         return view(name)
 

@@ -18,11 +18,11 @@ def admin_keys_router(store: Keys, gate: Gate, catalog: Catalog) -> APIRouter:
     @router.post("")
     async def create_service_key(request: ServiceKeyRequest, caller: CurrentCaller) -> NewKey:
         request.models = request.models and [catalog.find(name, caller).name for name in request.models]
-        return await store.create_for_service(request, actor=caller.name)
+        return await store.create_for_service(request, actor=caller)
 
     @router.delete("/{key_id}")
     async def revoke_any_key(key_id: str, caller: CurrentCaller) -> Key:
-        key = await store.revoke(key_id, actor=caller.name)
+        key = await store.revoke(key_id, actor=caller)
         await gate.forget_revoked()
         return key
 

@@ -56,7 +56,7 @@ def replicas_router(fleet: GatewayFleet, database: Database) -> APIRouter:
         record = await fleet.records.get(replica) if replica.isprintable() else None
         if record is None:
             raise ApiError(404, f"Hotpool started no replica `{replica}`.", code="replica_not_found")
-        await database.change(audit.entry(caller.name, "replica.drain", replica, model=record.model))
+        await database.change(audit.entry(caller, "replica.drain", replica, model=record.model))
         if record.joined_at is None:
             await fleet.end(replica, State.STOPPED, "an admin drained it")
         else:

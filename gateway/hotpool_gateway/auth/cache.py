@@ -1,6 +1,7 @@
 """Remembers verdicts by the secret's digest, so that a warm request asks nobody."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ _MAX_ENTRIES = 100_000
 _REFUSAL_MEMORY = 10
 _RENEW_AT = 0.8  # of `recheck`, so that a steady caller never waits
 _RETRY_AFTER = 5
+_OUTAGE_MEMORY = 30
 _PATIENCE = 2  # a known caller waits no longer for a recheck; one that takes longer is an outage
 
 
@@ -25,7 +27,7 @@ class _Entry:
     renew_at: float
     fresh_until: float
     usable_until: float
-    in_outage: bool = False
+    failed_at: float = -math.inf  # when a recheck last got no answer
 
 
 class VerdictCache:
@@ -59,12 +61,12 @@ class VerdictCache:
             running = self._lookups[key] = asyncio.create_task(self._look_up(key, lookup))
             running.add_done_callback(lambda task: task.cancelled() or task.exception())
         if (entry := self._entries.get(key)) and now < entry.usable_until:
-            if now < entry.fresh_until or entry.in_outage:
+            if now < entry.fresh_until or now - entry.failed_at < min(_OUTAGE_MEMORY, self._recheck):
                 return entry.caller
             try:
                 return await asyncio.wait_for(asyncio.shield(running), _PATIENCE)
             except (TimeoutError, IdentityUnavailable):
-                entry.in_outage = True
+                entry.failed_at = self._clock()
                 return entry.caller
         return await asyncio.shield(running)
 
@@ -73,7 +75,7 @@ class VerdictCache:
             verdict = await lookup()
         except IdentityUnavailable:
             if entry := self._entries.get(key):
-                entry.in_outage = True
+                entry.failed_at = self._clock()
                 entry.renew_at = min(self._clock() + min(_RETRY_AFTER, self._recheck), entry.usable_until)
             raise
         except ApiError as refusal:
@@ -94,7 +96,7 @@ class VerdictCache:
             verdict.caller, after(_RENEW_AT * self._recheck), after(self._recheck), after(self.longest_memory)
         )
         if entry.renew_at <= (now := self._clock()):  # it rests on an old check, since no new one could be had
-            entry.in_outage = True
+            entry.failed_at = self._clock()
             entry.renew_at = min(now + min(_RETRY_AFTER, self._recheck), entry.usable_until)
         return entry
 

@@ -2,7 +2,7 @@
 
 import ipaddress
 import time
-from collections.abc import Awaitable
+from functools import partial
 
 from msgspec.structs import replace
 from starlette.types import Scope
@@ -16,19 +16,21 @@ from hotpool_gateway.auth.key_check import KeyCheck
 from hotpool_gateway.auth.keys import PREFIX, Keys
 from hotpool_gateway.auth.owners import Owners
 from hotpool_gateway.auth.throttle import Throttle
-from hotpool_gateway.auth.tokens import GlobusTokens
 from hotpool_gateway.http import Headers
 
 
 class Gate:
-    def __init__(self, settings: Settings, keys: Keys, owners: Owners | None, tokens: GlobusTokens | None) -> None:
+    def __init__(
+        self, settings: Settings, keys: Keys, owners: Owners | None, tokens: Authenticator | None, how_to_log_in: str
+    ) -> None:
+        self._how_to_log_in = how_to_log_in
         self._keys = keys
         self._tokens = tokens
         self._key_check = KeyCheck(keys, owners, settings.auth.max_key_life)
         self._cache = VerdictCache(settings.auth.recheck, settings.auth.grace)
         self._proxies = settings.trusted_proxies
         # One each, so that a Globus that hangs holds up no key.
-        self._throttles = {self._key_check: Throttle(), tokens: Throttle()}
+        self._key_throttle, self._token_throttle = Throttle(), Throttle()
 
     async def admit(self, scope: Scope, headers: Headers) -> Caller:
         """Raises `ApiError`."""
@@ -43,10 +45,8 @@ class Gate:
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         secret = (token.strip() if scheme.lower() == b"bearer" else b"") or headers.get(b"x-api-key")
         if not secret:
-            message = "No API key or token was sent. Send one as `Authorization: Bearer <key>`."
-            raise unauthenticated(
-                f"{message} {self._tokens.how_to_log_in}" if self._tokens else message, "missing_api_key"
-            )
+            message = f"No API key or token was sent. Send one as `Authorization: Bearer <key>`. {self._how_to_log_in}"
+            raise unauthenticated(message.strip(), "missing_api_key")
         return secret.decode("latin-1")
 
     async def forget_revoked(self) -> None:
@@ -55,13 +55,14 @@ class Gate:
             self._cache.forget(hashed)
 
     async def _look_up(self, secret: str, hashed: str, address: str) -> Caller:
-        source = self._key_check if secret.startswith(f"{PREFIX}_") or not self._tokens else self._tokens
-        authenticator: Authenticator = source
-
-        def lookup() -> Awaitable[Verdict]:
-            if self._cache.knows(hashed):
-                return authenticator.authenticate(secret)
-            return self._throttles[source].run(address, lambda: authenticator.authenticate(secret))
+        async def lookup() -> Verdict:
+            new = not self._cache.knows(hashed)
+            if self._tokens and not secret.startswith(f"{PREFIX}_"):
+                check = partial(self._tokens.authenticate, secret)
+                return await (self._token_throttle.run(address, check) if new else check())
+            if new:
+                await self._key_throttle.run(address, partial(self._key_check.live_key, secret))
+            return await self._key_check.authenticate(secret)
 
         try:
             return await self._cache.get(hashed, lookup)

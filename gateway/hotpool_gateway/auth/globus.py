@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -66,7 +67,7 @@ class GlobusAuth:
 
     def __init__(self, settings: Globus) -> None:
         self._settings = settings
-        self._threads = ThreadPoolExecutor(8, thread_name_prefix="globus")
+        self._threads = ThreadPoolExecutor(32, thread_name_prefix="globus")
         self._transport = RequestsTransport(http_timeout=_TIMEOUT)
         self._client = globus_sdk.ConfidentialAppAuthClient(
             settings.client_id, settings.client_secret.get_secret_value(), **self._options()
@@ -140,8 +141,8 @@ def _groups_tokens(request: Callable[[], globus_sdk.OAuthTokenResponse]) -> dict
     except KeyError:
         raise NoConsent from None
     except globus_sdk.GlobusAPIError as error:
-        # `invalid_client` is about our own credentials, which is no fault of the caller's.
-        if error.http_status in (400, 401, 403) and "invalid_client" not in error.text:
+        # Any other refusal may be about our own credentials, which is no fault of the caller's.
+        if error.http_status < 500 and re.search("invalid_grant|invalid_scope|consent", error.text, re.IGNORECASE):
             raise NoConsent from error
         raise
 

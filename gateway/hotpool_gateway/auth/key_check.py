@@ -17,6 +17,24 @@ class KeyCheck:
         self._owners = owners
         self._max_life = max_life
 
+    async def live_key(self, secret: str) -> Key:
+        """Asks only the database, not Globus."""
+        try:
+            key = next(iter(await self._store.find(keys.c.digest == digest(secret))), None)
+            # One made in the very moment that its parent was revoked has missed that revocation.
+            parents = await self._store.find(keys.c.id == key.parent_id) if key and key.parent_id else []
+        except DatabaseUnavailable as error:
+            raise IdentityUnavailable(str(error)) from error
+        if key is None:
+            problem = "is not valid"
+        elif key.revoked_at or (key.parent_id and all(parent.revoked_at for parent in parents)):
+            problem = "was revoked"
+        elif self._expiry(key) <= time.time():
+            problem = "has expired"
+        else:
+            return key
+        raise unauthenticated(f"This API key {problem}. `hotpool keys create` makes one.", "invalid_api_key")
+
     async def authenticate(self, secret: str) -> Verdict:
         try:
             return await self._check(secret)
@@ -28,10 +46,7 @@ class KeyCheck:
 
     async def _check(self, secret: str) -> Verdict:
         now = time.time()
-        key = next(iter(await self._store.find(keys.c.digest == digest(secret))), None)
-        if key is None or key.revoked_at or self._expiry(key) <= now:
-            problem = "is not valid" if key is None else "was revoked" if key.revoked_at else "has expired"
-            raise unauthenticated(f"This API key {problem}. `hotpool keys create` makes one.", "invalid_api_key")
+        key = await self.live_key(secret)
         owner = await self._owner(key, now)
         caller = Caller(
             person=key.person,

@@ -21,6 +21,7 @@ from hotpool_gateway.database import Database, metadata
 
 PREFIX = "hp"
 MAX_PER_PERSON = 100
+_SECRET_HEADERS = ("authorization", "proxy-authorization", "x-api-key", "cookie")
 _KEEP_ENDED = 30 * 86400
 
 keys = sa.Table(
@@ -41,6 +42,7 @@ keys = sa.Table(
     sa.Column("revoked_at", sa.Double, index=True),
 )
 
+ModelName = Annotated[str, Field(pattern=r"^\S+$", max_length=200)]
 Label = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=100)]
 
 
@@ -49,7 +51,7 @@ class KeyRequest(BaseModel):
 
     name: Label
     expires_in: float | None = Field(default=None, gt=0, le=100 * 365 * 86400, description="Seconds.")
-    models: list[str] | None = Field(default=None, min_length=1, max_length=200, description="Default: all.")
+    models: list[ModelName] | None = Field(default=None, min_length=1, max_length=200, description="Default: all.")
 
 
 class ServiceKeyRequest(KeyRequest):
@@ -86,10 +88,12 @@ class Keys:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def create_for_service(self, request: ServiceKeyRequest, *, actor: str = audit.OPERATOR) -> NewKey:
+    async def create_for_service(self, request: ServiceKeyRequest, *, actor: audit.Actor = audit.OPERATOR) -> NewKey:
         """Service keys of one name share their limits and usage, so one can replace another."""
         if request.admin and request.end_user_header:
             raise ApiError(400, "A key that speaks for end users cannot be an admin's.", param="admin")
+        if (request.end_user_header or "").lower() in _SECRET_HEADERS:
+            raise ApiError(400, "That header holds secrets, which must not become names.", param="end_user_header")
         expires_at = time.time() + request.expires_in if request.expires_in else None
         fields = request.model_dump(exclude={"expires_in"}) | {"person": f"service:{request.name}"}
         return await self._create(actor, **fields, personal=False, expires_at=expires_at)
@@ -99,7 +103,7 @@ class Keys:
         if parent := owner.key_id and await self.find(keys.c.id == owner.key_id):
             expires_at = min(expires_at, parent[0].expires_at or expires_at)
         return await self._create(
-            owner.name,
+            owner,
             name=name,
             person=owner.person,
             personal=True,
@@ -114,7 +118,9 @@ class Keys:
         rows = await self._database.read(keys.select().where(*conditions).order_by(keys.c.created_at))
         return [Key.model_validate(row._asdict()) for row in rows]
 
-    async def revoke(self, key_id: str, *conditions: sa.ColumnElement[bool], actor: str = audit.OPERATOR) -> Key:
+    async def revoke(
+        self, key_id: str, *conditions: sa.ColumnElement[bool], actor: audit.Actor = audit.OPERATOR
+    ) -> Key:
         """Revoke a key, if it meets the conditions, with the keys that it made."""
         if not key_id.isprintable() or not await self.find(keys.c.id == key_id, *conditions):
             raise ApiError(404, "There is no such key. `hotpool keys list` gives their ids.", code="key_not_found")
@@ -139,7 +145,7 @@ class Keys:
         keyless = owners.c.person.not_in(sa.select(keys.c.person).where(_live(now)))
         await self._database.change(owners.delete().where(keyless, owners.c.checked_at < now - 600))
 
-    async def _create(self, actor: str, **fields: Any) -> NewKey:
+    async def _create(self, actor: audit.Actor, **fields: Any) -> NewKey:
         secret, now = new_secret(PREFIX), time.time()
         fields |= {"id": f"key_{secrets.token_hex(8)}", "created_at": now}
         key = NewKey(key=secret, **fields)

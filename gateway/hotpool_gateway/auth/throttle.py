@@ -4,14 +4,16 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from hotpool_core.errors import ApiError, unavailable
-from hotpool_gateway.auth.caller import Verdict
+
+Result = TypeVar("Result")
 
 _FREE_FAILURES = 20
-_COST = 0.2  # seconds that each further failure adds, so 5 a second
-_AT_ONCE = 4
-_PATIENCE = 3
+_COST = 0.1  # seconds that each further failure adds, so 10 a second
+_AT_ONCE = 12
+_PATIENCE = 10
 _MAX_WAITING = 5000
 _MAX_ADDRESSES = 10_000
 
@@ -32,7 +34,7 @@ class Throttle:
         self._addresses: dict[str, _Address] = {}
         self._waiting = 0
 
-    async def run(self, client: str, lookup: Callable[[], Awaitable[Verdict]]) -> Verdict:
+    async def run(self, client: str, lookup: Callable[[], Awaitable[Result]]) -> Result:
         address = self._addresses.pop(client) if client in self._addresses else _Address()
         self._addresses[client] = address  # now the newest
         if len(self._addresses) > _MAX_ADDRESSES:
@@ -55,7 +57,7 @@ class Throttle:
             async with asyncio.timeout(_PATIENCE if self._waiting <= _MAX_WAITING else 0):
                 await address.turns.acquire()
         except TimeoutError:
-            if address.delay() > -_AT_ONCE * _COST:
+            if address.clear_at > time.monotonic():
                 message = "Too many bad keys or tokens came from your address. Try again shortly."
                 raise ApiError(429, message, code="too_many_failures", headers={"retry-after": "2"}) from None
             raise unavailable("Sign-ins are slow just now. Try again shortly.", code="auth_unavailable") from None

@@ -4,6 +4,7 @@ import re
 
 from msgspec import Raw
 
+from hotpool_core.errors import ApiError
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import CLIENT_LEFT, Call
 from hotpool_gateway.inference.dialects import Usage
@@ -11,6 +12,7 @@ from hotpool_gateway.inference.dialects import Usage
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_MEDIUM = 1000
 _UNSTATED_OUTPUT = 64
+_TOKENS_PER_SECOND = 20
 _MANY_PROMPTS = re.compile(rb'\[\s*["\[]')
 _MEDIUM = re.compile(rb'(?:;base64,|"data":\s*")[A-Za-z0-9+/=\\]{4000,}')
 
@@ -21,15 +23,17 @@ def input_tokens(body: Body) -> int:
 
 
 def reservation(call: Call) -> int:
+    return input_tokens(call.body) + _most_output(call) if call.dialect.uses_model else 0
+
+
+def _most_output(call: Call, unstated: float = _UNSTATED_OUTPUT) -> int:
     body = call.body
-    if not call.dialect.uses_model:
-        return 0
     if not call.dialect.reader:
-        return input_tokens(body)
+        return 0
     stated = [body.get(name, float) for name in ("max_tokens", "max_completion_tokens", "max_output_tokens")]
-    each = max((limit for limit in stated if limit and limit > 0), default=_UNSTATED_OUTPUT)
+    each = max((limit for limit in stated if limit and limit > 0), default=unstated)
     choices = max(1, body.get("n", float) or 1, body.get("best_of", float) or 1)
-    return input_tokens(body) + int(min(each * choices * _prompts(body), 1e15))
+    return int(min(each * choices * _prompts(body), 1e15))
 
 
 def _prompts(body: Body) -> int:
@@ -45,5 +49,16 @@ def settle_usage(call: Call) -> None:
     worked = outcome.events or (outcome.replica and outcome.status in (200, CLIENT_LEFT))
     if worked and call.dialect.uses_model and (outcome.usage is None or not outcome.answered):
         told = outcome.usage or Usage(input_tokens(call.body), 0)
-        outcome.usage = Usage(told.input_tokens, max(told.output_tokens, outcome.events))
+        outcome.usage = Usage(told.input_tokens, max(told.output_tokens, _unseen_output(call) or outcome.events))
         outcome.estimated = True
+
+
+def _unseen_output(call: Call) -> int:
+    """A plain request has no events to count, so its time at the engine stands in for them."""
+    if call.body.stream:
+        return 0
+    generated = int((call.outcome.duration - call.outcome.waited) * _TOKENS_PER_SECOND)
+    try:
+        return min(generated, _most_output(call, unstated=generated))
+    except ApiError:  # a malformed `max_tokens`, which the engine was left to judge
+        return generated

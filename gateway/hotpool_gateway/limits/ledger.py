@@ -26,7 +26,6 @@ class Account:
     level: float = 0
     own: float = 0  # if leased, what this process holds; otherwise what it has added and not yet reported
     floor: float = 0
-    exchanged: bool = False
 
     def read(self, now: float) -> float:
         self.level = max(self.floor, self.level - self.drain * (now - self.measured_at))
@@ -45,20 +44,13 @@ class Ledger:
         self._counters = counters
         self._process = secrets.token_hex(8)
         self._accounts: dict[str, Account] = {}
-        self._floors: dict[str, float] = {}
         self._alone = False
 
     def account(self, key: str, now: float, *, drain: float = 0, leased: bool = False) -> Account:
         if not (account := self._accounts.get(key)):
-            account = self._accounts[key] = Account(drain, leased, now, now, floor=self._floors.get(key, 0))
+            account = self._accounts[key] = Account(drain, leased, now, now)
         account.drain, account.used_at = drain, now
         return account
-
-    def set_floors(self, floors: dict[str, float]) -> None:
-        """What the database has recorded. It restores a month's count after a restart, or Redis's."""
-        self._floors = floors
-        for key, account in self._accounts.items():
-            account.floor = floors.get(key, 0)
 
     async def sync(self) -> None:
         now = self.clock()
@@ -77,7 +69,6 @@ class Ledger:
         for account, change, total in zip(accounts, changes, totals, strict=True):
             meanwhile = account.own - change.amount
             account.level, account.measured_at = max(0, total + meanwhile), now
-            account.exchanged = True
             if not account.leased:
                 account.own = meanwhile
 
@@ -90,12 +81,12 @@ class Ledger:
                 account.level = account.own
             elif account.drain:  # reported whole after a long outage, it would lock the person out
                 account.own = min(account.own, account.read(self.clock()))
+            else:  # the exchange may have been made all the same, and must not count twice
+                account.own = 0
 
 
 def _matters(account: Account, now: float) -> bool:
-    # An undraining account is kept while it is ahead of the database, as the floor alone would then be too low.
-    owes = account.own != 0 or (not account.leased and account.read(now) > account.floor)
-    return now - account.used_at < (_KEEP_UNDRAINING if owes else _WATCH_FOR)
+    return account.own != 0 or now - account.used_at < _WATCH_FOR
 
 
 def _change(key: str, account: Account) -> Fill | Share:
@@ -103,6 +94,5 @@ def _change(key: str, account: Account) -> Fill | Share:
         return Share(key, account.own)
     if account.drain:
         return Fill(key, account.own, account.drain)
-    # The shared level may not exist yet, and then what was added here must go on top of the database's count.
-    floor = account.floor if account.exchanged else max(account.floor, account.level)
-    return Fill(key, account.own, floor=floor, keep=_KEEP_UNDRAINING)
+    # It only ever grows, so what we know of it is a floor, which restores it after Redis has lost it.
+    return Fill(key, account.own, floor=max(account.floor, account.level), keep=_KEEP_UNDRAINING)

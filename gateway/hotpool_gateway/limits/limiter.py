@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -32,7 +31,7 @@ Charge = tuple[Quota, Account, int]
 class Lease:
     """What a request holds. It must be settled, however the request ends."""
 
-    person: str
+    caller: Caller
     charges: list[Charge]
     headers: dict[str, str]
 
@@ -43,6 +42,7 @@ class Limiter:
         self._ledger = ledger
         self._calendar = calendar
         self._month = month_of(calendar())
+        self._recorded: dict[tuple[int, str], dict[str, int]] = {}  # tokens by month and person, then by model
         self.quotas = lru_cache(maxsize=4096)(lambda groups, model: tuple(quotas(settings, groups, model)))
 
     def admit(self, caller: Caller, model: str, estimate: Callable[[], int]) -> Lease:
@@ -56,48 +56,61 @@ class Limiter:
                 amount = 1
             charges.append((quota, self._account(caller.person, quota, now), amount))
         for quota, account, amount in reversed(charges):  # the limit that lasts longest is the one to name
-            if account.read(now) + amount > quota.limit:
-                raise self._refusal(quota, account, amount, _headers(charges, now))
+            used = account.read(now) + (self._spent(caller, quota, now).read(now) if quota.kind is Kind.MONTH else 0)
+            if used + amount > quota.limit:
+                raise self._refusal(quota, used, amount, _headers(charges, now))
         for _, account, amount in charges:
             account.add(amount, now)
-        return Lease(caller.person, charges, _headers(charges, now))
+        return Lease(caller, charges, _headers(charges, now))
 
     def settle(self, lease: Lease, tokens: int) -> None:
         """Give the slot back, and replace the estimate by the true count."""
         now = self._ledger.clock()
         for quota, _, reserved in lease.charges:
             # Looked up again, since the ledger may have dropped an account while a long request ran.
-            if quota.kind is Kind.CONCURRENT:
-                self._account(lease.person, quota, now).add(-1, now)
-            elif quota.kind is not Kind.REQUESTS:
-                self._account(lease.person, quota, now).add(tokens - reserved, now)
+            if quota.kind is not Kind.REQUESTS:
+                used = tokens if quota.kind is Kind.TOKENS else 0
+                self._account(lease.caller.person, quota, now).add(used - reserved, now)
+            if quota.kind is Kind.MONTH:
+                self._spent(lease.caller, quota, now).add(tokens, now)
 
     def standing(self, caller: Caller, models: Iterable[str]) -> list[tuple[Quota, int]]:
         """Each limit that applies to a person, and how much of it is used."""
         now = self._ledger.clock()
+
+        def account(quota: Quota) -> Account:
+            monthly = quota.kind is Kind.MONTH
+            return self._spent(caller, quota, now) if monthly else self._account(caller.person, quota, now)
+
         applying = dict.fromkeys(quota for model in (None, *models) for quota in self.quotas(caller.groups, model))
-        return [(quota, math.ceil(self._account(caller.person, quota, now).read(now))) for quota in applying]
+        return [(quota, math.ceil(account(quota).read(now))) for quota in applying]
 
     def restore_month(self, start: int, spent: Iterable[tuple[str, str, int]]) -> None:
         """`spent` has the tokens that the database knows of, by person and model."""
-        floors: dict[str, float] = defaultdict(float)
+        self._recorded = {}
         for person, model, tokens in spent:
-            own = self._settings.models[model].limits if model in self._settings.models else None
-            counted_apart = own and any(a.tokens_per_month is not None for a in (own, *own.groups.values()))
-            floors[_key(f"{Kind.MONTH} {start}", model if counted_apart else "", person)] += tokens
-        self._ledger.set_floors(floors)
+            self._recorded.setdefault((start, person), {})[model] = tokens
 
     def _account(self, person: str, quota: Quota, now: float) -> Account:
-        if quota.kind is Kind.MONTH:
-            if self._calendar() >= self._month[1]:
-                self._month = month_of(self._calendar())
-            return self._ledger.account(_key(f"{Kind.MONTH} {self._month[0]}", quota.model, person), now)
+        """A month's reservations are leased like slots, or those of a process that crashed would stay all month."""
         key = _key(quota.kind, quota.model, person)
-        if quota.kind is Kind.CONCURRENT:
+        if quota.kind in (Kind.CONCURRENT, Kind.MONTH):
             return self._ledger.account(key, now, leased=True)
         return self._ledger.account(key, now, drain=quota.limit / 60)
 
-    def _refusal(self, quota: Quota, account: Account, amount: int, headers: dict[str, str]) -> ApiError:
+    def _spent(self, caller: Caller, quota: Quota, now: float) -> Account:
+        if self._calendar() >= self._month[1]:
+            self._month = month_of(self._calendar())
+        account = self._ledger.account(_key(f"spent-{self._month[0]}", quota.model, caller.person), now)
+        recorded = self._recorded.get((self._month[0], caller.person), {})
+        account.floor = sum(
+            tokens
+            for model, tokens in recorded.items()
+            if quota in self.quotas(caller.groups, model if model in self._settings.models else None)
+        )
+        return account
+
+    def _refusal(self, quota: Quota, used: float, amount: int, headers: dict[str, str]) -> ApiError:
         limit = f"your limit of {quota.limit:,} {_IN_WORDS[quota.kind]}" + (
             f" for {quota.model}" if quota.model else ""
         )
@@ -105,7 +118,7 @@ class Limiter:
         if quota.kind is Kind.MONTH:
             code, headers["x-should-retry"] = "insufficient_quota", "false"
             renewal = time.strftime("%Y-%m-%d", time.gmtime(self._month[1]))
-            left = max(0, quota.limit - account.level)
+            left = max(0, quota.limit - used)
             message = (
                 f"This request may take {amount:,} tokens, and {left:,.0f} are left of {limit}. It renews on {renewal}."
             )
@@ -115,7 +128,7 @@ class Limiter:
                 f"This request alone counts as {amount:,}, over {limit}. Shorten it, or lower `max_tokens` or `n`."
             )
         else:
-            wait = (account.level + amount - quota.limit) / account.drain if account.drain else 1
+            wait = 1 if quota.kind is Kind.CONCURRENT else (used + amount - quota.limit) * 60 / quota.limit
             message = f"You have reached {limit}. Try again in {math.ceil(wait)} s."
         headers["retry-after"] = str(min(math.ceil(wait), _LONGEST_RETRY_AFTER))
         return ApiError(429, message, code=code, headers=headers)

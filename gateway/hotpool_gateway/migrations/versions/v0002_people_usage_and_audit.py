@@ -27,7 +27,8 @@ def upgrade() -> None:
         "audit",
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("time", sa.Double, nullable=False),
-        *(sa.Column(name, sa.Text, nullable=False) for name in ("actor", "action", "target")),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("actor", "person", "action", "target")),
+        sa.Column("key_id", sa.Text),
         sa.Column("details", sa.JSON, nullable=False),
     )
     op.create_table(
