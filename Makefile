@@ -24,10 +24,11 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --quiet --fix-only .
 	$(BIN)/ruff format --quiet .
 
-# The real engines that some tests run.
+# The real engines, and the real Globus Compute endpoint, that some tests run.
 engines: $(INSTALLED)
 	$(BIN)/hotpool engines install transformers
 	$(BIN)/hotpool engines install vllm
+	$(BIN)/python -m tests.support.globus_compute
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.overhead $(ARGS)

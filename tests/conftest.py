@@ -10,7 +10,7 @@ from tests.support.lab import ROOT, Lab
 runpy.run_path(str(ROOT / "tests" / "support" / "site" / "sitecustomize.py"))
 os.environ["no_proxy"] = "127.0.0.1,localhost"
 # Until a test points them at a stand-in, Globus's clients find nothing there.
-for service in ("AUTH", "GROUPS"):
+for service in ("AUTH", "GROUPS", "COMPUTE"):
     os.environ[f"GLOBUS_SDK_SERVICE_URL_{service}"] = "http://127.0.0.1:1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -82,11 +82,9 @@ def _scale(
         clusters.append(cluster)
         yield Start(model, cluster, reason)
 
-    kept = list(dict.fromkeys(kept))
+    # Those that are kept come on top, or two groups that share no cluster would take turns at stopping each other's.
     others = _most_useful_first([replica for replica in counted if replica not in kept])
-    # A kept replica stands in for another only once it can serve.
-    room = max(0, wanted - sum(replica.state is State.READY or not others for replica in kept))
-    yield from (Stop(replica, reason) for replica in others[room:])
+    yield from (Stop(replica, reason) for replica in others[wanted:])
 
     replaced = all(replica.state is State.READY for replica in counted) and len(clusters) == len(counted)
     for replica in active:

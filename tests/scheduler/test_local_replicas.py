@@ -107,3 +107,9 @@ def test_a_replica_that_is_taken_back_keeps_its_own_name_for_the_model(lab):
     gateway.configure(models={"m": model | {"path": "new"}})
     assert gateway.start().chat("m").json()["model"] == "m"
     assert lab.journal("request")[0]["body"]["model"] == "old"
+
+
+def test_someone_barred_from_the_hot_cluster_gets_a_replica_on_another(lab):
+    gateway = lab.serve(clusters={"closed": {"allow": ["physics"]}, "open": {}}, models={"m": lab.model()})
+    assert [replica["cluster"] for replica in gateway.replicas()] == ["closed"]
+    assert gateway.chat("m", key=gateway.create_key("user")).headers["x-hotpool-cluster"] == "open"

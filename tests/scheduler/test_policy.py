@@ -2,7 +2,7 @@ import pytest
 
 from hotpool_core.replicas import State
 from hotpool_core.settings import parse
-from hotpool_scheduler.fleet import Demand, ReplicaRecord, Snapshot
+from hotpool_scheduler.fleet import Contact, Demand, ReplicaRecord, Snapshot
 from hotpool_scheduler.policy import Start, Stop, decide
 
 NOW = 100_000
@@ -13,9 +13,9 @@ def replica(state, cluster="a", **fields):
     return ReplicaRecord(cluster=cluster, state=State(state), **defaults | fields)
 
 
-def plan(limits, *replicas, demand=None, clusters="{a: , b: }", now=NOW):
+def plan(limits, *replicas, demand=None, clusters="{a: , b: }", now=NOW, **snapshot):
     settings = parse(f"clusters: {clusters}\nmodels: {{m: {{replicas: {limits}}}}}")
-    decisions = decide(settings, Snapshot(replicas, {"m": demand or Demand()}), now)
+    decisions = decide(settings, Snapshot(replicas, {"m": demand or Demand()}, **snapshot), now)
     starts = [decision.cluster for decision in decisions if isinstance(decision, Start)]
     return starts, [decision.replica.id for decision in decisions if isinstance(decision, Stop)]
 
@@ -24,7 +24,7 @@ def test_the_minimum_is_spread_over_the_clusters():
     assert plan("{min: 3}") == (["a", "b", "a"], [])
 
 
-@pytest.mark.parametrize(("state", "starts"), [("queued", []), ("loading", []), ("ready", []), ("draining", ["a"])])
+@pytest.mark.parametrize(("state", "starts"), [("queued", []), ("loading", []), ("ready", []), ("draining", ["b"])])
 def test_replicas_on_their_way_count_and_draining_ones_do_not(state, starts):
     assert plan("{min: 1}", replica(state)) == (starts, [])
 
@@ -64,3 +64,41 @@ def test_a_model_without_a_minimum_starts_on_demand_and_stops_when_idle():
     assert plan(limits, replica("loading"), demand=Demand(last_request_at=0)) == ([], [])
     assert plan(limits, replica("ready", ready_at=0), demand=Demand(last_request_at=NOW - 599)) == ([], [])
     assert plan(limits, replica("ready", ready_at=0), demand=Demand(last_request_at=NOW - 600)) == ([], ["ready-a"])
+
+
+@pytest.mark.parametrize("cap", ["max_jobs: 2", "gpus: 4, max_gpus: 11"])
+def test_a_clusters_caps_hold_and_count_draining_replicas(cap):
+    assert plan("{min: 5}", replica("draining"), clusters=f"{{a: {{scheduler: slurm, {cap}}}}}") == (["a"], [])
+
+
+def test_an_unreachable_cluster_keeps_its_replicas_and_gets_no_new_ones():
+    lost = {"contacts": {"a": Contact("no answer")}}
+    assert plan("{min: 2}", replica("ready"), **lost) == (["b"], [])
+    assert plan("{min: 1}", replica("queued", submitted_at=1), **lost) == (["b"], [])
+    assert plan("{min: 1}", replica("queued"), **lost) == (["b"], ["queued-a"])
+
+
+@pytest.mark.parametrize(
+    "closed",
+    [
+        {"draining": {"a"}},
+        {"clusters": "{a: {maintenance: [{start: 1970-01-01T00:00:00Z, end: 1970-02-01T00:00:00Z}]}, b: }"},
+    ],
+)
+def test_a_closed_clusters_replica_stops_once_another_has_taken_over(closed):
+    assert plan("{min: 1}", replica("ready"), **closed) == (["b"], [])
+    assert plan("{min: 1}", replica("ready"), replica("loading", "b"), **closed) == ([], [])
+    assert plan("{min: 1}", replica("ready"), replica("ready", "b"), **closed) == ([], ["ready-a"])
+
+
+def test_requests_that_may_use_only_one_cluster_get_a_replica_there():
+    def confined(last_request_at):
+        return Demand(confined={frozenset("b"): last_request_at})
+
+    a, b = replica("ready", ready_at=0), replica("ready", "b", ready_at=1, created_at=1)
+    assert plan("{min: 1}", a, demand=confined(None)) == (["b"], [])
+    assert plan("{min: 1, max: 1}", a, demand=confined(None)) == ([], [])
+    assert plan("{min: 1}", a, replica("queued", "b"), demand=confined(None)) == ([], [])
+    assert plan("{min: 1}", a, b, demand=confined(NOW)) == ([], [])
+    assert plan("{min: 1}", a, b, demand=confined(0)) == ([], ["ready-b"])
+    assert plan("{min: 1}", b, demand=confined(NOW)) == ([], [])

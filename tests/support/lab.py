@@ -61,6 +61,9 @@ class Lab:
             "PYTHONPATH": os.pathsep.join([str(ROOT / "tests" / "support" / "site"), str(ROOT)]),
             "HF_HUB_OFFLINE": "1",
         }
+        # What a cluster's `env` needs, for its jobs to be the lab's too.
+        self.job_env = {name: self.env[name] for name in ("HOTPOOL_TEST_LAB", "PYTHONPATH", "SPT_NOENV")}
+        self.job_env["HOTPOOL_NODE_ADDRESS"] = "127.0.0.1"
         self._children = []
         self._gateways = []
 
@@ -179,7 +182,7 @@ class Gateway:
         self.process.send_signal(how)
         return self.process.wait(30)
 
-    def until_hot(self, timeout=30):
+    def until_hot(self, timeout=90):
         eventually(lambda: all(model["status"] == "hot" for model in self.get("/v1/models")["data"]), timeout)
 
     def get(self, path, **params):
@@ -189,7 +192,7 @@ class Gateway:
         match |= {"state": state} if state else {}
         return [replica for replica in self.get("/admin/v1/replicas")["data"] if match.items() <= replica.items()]
 
-    def until_replicas(self, state, count=1, timeout=30, **match):
+    def until_replicas(self, state, count=1, timeout=90, **match):
         return eventually(lambda: len(found := self.replicas(state, **match)) >= count and found, timeout)
 
     def chat(self, model, headers=None, key=None, **fields):

@@ -16,4 +16,4 @@ def require(program, *folders):
 
 def require_engine(recipe):
     if not recipe.installed:
-        missing(f"the engine {recipe.name} is not installed; `make engines` installs it")
+        missing(f"{recipe.name} is not installed; `make engines` installs it")

@@ -146,6 +146,8 @@ async def main(options):
     engine = Engine(options)
     worker = subprocess.Popen(["sleep", "600"]).pid if options.worker else None
     engine.note("started", argv=sys.argv[1:], env=dict(os.environ), worker=worker)
+    if options.headless:
+        await asyncio.Future()
     if options.fail_start:
         sys.exit(f"Loading weights\n{options.fail_start}")
     app = web.Application(client_max_size=1 << 30)
@@ -165,6 +167,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--port", type=int)
     parser.add_argument("--uds")
+    parser.add_argument("--headless", action="store_true")
     parser.add_argument("--served-model-name", default="scripted")
     parser.add_argument("--name", default="engine")
     parser.add_argument("--journal", help="empty for none")

@@ -1,7 +1,7 @@
 import time
 
 
-def eventually(condition, timeout=30):
+def eventually(condition, timeout=60):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):

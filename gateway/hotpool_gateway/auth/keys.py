@@ -67,6 +67,7 @@ class Key(BaseModel):
     name: str
     person: str
     personal: bool
+    parent_id: str | None = None
     admin: bool = False
     groups: list[str] = []
     models: list[str] | None = None

@@ -1,0 +1,122 @@
+"""One life cycle for every workload manager: real Slurm, and PBS as scripted commands."""
+
+import json
+import time
+
+import pytest
+
+from tests.support.pbs import Pbs
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(params=["slurm", "pbs"])
+def site(request, lab):
+    return request.getfixturevalue("slurm") if request.param == "slurm" else Pbs(lab)
+
+
+def cluster_view(gateway, name="hpc"):
+    return next(cluster for cluster in gateway.get("/admin/v1/clusters")["data"] if cluster["name"] == name)
+
+
+def test_a_job_serves_survives_a_restart_and_an_outage_and_is_drained(lab, site):
+    foreign = site.submit_foreign_job()
+    awkward = 'it\'s $HOME; `id` "x"\nnext'
+    cluster = site.settings(
+        lab, queue="gpu", walltime="2h", gpus=2, setup="export FROM_SETUP=yes", container="env IN_BOX=1"
+    )
+    cluster["env"]["AWKWARD"] = awkward
+    gateway = lab.serve(env={"GATEWAY_SECRET": "s"}, clusters={"hpc": cluster}, models={"m": lab.model()})
+    assert gateway.chat("m").headers["x-hotpool-cluster"] == "hpc"
+    env = lab.journal("started")[0]["env"]
+    assert [env.get(name) for name in ("AWKWARD", "FROM_SETUP", "IN_BOX", "GATEWAY_SECRET")] == [
+        awkward,
+        "yes",
+        "1",
+        None,
+    ]
+    [replica] = eventually(lambda: [replica for replica in gateway.replicas() if replica["ends_at"]])
+    assert replica["ends_at"] == pytest.approx(time.time() + 7200, abs=300)
+    assert cluster_view(gateway)["free_nodes"] in (1, 2)
+
+    gateway.stop()
+    site.stop_controller()
+    assert gateway.start().chat("m").status_code == 200
+    eventually(lambda: cluster_view(gateway)["state"] == "unreachable")
+    site.start_controller()
+    eventually(lambda: cluster_view(gateway)["state"] == "up")
+    assert [other["id"] for other in gateway.replicas()] == [replica["id"]]
+    assert sorted(site.jobs()) == sorted([foreign, replica["job_id"]])
+
+    assert gateway.http.post("/admin/v1/clusters/hpc/drain").json()["state"] == "draining"
+    gateway.until_replicas("stopped")
+    eventually(lambda: site.jobs() == [foreign])
+
+
+def test_a_queued_job_says_why_it_waits_and_is_cancelled_when_not_wanted(lab, site):
+    site.pause()
+    gateway = lab.serve(hot=False, clusters={"hpc": site.settings(lab)}, models={"m": lab.model()})
+    [replica] = eventually(lambda: [replica for replica in gateway.replicas("queued") if replica["job_reason"]])
+    card = gateway.get("/v1/models/m")
+    assert card["status"] == card["locations"][0]["status"] == "starting"
+    assert card["expected_ready_at"] > (replica["expected_start"] or time.time())
+    assert gateway.get("/resource_server/hpc/jobs")["queued"][0]["Models"] == "m"
+    gateway.stop()
+    gateway.configure(models={})
+    gateway.start()
+    eventually(lambda: not site.jobs())
+
+
+def test_a_refusal_reaches_the_operator_and_another_cluster_is_tried(lab, site):
+    clusters = {"hpc": site.settings(lab, queue="no-such; touch hacked"), "other": site.settings(lab)}
+    gateway = lab.serve(clusters=clusters, models={"m": lab.model()})
+    refused, serving = gateway.replicas()
+    assert "invalid partition" in refused["message"] or "Unknown queue" in refused["message"]
+    assert (serving["cluster"], site.jobs()) == ("other", [serving["job_id"]])
+    assert not list(lab.folder.rglob("hacked"))
+
+
+def test_a_job_that_is_taken_away_fails_in_the_workload_managers_words_and_backs_off(lab, site):
+    gateway = lab.serve(clusters={"hpc": site.settings(lab)}, models={"m": lab.model()})
+    site.cancel(gateway.replicas()[0]["job_id"])
+    first, second = gateway.until_replicas(None, 2)
+    assert "Slurm says CANCELLED" in first["message"] or "PBS says Exit_status: 271" in first["message"]
+    assert second["created_at"] - first["ended_at"] >= 15
+
+
+def test_a_model_runs_over_two_nodes(lab, site):
+    model = {
+        "executable": lab.fake_vllm(),
+        "revision": "v2",
+        "env": {"OWN": "1"},
+        "clusters": {"hpc": {"nodes": 2, "gpus": 4}},
+    }
+    gateway = lab.serve(clusters={"hpc": site.settings(lab)}, models={"m": model})
+    assert gateway.chat("m").status_code == 200
+    engines = eventually(lambda: len(started := lab.journal("started")) == 2 and started)
+    head, follower = sorted(engines, key=lambda engine: "--headless" in engine["argv"])
+
+    def flags(engine, *names):
+        return [engine["argv"][engine["argv"].index(f"--{name}") + 1] for name in names]
+
+    shared = ("tensor-parallel-size", "pipeline-parallel-size", "nnodes", "revision", "master-addr", "master-port")
+    assert flags(head, *shared) == flags(follower, *shared)
+    assert flags(follower, "node-rank", *shared[:4]) == ["1", "4", "2", "2", "v2"]
+    env = follower["env"]
+    assert (env.get("SLURMD_NODENAME") or env["PBS_TEST_HOST"], env["OWN"], env["HF_HUB_OFFLINE"]) in [
+        (host, "1", "1") for host in ("n2", "x2")
+    ]
+
+
+def test_check_names_the_step_that_fails_and_leaves_no_job(lab, site):
+    (lab.folder / "weights").mkdir()
+    models = {"here": {"path": lab.folder / "weights"}, "org/absent": {"clusters": {"hpc": {"queue": "no-such"}}}}
+    gateway = lab.gateway(clusters={"hpc": site.settings(lab)}, models=models)
+    findings = json.loads(lab.hotpool("check", "-c", gateway.config, "--json").stdout)
+    assert {finding["subject"]: finding["ok"] for finding in findings[2:]} == {
+        "hpc, scheduler answers": True,
+        "hpc, weights of here": True,
+        "hpc, job script of here": True,
+        "hpc, weights of org/absent": False,
+        "hpc, job script of org/absent": False,
+    }
+    assert not site.jobs()

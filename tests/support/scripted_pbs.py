@@ -1,0 +1,131 @@
+"""PBS's commands, written from the OpenPBS manual pages. Jobs run at once as local processes, unless `paused` exists.
+
+Called as `scripted_pbs.py FOLDER COMMAND ARGS...`, through the small programs that `install` writes.
+"""
+
+import getopt
+import getpass
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+NODES = "".join(
+    f"{name}\n     Mom = {name}\n     state = {state}\n{jobs}     resources_available.ngpus = 4\n\n"
+    for name, state, jobs in [
+        ("x1", "free", ""),
+        ("x2", "free", ""),
+        ("x3", "free", "     jobs = 1.pbs/0\n"),
+        ("x4", "down", ""),
+    ]
+)
+
+
+def install(folder):
+    (folder / "bin").mkdir(parents=True)
+    for command in COMMANDS:
+        program = folder / "bin" / command
+        program.write_text(f'#!/bin/sh\nexec {sys.executable} -I -S {__file__} {folder} {command} "$@"\n')
+        program.chmod(0o755)
+    return folder / "bin"
+
+
+def jobs(folder):
+    found = {path.stem: json.loads(path.read_text()) for path in folder.glob("*.job")}
+    for job in found.values():
+        status = Path(f"/proc/{job.get('session_id')}/stat")
+        if job["job_state"] == "R" and (not status.exists() or ") Z " in status.read_text()):
+            job |= {"job_state": "F", "Exit_status": job.get("Exit_status", 1)}
+    return found
+
+
+def save(folder, job_id, job):
+    (folder / f"{job_id}.new").write_text(json.dumps(job))
+    (folder / f"{job_id}.new").replace(folder / f"{job_id}.job")
+
+
+def qsub(folder, args):
+    given, (script,) = getopt.getopt(args, "A:N:hj:l:o:q:r:v:")
+    options = dict(given)
+    if options.get("-q", "gpu") != "gpu":
+        sys.exit("qsub: Unknown queue")
+    resources = dict(value.split("=", 1) for option, value in given if option == "-l")
+    variables = dict(pair.split("=") for pair in options["-v"].split(",")) if "-v" in options else {}
+    variables["PBS_O_WORKDIR"] = str(Path.cwd())
+    job_id = f"{os.getpid()}.pbs"
+    job = {"Job_Name": options.get("-N", script), "Variable_List": variables, "Resource_List": resources, "args": args}
+    if "-h" in options:
+        job["job_state"] = "H"
+    elif (folder / "paused").exists():
+        estimate = {"start_time": time.asctime(time.gmtime(time.time() + 3600))}
+        job |= {
+            "job_state": "Q",
+            "estimated": estimate,
+            "comment": "Not Running: Insufficient amount of resource: ngpus",
+        }
+    else:
+        hosts = folder / f"{job_id}.nodes"
+        hosts.write_text("".join(f"x{n}\nx{n}\n" for n in range(1, int(resources["select"].split(":")[0]) + 1)))
+        # A job starts in the home folder, with none of the submitter's environment.
+        env = variables | {"PBS_NODEFILE": str(hosts), "PATH": os.defpath, "HOME": str(folder)}
+        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        process = subprocess.Popen(
+            ["bash", Path(script).absolute()], cwd=folder, env=env, start_new_session=True, **quiet
+        )
+        job |= {"job_state": "R", "session_id": process.pid, "stime": time.asctime(time.gmtime())}
+    save(folder, job_id, job)
+    print(job_id)
+
+
+def qselect(folder, args):
+    options = dict(getopt.getopt(args, "N:u:")[0])
+    for job_id, job in jobs(folder).items():
+        if job["job_state"] != "F" and job["Job_Name"] == options["-N"] and options["-u"] == getpass.getuser():
+            print(job_id)
+
+
+def qstat(folder, args):
+    given, ids = getopt.getopt(args, "fF:wx")
+    options = dict(given)
+    shown = {
+        job_id: job
+        for job_id, job in jobs(folder).items()
+        if job_id in ids and (job["job_state"] != "F" or "-x" in options)
+    }
+    if options.get("-F") == "json":
+        print(
+            json.dumps(
+                {"timestamp": int(time.time()), "pbs_version": "23.06.06", "pbs_server": "pbs"}
+                | ({"Jobs": shown} if shown else {})
+            )
+        )
+    else:
+        for job_id, job in shown.items():
+            print(f"Job Id: {job_id}", *(f"    {name} = {value}" for name, value in job.items()), sep="\n")
+    sys.exit(35 if len(shown) < len(ids) else 0)
+
+
+def qdel(folder, args):
+    job = jobs(folder)[args[0]]
+    if job["job_state"] == "R":
+        os.killpg(job["session_id"], signal.SIGTERM)
+    save(folder, args[0], job | {"Exit_status": 271} | ({} if job["job_state"] == "R" else {"job_state": "F"}))
+
+
+def pbsnodes(folder, args):
+    print(NODES, end="")
+
+
+def pbs_tmrsh(folder, args):
+    os.execve(args[1], args[1:], {"PBS_TEST_HOST": args[0]})
+
+
+COMMANDS = {command.__name__: command for command in (qsub, qselect, qstat, qdel, pbsnodes, pbs_tmrsh)}
+
+if __name__ == "__main__":
+    if Path(sys.argv[1], "down").exists():
+        sys.exit(f"Connection refused\n{sys.argv[2]}: cannot connect to server pbs (errno=15010)")
+    COMMANDS[sys.argv[2]](Path(sys.argv[1]), sys.argv[3:])

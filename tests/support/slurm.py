@@ -1,0 +1,121 @@
+"""A real Slurm cluster on loopback: two nodes with four make-believe GPUs each."""
+
+import os
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tests.support.programs import missing, require
+from tests.support.waiting import eventually
+
+
+class Slurm:
+    def __init__(self, lab, folder):
+        self.lab, self.folder = lab, folder
+        self.env = {"SLURM_CONF": str(folder / "slurm.conf")}
+        self._configure()
+        munge = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "log", "seed")]
+        self._spawn("munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *munge)
+        eventually((folder / "munge.sock").exists)
+        self.start_controller()
+        self.nodes = [self._spawn("slurmd", "-D", "-N", name) for name in ("n1", "n2")]
+        eventually(lambda: self.run("sinfo", "-h", "-o", "%t %D", check=False) == "idle 2")
+
+    def start_controller(self):
+        self.controller = self._spawn("slurmctld", "-D")
+        eventually(lambda: "UP" in self.run("scontrol", "ping", check=False))
+
+    def run(self, *argv, check=True):
+        return subprocess.run(
+            argv, env=os.environ | self.env, capture_output=True, text=True, check=check
+        ).stdout.strip()
+
+    def jobs(self, *options):
+        return self.run("squeue", "-h", "-o", "%i", *options).split()
+
+    def cancel(self, job_id):
+        self.run("scancel", job_id)
+
+    def pause(self):
+        self.run("scontrol", "update", "PartitionName=gpu", "State=DOWN")
+
+    def submit_foreign_job(self):
+        return self.run(
+            "sbatch", "--parsable", "--hold", "--job-name=thesis", "--comment=r-000000000000", "--wrap=true"
+        )
+
+    def stop_controller(self):
+        self.controller.terminate()
+        self.controller.wait()
+
+    def reset(self):
+        """Cancel all jobs, and wait for their nodes."""
+        if self.controller.poll() is not None:
+            self.start_controller()
+        self.run("scontrol", "update", "PartitionName=gpu", "State=UP")
+        self.run("scancel", "--me")
+        eventually(lambda: not self.jobs(), 60)
+
+    def settings(self, lab, **more):
+        """For a cluster whose commands run here. Its jobs belong to the lab, and so end with it."""
+        env = self.env | lab.job_env | more.pop("env", {})
+        return {"scheduler": "slurm", "folder": lab.folder / self.folder.name, "poll_interval": "2s", "env": env} | more
+
+    def _spawn(self, program, *args):
+        return self.lab.spawn(require(program), *args, log=f"{self.folder.name}.log", env=self.env)
+
+    def _configure(self):
+        folder = self.folder
+        with ExitStack() as stack:
+            controller, *ports = (
+                stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)
+            )
+        (folder / "munge.key").write_bytes(os.urandom(128))
+        (folder / "munge.key").chmod(0o600)
+        for gpu in range(4):
+            (folder / f"gpu{gpu}").symlink_to(os.devnull)
+        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-3]\n")
+        places = {
+            "StateSaveLocation": "state",
+            "SlurmdSpoolDir": "spool-%n",
+            "SlurmctldPidFile": "c.pid",
+            "SlurmdPidFile": "%n.pid",
+        }
+        options = {name: folder / place for name, place in places.items()} | {
+            "ClusterName": "test",
+            "SlurmctldHost": "localhost(127.0.0.1)",
+            "SlurmctldPort": controller,
+            "CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny",
+            "AuthInfo": f"socket={folder}/munge.sock",
+            "ProctrackType": "proctrack/pgid",
+            "SelectType": "select/cons_tres",
+            "SelectTypeParameters": "CR_Core",
+            "SlurmdParameters": "config_overrides",
+            "SchedulerParameters": "batch_sched_delay=0,sched_interval=1,bf_interval=1",
+            "GresTypes": "gpu",
+            "MailProg": "/bin/true",
+            "KillWait": 3,
+            "MessageTimeout": 4,
+            "ReturnToService": 2,
+        }
+        lines = [f"{name}={value}" for name, value in options.items()]
+        for number, port in enumerate(ports, 1):
+            lines.append(f"NodeName=n{number} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} CPUs=8 Gres=gpu:4")
+        lines.append("PartitionName=gpu Nodes=ALL Default=YES MaxTime=600 State=UP")
+        (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
+
+
+@contextmanager
+def slurm_cluster(lab):
+    for program in ("munged", "slurmctld", "slurmd", "sbatch"):
+        require(program)
+    if os.geteuid() != 0:
+        missing("Slurm's daemons need root")
+    with tempfile.TemporaryDirectory(prefix="slurm-", ignore_cleanup_errors=True) as folder:
+        cluster = Slurm(lab, Path(folder))
+        try:
+            yield cluster
+        finally:
+            cluster.reset()
