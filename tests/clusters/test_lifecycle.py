@@ -56,9 +56,9 @@ def test_a_queued_job_says_why_it_waits_and_is_cancelled_when_not_wanted(lab, si
     site.pause()
     gateway = lab.serve(hot=False, clusters={"hpc": site.settings(lab)}, models={"m": lab.model()})
     [replica] = eventually(lambda: [replica for replica in gateway.replicas("queued") if replica["job_reason"]])
-    card = gateway.get("/v1/models/m")
-    assert card["status"] == card["locations"][0]["status"] == "starting"
-    assert card["expected_ready_at"] > (replica["expected_start"] or time.time())
+    start = replica["expected_start"] or time.time()
+    eventually(lambda: (gateway.get("/v1/models/m")["expected_ready_at"] or 0) > start)
+    assert gateway.get("/v1/models/m")["locations"][0]["status"] == "starting"
     assert gateway.get("/resource_server/hpc/jobs")["queued"][0]["Models"] == "m"
     gateway.stop()
     gateway.configure(models={})

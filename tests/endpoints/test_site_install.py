@@ -12,12 +12,14 @@ from tests.support.programs import require, require_engine
 from tests.support.waiting import eventually
 
 LOAD_ENDPOINT = """
-import pathlib, sys
+import os, pathlib, pwd, sys, types
 from globus_compute_endpoint.endpoint.config import utils
 folder = pathlib.Path(sys.argv[1])
 parent = utils.load_config_yaml((folder / "config.yaml").read_text())
 path = folder / "user_config_template.yaml.j2"
-text = utils.render_config_user_template(parent, path.read_text(), path, user_opts={"queue": "gpu", "account": "a"})
+user = pwd.getpwuid(os.getuid())
+identity = types.SimpleNamespace(local_user_record=user, matched_identity=None, globus_identity_candidates=[])
+text = utils.render_config_user_template(parent, path.read_text(), path, identity, user_opts={"queue": "gpu", "account": "a"})
 print(type(utils.load_config_yaml(text).engine).__name__)
 """
 
