@@ -145,5 +145,5 @@ class ComputeApi:
                 self._authorizer = None
             kind = Rejected if error.http_status in (400, 403, 404, 413, 422) else Unreachable
             raise kind(f"Globus answered {error.http_status}: {error.message or error.text[:300]}") from error
-        except (globus_sdk.GlobusError, msgspec.ValidationError, LookupError, TypeError) as error:
+        except (globus_sdk.GlobusError, ValueError, LookupError, TypeError) as error:
             raise Unreachable(f"Globus gave no usable answer ({type(error).__name__}).") from error

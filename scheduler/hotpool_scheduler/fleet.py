@@ -64,6 +64,7 @@ class Contact:
     """What came of the last try to reach a cluster."""
 
     problem: str | None = None
+    lost_at: float | None = None  # since when there has been a problem
     free_nodes: int | None = None
 
 

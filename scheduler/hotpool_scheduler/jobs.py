@@ -26,7 +26,7 @@ class ClusterJobs:
         self._launcher = launcher
         self._fleet = fleet
         self._public_url = public_url
-        self._reachable = True
+        self._contact = Contact()
         self._last_seen: object = None
         self._changed = asyncio.Event()
         self._pause = 0.0
@@ -34,7 +34,7 @@ class ClusterJobs:
     def notice(self, snapshot: Snapshot) -> None:
         """A replica that came, went or lost its link is a reason to step now, rather than at the next poll."""
         seen = {replica: replica in snapshot.unlinked_since for replica in self._live(snapshot)}
-        if seen != self._last_seen and self._reachable:
+        if seen != self._last_seen and not self._contact.problem:
             self._last_seen = seen
             self._changed.set()
 
@@ -51,12 +51,12 @@ class ClusterJobs:
             contact = await self._step()
         except Unreachable as error:
             # What became of any job is unknown, so no replica is forgotten and none is submitted anew.
-            contact = Contact(problem=str(error))
-            if self._reachable:
+            contact = Contact(problem=str(error), lost_at=self._contact.lost_at or time.time())
+            if not self._contact.problem:
                 log.warning("%s is unreachable: %s", self.name, error, extra={"cluster": self.name})
-        if not contact.problem and not self._reachable:
+        if not contact.problem and self._contact.problem:
             log.info("%s is reachable again", self.name, extra={"cluster": self.name})
-        self._reachable = not contact.problem
+        self._contact = contact
         self._fleet.note_contact(self.name, contact)
 
     async def _step(self) -> Contact:
@@ -102,6 +102,9 @@ class ClusterJobs:
             await self._fleet.note_job(job)
 
     async def _follow(self, replica: ReplicaRecord, job: Job) -> None:
+        if job.doomed:
+            await self._fleet.end(replica.id, State.FAILED, f"Its job {job.id} can never start: {job.reason}.")
+            return
         stored = (
             replica.job_id,
             replica.started_at is not None,

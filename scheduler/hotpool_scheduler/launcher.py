@@ -35,6 +35,7 @@ class Job:
     reason: str = ""  # why it waits, in the cluster's words
     expected_start: float | None = None
     ends_at: float | None = None
+    doomed: bool = False  # it was accepted, but can never start
 
 
 @dataclass(frozen=True)

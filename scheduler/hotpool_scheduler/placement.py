@@ -69,6 +69,6 @@ def _failures(replicas: Sequence[ReplicaRecord], cluster: str, now: float) -> li
         ended_at = now if replica.ended_at is None else replica.ended_at
         if replica.ready_at is not None and ended_at - replica.ready_at >= PROVEN_AFTER:
             failures.clear()
-        elif replica.state is State.FAILED:
+        elif replica.state is State.FAILED or (replica.state is State.DRAINING and replica.message):  # it says why
             failures.append(ended_at)
     return failures

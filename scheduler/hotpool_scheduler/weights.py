@@ -13,7 +13,8 @@ _FIND = """
 [ -d "$1" ] && { echo "$1"; exit; }
 repo=${HF_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}/models--${1//\\//--}
 snapshot=$repo/snapshots/$(cat "$repo/refs/$2" 2>/dev/null || echo "$2")
-[ -d "$snapshot" ] && echo "$snapshot"
+compgen -G "$repo/blobs/*.incomplete" >/dev/null && { echo "A download was interrupted." >&2; exit 1; }
+ls "$snapshot" | grep -qE '[.](safetensors|bin|pt|gguf)$' && echo "$snapshot"
 """
 
 

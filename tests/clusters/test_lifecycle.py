@@ -75,6 +75,20 @@ def test_a_refusal_reaches_the_operator_and_another_cluster_is_tried(lab, site):
     assert not list(lab.folder.rglob("hacked"))
 
 
+def test_a_job_that_slurm_accepts_but_can_never_start_gives_way_to_another_cluster(lab, slurm):
+    clusters = {"hpc": slurm.settings(lab, walltime="24h"), "other": slurm.settings(lab)}
+    doomed, serving = lab.serve(clusters=clusters, models={"m": lab.model()}).replicas()
+    assert "PartitionTimeLimit" in doomed["message"]
+    eventually(lambda: slurm.jobs() == [serving["job_id"]])
+
+
+def test_a_replica_drains_before_its_walltime_and_is_replaced(lab, site):
+    cluster = site.settings(lab, walltime="1m", setup="export HOTPOOL_ENDS_AT=$((HOTPOOL_ENDS_AT - 35))")
+    gateway = lab.serve(clusters={"hpc": cluster}, models={"m": lab.model()})
+    [first] = gateway.until_replicas("stopped")
+    assert gateway.chat("m").headers["x-hotpool-replica"] != first["id"]
+
+
 def test_a_job_that_is_taken_away_fails_in_the_workload_managers_words_and_backs_off(lab, site):
     gateway = lab.serve(clusters={"hpc": site.settings(lab)}, models={"m": lab.model()})
     site.cancel(gateway.replicas()[0]["job_id"])

@@ -19,7 +19,8 @@ parent = utils.load_config_yaml((folder / "config.yaml").read_text())
 path = folder / "user_config_template.yaml.j2"
 user = pwd.getpwuid(os.getuid())
 identity = types.SimpleNamespace(local_user_record=user, matched_identity=None, globus_identity_candidates=[])
-text = utils.render_config_user_template(parent, path.read_text(), path, identity, user_opts={"queue": "gpu", "account": "a"})
+options = {"queue": "gpu", "account": "a"}
+text = utils.render_config_user_template(parent, path.read_text(), path, identity, user_opts=options)
 print(type(utils.load_config_yaml(text).engine).__name__)
 """
 

@@ -72,7 +72,7 @@ def test_a_clusters_caps_hold_and_count_draining_replicas(cap):
 
 
 def test_an_unreachable_cluster_keeps_its_replicas_and_gets_no_new_ones():
-    lost = {"contacts": {"a": Contact("no answer")}}
+    lost = {"contacts": {"a": Contact("no answer", lost_at=NOW - 300)}}
     assert plan("{min: 2}", replica("ready"), **lost) == (["b"], [])
     assert plan("{min: 1}", replica("queued", submitted_at=1), **lost) == (["b"], [])
     assert plan("{min: 1}", replica("queued"), **lost) == (["b"], ["queued-a"])
@@ -102,3 +102,20 @@ def test_requests_that_may_use_only_one_cluster_get_a_replica_there():
     assert plan("{min: 1}", a, b, demand=confined(NOW)) == ([], [])
     assert plan("{min: 1}", a, b, demand=confined(0)) == ([], ["ready-b"])
     assert plan("{min: 1}", b, demand=confined(NOW)) == ([], [])
+
+
+def test_one_missed_poll_submits_nothing_and_stops_nothing():
+    blip = {"contacts": {"b": Contact("no answer", lost_at=NOW - 30)}}
+    queued = replica("queued", "b", submitted_at=1)
+    assert plan("{min: 1}", queued, **blip) == ([], [])
+    assert plan("{min: 1}", replica("ready"), queued, draining={"a"}, **blip) == ([], [])
+    assert plan("{min: 1}", replica("ready"), replica("failed", "b", ended_at=NOW), draining={"a"}) == ([], [])
+
+
+def test_a_job_that_is_out_of_sight_does_not_keep_an_idle_model_hot():
+    replicas = replica("queued", submitted_at=1), replica("ready", "b", ready_at=1)
+    assert plan("{min: 0}", *replicas, contacts={"a": Contact("no answer", lost_at=1)}) == ([], ["ready-b", "queued-a"])
+
+
+def test_a_replica_that_drains_because_it_was_preempted_counts_as_a_failure_at_once():
+    assert plan("{min: 1}", replica("draining", message="Its job was told to end."), clusters="{a: }") == ([], [])

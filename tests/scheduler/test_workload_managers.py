@@ -23,11 +23,11 @@ def qstat(**jobs):
 
 
 def test_a_model_replaces_the_clusters_options_and_each_value_is_one_argument():
-    cluster = (
-        "{scheduler: slurm, queue: a, account: 'my lab', walltime: 36h, gpus: 8, directives: ['#SBATCH -C \"a b\"']}"
-    )
+    directives = "['#SBATCH -C \"a b\" # x']"
+    cluster = f"{{scheduler: slurm, queue: a, account: my lab, walltime: 36h, gpus: 8, directives: {directives}}}"
     argv = SLURM.submit("name", "r-1", options(cluster, "{queue: b, gpus: 2}"))
     assert {"--partition=b", "--account=my lab", "--time=36:00:00", "--gres=gpu:2", "a b", "--no-requeue"} <= set(argv)
+    assert "x" not in argv
 
 
 @pytest.mark.parametrize(
@@ -40,10 +40,10 @@ def test_pbs_selects_nodes_and_never_reruns(placement, select):
 
 
 def test_slurms_listing():
-    lines = """1|RUNNING|100|200|r-1|None
-2|PENDING|300|N/A|r-2|Resources
-3|TIMEOUT|1|2|r-3|TimeLimit
-4|HIBERNATING|N/A|N/A|r-4|None
+    lines = """1|RUNNING|100|200|None|/my jobs/r-1
+2|PENDING|300|N/A|Resources|/my jobs/r-2
+3|TIMEOUT|1|2|TimeLimit|/my jobs/r-3
+4|HIBERNATING|N/A|N/A|None|/my jobs/r-4
 """
     assert SLURM.read_jobs(Result(0, lines)) == [
         Job("1", "r-1", running=True, ends_at=200),

@@ -1,7 +1,9 @@
 """The settings for clusters, and for the jobs that run on them."""
 
+import re
 import shlex
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
@@ -10,13 +12,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_va
 from hotpool_core.settings.access import Members
 from hotpool_core.settings.values import Count, Environment, HttpUrl, Interval, Line, Misplaced, Positive, Section
 
+_HIDES_THE_JOB = re.compile(r"--(array|clusters?|chdir|wrap|wait)(=.*)?|-[JDI]")
+
 
 def _options(line: str) -> str:
     """Directives are passed as arguments, where a stray word would be taken for the script to run."""
-    line = line.removeprefix("#SBATCH").removeprefix("#PBS").strip()
-    if not line.startswith("-") or not shlex.split(line):
+    words = shlex.split(line.removeprefix("#SBATCH").removeprefix("#PBS"))
+    words = list(takewhile(lambda word: not word.startswith("#"), words))
+    if not words or not words[0].startswith("-"):
         raise ValueError("must be an option of sbatch or qsub, such as `--exclusive` or `-l filesystems=home`")
-    return line
+    if any(_HIDES_THE_JOB.fullmatch(word) for word in words):
+        raise ValueError("would keep Hotpool from following the job, which must be one plain job on this cluster")
+    return shlex.join(words)
 
 
 def _lines(given: Any) -> Any:

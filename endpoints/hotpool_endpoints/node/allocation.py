@@ -37,9 +37,9 @@ class Allocation:
         )
 
     def on_other_host(self, index: int, argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
-        """A command that runs `argv` there. It goes by a private script: PBS passes on no environment."""
+        """A command that runs `argv` there. PBS passes on no environment, so a script does, and deletes itself."""
         assert self.folder is not None
         script = self.folder / f"rank-{index + 1}.sh"
         shared = {name: value for name, value in env.items() if name.isidentifier() and not _PER_NODE.fullmatch(name)}
-        write_private(script, f"{exports(shared)}exec {shlex.join(argv)}\n".encode())
+        write_private(script, f'{exports(shared)}/bin/rm -f "$0"\nexec {shlex.join(argv)}\n'.encode())
         return [*(word.replace("{host}", self.other_hosts[index]) for word in self.spawn), "/bin/sh", str(script)]

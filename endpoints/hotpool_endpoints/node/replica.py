@@ -57,13 +57,13 @@ class LocalReplica:
                 self._after_drain = Status(State.FAILED, failure)
             self._draining.set()
             self.slots.limit = 0
-            self._report(state=State.DRAINING, message="")
+            self._report(state=State.DRAINING, message=failure or "")
 
     async def run(self, assignment: Assignment) -> None:
         """Returns when the engine is gone, with the status `stopped` or `failed`."""
         engine = ENGINES[assignment.engine]
         async with AsyncExitStack() as stack:
-            private = Path(stack.enter_context(_private_folder()))
+            private = Path(stack.enter_context(_private_folder(assignment)))
             site = Site(private, 1 + len(self._allocation.other_hosts), self._allocation.address)
             launch = engine.launch(assignment, site)
             processes = [
@@ -142,7 +142,8 @@ class LocalReplica:
     async def _drained(self, assignment: Assignment) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._draining.wait(), self._time_to_serve(assignment))
-        self.drain()
+        loaded = self.status.state is State.READY
+        self.drain(failure=None if loaded else "Its walltime ran out before the engine was ready.")
         with suppress(TimeoutError):
             await asyncio.wait_for(self.slots.all_free.wait(), assignment.drain_timeout)
 
@@ -161,6 +162,7 @@ class LocalReplica:
             self._on_change()
 
 
-def _private_folder() -> tempfile.TemporaryDirectory[str]:
-    fits = len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER
+def _private_folder(assignment: Assignment) -> tempfile.TemporaryDirectory[str]:
+    # A container sees /tmp, but seldom the job's own temporary folder.
+    fits = len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER and not assignment.container
     return tempfile.TemporaryDirectory(prefix="hotpool-", dir=None if fits else "/tmp")

@@ -130,7 +130,7 @@ class GlobusAuth:
         try:
             async with asyncio.timeout(3 * _TIMEOUT):
                 return await asyncio.get_running_loop().run_in_executor(self._threads, call)
-        except (globus_sdk.GlobusError, msgspec.ValidationError, TimeoutError) as error:
+        except (globus_sdk.GlobusError, ValueError, TypeError, TimeoutError) as error:
             log.warning("Globus failed: %s", describe(error))
             raise IdentityUnavailable(describe(error)) from error
 

@@ -64,8 +64,11 @@ class ClusterCheck:
         return f"the id for its `allowed_functions` is {await self._sites.control.function_id()}"
 
     async def _scheduler(self) -> str:
-        free_nodes = (await self._launcher.poll({})).free_nodes
-        return self._cluster.scheduler + ("" if free_nodes is None else f", {free_nodes} free nodes")
+        poll = await self._launcher.poll({})
+        for job in poll.jobs.values():  # of an earlier check, which was killed
+            if (record := await self._records.get(job.replica)) is None or record.state.ended:
+                await self._launcher.cancel(job)
+        return self._cluster.scheduler + ("" if poll.free_nodes is None else f", {poll.free_nodes} free nodes")
 
     async def _weights(self, model: str) -> str:
         [found] = await self._sites.runner(self._name).run(find_command(self._settings, model, self._name))
@@ -102,6 +105,8 @@ class ClusterCheck:
                 traces = await self._launcher.traces(job.replica, job.id)
                 hint = "Is `hotpool serve` running with these settings?"
                 raise HotpoolError(f"job {job.id} ended first. {hint} {traces.verdict} Its last lines:\n{traces.log}")
+            if listed.doomed:
+                raise HotpoolError(f"job {job.id} can never start: {listed.reason}")
             job = listed
             await asyncio.sleep(2)
         raise HotpoolError(f"job {job.id} has not, in the time given: {job.reason or 'it runs'}. Raise --wait.")

@@ -82,7 +82,9 @@ def _job(job_id: str, fields: dict[str, Any]) -> Job:
         started, walltime = _epoch(fields.get("stime")), _seconds(fields.get("Resource_List", {}).get("walltime"))
         return Job(job_id, replica, running=True, ends_at=started + walltime if started and walltime else None)
     expected = _epoch(fields.get("estimated", {}).get("start_time"))
-    return Job(job_id, replica, running=False, reason=str(fields.get("comment", "")), expected_start=expected)
+    comment = str(fields.get("comment", ""))
+    doomed = comment.startswith("Can Never Run") or "too many failed attempts" in comment
+    return Job(job_id, replica, running=False, reason=comment, expected_start=expected, doomed=doomed)
 
 
 def _epoch(text: Any) -> float | None:

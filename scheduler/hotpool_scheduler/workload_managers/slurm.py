@@ -8,8 +8,14 @@ from hotpool_scheduler.commands import Command, Result
 from hotpool_scheduler.launcher import Job, Unreachable
 from hotpool_scheduler.workload_managers.base import clock, extra_arguments, not_understood
 
-_FORMAT = "%i|%T|%S|%e|%k|%r"
-_LINE = re.compile(r"(\d+)\|([A-Z_]+)\|([^|]*)\|([^|]*)\|([\w-]+)\|(.*)", re.ASCII)
+# A job's folder is named after its replica. Its comment says so too, but sites' plugins rewrite comments.
+_FORMAT = "%i|%T|%S|%e|%r|%Z"
+_LINE = re.compile(r"(\d[^|\s]*)\|([A-Z_]+)\|([^|]*)\|([^|]*)\|([^|]*)\|.*/([^/]+)", re.ASCII)
+_ENDED = re.compile(r"BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
+_NEVER_STARTS = re.compile(
+    r"Partition(TimeLimit|NodeLimit|Config)|Invalid(Account|QOS)|(Account|QOS)NotAllowed|BadConstraints"
+    r"|(QOS|Assoc)Max\w*Per(Job|Node)\w*|QOSMin\w*|launch.failed.*"
+)
 
 
 class Slurm:
@@ -54,12 +60,13 @@ export HOTPOOL_SPAWN='srun --overlap --nodes=1 --ntasks=1 --nodelist={host}'"""
         for line in filter(None, map(str.strip, listed.out.splitlines())):
             if not (fields := _LINE.fullmatch(line)):
                 raise not_understood("squeue", line)
-            job_id, state, start, end, replica, reason = fields.groups()
+            job_id, state, start, end, reason, replica = fields.groups()
             if state == "RUNNING":
                 jobs.append(Job(job_id, replica, running=True, ends_at=_epoch(end)))
-            elif state not in _ENDED:  # so a state that is new to us keeps its job
-                reason = reason if state == "PENDING" else state
-                jobs.append(Job(job_id, replica, False, "" if reason == "None" else reason, _epoch(start)))
+            elif not _ENDED.fullmatch(state):  # so a state that is new to us keeps its job
+                reason = reason.removeprefix("None") if state == "PENDING" else state
+                doomed = bool(_NEVER_STARTS.fullmatch(reason))
+                jobs.append(Job(job_id, replica, False, reason, expected_start=_epoch(start), doomed=doomed))
         return jobs
 
     def count_free_nodes(self, queue: str | None) -> Command:
@@ -71,11 +78,6 @@ export HOTPOOL_SPAWN='srun --overlap --nodes=1 --ntasks=1 --nodelist={host}'"""
 
     def explain(self, job_id: str) -> Command:
         return Command(["squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=Slurm says %T (%r)."])
-
-
-_ENDED = frozenset(
-    {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
-)
 
 
 def _epoch(text: str) -> float | None:
