@@ -4,8 +4,10 @@ import os
 import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from tests.support.programs import missing, require
 from tests.support.waiting import eventually
@@ -119,3 +121,14 @@ def slurm_cluster(lab):
             yield cluster
         finally:
             cluster.reset()
+            _kill_steps(folder)
+
+
+def _kill_steps(folder):
+    """The daemon of a step whose `srun` was killed outlives its job. It is known by its socket in the spool."""
+    for process in psutil.process_iter(["name"]):
+        with suppress(psutil.Error):
+            if process.info["name"] == "slurmstepd" and any(
+                c.laddr.startswith(folder) for c in process.net_connections("unix")
+            ):
+                process.kill()
