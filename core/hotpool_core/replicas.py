@@ -47,3 +47,4 @@ class Assignment(Struct, frozen=True, kw_only=True):
     concurrency: int
     start_timeout: float
     drain_timeout: float
+    stuck_after: float = 180

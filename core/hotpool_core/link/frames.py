@@ -84,6 +84,7 @@ class Status(Frame, tag=20):
     accepts: frozenset[str] = frozenset()  # the optional request fields that the engine takes
     own_name: str | None = None  # what the engine calls the model, if not by its public name
     concurrency: int = 0
+    suspended: bool = False  # ready, but it failed a probe and takes no requests until it passes one
 
 
 class Response(Frame, tag=21):

@@ -97,6 +97,7 @@ class Model(Section):
     urls: list[Annotated[Server, BeforeValidator(_plain_url)]] = []
     replicas: Replicas = Replicas()
     start_timeout: Interval = 3600
+    stuck_after: Interval = 180
     allow: Members | None = None
     limits: Limits = Limits()
     share_prefix_cache: bool = False
@@ -223,4 +224,5 @@ class Settings(Section):
             concurrency=model.replicas.concurrency,
             start_timeout=model.start_timeout,
             drain_timeout=self.drain_timeout,
+            stuck_after=model.stuck_after,
         )

@@ -41,7 +41,8 @@ class DirectExchange:
 
 
 class DirectUpstream:
-    def __init__(self, server: Server, model: str) -> None:
+    def __init__(self, server: Server, model: str, *, stuck_after: float = 180) -> None:
+        self._stuck_after = stuck_after
         self._served_name = server.model or model
         self._server = server
         self._client = EngineClient(server.root, api_key=server.api_key.get_secret_value() if server.api_key else None)

@@ -63,7 +63,9 @@ class GatewayFleet:
         async with AsyncExitStack() as stack:
             for name, model in self._settings.models.items():
                 for index, server in enumerate(model.urls):
-                    upstream = await stack.enter_async_context(aclosing(DirectUpstream(server, name)))
+                    upstream = await stack.enter_async_context(
+                        aclosing(DirectUpstream(server, name, stuck_after=model.stuck_after))
+                    )
                     replica = Replica("d-" + digest(f"{name} {index} {server.url}")[:12], server.cluster, upstream)
                     self.direct[replica] = name
                     self.pools[name].add(replica)

@@ -31,11 +31,11 @@ class Replica:
 
     @property
     def ready(self) -> bool:
-        return self.status.state is State.READY
+        return self.status.state is State.READY and not self.status.suspended
 
     @property
     def has_room(self) -> bool:
-        return self.status.state is State.READY and self.running < self.status.concurrency and not self.busy
+        return self.ready and self.running < self.status.concurrency and not self.busy
 
 
 Suits = Callable[[Replica], bool]
