@@ -30,8 +30,9 @@ engines: $(INSTALLED)
 	$(BIN)/hotpool engines install vllm
 	$(BIN)/python -m tests.support.globus_compute
 
+NAME = overhead
 benchmark: $(INSTALLED)
-	$(BIN)/python -m benchmarks.overhead $(ARGS)
+	$(BIN)/python -m benchmarks.$(NAME) $(ARGS)
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \

@@ -1,8 +1,12 @@
 """What the gateway, the scheduler and the node agent say to each other about a replica."""
 
+import hashlib
 from enum import StrEnum
+from typing import Any, ClassVar
 
-from msgspec import Struct
+from msgspec import Struct, json
+
+_TIME_TO_STOP = 15
 
 
 class State(StrEnum):
@@ -48,3 +52,49 @@ class Assignment(Struct, frozen=True, kw_only=True):
     start_timeout: float
     drain_timeout: float
     stuck_after: float = 180
+
+
+class Blueprint(Struct, frozen=True):
+    """The settings that a replica keeps for life, so that changing them takes a roll-out. It may hold secrets.
+
+    The queue, the account and the time limits are not among them: a new job always gets today's.
+    """
+
+    ENGINE_FIELDS: ClassVar = (
+        "engine",
+        "path",
+        "executable",
+        "revision",
+        "container",
+        "gpus",
+        "command",
+        "args",
+        "env",
+        "concurrency",
+    )
+    JOB_FIELDS: ClassVar = (
+        "nodes",
+        "gpus",
+        "cpus",
+        "select",
+        "directives",
+        "setup",
+        "container",
+        "user_endpoint_config",
+    )
+
+    engine: dict[str, Any]  # fields of its `Assignment`
+    job: dict[str, Any]  # of its `JobOptions`
+
+    @property
+    def version(self) -> str:
+        return hashlib.sha256(json.encode(self, order="sorted", enc_hook=str)).hexdigest()[:12]
+
+    @property
+    def gpus(self) -> int:
+        return int(self.job["nodes"] * self.job["gpus"])
+
+
+def time_to_serve(walltime: float, drain_timeout: float) -> float:
+    """A job is killed at its walltime, so its replica drains this long after the job's start."""
+    return walltime - min(drain_timeout + _TIME_TO_STOP, walltime / 4)

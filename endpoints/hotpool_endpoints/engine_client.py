@@ -18,11 +18,20 @@ class EngineError(Exception):
     """The engine could not be reached, or broke off its answer."""
 
 
-class EngineReply:
-    __slots__ = ("_response", "headers", "status")
+class Work(msgspec.Struct):
+    """What has come of the requests, for the watchdog."""
 
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
+    open: int = 0
+    advanced: bool = False  # some of a good answer has arrived
+    failures_in_a_row: int = 0
+
+
+class EngineReply:
+    __slots__ = ("_response", "_work", "headers", "status")
+
+    def __init__(self, response: aiohttp.ClientResponse, work: Work) -> None:
         self._response = response
+        self._work = work
         self.status = response.status
         self.headers = {name: value for name in REPLY_HEADERS if (value := response.headers.get(name))}
 
@@ -38,12 +47,21 @@ class EngineReply:
     async def read(self) -> bytes:
         """The next piece of the body; empty at its end."""
         try:
-            return await self._response.content.readany()
+            piece = await self._response.content.readany()
         except (aiohttp.ClientError, OSError) as error:
+            self._work.failures_in_a_row += 1
             raise EngineError("the engine broke off its answer") from error
+        if self.status == 200:
+            self._work.advanced = True
+        return piece
 
     def close(self) -> None:
-        """An unfinished reply's connection is closed, which is what makes the engine stop generating."""
+        """An unfinished reply's connection is closed, which is what makes the engine stop generating. Call it once."""
+        self._work.open -= 1
+        if self.status >= 500:
+            self._work.failures_in_a_row += 1
+        elif self.status == 200 and self.finished:
+            self._work.failures_in_a_row = 0
         self._response.release()
 
 
@@ -51,6 +69,7 @@ class EngineClient:
     """It never uses a proxy, follows no redirect and has no limit on connections."""
 
     def __init__(self, root: str, *, socket: Path | None = None, api_key: str | None = None) -> None:
+        self.work = Work()
         self._root = root
         headers = {"content-type": "application/json", "accept-encoding": "identity"}
         if api_key:
@@ -61,6 +80,7 @@ class EngineClient:
     async def post(self, path: str, headers: Mapping[str, str], body: bytes) -> EngineReply:
         url = self._root + path
         data, sent_at = aiohttp.BytesPayload(body), time.monotonic()
+        self.work.open += 1
         try:
             try:
                 response = await self._pooled.post(url, headers=headers, data=data, allow_redirects=False)
@@ -72,9 +92,13 @@ class EngineClient:
                 if time.monotonic() - sent_at > _STALE_WITHIN:
                     raise
                 response = await self._fresh.post(url, headers=headers, data=data, allow_redirects=False)
-        except (aiohttp.ClientError, OSError) as error:
+        except BaseException as error:
+            self.work.open -= 1
+            if not isinstance(error, aiohttp.ClientError | OSError):
+                raise
+            self.work.failures_in_a_row += 1
             raise EngineError(f"the engine did not answer ({type(error).__name__})") from error
-        return EngineReply(response)
+        return EngineReply(response, self.work)
 
     async def get(self, path: str) -> tuple[int, bytes]:
         try:

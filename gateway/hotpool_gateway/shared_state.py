@@ -26,14 +26,6 @@ class SqlSharedState:
         await self._database.change(self._database.upsert(facts).values(key=key, value=value).on_conflict_do_nothing())
         return await self.recall(key) or value
 
-    async def forget(self, key: str) -> None:
-        await self._database.change(facts.delete().where(facts.c.key == key))
-
-    async def keys_under(self, prefix: str) -> list[str]:
-        """Without the prefix."""
-        rows = await self._database.read(sa.select(facts.c.key).where(facts.c.key.startswith(prefix)))
-        return [row.key.removeprefix(prefix) for row in rows]
-
     async def reserve_turn(self, key: str, pace: float) -> float:
         now = time.time()
         following = sa.case((turns.c.last_at + pace > now, turns.c.last_at + pace), else_=now)

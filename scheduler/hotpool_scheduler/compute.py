@@ -30,7 +30,7 @@ class GlobusCompute:
     def __init__(self, api: ComputeApi, lane: Lane) -> None:
         self.unpack = api.unpack
         self._api = api
-        self._lane = lane
+        self.lane = lane
         self._open: dict[tuple[str, str], _Submission] = {}  # those that wait for a turn, by endpoint and config
         self._awaited: dict[str, asyncio.Future[Task]] = {}
         self._newest_at = 0.0
@@ -39,17 +39,17 @@ class GlobusCompute:
         self._background: set[asyncio.Task[None]] = set()
 
     async def function_id(self) -> str:
-        return await self._api.function_id(self._lane)
+        return await self._api.function_id(self.lane)
 
     async def require_online(self, endpoint: str) -> None:
-        await self._api.take_turn(self._lane)
+        await self._api.take_turn(self.lane)
         if (status := await self._api.endpoint_status(endpoint)) != "online":
             raise Unreachable(f"The Globus Compute endpoint {endpoint} is {status}. Start it on the cluster.")
 
     async def tasks(self, ids: Sequence[str]) -> dict[str, Task]:
         if not ids:
             return {}
-        await self._api.take_turn(self._lane)
+        await self._api.take_turn(self.lane)
         return await self._api.tasks(ids)
 
     async def start(self, endpoint: str, task: Any, config: Mapping[str, Any]) -> str:
@@ -96,7 +96,7 @@ class GlobusCompute:
         try:
             try:
                 function = await self.function_id()
-                await self._api.take_turn(self._lane)
+                await self._api.take_turn(self.lane)
             finally:
                 if self._open.get(key) is submission:
                     del self._open[key]
@@ -127,7 +127,7 @@ class GlobusCompute:
         await asyncio.sleep(_SOONEST_LOOK)
 
     async def _look(self) -> None:
-        await self._api.take_turn(self._lane)
+        await self._api.take_turn(self.lane)
         if ids := list(self._pending()):
             tasks = await self._api.tasks(ids)
             for task_id, ended in self._pending().items():

@@ -3,53 +3,46 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Protocol
+from typing import Any, Protocol
 
-from hotpool_core.replicas import State
-from hotpool_core.settings import Settings
+from hotpool_core.replicas import Blueprint, State
+from hotpool_core.settings import Replicas, Settings
+from hotpool_scheduler.decisions import Decision
 from hotpool_scheduler.launcher import Job
+from hotpool_scheduler.load_history import LoadHistory
+from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.timings import Timings
 
-PROBE = ""  # the model of a job that `hotpool check` runs, only to see it dial
+MISS_COUNTS_FOR = 600  # how long a start is tried for a request that found its model cold and left
 
 
 class FleetUnavailable(Exception):
     """The stored records cannot be reached just now."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReplicaRecord:
-    """Times are seconds since the epoch."""
-
-    id: str
-    model: str
-    cluster: str
-    state: State
-    created_at: float
-    managed: bool = True  # false for a node that an operator starts
-    message: str = ""
-    job_id: str | None = None
-    submitted_at: float | None = None
-    started_at: float | None = None
-    joined_at: float | None = None
-    ready_at: float | None = None
-    ended_at: float | None = None
-    job_reason: str = ""
-    expected_start: float | None = None
-    ends_at: float | None = None  # its job's walltime
-    context_length: int | None = None
-
-    @property
-    def is_probe(self) -> bool:
-        return self.model == PROBE
-
-
 @dataclass(frozen=True)
 class Demand:
+    """One model's, over all gateway processes."""
+
     running: int = 0
     waiting: int = 0
     last_request_at: float | None = None
     # For each set of clusters to which requests were confined, when the last one was; None while one waits.
     confined: Mapping[frozenset[str], float | None] = field(default_factory=dict)
+    missed_at: float | None = None  # when someone last found it cold, unless it has been hot since
+    outside_replicas: int = 0  # ready servers and nodes that Hotpool did not start
+
+    @property
+    def load(self) -> int:
+        return self.running + self.waiting
+
+
+@dataclass(frozen=True)
+class Versions:
+    """What has become of a model's blueprints."""
+
+    last_good: Mapping[str, tuple[str, int]] = field(default_factory=dict)  # by cluster: the version, and its GPUs
+    failed: frozenset[str] = frozenset()  # those of which a replica failed, and none ever answered
 
 
 class ClusterState(StrEnum):
@@ -75,6 +68,16 @@ class Snapshot:
     unlinked_since: Mapping[str, float] = field(default_factory=dict)  # by replica, if it joined and has no link
     contacts: Mapping[str, Contact] = field(default_factory=dict)  # by cluster
     draining: frozenset[str] = frozenset()  # clusters
+    overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by model: values for its `Replicas`
+    history: Mapping[str, LoadHistory] = field(default_factory=dict)  # by model
+    versions: Mapping[str, Versions] = field(default_factory=dict)  # by model
+    gpu_hours: Mapping[tuple[str, str], float] = field(default_factory=dict)  # this month's, by model and cluster
+    timings: Timings = field(default_factory=Timings)
+
+
+def limits_of(settings: Settings, snapshot: Snapshot, model: str) -> Replicas:
+    limits, overrides = settings.models[model].replicas, snapshot.overrides.get(model)
+    return limits.model_copy(update=overrides) if overrides else limits
 
 
 def cluster_state(settings: Settings, snapshot: Snapshot, name: str, now: float) -> ClusterState:
@@ -90,8 +93,16 @@ class Fleet(Protocol):
 
     async def snapshot(self, *, ended_since: float) -> Snapshot: ...
 
-    async def add(self, model: str, cluster: str) -> str:
-        """Store a new queued replica, and return its id. A replica is stored before its job exists."""
+    async def carry_out(self, decisions: Sequence[Decision]) -> None:
+        """Store a step's decisions, with a queued replica for each start: a replica is stored before its job exists."""
+
+    async def live_on(self, cluster: str) -> list[ReplicaRecord]:
+        """The replicas that Hotpool starts there, and that have not ended."""
+
+    def has_link(self, replica: str) -> bool: ...
+
+    async def blueprint(self, replica: ReplicaRecord) -> Blueprint | None:
+        """None stands for today's settings."""
 
     async def invite(self, replica: str) -> str:
         """Record that the replica's job is about to be submitted, and return its join token: always the same."""
@@ -102,9 +113,6 @@ class Fleet(Protocol):
 
     async def explain_failure(self, replica: str, verdict: str) -> None:
         """Add the workload manager's words to the replica's message, if it has failed."""
-
-    async def drain(self, replica: str) -> None:
-        """Send it no more requests, and have it exit when those that run are done."""
 
     async def end(self, replica: str, state: State, message: str) -> None:
         """Record the end, unless one is recorded already, and disown the node."""

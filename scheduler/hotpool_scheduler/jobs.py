@@ -8,22 +8,23 @@ from contextlib import suppress
 
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
-from hotpool_scheduler.fleet import Contact, Fleet, ReplicaRecord, Snapshot
+from hotpool_scheduler.fleet import Contact, Fleet, Snapshot
 from hotpool_scheduler.launcher import Job, JobRequest, Launcher, LaunchError, Unreachable
+from hotpool_scheduler.replica_record import ReplicaRecord
 
 log = logging.getLogger(__name__)
 
 _LOCAL_POLL = 0.5
+_SHARE_OF_TIME_LEFT = 0.9  # the rest is for the queue
 _POLL_AFTER_CHANGE = 2  # doubling from there, up to the cluster's `poll_interval`
 
 
 class ClusterJobs:
-    def __init__(self, name: str, settings: Settings, launcher: Launcher, fleet: Fleet, public_url: str) -> None:
+    """Call `configure` first."""
+
+    def __init__(self, name: str, fleet: Fleet, public_url: str) -> None:
         self.name = name
         self.jobs: Mapping[str, Job] = {}  # as of the last poll
-        self._settings = settings
-        self._cluster = settings.clusters[name]
-        self._launcher = launcher
         self._fleet = fleet
         self._public_url = public_url
         self._contact = Contact()
@@ -31,9 +32,19 @@ class ClusterJobs:
         self._changed = asyncio.Event()
         self._pause = 0.0
 
+    def configure(self, settings: Settings, launcher: Launcher) -> None:
+        self._settings = settings
+        self._cluster = settings.clusters[self.name]
+        self._launcher = launcher
+
+    @property
+    def idle(self) -> bool:
+        return not self.jobs and not self._last_seen
+
     def notice(self, snapshot: Snapshot) -> None:
         """A replica that came, went or lost its link is a reason to step now, rather than at the next poll."""
-        seen = {replica: replica in snapshot.unlinked_since for replica in self._live(snapshot)}
+        live = (r.id for r in snapshot.replicas if r.cluster == self.name and r.managed and not r.state.ended)
+        seen = {replica: replica in snapshot.unlinked_since for replica in live}
         if seen != self._last_seen and not self._contact.problem:
             self._last_seen = seen
             self._changed.set()
@@ -61,26 +72,23 @@ class ClusterJobs:
 
     async def _step(self) -> Contact:
         # Only this method submits, and it reads the records first, so each job in the poll has its record here.
-        snapshot = await self._fleet.snapshot(ended_since=time.time())
-        live = self._live(snapshot)
+        live = {replica.id: replica for replica in await self._fleet.live_on(self.name)}
+        linked = set(filter(self._fleet.has_link, live))
         poll = await self._launcher.poll({r.id: r.job_id for r in live.values() if r.job_id})
         vanished = [job for job in self.jobs.values() if job.replica not in poll.jobs and job.replica not in live]
         self.jobs = poll.jobs
         # Together, so that through Globus Compute they share one submission.
         await _all(
-            *(self._tend(replica, replica.id not in snapshot.unlinked_since) for replica in live.values()),
+            *(self._tend(replica, replica.id in linked) for replica in live.values()),
             *(self._launcher.cancel(job) for job in poll.jobs.values() if job.replica not in live),
             *(self._add_verdict(job) for job in vanished),
         )
         return Contact(free_nodes=poll.free_nodes)
 
-    def _live(self, snapshot: Snapshot) -> dict[str, ReplicaRecord]:
-        return {r.id: r for r in snapshot.replicas if r.cluster == self.name and r.managed and not r.state.ended}
-
-    async def _tend(self, replica: ReplicaRecord, linked_or_not_yet: bool) -> None:
+    async def _tend(self, replica: ReplicaRecord, linked: bool) -> None:
         if job := self.jobs.get(replica.id):
             await self._follow(replica, job)
-        elif replica.joined_at is not None and linked_or_not_yet:
+        elif linked:
             pass  # its node is talking to us, whatever the listing says
         elif replica.job_id is None and replica.joined_at is None:
             await self._submit(replica)
@@ -91,7 +99,11 @@ class ClusterJobs:
         if replica.model not in self._settings.models:
             return  # the policy is about to stop it
         join = self._settings.join_file(self._public_url, await self._fleet.invite(replica.id), self.name)
-        options = self._settings.job(replica.model, self.name)
+        options = self._settings.job(replica.model, self.name, await self._fleet.blueprint(replica))
+        # A workload manager holds back a job that would run into maintenance, until that is over.
+        time_left = _SHARE_OF_TIME_LEFT * (self._cluster.next_maintenance(time.time()) - time.time())
+        if options.walltime and time_left < options.walltime:
+            options = options.model_copy(update={"walltime": max(60, time_left // 60 * 60)})
         try:
             job = await self._launcher.submit(JobRequest(replica.id, join, options, replica.submitted_at is not None))
         except LaunchError as error:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from hotpool_core.replicas import State
@@ -11,7 +11,7 @@ from hotpool_core.settings import Settings
 from hotpool_scheduler.fleet import Fleet, FleetUnavailable, Snapshot
 from hotpool_scheduler.jobs import ClusterJobs
 from hotpool_scheduler.launcher import Launcher
-from hotpool_scheduler.policy import Start, Stop, decide
+from hotpool_scheduler.policy import Policy
 
 log = logging.getLogger(__name__)
 
@@ -21,46 +21,54 @@ LOST_AFTER_HEARTBEATS = 12
 
 
 class Reconciler:
-    def __init__(self, settings: Settings, fleet: Fleet, launchers: Mapping[str, Launcher], public_url: str) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, fleet: Fleet, launcher: Callable[[str], Launcher], public_url: str) -> None:
         self._fleet = fleet
+        self._launcher = launcher
+        self._public_url = public_url
         self._started_at = time.time()
-        self._clusters = [
-            ClusterJobs(name, settings, launcher, fleet, public_url) for name, launcher in launchers.items()
-        ]
+        self._clusters: dict[str, ClusterJobs] = {}
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        self._settings = settings
+        self._policy = Policy(settings)
+        for name in settings.clusters:
+            if name not in self._clusters:
+                self._clusters[name] = ClusterJobs(name, self._fleet, self._public_url)
+            self._clusters[name].configure(settings, self._launcher(name))
 
     async def run(self) -> None:
         """Each cluster has a loop of its own, so one that hangs delays no other."""
-        await asyncio.gather(
-            _repeat(self.step, partial(asyncio.sleep, STEP)),
-            *(_repeat(cluster.step, cluster.until_due) for cluster in self._clusters),
-        )
+        loops: dict[str, asyncio.Task[None]] = {}
+
+        async def step() -> None:
+            for name in self._clusters.keys() - loops.keys():
+                loops[name] = group.create_task(_repeat(self._clusters[name].step, self._clusters[name].until_due))
+            await self.step()
+            # A cluster that has left the settings is followed until its last job is gone.
+            for name in [name for name in loops if name not in self._settings.clusters and self._clusters[name].idle]:
+                loops.pop(name).cancel()
+                del self._clusters[name]
+
+        async with asyncio.TaskGroup() as group:
+            await _repeat(step, partial(asyncio.sleep, STEP))
 
     async def step(self) -> None:
-        now = time.time()
         # Failures from before a restart are forgotten: the operator may just have mended their cause.
-        snapshot = await self._fleet.snapshot(ended_since=max(self._started_at, now - FAILURE_MEMORY))
-        for jobs in self._clusters:
-            jobs.notice(snapshot)
+        snapshot = await self._fleet.snapshot(ended_since=max(self._started_at, time.time() - FAILURE_MEMORY))
+        now = time.time()
+        decisions = self._policy.decide(snapshot, now)
+        await self._fleet.carry_out(decisions)
         await self._give_up_on_lost_nodes(snapshot, now)
-        for decision in decide(self._settings, snapshot, now):
-            match decision:
-                case Start(model, cluster, reason):
-                    replica_id = await self._fleet.add(model, cluster)
-                    log.info("starting %s on %s: %s", model, cluster, reason, extra={"replica": replica_id})
-                case Stop(replica, reason):
-                    log.info("stopping %s: %s", replica.model, reason, extra={"replica": replica.id})
-                    if replica.state is State.READY:
-                        await self._fleet.drain(replica.id)
-                    else:
-                        await self._fleet.end(replica.id, State.STOPPED, reason)
+        for jobs in self._clusters.values():
+            jobs.notice(snapshot)
 
     async def stop_all(self) -> None:
         """End every replica that Hotpool started, and wait until its job is gone. `run` must have ended."""
         for replica in (await self._fleet.snapshot(ended_since=time.time())).replicas:
             if replica.managed:
                 await self._fleet.end(replica.id, State.STOPPED, "Hotpool was stopped")
-        for cluster in self._clusters:
+        for cluster in self._clusters.values():
             await cluster.step()
             while cluster.jobs:
                 await asyncio.sleep(0.1)

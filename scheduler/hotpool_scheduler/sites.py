@@ -1,6 +1,7 @@
 """Makes each cluster's launcher from the settings."""
 
 import secrets
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -27,21 +28,28 @@ class Sites:
     relay: "GlobusCompute"
 
     def __init__(self, settings: Settings, shared: SharedState, deployment: str) -> None:
-        self._settings = settings
+        self._shared = shared
         self._deployment = deployment
-        self._closers = []
-        if any(cluster.globus_compute for cluster in settings.clusters.values()):
-            # The Compute SDK takes a second to import, which other deployments are spared.
-            from hotpool_scheduler.compute import GlobusCompute
-            from hotpool_scheduler.compute_api import FULL_PACE, ComputeApi, Lane
+        self._closers: list[Callable[[], None]] = []
+        self.configure(settings)
 
+    def configure(self, settings: Settings) -> None:
+        self._settings = settings
+        if not any(cluster.globus_compute for cluster in settings.clusters.values()):
+            return
+        # The Compute SDK takes a second to import, which other deployments are spared.
+        from hotpool_scheduler.compute import GlobusCompute
+        from hotpool_scheduler.compute_api import FULL_PACE, ComputeApi, Lane
+
+        if not self._closers:
             assert settings.compute_client
-            api = ComputeApi(settings.compute_client, shared)
-            # Half of the calls are kept for control, however busy the relay is.
-            relayed = any(cluster.transport == "relay" for cluster in settings.clusters.values())
-            self.control = GlobusCompute(api, Lane("control", 2 * FULL_PACE if relayed else FULL_PACE))
+            api = ComputeApi(settings.compute_client, self._shared)
+            self.control = GlobusCompute(api, Lane("control", FULL_PACE))
             self.relay = GlobusCompute(api, Lane("relay", 2 * FULL_PACE))
             self._closers = [self.control.close, self.relay.close, api.close]
+        # Half of the calls are kept for control, however busy the relay is.
+        if any(cluster.transport == "relay" for cluster in settings.clusters.values()):
+            self.control.lane = Lane("control", 2 * FULL_PACE)
 
     def launcher(self, name: str) -> Launcher:
         cluster = self._settings.clusters[name]

@@ -4,6 +4,7 @@ import json
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 
@@ -37,8 +38,12 @@ def test_one_model_is_served_from_two_clusters_and_losing_one_fails_no_new_reque
                 eventually(lambda: len(replies) > 20)
                 compute.endpoints[1].online.clear()
                 for process in lab.processes():
-                    if process.environ().get("SLURM_CONF") == other.env["SLURM_CONF"] and "node" in process.cmdline():
-                        process.kill()
+                    with suppress(psutil.NoSuchProcess):
+                        if (
+                            process.environ().get("SLURM_CONF") == other.env["SLURM_CONF"]
+                            and "node" in process.cmdline()
+                        ):
+                            process.kill()
                 gateway.until_replicas(None, cluster="west", connected=False)
                 count = len(replies)
                 eventually(lambda: len(replies) > count + 40)

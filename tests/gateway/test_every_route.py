@@ -17,12 +17,21 @@ ROUTES = {
     "GET /v1/login": PUBLIC,
     "GET /v1/models": MEMBER,
     "GET /v1/models/{model}": MEMBER,
+    "POST /v1/models/{model}/warm": MEMBER,
     "GET /v1/whoami": MEMBER,
     "GET /v1/usage": MEMBER,
     "GET /v1/keys": MEMBER,
     "POST /v1/keys": MEMBER,
     "DELETE /v1/keys/{key_id}": OWNER,
+    "GET /admin/v1/models": ADMIN,
+    "GET /admin/v1/models/{model}": ADMIN,
+    "PATCH /admin/v1/models/{model}": ADMIN,
+    "DELETE /admin/v1/models/{model}/overrides": ADMIN,
+    "POST /admin/v1/models/{model}/retry": ADMIN,
+    "GET /admin/v1/decisions": ADMIN,
+    "GET /admin/v1/usage/gpu-hours": ADMIN,
     "GET /admin/v1/replicas": ADMIN,
+    "POST /admin/v1/replicas/{replica}/restart": ADMIN,
     "POST /admin/v1/replicas/{replica}/drain": ADMIN,
     "GET /admin/v1/clusters": ADMIN,
     "POST /admin/v1/clusters/{cluster}/drain": ADMIN,
@@ -59,7 +68,9 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
 
     def call(client, route):
         method, path = route.format(**names).split()
-        return client.request(method, path, json={"name": "k"} if "keys" in path else {"model": "m"})
+        return client.request(
+            method, path, json={"name": "k"} if "keys" in path else {} if "admin" in path else {"model": "m"}
+        )
 
     for route, expected in ROUTES.items():
         as_nobody, as_other, as_user = call(nobody, route), call(other, route), call(user, route)

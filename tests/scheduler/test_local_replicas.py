@@ -15,6 +15,7 @@ from tests.support.waiting import eventually
 def test_replicas_outlive_the_gateway_and_are_taken_back(lab, how):
     gateway = lab.serve(models={"m": lab.model(replicas={"min": 2})})
     before = {(replica["id"], replica["job_id"]) for replica in gateway.until_replicas("ready", 2)}
+    eventually(lambda: all(replica["ready_at"] for replica in gateway.replicas()))
     gateway.stop(how)
     gateway.start()
     assert gateway.chat("m").status_code == 200

@@ -1,23 +1,7 @@
 import pytest
 
-from hotpool_core.replicas import State
-from hotpool_core.settings import parse
-from hotpool_scheduler.fleet import Contact, Demand, ReplicaRecord, Snapshot
-from hotpool_scheduler.policy import Start, Stop, decide
-
-NOW = 100_000
-
-
-def replica(state, cluster="a", **fields):
-    defaults = {"id": f"{state}-{cluster}", "model": "m", "created_at": 0}
-    return ReplicaRecord(cluster=cluster, state=State(state), **defaults | fields)
-
-
-def plan(limits, *replicas, demand=None, clusters="{a: , b: }", now=NOW, **snapshot):
-    settings = parse(f"clusters: {clusters}\nmodels: {{m: {{replicas: {limits}}}}}")
-    decisions = decide(settings, Snapshot(replicas, {"m": demand or Demand()}, **snapshot), now)
-    starts = [decision.cluster for decision in decisions if isinstance(decision, Start)]
-    return starts, [decision.replica.id for decision in decisions if isinstance(decision, Stop)]
+from hotpool_scheduler.fleet import Contact, Demand
+from tests.support.policy import NOW, plan, replica
 
 
 def test_the_minimum_is_spread_over_the_clusters():
@@ -61,14 +45,14 @@ def test_a_model_without_a_minimum_starts_on_demand_and_stops_when_idle():
     limits = "{min: 0, idle: 10m}"
     assert plan(limits) == ([], [])
     assert plan(limits, demand=Demand(waiting=1)) == (["a"], [])
-    assert plan(limits, replica("loading"), demand=Demand(last_request_at=0)) == ([], [])
+    assert plan(limits, replica("loading"), demand=Demand(last_request_at=0, missed_at=0)) == ([], [])
     assert plan(limits, replica("ready", ready_at=0), demand=Demand(last_request_at=NOW - 599)) == ([], [])
     assert plan(limits, replica("ready", ready_at=0), demand=Demand(last_request_at=NOW - 600)) == ([], ["ready-a"])
 
 
 @pytest.mark.parametrize("cap", ["max_jobs: 2", "gpus: 4, max_gpus: 11"])
 def test_a_clusters_caps_hold_and_count_draining_replicas(cap):
-    assert plan("{min: 5}", replica("draining"), clusters=f"{{a: {{scheduler: slurm, {cap}}}}}") == (["a"], [])
+    assert plan("{min: 5}", replica("draining", gpus=4), clusters=f"{{a: {{scheduler: slurm, {cap}}}}}") == (["a"], [])
 
 
 def test_an_unreachable_cluster_keeps_its_replicas_and_gets_no_new_ones():
@@ -87,7 +71,7 @@ def test_an_unreachable_cluster_keeps_its_replicas_and_gets_no_new_ones():
 )
 def test_a_closed_clusters_replica_stops_once_another_has_taken_over(closed):
     assert plan("{min: 1}", replica("ready"), **closed) == (["b"], [])
-    assert plan("{min: 1}", replica("ready"), replica("loading", "b"), **closed) == ([], [])
+    assert plan("{min: 1}", replica("ready"), replica("loading", "b", replaces="ready-a"), **closed) == ([], [])
     assert plan("{min: 1}", replica("ready"), replica("ready", "b"), **closed) == ([], ["ready-a"])
 
 

@@ -72,6 +72,16 @@ class Engine:
         if self.options.api_key and request.headers.get("authorization") != f"Bearer {self.options.api_key}":
             return web.json_response({"error": "Unauthorized"}, status=401)
         body = json.loads(await request.read())
+        identity = request.headers.get("x-request-id")
+        if self.options.broken_when and self.options.broken_when.exists():
+            self.note("refused", id=identity)
+            return web.json_response({"error": {"message": "CUDA error"}}, status=500)
+        while self.options.stuck_when and self.options.stuck_when.exists():
+            await asyncio.sleep(0.02)
+        if identity == "hotpool-trial":
+            self.note("trial", path=request.path)
+            async with self.capacity:
+                return await self.answer(request, body, Script())
         if self.options.close_reused and self.used_connections.setdefault(request.protocol, body) is not body:
             self.note("closed a reused connection")
             request.transport.abort()
@@ -79,7 +89,6 @@ class Engine:
         script = Script(**body.get("script", {}))
         if script.only_on not in (None, self.options.name):
             script = Script()
-        identity = request.headers.get("x-request-id")
         self.note("request", id=identity, path=request.path, headers=dict(request.headers), body=body)
         self.running += 1
         try:
@@ -174,6 +183,8 @@ if __name__ == "__main__":
     parser.add_argument("--api-key")
     parser.add_argument("--health", default="/health")
     parser.add_argument("--healthy-when", type=Path, help="a file that exists while the engine is healthy")
+    parser.add_argument("--broken-when", type=Path, help="while this file exists, every request gets 500")
+    parser.add_argument("--stuck-when", type=Path, help="while this file exists, no request is begun")
     parser.add_argument("--capacity", type=int, default=1 << 20)
     parser.add_argument("--fail-start", help="exit at once, with these words")
     parser.add_argument("--close-reused", action="store_true", help="drop each connection's second request")

@@ -46,7 +46,7 @@ def invite(
     from hotpool_core.settings.values import NAME, nearest
     from hotpool_gateway import audit
     from hotpool_gateway.database import Database
-    from hotpool_gateway.upstreams.records import ReplicaRecords
+    from hotpool_gateway.records.replicas import ReplicaRecords
 
     settings = load(config)
     gateway = url or settings.public_url

@@ -18,22 +18,28 @@ def serve(
     port: Port = 8000,
     workers: Annotated[int, typer.Option(min=1, help="Gateway processes.")] = 1,
 ) -> None:
-    """Run the gateway and the scheduler. Replicas keep running when it stops."""
+    """Run the gateway and the scheduler. SIGHUP reloads the settings. Replicas keep running when it stops."""
     from hotpool_core import logs
     from hotpool_core.settings import load
     from hotpool_core.tasks import first_of
     from hotpool_gateway.listening import bind
-    from hotpool_gateway.server import Gateway, StopSignals
+    from hotpool_gateway.server import Gateway, Signals
 
     settings = load(config)
     if workers > 1:
         raise HotpoolError("This release runs one gateway process. Leave out --workers.")
 
     async def main() -> None:
-        signals = StopSignals()
+        stop, hang_up = Signals("SIGINT", "SIGTERM"), Signals("SIGHUP")
+
+        async def reload_when_told() -> None:
+            while True:
+                await hang_up.next()
+                await gateway.reload(config)
+
         async with Gateway.running(settings, listener, sys.stderr.buffer) as gateway:
-            await signals.next()
-            await first_of(gateway.drain(), signals.next())
+            await first_of(stop.next(), reload_when_told())
+            await first_of(gateway.drain(), stop.next())
 
     logs.configure()
     with bind(host, port) as listener:

@@ -48,10 +48,12 @@ def show(rows: Sequence[Mapping[str, Any]], columns: Iterable[str], *, as_json: 
 
 
 def _cell(column: str, value: Any) -> str:
-    if value and column.endswith("_at"):
+    if value and (column.endswith("_at") or column in ("time", "hour", "day")):
         return time.strftime("%Y-%m-%d %H:%M", time.localtime(value))
+    if isinstance(value, dict):
+        value = [f"{key}: {item}" for key, item in value.items()]
     text = ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
-    return "".join(character for character in text if character.isprintable()) or "-"
+    return "".join(character for character in text.replace("\n", " ") if character.isprintable()) or "-"
 
 
 @contextmanager

@@ -2,13 +2,15 @@
 
 import json
 import sys
+import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote
 
 import typer
 
 from hotpool.cli.remote import call, service
-from hotpool.cli.terminal import AsJson, say, show
+from hotpool.cli.terminal import AsJson, progress, say, show
 from hotpool_core.errors import HotpoolError
 
 if TYPE_CHECKING:
@@ -21,6 +23,31 @@ def models(as_json: AsJson = False) -> None:
     with service() as client:
         rows = [model.to_dict() for model in client.models.list()]
     show(rows, ["id", "status", "expected_ready_at", "context_length", "clusters", "aliases"], as_json=as_json)
+
+
+def warm(
+    model: Annotated[str, typer.Argument(help="A model's name or alias.")],
+    wait: Annotated[bool, typer.Option("--wait", help="Show its progress until it is hot.")] = False,
+    timeout: Annotated[float | None, typer.Option(min=0, help="Give up waiting after this many seconds.")] = None,
+) -> None:
+    """Start a model ahead of your requests."""
+    path, started = f"/v1/models/{quote(model, safe='')}/warm", time.monotonic()
+    card = call("post", path)
+    if wait and card["status"] != "hot":
+        with progress(f"Warming {card['id']}. It goes on if you interrupt this.") as report:
+            while card["status"] != "hot":
+                report(_outlook(card))
+                if timeout is not None and time.monotonic() - started > timeout:
+                    raise HotpoolError(f"{card['id']} is not hot yet: {_outlook(card)}.")
+                time.sleep(1)
+                card = call("post", path)
+    print(f"{card['id']} is hot." if card["status"] == "hot" else f"{card['id']} is warming: {_outlook(card)}.")
+
+
+def _outlook(card: dict[str, Any]) -> str:
+    left = (card["expected_ready_at"] or 0) - time.time()
+    expected = f", ready in about {left:.0f} s" if left < 120 else f", ready in about {left / 60:.0f} min"
+    return (card["progress"] or "about to start") + (expected if left > 0 else "")
 
 
 def usage(

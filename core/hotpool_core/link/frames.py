@@ -85,6 +85,7 @@ class Status(Frame, tag=20):
     own_name: str | None = None  # what the engine calls the model, if not by its public name
     concurrency: int = 0
     suspended: bool = False  # ready, but it failed a probe and takes no requests until it passes one
+    time_left: float | None = None  # until it drains, ahead of its walltime
 
 
 class Response(Frame, tag=21):

@@ -1,5 +1,6 @@
 """The settings for clusters, and for the jobs that run on them."""
 
+import math
 import re
 import shlex
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from uuid import UUID
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from hotpool_core.settings.access import Members
+from hotpool_core.settings.scaling import GpuHours
 from hotpool_core.settings.values import Count, Environment, HttpUrl, Interval, Line, Misplaced, Positive, Section
 
 _HIDES_THE_JOB = re.compile(r"--(array|clusters?|chdir|wrap|wait)(=.*)?|-[JDI]")
@@ -90,6 +92,7 @@ class Cluster(JobOptions):
     poll_interval: Interval = 30
     max_gpus: Count | None = None
     max_jobs: Count | None = None
+    gpu_hours_per_month: GpuHours | None = None
     maintenance: list[Window] = []
     env: Environment = Field(default={}, repr=False)
     proxy: HttpUrl | None = Field(default=None, repr=False)
@@ -115,6 +118,10 @@ class Cluster(JobOptions):
 
     def maintenance_at(self, now: float) -> Window | None:
         return next((w for w in self.maintenance if w.start.timestamp() <= now < w.end.timestamp()), None)
+
+    def next_maintenance(self, now: float) -> float:
+        """When the next window starts, or infinity."""
+        return min((w.start.timestamp() for w in self.maintenance if w.start.timestamp() > now), default=math.inf)
 
 
 class ComputeClient(Section):

@@ -4,15 +4,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
 
 from hotpool_core.addresses import is_loopback
 from hotpool_core.errors import SettingsError
-from hotpool_core.replicas import Assignment, JoinFile
+from hotpool_core.replicas import Assignment, Blueprint, JoinFile
 from hotpool_core.settings.access import Auth, Limits, Members, Usage
 from hotpool_core.settings.clusters import Cluster, ComputeClient, JobOptions, Placement
+from hotpool_core.settings.scaling import Replicas
 from hotpool_core.settings.values import (
-    Count,
     Duration,
     Environment,
     HttpUrl,
@@ -28,6 +29,8 @@ from hotpool_core.settings.values import (
     nearest,
 )
 
+_LOCAL, _AS_ELSEWHERE = Cluster(), Placement()
+
 
 class Tls(Section):
     cert: LocalPath
@@ -37,19 +40,6 @@ class Tls(Section):
 class Link(Section):
     heartbeat: Interval = 10
     give_up_after: Interval = 600
-
-
-class Replicas(Section):
-    min: Count = 1
-    max: Count | None = None
-    idle: Duration = 1800
-    concurrency: Positive = 512
-
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
-        if self.max is not None and self.max < self.min:
-            raise Misplaced(f"is less than `min`, which is {self.min}", "max")
-        return self
 
 
 class Server(Section):
@@ -127,6 +117,7 @@ class Settings(Section):
     max_body: Size = 32 << 20
     max_bodies: Size = 2 << 30
     max_wait: Duration = 540
+    max_silent_wait: Interval | None = None
     max_waiting: Positive = 10_000
     drain_timeout: Duration = 120
     stream_heartbeat: Interval = 15
@@ -190,25 +181,34 @@ class Settings(Section):
                 "or, if a tunnel leads there from each node, `tunnelled: true` on the cluster."
             )
 
-    def job(self, name: str, cluster: str) -> JobOptions:
-        return self.clusters.get(cluster, Cluster()).job(self.placements(name).get(cluster, Placement()))
+    def job(self, name: str, cluster: str, blueprint: Blueprint | None = None) -> JobOptions:
+        job = self.clusters.get(cluster, _LOCAL).job(self.placements(name).get(cluster, _AS_ELSEWHERE))
+        return job.model_copy(update=blueprint.job) if blueprint else job
+
+    def blueprint(self, name: str, cluster: str) -> Blueprint:
+        """What a replica would be made from today."""
+        assignment, job = self.assignment("", name, cluster), self.job(name, cluster)
+        return Blueprint(
+            engine={field: getattr(assignment, field) for field in Blueprint.ENGINE_FIELDS},
+            job={field: getattr(job, field) for field in Blueprint.JOB_FIELDS},
+        )
 
     def placements(self, name: str) -> dict[str, Placement]:
         """Where Hotpool may start a model. One that names neither clusters nor URLs may run on any cluster."""
         model = self.models[name]
         if model.clusters is not None:
             return model.clusters
-        return {} if model.urls else dict.fromkeys(self.clusters, Placement())
+        return {} if model.urls else dict.fromkeys(self.clusters, _AS_ELSEWHERE)
 
     def join_file(self, url: str, token: str, cluster: str, *, give_up_after: float | None = None) -> JoinFile:
-        site, patience = self.clusters.get(cluster, Cluster()), give_up_after or self.link.give_up_after
+        site, patience = self.clusters.get(cluster, _LOCAL), give_up_after or self.link.give_up_after
         return JoinFile(url, token, site.proxy, site.ca_file, patience, relay=site.transport == "relay")
 
-    def assignment(self, replica: str, name: str, cluster: str) -> Assignment:
+    def assignment(self, replica: str, name: str, cluster: str, blueprint: Blueprint | None = None) -> Assignment:
         model = self.models[name]
-        placement = self.placements(name).get(cluster, Placement())
+        placement = self.placements(name).get(cluster, _AS_ELSEWHERE)
         job = self.job(name, cluster)
-        return Assignment(
+        assignment = Assignment(
             replica=replica,
             model=name,
             cluster=cluster,
@@ -226,3 +226,4 @@ class Settings(Section):
             drain_timeout=self.drain_timeout,
             stuck_after=model.stuck_after,
         )
+        return replace(assignment, **blueprint.engine) if blueprint else assignment

@@ -134,7 +134,8 @@ class NodeAgent:
 
     def _report(self) -> None:
         for channel, streams in self._links.items():
-            channel.put(replace(self._replica.status, elsewhere=self._replica.slots.taken - len(streams)))
+            elsewhere = self._replica.slots.taken - len(streams)
+            channel.put(replace(self._replica.status, elsewhere=elsewhere, time_left=self._replica.time_left))
 
 
 async def _welcome(channel: Channel[frames.ToNode]) -> tuple[frames.Welcome, list[frames.ToNode]]:

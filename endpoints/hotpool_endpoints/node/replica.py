@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from msgspec.structs import replace
 
 from hotpool_core.link.frames import Status
-from hotpool_core.replicas import Assignment, State
+from hotpool_core.replicas import Assignment, State, time_to_serve
 from hotpool_core.tasks import first_of
 from hotpool_endpoints.engine_client import EngineClient, EngineError
 from hotpool_endpoints.engines import ENGINES
@@ -22,11 +22,11 @@ from hotpool_endpoints.engines.vllm import accepted_by
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.process import EngineProcess
 from hotpool_endpoints.node.streams import Slots
+from hotpool_endpoints.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
 _WATCH_INTERVAL = 2
-_TIME_TO_STOP = 15
 _UNHEALTHY_CHECKS = 30  # a loaded engine is slow to answer, and reloading it may take a quarter of an hour
 _LONGEST_SOCKET_FOLDER = 60  # a Unix socket's whole path must fit in about 100 bytes
 
@@ -46,10 +46,16 @@ class LocalReplica:
         self._on_change = on_change
         self._client: EngineClient | None = None
         self._draining = asyncio.Event()
+        self._drains_at: float | None = None
 
     def client(self) -> EngineClient:
         assert self._client is not None, "no slot is granted before the engine is ready"
         return self._client
+
+    @property
+    def time_left(self) -> float | None:
+        """Until it drains, ahead of its walltime."""
+        return None if self._drains_at is None else self._drains_at - time.monotonic()
 
     def drain(self, *, failure: str | None = None) -> None:
         if not self._draining.is_set() and not self.status.state.ended:
@@ -57,11 +63,14 @@ class LocalReplica:
                 self._after_drain = Status(State.FAILED, failure)
             self._draining.set()
             self.slots.limit = 0
-            self._report(state=State.DRAINING, message=failure or "")
+            self._report(state=State.DRAINING, suspended=False, message=failure or "")
 
     async def run(self, assignment: Assignment) -> None:
         """Returns when the engine is gone, with the status `stopped` or `failed`."""
         engine = ENGINES[assignment.engine]
+        if self._allocation.ends_at is not None:
+            left = self._allocation.ends_at - time.time()
+            self._drains_at = time.monotonic() + time_to_serve(left, assignment.drain_timeout)
         async with AsyncExitStack() as stack:
             private = Path(stack.enter_context(_private_folder(assignment)))
             site = Site(private, 1 + len(self._allocation.other_hosts), self._allocation.address)
@@ -94,12 +103,16 @@ class LocalReplica:
             yield self._allocation.on_other_host(index, [*assignment.container, *argv], env)
 
     async def _serve(self, engine: Engine, process: EngineProcess, assignment: Assignment) -> NoReturn:
+        own_name = engine.own_name(assignment)
+        watchdog = Watchdog(self.client(), own_name or assignment.model, assignment.stuck_after)
         try:
             async with asyncio.timeout(assignment.start_timeout):
                 await self._loaded(process)
+                self._report(message="It has loaded, and is being sent a trial request.")
+                if problem := await watchdog.trial():
+                    raise EngineFailed(f"The engine loaded, but failed its trial request: {problem}")
         except TimeoutError:
             raise EngineFailed(f"The engine was not ready after {assignment.start_timeout:g} s") from None
-        own_name = engine.own_name(assignment)
         served = await self.client().describe(own_name or assignment.model)
         if not self._draining.is_set():
             self.slots.limit = assignment.concurrency
@@ -111,7 +124,13 @@ class LocalReplica:
                 own_name=own_name,
                 concurrency=assignment.concurrency,
             )
-        await self._watch(engine)
+
+        def suspend(reason: str | None) -> None:
+            if not self._draining.is_set():
+                self.slots.limit = 0 if reason else assignment.concurrency
+                self._report(suspended=bool(reason), message=reason or "")
+
+        raise EngineFailed(await first_of(watchdog.watch(suspend), self._watch(engine, watchdog)))
 
     async def _loaded(self, process: EngineProcess) -> None:
         pause = 0.05
@@ -120,15 +139,17 @@ class LocalReplica:
             await asyncio.sleep(pause)
             pause = min(pause * 1.2, 1)
 
-    async def _watch(self, engine: Engine) -> NoReturn:
+    async def _watch(self, engine: Engine, watchdog: Watchdog) -> str:
+        """Report the engine's load. Returns, with the reason, if it is long unhealthy and makes no tokens either."""
         failed_checks = 0
         while failed_checks < _UNHEALTHY_CHECKS:
+            before = time.monotonic()
             await asyncio.sleep(_WATCH_INTERVAL)
-            failed_checks = 0 if await self._healthy() else failed_checks + 1
+            failed_checks = 0 if await self._healthy() or watchdog.progressed_at > before else failed_checks + 1
             with suppress(EngineError):
                 load = await engine.load(self.client())
                 self._report(waiting=load.waiting, kv_cache_usage=load.kv_cache_usage)
-        raise EngineFailed(f"The engine failed {failed_checks} health checks in a row")
+        return f"The engine failed {failed_checks} health checks in a row"
 
     async def _healthy(self) -> bool:
         try:
@@ -141,18 +162,11 @@ class LocalReplica:
 
     async def _drained(self, assignment: Assignment) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._draining.wait(), self._time_to_serve(assignment))
+            await asyncio.wait_for(self._draining.wait(), self.time_left)
         loaded = self.status.state is State.READY
         self.drain(failure=None if loaded else "Its walltime ran out before the engine was ready.")
         with suppress(TimeoutError):
             await asyncio.wait_for(self.slots.all_free.wait(), assignment.drain_timeout)
-
-    def _time_to_serve(self, assignment: Assignment) -> float | None:
-        """A job is killed at its walltime, so it drains before that."""
-        if self._allocation.ends_at is None:
-            return None
-        left = self._allocation.ends_at - time.time()
-        return left - min(assignment.drain_timeout + _TIME_TO_STOP, left / 4)
 
     def _report(self, **changes: Any) -> None:
         before, self.status = self.status, replace(self.status, **changes)

@@ -20,6 +20,7 @@ class Sums(BaseModel):
     estimated: int
     input_tokens: int
     output_tokens: int
+    gpu_hours: float
 
 
 class ModelSums(Sums):

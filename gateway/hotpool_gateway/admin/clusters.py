@@ -1,14 +1,13 @@
 """Listing, draining and resuming clusters."""
 
 from fastapi import APIRouter
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
 from hotpool_core.settings.clusters import Window
 from hotpool_gateway import audit
 from hotpool_gateway.auth.caller import Caller, CurrentCaller
-from hotpool_gateway.database import Database
 from hotpool_gateway.upstreams.fleet import GatewayFleet
 from hotpool_scheduler.fleet import ClusterState
 
@@ -20,7 +19,14 @@ class ClusterView(BaseModel):
     scheduler: str
     transport: str
     jobs: int
+    max_jobs: int | None
+    gpus: int
+    max_gpus: int | None
+    gpu_hours: float = Field(description="This month's.")
+    gpu_hours_per_month: float | None
     free_nodes: int | None
+    typical_queue_wait: float | None = Field(description="Seconds, of its last jobs.")
+    longest_queue_wait: float | None
     maintenance: list[Window]
 
 
@@ -28,18 +34,27 @@ class ClusterList(BaseModel):
     data: list[ClusterView]
 
 
-def clusters_router(settings: Settings, fleet: GatewayFleet, database: Database) -> APIRouter:
+def clusters_router(settings: Settings, fleet: GatewayFleet) -> APIRouter:
     router = APIRouter(prefix="/admin/v1/clusters", tags=["admin"])
 
     def view(name: str) -> ClusterView:
         cluster, (state, contact) = settings.clusters[name], fleet.cluster(name)
+        own = [record for record in fleet.live if record.cluster == name and record.managed]
+        waits = fleet.latest.timings.queue_wait(name)
         return ClusterView(
             name=name,
             state=state,
             message=contact.problem or "",
             scheduler=cluster.scheduler,
             transport=cluster.transport,
-            jobs=sum(record.cluster == name and record.managed for record in fleet.live),
+            jobs=len(own),
+            max_jobs=cluster.max_jobs,
+            gpus=sum(record.gpus for record in own),
+            max_gpus=cluster.max_gpus,
+            gpu_hours=round(sum(hours for (_, on), hours in fleet.latest.gpu_hours.items() if on == name), 4),
+            gpu_hours_per_month=cluster.gpu_hours_per_month,
+            typical_queue_wait=waits.typical if waits else None,
+            longest_queue_wait=waits.longest if waits else None,
             free_nodes=contact.free_nodes,
             maintenance=cluster.maintenance,
         )
@@ -47,8 +62,9 @@ def clusters_router(settings: Settings, fleet: GatewayFleet, database: Database)
     async def set_draining(name: str, caller: Caller, *, draining: bool) -> ClusterView:
         if name not in settings.clusters:
             raise ApiError(404, f"The clusters are: {', '.join(settings.clusters)}.", code="cluster_not_found")
-        await database.change(audit.entry(caller, "cluster.drain" if draining else "cluster.resume", name))
-        await fleet.set_draining(name, draining=draining)
+        entry = audit.entry(caller, "cluster.drain" if draining else "cluster.resume", name)
+        await fleet.records.controls.set_draining(name, entry, draining=draining)
+        await fleet.reread_controls()
         return view(name)
 
     @router.get("")

@@ -1,4 +1,4 @@
-"""Listing and draining replicas."""
+"""Listing, draining and restarting replicas."""
 
 import dataclasses
 import time
@@ -13,8 +13,8 @@ from hotpool_gateway import audit
 from hotpool_gateway.auth.caller import CurrentCaller
 from hotpool_gateway.database import Database
 from hotpool_gateway.upstreams.fleet import GatewayFleet
-from hotpool_gateway.upstreams.pool import Replica
-from hotpool_scheduler.fleet import ReplicaRecord
+from hotpool_gateway.upstreams.replica import Replica
+from hotpool_scheduler.replica_record import ReplicaRecord
 
 
 class ReplicaView(BaseModel):
@@ -26,6 +26,12 @@ class ReplicaView(BaseModel):
     job_reason: str = ""
     expected_start: float | None = None
     ends_at: float | None = None
+    drains_at: float | None = None
+    version: str = ""
+    replaces: str | None = None
+    gpus: int = 0
+    gpu_hours: float = 0
+    suspended: bool = False
     transport: str = "link"
     connected: bool = False
     message: str = ""
@@ -50,26 +56,40 @@ def replicas_router(fleet: GatewayFleet, database: Database) -> APIRouter:
     ) -> ReplicaList:
         return ReplicaList(data=await replica_views(fleet, ended_since=time.time() - ended_within))
 
+    async def find(replica: str) -> ReplicaRecord:
+        record = await fleet.records.replicas.get(replica) if replica.isprintable() else None
+        if record is None:
+            raise ApiError(404, f"Hotpool started no replica `{replica}`.", code="replica_not_found")
+        return record
+
     @router.post("/{replica}/drain")
     async def drain_replica(replica: str, caller: CurrentCaller) -> ReplicaView:
         """Let its running requests finish, then stop it. The scheduler replaces it if the model needs that."""
-        record = await fleet.records.get(replica) if replica.isprintable() else None
-        if record is None:
-            raise ApiError(404, f"Hotpool started no replica `{replica}`.", code="replica_not_found")
+        record = await find(replica)
         await database.change(audit.entry(caller, "replica.drain", replica, model=record.model))
         if record.joined_at is None:
-            await fleet.end(replica, State.STOPPED, "an admin drained it")
+            await fleet.advance(replica, State.STOPPED, "an admin drained it")
         else:
-            await fleet.drain(replica)
-        return _stored_view(await fleet.records.get(replica) or record, fleet)
+            await fleet.advance(replica, State.DRAINING)
+        return _stored_view(await find(replica), fleet)
+
+    @router.post("/{replica}/restart")
+    async def restart_replica(replica: str, caller: CurrentCaller) -> ReplicaView:
+        """Start a successor, and drain this one when that is ready."""
+        record = await find(replica)
+        if not record.managed:
+            raise ApiError(409, "An operator started this node, so only they can start another.", code="not_managed")
+        await database.change(audit.entry(caller, "replica.restart", replica, model=record.model))
+        await fleet.records.replicas.ask_restart(replica)
+        return _stored_view(record, fleet)
 
     return router
 
 
 async def replica_views(fleet: GatewayFleet, *, ended_since: float) -> list[ReplicaView]:
-    stored = await fleet.records.recent(ended_since=ended_since)
+    stored = await fleet.records.replicas.recent(ended_since=ended_since)
     views = [_stored_view(record, fleet) for record in stored if not record.is_probe]
-    for replica, model in fleet.direct.items():
+    for replica, model in fleet.servers.models.items():
         record = ReplicaRecord(
             id=replica.id, model=model, cluster=replica.cluster, state=State.LOADING, created_at=fleet.started_at
         )
@@ -78,16 +98,18 @@ async def replica_views(fleet: GatewayFleet, *, ended_since: float) -> list[Repl
 
 
 def _stored_view(record: ReplicaRecord, fleet: GatewayFleet) -> ReplicaView:
-    view = _view(record, fleet.linked(record.id))
+    view = _view(record, fleet.links.replica(record.id))
     view.transport = "relay" if fleet.is_relayed(record.cluster) else "link"
     return view
 
 
 def _view(record: ReplicaRecord, live: Replica | None) -> ReplicaView:
-    view = ReplicaView.model_validate(dataclasses.asdict(record))
+    view = ReplicaView.model_validate(
+        dataclasses.asdict(record) | {"gpu_hours": round(record.gpu_hours(time.time()), 4)}
+    )
     if live and not record.state.ended:
         status = live.status
         view.connected, view.state, view.message = True, status.state, status.message
         view.running, view.waiting = live.running + status.elsewhere, status.waiting
-        view.kv_cache_usage = status.kv_cache_usage
+        view.kv_cache_usage, view.suspended = status.kv_cache_usage, status.suspended
     return view

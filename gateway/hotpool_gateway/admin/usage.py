@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field
 
 from hotpool_gateway.audit import audit
 from hotpool_gateway.database import Database
-from hotpool_gateway.usage.reports import Dimension, Selection, UsageReports
+from hotpool_gateway.usage.reports import Dimension, Period, Selection, UsageReports
 
 Format = Literal["json", "csv"]
 
@@ -31,6 +31,10 @@ class RequestsQuery(Selection):
     format: Format = "json"
 
 
+class HeldQuery(Period):
+    format: Format = "json"
+
+
 def usage_router(reports: UsageReports, database: Database) -> APIRouter:
     router = APIRouter(prefix="/admin/v1", tags=["admin"])
 
@@ -42,6 +46,11 @@ def usage_router(reports: UsageReports, database: Database) -> APIRouter:
     async def usage_by_request(query: Annotated[RequestsQuery, Query()]) -> Response:
         """The newest first. For the next page, give the last row's time as `until`."""
         return _listing(await reports.requests(query, query.limit), query.format)
+
+    @router.get("/usage/gpu-hours")
+    async def gpu_hours_held(query: Annotated[HeldQuery, Query()]) -> Response:
+        """By day, model and cluster, whether or not anybody used them."""
+        return _listing(await reports.gpu_hours(Period(since=query.since, until=query.until)), query.format)
 
     @router.get("/audit")
     async def audit_log(

@@ -8,8 +8,8 @@ from hotpool_core.settings.access import Auth
 from hotpool_gateway.auth import access
 from hotpool_gateway.auth.caller import Caller, IdentityUnavailable, Verdict
 from hotpool_gateway.auth.globus import GlobusAuth, NoConsent
-from hotpool_gateway.auth.vault import Vault
 from hotpool_gateway.database import Database, metadata
+from hotpool_gateway.vault import Vault
 
 owners = sa.Table(
     "owners",

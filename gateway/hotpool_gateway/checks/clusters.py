@@ -11,11 +11,11 @@ from hotpool_core.link.relay import Exchange
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_gateway.checks.finding import Finding, attempt
-from hotpool_gateway.upstreams.records import ReplicaRecords
+from hotpool_gateway.records.replicas import ReplicaRecords
 from hotpool_gateway.upstreams.relay import exchange_with
 from hotpool_scheduler.batch import BatchLauncher
-from hotpool_scheduler.fleet import PROBE
 from hotpool_scheduler.launcher import Job, JobRequest
+from hotpool_scheduler.replica_record import PROBE
 from hotpool_scheduler.sites import Sites
 from hotpool_scheduler.weights import find_command, scratch_name
 

@@ -17,9 +17,9 @@ from hotpool_gateway.database import Database
 from hotpool_gateway.limits.counters import CountersUnavailable, Share
 from hotpool_gateway.limits.redis_counters import RedisCounters
 from hotpool_gateway.listening import tls_context
+from hotpool_gateway.records.replicas import ReplicaRecords
 from hotpool_gateway.shared_state import SqlSharedState
 from hotpool_gateway.upstreams.direct import DirectUpstream
-from hotpool_gateway.upstreams.records import ReplicaRecords
 from hotpool_scheduler.sites import Sites, deployment_id
 
 

@@ -1,18 +1,16 @@
 """Where a model is hot, starting or cold."""
 
 import time
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from hotpool_gateway.inference.catalog import Listing
 from hotpool_gateway.upstreams.fleet import GatewayFleet
-from hotpool_scheduler.fleet import ReplicaRecord
 
 Heat = Literal["hot", "starting", "cold"]
 
-# Until a model has loaded once.
-_LOCAL_LOAD, _CLUSTER_LOAD = 60, 600
 _SOONEST = 5
 
 
@@ -25,8 +23,12 @@ class Location(BaseModel):
 def locate(model: Listing, cluster: str, fleet: GatewayFleet) -> Location:
     if any(replica.ready and replica.cluster == cluster for replica in model.pool.replicas):
         return Location(cluster=cluster, status="hot")
-    times = [_ready_at(record, fleet) for record in fleet.starting(model.name) if record.cluster == cluster]
-    return Location(cluster=cluster, status="starting" if times else "cold", expected_ready_at=min(times, default=None))
+    starting = any(record.cluster == cluster for record in fleet.starting(model.name))
+    if not starting or not (wait := fleet.expected_wait(model.name, frozenset([cluster]))):
+        return Location(cluster=cluster, status="cold")
+    return Location(
+        cluster=cluster, status="starting", expected_ready_at=int(time.time() + max(wait.expected, _SOONEST))
+    )
 
 
 def context_length(model: Listing, fleet: GatewayFleet) -> int | None:
@@ -36,12 +38,11 @@ def context_length(model: Listing, fleet: GatewayFleet) -> int | None:
     return min(filter(None, lengths), default=last.context_length if last else None)
 
 
-def _ready_at(record: ReplicaRecord, fleet: GatewayFleet) -> int:
-    """The workload manager's estimate of the start, if it gives one, plus the time that the model last took to load."""
-    now, last = time.time(), fleet.last_ready.get(record.model)
-    if last and last.ready_at and last.joined_at:
-        load = last.ready_at - last.joined_at
-    else:
-        load = _LOCAL_LOAD if fleet.is_local(record.cluster) else _CLUSTER_LOAD
-    loading_from = record.joined_at or max(now, record.expected_start or now)
-    return int(max(loading_from + load, now + _SOONEST))
+def progress(model: Listing, clusters: Sequence[str], fleet: GatewayFleet) -> str:
+    """What a model that is not hot is waiting for. An engine's own output is left out: that is for admins."""
+    coming = [record for record in fleet.starting(model.name) if record.cluster in clusters]
+    if loading := next((record for record in coming if record.running_since), None):
+        return f"loading on {loading.cluster}"
+    if coming:
+        return f"queued on {coming[0].cluster}" + (f" ({coming[0].job_reason})" if coming[0].job_reason else "")
+    return next(iter(fleet.holds.get(model.name, [])), "")

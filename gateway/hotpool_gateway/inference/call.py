@@ -8,7 +8,7 @@ from hotpool_core.sse import Event
 from hotpool_gateway.auth.caller import Caller
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.dialects import Dialect, Usage
-from hotpool_gateway.upstreams.pool import Replica
+from hotpool_gateway.upstreams.replica import Replica
 from hotpool_gateway.upstreams.upstream import Urgency
 
 CLIENT_LEFT = 499

@@ -44,8 +44,12 @@ class Catalog:
             raise objection
         return model
 
-    def barred_clusters(self, caller: Caller) -> set[str]:
-        return {name for name, allow in self._cluster_rules.items() if not may_use(caller, allow)}
+    def canonical(self, name: str) -> str:
+        """The name that an alias stands for. Any other name is returned as it is."""
+        return self._by_name[name].name if name in self._by_name else name
+
+    def barred_clusters(self, caller: Caller) -> frozenset[str]:
+        return frozenset([name for name, allow in self._cluster_rules.items() if not may_use(caller, allow)])
 
     def check_cluster(self, model: Listing, cluster: str, caller: Caller) -> None:
         barred = self.barred_clusters(caller)

@@ -15,7 +15,7 @@ from hotpool_core.errors import ApiError
 from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.dialects import StreamReader, usage_of
 from hotpool_gateway.inference.engine_errors import engine_error
-from hotpool_gateway.upstreams.pool import Replica
+from hotpool_gateway.upstreams.replica import Replica
 from hotpool_gateway.upstreams.upstream import Exchange, UpstreamFailed, UpstreamRequest
 
 MAX_REPLY = 256 << 20

@@ -3,10 +3,11 @@
 from typing import Literal
 
 from fastapi import APIRouter
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from hotpool_core.errors import ApiError
 from hotpool_gateway.auth.caller import Caller, CurrentCaller
-from hotpool_gateway.inference.availability import Heat, Location, context_length, locate
+from hotpool_gateway.inference.availability import Heat, Location, context_length, locate, progress
 from hotpool_gateway.inference.catalog import Catalog, Listing
 from hotpool_gateway.upstreams.fleet import GatewayFleet
 
@@ -18,6 +19,7 @@ class ModelCard(BaseModel):
     owned_by: str = "hotpool"
     aliases: list[str]
     status: Heat
+    progress: str = Field(description="While it is not hot: what it waits for.")
     expected_ready_at: int | None
     clusters: list[str]
     locations: list[Location]
@@ -38,6 +40,7 @@ def model_card(model: Listing, clusters: list[str], fleet: GatewayFleet) -> Mode
         created=int(fleet.started_at),
         aliases=model.settings.aliases,
         status="hot" if hot else "starting" if ready_at else "cold",
+        progress="" if hot else progress(model, clusters, fleet),
         expected_ready_at=ready_at,
         clusters=clusters,
         locations=locations,
@@ -58,5 +61,21 @@ def models_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
     @router.get("/v1/models/{model:path}")
     async def retrieve_model(model: str, caller: CurrentCaller) -> ModelCard:
         return card(catalog.find(model, caller), caller)
+
+    @router.post("/v1/models/{model:path}/warm")
+    async def warm_model(model: str, caller: CurrentCaller) -> ModelCard:
+        """Start it as a request would, or put off its going cold."""
+        listing = catalog.find(model, caller)
+        found = card(listing, caller)
+        confined_to = frozenset(found.clusters) if len(found.clusters) < len(listing.clusters) else frozenset()
+        if found.status == "hot":
+            listing.pool.interest.note(confined_to)
+        elif fleet.expects_nodes(listing.name):
+            listing.pool.interest.note_miss(confined_to)
+        else:
+            raise ApiError(
+                409, f"Hotpool starts no replica of {listing.name}. Ask the admins.", code="model_unavailable"
+            )
+        return found
 
     return router

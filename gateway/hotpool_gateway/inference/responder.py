@@ -1,6 +1,8 @@
 """The client's side of one inference request: writing the reply, keeping a stream alive, noticing a departure."""
 
 import asyncio
+import math
+import time
 
 import msgspec
 from starlette.types import Receive, Send
@@ -28,6 +30,7 @@ class Responder:
         self._outcome = outcome
         self._heartbeat = heartbeat
         self._streaming = False
+        self._silent_until = math.inf
         self._writing = False
         self._wrote_lately = False
 
@@ -42,6 +45,11 @@ class Responder:
         return (
             self.client_left and self._task is not None and not self._task.uncancel() and kind is asyncio.CancelledError
         )
+
+    def begin_within(self, seconds: float) -> None:
+        """Begin a stream by then, with heartbeats, even if no engine has accepted the request."""
+        self._silent_until = time.monotonic() + seconds
+        self._heartbeat = min(self._heartbeat, seconds)
 
     def expect_stream(self) -> None:
         self._streaming = True
@@ -96,7 +104,7 @@ class Responder:
                 self._wrote_lately, stalled = False, 0
             elif self._writing:  # a client that reads nothing would keep its slot for ever
                 stalled += 0.5
-            elif self._streaming:
+            elif self._streaming or time.monotonic() + self._heartbeat / 2 > self._silent_until:
                 await self._send_heartbeat()
         self.client_left = True
         if self._task is not None:

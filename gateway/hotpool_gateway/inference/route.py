@@ -25,9 +25,25 @@ _PASSED_HEADERS = frozenset({b"anthropic-beta", b"anthropic-version", b"openai-b
 _PREFER_WAIT = re.compile(rb'(?:^|[,;\s])wait\s*=\s*"?(\d{1,9})', re.IGNORECASE)
 
 
+class InFlight(set[asyncio.Task[Any]]):
+    async def idle(self) -> None:
+        """Wait for a moment when no request is in flight."""
+        while self:
+            await asyncio.wait(self)
+
+    async def abort_all(self) -> None:
+        """End the requests in flight, each with an error that its client can see."""
+        for task in self:
+            task.cancel()
+        if self:
+            await asyncio.wait(self, timeout=2)
+
+
 class InferenceRoute:
-    def __init__(self, settings: Settings, gate: Gate, inference: Inference, request_log: RequestLog) -> None:
-        self._in_flight: set[asyncio.Task[Any]] = set()
+    def __init__(
+        self, settings: Settings, gate: Gate, inference: Inference, request_log: RequestLog, in_flight: InFlight
+    ) -> None:
+        self._in_flight = in_flight
         self._bodies = Bodies(each=settings.max_body, together=settings.max_bodies)
         self._settings = settings
         self._gate = gate
@@ -56,6 +72,8 @@ class InferenceRoute:
                 cluster=headers.get(b"x-hotpool-cluster", b"").decode("latin-1") or None,
                 outcome=outcome,
             )
+            if self._settings.max_silent_wait and call.body.stream and dialect.reader:
+                responder.begin_within(self._settings.max_silent_wait)
             with responder:
                 reply = await self._inference.run(call, responder)
             if not responder.client_left:
@@ -77,18 +95,6 @@ class InferenceRoute:
             self._in_flight.discard(task)
             self._bodies.release(raw)
             self._request_log.add(_entry(request_id, scope["path"], person, outcome, started))
-
-    async def idle(self) -> None:
-        """Wait for a moment when no request is in flight."""
-        while self._in_flight:
-            await asyncio.wait(self._in_flight)
-
-    async def abort_all(self) -> None:
-        """End the requests in flight, each with an error that its client can see."""
-        for task in self._in_flight:
-            task.cancel()
-        if self._in_flight:
-            await asyncio.wait(self._in_flight, timeout=2)
 
     def _patience(self, headers: Headers) -> float:
         preferred = _PREFER_WAIT.search(headers[b"prefer"]) if b"prefer" in headers else None

@@ -6,15 +6,20 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from hotpool_core.errors import ApiError
 from hotpool_gateway.inference import estimate
 from hotpool_gateway.inference.call import CLIENT_LEFT, Call, Listener, Reply
 from hotpool_gateway.inference.catalog import Catalog, Listing
+from hotpool_gateway.inference.conversation import conversation_of
 from hotpool_gateway.inference.forward import forward
+from hotpool_gateway.inference.holding import hold
 from hotpool_gateway.inference.media import check_media
 from hotpool_gateway.inference.owned_fields import OwnedFields
 from hotpool_gateway.limits.limiter import Lease, Limiter
-from hotpool_gateway.upstreams.pool import Replica, Suits
+from hotpool_gateway.upstreams.fleet import GatewayFleet
+from hotpool_gateway.upstreams.replica import Claim, Filter
 from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed
 
 log = logging.getLogger(__name__)
@@ -31,12 +36,14 @@ class Inference:
     def __init__(
         self,
         catalog: Catalog,
+        fleet: GatewayFleet,
         limiter: Limiter,
         owned: OwnedFields,
         media_hosts: Sequence[str],
         meters: Sequence[Meter],
     ) -> None:
         self._catalog = catalog
+        self._fleet = fleet
         self._limiter = limiter
         self._owned = owned
         self._media_hosts = media_hosts
@@ -82,18 +89,9 @@ class Inference:
             meter(call)
 
     async def _answer(self, call: Call, model: Listing, listener: Listener) -> Reply:
-        pool, extras = model.pool, self._owned.of(call, model)
-        barred = self._catalog.barred_clusters(call.caller)
-        if confined_to := _confinement(call, model, barred):
-            pool.note_confined(confined_to)
-        failed: list[Replica] = []
-
-        def suits(replica: Replica) -> bool:
-            allowed = replica.cluster not in barred and call.cluster in (None, replica.cluster)
-            return allowed and replica not in failed and call.replica in (None, replica.id)
-
+        pool, extras, claim = model.pool, self._owned.of(call, model), self._claim(call, model)
         while True:
-            replica = pool.take(suits) or await self._queue(call, model, suits, confined_to)
+            replica = pool.take(claim) or await hold(call, model, claim, self._fleet)
             call.outcome.replica = replica
             try:
                 return await forward(call, model.name, replica, extras, listener)
@@ -108,25 +106,21 @@ class Inference:
                     raise
                 error = refusal
             finally:
-                pool.release(replica)
+                pool.release(replica, claim)
 
             pool.note_failure(replica)
-            failed.append(replica)
+            claim.filter = replace(claim.filter, tried=claim.filter.tried | {replica})
             # A replica that has left the pool will come back or be replaced, which is worth waiting for.
-            has_alternative = not replica.ready or any(other.ready and suits(other) for other in pool.replicas)
-            if listener.begun or len(failed) == MAX_ATTEMPTS or not has_alternative:
+            has_alternative = not replica.ready or pool.is_hot(claim.filter)
+            if listener.begun or len(claim.filter.tried) == MAX_ATTEMPTS or not has_alternative:
                 raise error
 
-    async def _queue(self, call: Call, model: Listing, suits: Suits, confined_to: frozenset[str]) -> Replica:
-        began = time.monotonic()
-        try:
-            return await model.pool.wait(suits, call.deadline, confined_to)
-        finally:
-            call.outcome.waited += time.monotonic() - began
-
-
-def _confinement(call: Call, model: Listing, barred: set[str]) -> frozenset[str]:
-    """For the scheduler: the only clusters that the call may use, or none if it may use all."""
-    if call.cluster:
-        return frozenset([call.cluster])
-    return model.clusters - barred if barred and not barred.isdisjoint(model.clusters) else frozenset()
+    def _claim(self, call: Call, model: Listing) -> Claim:
+        barred = self._catalog.barred_clusters(call.caller)
+        conversation = conversation_of(call) if len(model.pool.replicas) > 1 else None
+        claim = Claim(call.caller.person, call.urgency, Filter(call.cluster, call.replica, barred), conversation)
+        if call.cluster:
+            claim.confined_to = frozenset([call.cluster])
+        elif barred and not barred.isdisjoint(model.clusters):
+            claim.confined_to = model.clusters - barred
+        return claim

@@ -38,11 +38,14 @@ class Lease:
 
 class Limiter:
     def __init__(self, settings: Settings, ledger: Ledger, calendar: Callable[[], float] = time.time) -> None:
-        self._settings = settings
         self._ledger = ledger
         self._calendar = calendar
         self._month = month_of(calendar())
         self._recorded: dict[tuple[int, str], dict[str, int]] = {}  # tokens by month and person, then by model
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        self._settings = settings
         self.quotas = lru_cache(maxsize=4096)(lambda groups, model: tuple(quotas(settings, groups, model)))
 
     def admit(self, caller: Caller, model: str, estimate: Callable[[], int]) -> Lease:
@@ -103,11 +106,7 @@ class Limiter:
             self._month = month_of(self._calendar())
         account = self._ledger.account(_key(f"spent-{self._month[0]}", quota.model, caller.person), now)
         recorded = self._recorded.get((self._month[0], caller.person), {})
-        account.floor = sum(
-            tokens
-            for model, tokens in recorded.items()
-            if quota in self.quotas(caller.groups, model if model in self._settings.models else None)
-        )
+        account.floor = sum(tokens for model, tokens in recorded.items() if quota in self.quotas(caller.groups, model))
         return account
 
     def _refusal(self, quota: Quota, used: float, amount: int, headers: dict[str, str]) -> ApiError:

@@ -26,7 +26,7 @@ class Quota(NamedTuple):
 def quotas(settings: Settings, groups: frozenset[str], model: str | None) -> Iterator[Quota]:
     """A model's own limit replaces the general one, and is counted apart."""
     for kind in Kind:
-        limit = _limit(settings.models[model].limits, groups, kind) if model else None
+        limit = _limit(settings.models[model].limits, groups, kind) if model and model in settings.models else None
         scope = model if model and limit is not None else ""
         if limit is None:
             limit = _limit(settings.limits, groups, kind)

@@ -2,14 +2,20 @@
 
 import asyncio
 import logging
+import time
+
+from msgspec.structs import replace
 
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import State
 from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Server
+from hotpool_core.tasks import first_of
 from hotpool_endpoints.engine_client import EngineClient, EngineError, EngineReply
 from hotpool_endpoints.engines.vllm import accepted_by
-from hotpool_gateway.upstreams.pool import Pool, Replica
+from hotpool_endpoints.watchdog import Watchdog
+from hotpool_gateway.upstreams.pool import Pool
+from hotpool_gateway.upstreams.replica import Replica
 from hotpool_gateway.upstreams.upstream import UpstreamFailed, UpstreamRequest
 
 log = logging.getLogger(__name__)
@@ -41,8 +47,7 @@ class DirectExchange:
 
 
 class DirectUpstream:
-    def __init__(self, server: Server, model: str, *, stuck_after: float = 180) -> None:
-        self._stuck_after = stuck_after
+    def __init__(self, server: Server, model: str) -> None:
         self._served_name = server.model or model
         self._server = server
         self._client = EngineClient(server.root, api_key=server.api_key.get_secret_value() if server.api_key else None)
@@ -64,12 +69,32 @@ class DirectUpstream:
             return f"{without_credentials(self._server.url)} does not answer: {error}"
         return None if 200 <= status < 300 else f"{without_credentials(self._server.root)}{path} answered {status}"
 
-    async def watch(self, pool: Pool, replica: Replica, concurrency: int) -> None:
-        """Keep the replica's status true. One missed check does not count: a loaded server is slow to answer."""
+    async def watch(self, pool: Pool, replica: Replica, concurrency: int, stuck_after: float) -> None:
+        """Keep the replica's status true."""
+        watchdog = Watchdog(self._client, self._served_name, stuck_after)
+
+        def suspend(reason: str | None) -> None:
+            if replica.status.state is State.READY and bool(reason) != replica.status.suspended:
+                log.warning("%s", reason or "a server passed its probe", extra={"replica": replica.id})
+                pool.update(replica, replace(replica.status, suspended=bool(reason), message=reason or ""))
+
+        async def guard() -> None:
+            # Hotpool cannot replace it, so it is probed until it recovers.
+            while True:
+                await watchdog.watch(suspend)
+                while await watchdog.probe(stuck_after):  # noqa: ASYNC110
+                    await asyncio.sleep(_CHECK_INTERVAL)
+                suspend(None)
+
+        await first_of(guard(), self._check_health(pool, replica, concurrency, watchdog))
+
+    async def _check_health(self, pool: Pool, replica: Replica, concurrency: int, watchdog: Watchdog) -> None:
+        """A loaded server is slow to answer, so one missed check does not count, nor any while it makes tokens."""
         missed = 0
         while True:
+            before = time.monotonic() - 2 * _CHECK_INTERVAL
             problem = await self.problem()
-            missed = missed + 1 if problem else 0
+            missed = missed + 1 if problem and watchdog.progressed_at < before else 0
             ready = replica.status.state is State.READY
             if problem and (not ready or missed >= _CHECKS_TO_FAIL):
                 if replica.status.state is not State.FAILED:

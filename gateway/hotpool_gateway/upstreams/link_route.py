@@ -38,7 +38,11 @@ class LinkRoute:
             return f"it speaks {frames.VERSION}; install the gateway's release of Hotpool on the node"
         secrets = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1").removeprefix("Bearer ")
         credential, _, token = secrets.partition(":")
-        record = await self._fleet.records.admit(credential, token) if len(credential) >= _SHORTEST_CREDENTIAL else None
+        record = (
+            await self._fleet.records.replicas.admit(credential, token)
+            if len(credential) >= _SHORTEST_CREDENTIAL
+            else None
+        )
         await send({"type": "websocket.accept", "subprotocol": frames.VERSION})
         if record is None:
             return "its join token is wrong, spent or expired"

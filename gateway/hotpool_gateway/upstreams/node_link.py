@@ -10,16 +10,23 @@ from hotpool_core.link.channel import Channel, LinkLost
 from hotpool_core.replicas import Assignment, State
 from hotpool_core.tasks import first_of
 from hotpool_gateway.database import DatabaseUnavailable
+from hotpool_gateway.records.replicas import ReplicaRecords
 from hotpool_gateway.upstreams.link import LinkUpstream
-from hotpool_gateway.upstreams.pool import Pool, Replica
-from hotpool_gateway.upstreams.records import ReplicaRecords
+from hotpool_gateway.upstreams.pool import Pool
+from hotpool_gateway.upstreams.replica import Replica
 
 log = logging.getLogger(__name__)
 
 
 class NodeLink:
     def __init__(
-        self, channel: Channel[frames.ToGateway], assignment: Assignment, pool: Pool, records: ReplicaRecords
+        self,
+        channel: Channel[frames.ToGateway],
+        assignment: Assignment,
+        pool: Pool,
+        records: ReplicaRecords,
+        *,
+        managed: bool,
     ) -> None:
         self._channel = channel
         self._assignment = assignment
@@ -30,7 +37,7 @@ class NodeLink:
         self._state_changed = asyncio.Event()
         self._draining = False
         self._closing: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
-        self.replica = Replica(assignment.replica, assignment.cluster, self._upstream)
+        self.replica = Replica(assignment.replica, assignment.cluster, self._upstream, managed)
 
     async def run(self) -> str | None:
         """Carry requests until the link ends. Returns the reason if the node is to be disowned."""
@@ -87,7 +94,7 @@ class NodeLink:
                 self._state_changed.clear()
                 continue
             try:
-                await self._records.advance(self.replica.id, status.state, status.message, status.context_length)
+                await self._records.advance(self.replica.id, status.state, status.message, status)
                 stored = status.state
             except DatabaseUnavailable:
                 await asyncio.sleep(1)

@@ -13,8 +13,8 @@ from hotpool_core.settings import Settings
 from hotpool_core.tasks import in_background
 from hotpool_gateway.database import DatabaseUnavailable
 from hotpool_gateway.upstreams.fleet import GatewayFleet
-from hotpool_scheduler.fleet import ReplicaRecord
 from hotpool_scheduler.launcher import Unreachable
+from hotpool_scheduler.replica_record import ReplicaRecord
 from hotpool_scheduler.sites import Sites
 
 _PATIENCE = 60
@@ -37,20 +37,18 @@ async def exchange_with(sites: Sites, settings: Settings, cluster: str, replica:
 
 
 class Relays:
-    def __init__(self, settings: Settings, fleet: GatewayFleet, sites: Sites) -> None:
-        self._settings = settings
+    def __init__(self, fleet: GatewayFleet, sites: Sites) -> None:
         self._fleet = fleet
         self._sites = sites
-        self._clusters = set(filter(fleet.is_relayed, settings.clusters))
 
     async def run(self) -> None:
         """Keep a link to each replica whose job runs on a relay cluster."""
         attended: dict[str, asyncio.Task[None]] = {}
         try:
-            while self._clusters:
+            while True:
                 attended = {replica: task for replica, task in attended.items() if not task.done()}
                 for record in self._fleet.live:
-                    if record.cluster in self._clusters and record.started_at and record.id not in attended:
+                    if self._fleet.is_relayed(record.cluster) and record.started_at and record.id not in attended:
                         attended[record.id] = asyncio.create_task(self._attend(record))
                 await asyncio.sleep(0.5)
         finally:
@@ -63,7 +61,7 @@ class Relays:
         with suppress(LinkLost, DatabaseUnavailable):
             if record.joined_at is None:
                 await self._exchange(record, Exchange(session))
-                await self._fleet.records.note_joined(record.id)
+                await self._fleet.records.replicas.note_joined(record.id)
             pipe = RelayPipe()
             async with in_background(self._carry(record, session, pipe)):
                 disowned = await self._fleet.serve_link(record, pipe.channel(TO_GATEWAY), HEARTBEAT)
@@ -80,7 +78,7 @@ class Relays:
                 pipe.give(answer.data)
                 if not answer.more:
                     # The node cannot call us, so we ask for its news: soon while it is changing, then rarely.
-                    replica = self._fleet.linked(record.id)
+                    replica = self._fleet.links.replica(record.id)
                     settled = replica is not None and replica.status.state is State.READY
                     quiet = HEARTBEAT if settled else min(quiet * 1.2, HEARTBEAT / 3)
                     with suppress(TimeoutError):
@@ -89,4 +87,4 @@ class Relays:
             pipe.close(lost)
 
     async def _exchange(self, record: ReplicaRecord, exchange: Exchange) -> Answer:
-        return await exchange_with(self._sites, self._settings, record.cluster, record.id, exchange)
+        return await exchange_with(self._sites, self._fleet.settings, record.cluster, record.id, exchange)

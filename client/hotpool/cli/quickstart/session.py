@@ -21,7 +21,7 @@ from hotpool_core.tasks import first_of
 from hotpool_gateway.admin.replicas import replica_views
 from hotpool_gateway.auth.keys import ServiceKeyRequest, keys
 from hotpool_gateway.database import make_data_dir
-from hotpool_gateway.server import Gateway, StopSignals
+from hotpool_gateway.server import Gateway, Signals
 
 _HEADER = "# Written by `hotpool up` at each start. Copy it to begin settings of your own for `hotpool serve`.\n"
 _QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
@@ -35,7 +35,7 @@ def serve(models: Models, folder: Path, listener: socket.socket) -> None:
         logs.configure(io.TextIOWrapper(log, "utf-8"))
 
         async def main() -> None:
-            signals = StopSignals("SIGHUP")
+            signals = Signals("SIGINT", "SIGTERM", "SIGHUP")
             async with Gateway.running(settings, listener, log, stop_replicas=True) as gateway:
                 write_private(folder / "up.yaml", text.encode())
                 await first_of(_announce(gateway, settings), signals.next())

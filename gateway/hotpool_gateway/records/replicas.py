@@ -8,11 +8,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from hotpool_core.link.frames import Status
 from hotpool_core.replicas import State
 from hotpool_core.secrets import digest, new_secret
 from hotpool_gateway.database import Database, metadata
-from hotpool_scheduler.fleet import ReplicaRecord
 from hotpool_scheduler.launcher import Job
+from hotpool_scheduler.replica_record import ReplicaRecord
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,13 @@ replicas = sa.Table(
     sa.Column("expected_start", sa.Double),
     sa.Column("ends_at", sa.Double),
     sa.Column("context_length", sa.BigInteger),
+    sa.Column("drains_at", sa.Double),
+    sa.Column("version", sa.Text, nullable=False, server_default=""),
+    sa.Column("gpus", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("replaces", sa.Text),
+    sa.Column("races", sa.Text),
+    sa.Column("restart", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("charged_until", sa.Double),
 )
 
 _RECORDS = sa.select(*(replicas.c[field.name] for field in dataclasses.fields(ReplicaRecord)))
@@ -54,13 +62,16 @@ class ReplicaRecords:
     async def recent(self, *, ended_since: float) -> list[ReplicaRecord]:
         return await self._select(_LIVE | (replicas.c.ended_at > ended_since))
 
+    async def live_on(self, cluster: str) -> list[ReplicaRecord]:
+        return await self._select(_LIVE & replicas.c.managed & (replicas.c.cluster == cluster))
+
     async def get(self, replica: str) -> ReplicaRecord | None:
         return next(iter(await self._select(replicas.c.id == replica)), None)
 
-    async def add(self, model: str, cluster: str, *, managed: bool = True) -> str:
+    async def add(self, model: str, cluster: str, *, managed: bool = True, **fields: Any) -> str:
         replica = f"r-{secrets.token_hex(6)}"
         values = {"model": model, "cluster": cluster, "state": State.QUEUED, "managed": managed, "message": ""}
-        await self._database.change(replicas.insert().values(id=replica, created_at=time.time(), **values))
+        await self._database.change(replicas.insert().values(id=replica, created_at=time.time(), **values, **fields))
         return replica
 
     async def last_ready(self) -> list[ReplicaRecord]:
@@ -96,6 +107,9 @@ class ReplicaRecords:
         times = {"started_at": started_at, "expected_start": job.expected_start, "ends_at": job.ends_at}
         await self._update(job.replica, job_id=job.id, job_reason=_storable(job.reason), **times)
 
+    async def ask_restart(self, replica: str) -> None:
+        await self._update(replica, restart=True)
+
     async def explain_failure(self, replica: str, verdict: str) -> None:
         failed = (replicas.c.id == replica) & (replicas.c.state == State.FAILED)
         unsaid = ~replicas.c.message.contains(verdict := _storable(verdict), autoescape=True)
@@ -104,12 +118,13 @@ class ReplicaRecords:
         ):
             log.error("a failed replica's job has ended", extra={"replica": replica, "detail": verdict})
 
-    async def advance(self, replica: str, state: State, message: str = "", context_length: int | None = None) -> None:
+    async def advance(self, replica: str, state: State, message: str = "", report: Status | None = None) -> None:
         """States only move forwards, so a late report cannot undo a drain or an end."""
         order = list(State)
         values: dict[str, Any] = {"state": state, "message": _storable(message)}
-        if state is State.READY:
-            values |= {"ready_at": time.time(), "context_length": context_length}
+        if state is State.READY and report:
+            drains_at = None if report.time_left is None else time.time() + report.time_left
+            values |= {"ready_at": time.time(), "context_length": report.context_length, "drains_at": drains_at}
         if state.ended:
             values |= {"ended_at": time.time(), "token_digest": None}
         if await self._update(replica, replicas.c.state.in_(order[: order.index(state)]), **values):

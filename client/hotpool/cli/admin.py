@@ -1,0 +1,158 @@
+"""`hotpool admin`: the admin routes, for a terminal."""
+
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from hotpool.cli.remote import call
+from hotpool.cli.terminal import AsJson, show
+from hotpool_core.errors import HotpoolError
+
+app = typer.Typer(help="Look at a running service, and steer it.", no_args_is_help=True)
+
+Model = Annotated[str, typer.Argument(help="A model's name or alias.")]
+Replica = Annotated[str, typer.Argument(help="From `hotpool admin replicas`.")]
+Since = Annotated[str | None, typer.Option(help="A date or time, in UTC.")]
+Limit = Annotated[int, typer.Option(min=1, help="How many of the newest to list.")]
+
+_MODEL = ["id", "status", "replicas", "running", "waiting", "min", "max", "idle", "reservations", "overrides", "holds"]
+_REPLICA = ["id", "model", "cluster", "state", "job_id", "running", "ends_at", "gpu_hours", "message"]
+_CLUSTER = ["name", "state", "jobs", "max_jobs", "gpus", "max_gpus", "gpu_hours", "free_nodes", "message"]
+
+
+@app.command()
+def models(as_json: AsJson = False) -> None:
+    """List the models, with their load and scaling."""
+    _show_models(_list("models"), as_json)
+
+
+@app.command("set")
+def set_scaling(
+    model: Model,
+    least: Annotated[int | None, typer.Option("--min", help="Replicas to keep hot.")] = None,
+    most: Annotated[int | None, typer.Option("--max", help="The most replicas.")] = None,
+    idle: Annotated[str | None, typer.Option(help="When an unused model stops, such as 2h.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Override a model's scaling, until `reset`."""
+    values = {name: value for name, value in {"min": least, "max": most, "idle": idle}.items() if value is not None}
+    if not values:
+        raise HotpoolError("Give --min, --max or --idle.")
+    _show_models([call("patch", _path("models", model), body=values)], as_json)
+
+
+@app.command()
+def reserve(
+    model: Model,
+    replicas: Annotated[int, typer.Argument(help="How many must be ready.")],
+    start: Annotated[str, typer.Option("--from", help="A time of day, such as 9:00.")],
+    end: Annotated[str, typer.Option("--to", help="A time of day, such as 12:00.")],
+    day: Annotated[list[str] | None, typer.Option(help="A weekday or a date; may be repeated. Default: daily.")] = None,
+    timezone: Annotated[str, typer.Option(help="Such as America/Chicago.")] = "UTC",
+    as_json: AsJson = False,
+) -> None:
+    """Add a reservation, until `reset`."""
+    new = {"replicas": replicas, "days": day or [], "start": start, "end": end, "timezone": timezone}
+    reservations = [*call("get", _path("models", model))["reservations"], new]
+    _show_models([call("patch", _path("models", model), body={"reservations": reservations})], as_json)
+
+
+@app.command()
+def reset(model: Model, as_json: AsJson = False) -> None:
+    """Drop a model's overrides, and go back to the settings file."""
+    _show_models([call("delete", _path("models", model, "overrides"))], as_json)
+
+
+@app.command()
+def retry(model: Model, as_json: AsJson = False) -> None:
+    """Try again the settings that stopped a roll-out."""
+    _show_models([call("post", _path("models", model, "retry"))], as_json)
+
+
+@app.command()
+def replicas(as_json: AsJson = False) -> None:
+    """List the replicas, with those that ended in the last hour."""
+    show(_list("replicas"), _REPLICA, as_json=as_json)
+
+
+@app.command()
+def drain(
+    target: Annotated[str, typer.Argument(help="A replica's id, or a cluster's name.")], as_json: AsJson = False
+) -> None:
+    """Stop a replica once its requests are done; or move all work off a cluster, until `resume`."""
+    if target in (cluster["name"] for cluster in _list("clusters")):
+        show([call("post", _path("clusters", target, "drain"))], _CLUSTER, as_json=as_json)
+    elif target.startswith("r-"):
+        show([call("post", _path("replicas", target, "drain"))], _REPLICA, as_json=as_json)
+    else:
+        raise HotpoolError(f"`{target}` is neither a cluster nor a replica that Hotpool started.")
+
+
+@app.command()
+def restart(replica: Replica, as_json: AsJson = False) -> None:
+    """Replace a replica, without a gap if there is room."""
+    show([call("post", _path("replicas", replica, "restart"))], _REPLICA, as_json=as_json)
+
+
+@app.command()
+def clusters(as_json: AsJson = False) -> None:
+    """List the clusters."""
+    show(_list("clusters"), _CLUSTER, as_json=as_json)
+
+
+@app.command()
+def resume(cluster: str, as_json: AsJson = False) -> None:
+    """Use a drained cluster again."""
+    show([call("post", _path("clusters", cluster, "resume"))], _CLUSTER, as_json=as_json)
+
+
+@app.command()
+def decisions(
+    model: Annotated[str | None, typer.Option(help="Only this model's.")] = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List what the scheduler decided, and why."""
+    columns = ["time", "action", "model", "cluster", "replica", "reason"]
+    show(_list("decisions", model=model, limit=limit), columns, as_json=as_json)
+
+
+@app.command()
+def usage(
+    by: Annotated[str, typer.Option(help="Any of person, group, model, cluster, hour and day.")] = "person,model",
+    since: Since = None,
+    until: Since = None,
+    as_json: AsJson = False,
+) -> None:
+    """Sum up everyone's usage, with the GPU-hours shared out."""
+    dimensions = ["name" if name.strip() == "person" else name.strip() for name in by.split(",") if name.strip()]
+    columns = [*dimensions, "requests", "failed", "input_tokens", "output_tokens", "gpu_hours"]
+    show(_list("usage", by=by, since=since, until=until), columns, as_json=as_json)
+
+
+@app.command()
+def audit(limit: Limit = 50, as_json: AsJson = False) -> None:
+    """List who changed what."""
+    show(_list("audit", limit=limit), ["time", "actor", "action", "target", "details"], as_json=as_json)
+
+
+def _path(*parts: str) -> str:
+    return "/admin/v1/" + "/".join(quote(part, safe="") for part in parts)
+
+
+def _list(what: str, **params: Any) -> list[dict[str, Any]]:
+    given = {name: str(value) for name, value in params.items() if value is not None}
+    rows: list[dict[str, Any]] = call("get", _path(what), params=given)["data"]
+    return rows
+
+
+def _show_models(rows: list[dict[str, Any]], as_json: bool) -> None:
+    def readable(row: dict[str, Any]) -> dict[str, Any]:
+        reservations = [
+            f"{r['replicas']} on {'/'.join(r['days']) or 'all days'} {r['start'][:5]}-{r['end'][:5]} {r['timezone']}"
+            for r in row["reservations"]
+        ]
+        return row | {"idle": f"{row['idle']:g}s", "reservations": reservations, "overrides": list(row["overrides"])}
+
+    show(rows if as_json else [readable(row) for row in rows], _MODEL, as_json=as_json)

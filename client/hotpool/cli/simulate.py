@@ -1,0 +1,132 @@
+"""`hotpool simulate`."""
+
+import dataclasses
+import time
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hotpool.cli.terminal import AsJson, run, say, show
+from hotpool_core.errors import HotpoolError
+
+if TYPE_CHECKING:
+    from hotpool_core.settings import Settings
+    from hotpool_scheduler.simulation.scenario import Scenario
+    from hotpool_scheduler.simulation.trace import Arrival
+
+_COLUMNS = ["strategy", "gpu_hours", "starts", "requests", "waited_over_30s", "gave_up", "mean_wait"]
+
+
+def simulate(
+    trace: Annotated[Path | None, typer.Argument(help="A CSV file of `time`, `model` and `duration`.")] = None,
+    config: Annotated[
+        Path | None, typer.Option("--config", "-c", metavar="FILE", help="Default: three example clusters.")
+    ] = None,
+    usage_days: Annotated[
+        float | None, typer.Option("--usage", min=0, max=400, metavar="DAYS", help="Replay the deployment's last days.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="For queue waits and, without a trace, for the week's load.")] = 1,
+    queue_wait: Annotated[list[str] | None, typer.Option(metavar="[CLUSTER=]10m", help="A median wait.")] = None,
+    load_time: Annotated[list[str] | None, typer.Option(metavar="[MODEL=]12m", help="A time to load.")] = None,
+    chart: Annotated[Path, typer.Option(metavar="FILE", help="Where the SVG chart goes.")] = Path("simulation.svg"),
+    as_json: AsJson = False,
+) -> None:
+    """Replay a load against the scaling policy and two baselines. Without a trace, the load is a seeded week."""
+    from hotpool_core.settings import load
+    from hotpool_scheduler.simulation import chart as drawing
+    from hotpool_scheduler.simulation import trace as traces
+    from hotpool_scheduler.simulation.comparison import compare
+    from hotpool_scheduler.simulation.scenario import Scenario, example
+
+    if usage_days is not None and (trace or not config):
+        raise HotpoolError("--usage needs -c, and no trace file.")
+    scenario = Scenario(_started_by_hotpool(load(config))) if config else example()
+    models = scenario.settings.models
+    if usage_days is not None:
+        scenario, arrivals = run(_own_history(scenario.settings, usage_days))
+    elif trace:
+        names = {alias: name for name, model in models.items() for alias in (name, *model.aliases)}
+        arrivals = traces.read(trace, names if config else None)
+        scenario = scenario if config else _example_for(arrivals)
+    else:
+        arrivals = traces.drawn(list(models), seed, weeks_before=1)
+    scenario = dataclasses.replace(
+        scenario,
+        queue_waits={**scenario.queue_waits, **_durations("--queue-wait", queue_wait, scenario.settings.clusters)},
+        load_times={**scenario.load_times, **_durations("--load-time", load_time, scenario.settings.models)},
+    )
+    if trace or usage_days is not None:
+        period = arrivals[0].time, max(arrival.time + arrival.duration for arrival in arrivals) + 1
+    else:
+        period = traces.MONDAY, traces.MONDAY + traces.WEEK
+
+    say(f"Simulating {len(arrivals):,} requests. Every figure below is simulated.")
+    [results] = compare(scenario, arrivals, [period], seed)
+    show([{name: getattr(result, name) for name in _COLUMNS} for result in results], _COLUMNS, as_json=as_json)
+    try:
+        chart.write_text(drawing.chart(results, *period))
+    except OSError as error:
+        raise HotpoolError(f"Cannot write {chart}: {error.strerror}.") from None
+    say(f"The chart is in {chart}.")
+
+
+def _started_by_hotpool(settings: "Settings") -> "Settings":
+    if not (models := {name: model for name, model in settings.models.items() if settings.placements(name)}):
+        raise HotpoolError("These settings have no model that Hotpool starts, so there is nothing to simulate.")
+    return settings.model_copy(update={"models": models})
+
+
+def _example_for(arrivals: list["Arrival"]) -> "Scenario":
+    from pydantic import ValidationError
+
+    from hotpool_scheduler.simulation.scenario import example
+
+    try:
+        return example(sorted({arrival.model for arrival in arrivals}))
+    except ValidationError as invalid:
+        raise HotpoolError(
+            f"`{invalid.errors()[0]['loc'][1]}` cannot be a model's name, which has no spaces."
+        ) from None
+
+
+def _durations(option: str, given: list[str] | None, names: Collection[str]) -> dict[str, float]:
+    from hotpool_core.settings.values import nearest, parse_duration
+
+    durations: dict[str, float] = {}
+    for name, _, text in sorted((entry.rpartition("=") for entry in given or ()), key=lambda parts: bool(parts[0])):
+        if name and name not in names:
+            raise HotpoolError(f"{option}: there is no `{name}`. {nearest(name, names)}")
+        try:
+            durations |= dict.fromkeys([name] if name else names, parse_duration(text))
+        except ValueError as error:
+            raise HotpoolError(f"{option}: {error}.") from None
+    return durations
+
+
+async def _own_history(settings: "Settings", days: float) -> tuple["Scenario", list["Arrival"]]:
+    """The deployment's requests, with the queue waits and load times that it has seen."""
+    import sqlalchemy as sa
+
+    from hotpool_gateway.database import Database
+    from hotpool_gateway.records.replicas import ReplicaRecords
+    from hotpool_gateway.usage.tables import requests
+    from hotpool_scheduler.simulation.scenario import Scenario
+    from hotpool_scheduler.simulation.trace import Arrival
+    from hotpool_scheduler.timings import Timings
+
+    query = sa.select(requests.c.time, requests.c.model, requests.c.duration, requests.c.waited).where(
+        requests.c.time >= time.time() - days * 86400, requests.c.model.in_(settings.models), requests.c.status != 429
+    )
+    timings = Timings()
+    async with Database.open(settings) as database:
+        rows = await database.read(query)
+        for record in await ReplicaRecords(database).recent(ended_since=0):
+            timings.observe(record)
+    if not rows:
+        raise HotpoolError(f"No request for these models is on record in the last {days:g} days.")
+    waits = {name: seen.typical for name in settings.clusters if (seen := timings.queue_wait(name))}
+    loads = {name: seen.typical for name in settings.models if (seen := timings.load_time(name, ""))}
+    arrivals = [Arrival(end - duration, model, max(0, duration - waited)) for end, model, duration, waited in rows]
+    return Scenario(settings, waits, loads), sorted(arrivals)

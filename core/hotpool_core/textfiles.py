@@ -1,0 +1,124 @@
+"""Text files and tables as people save them: any common encoding, line ending and delimiter."""
+
+import codecs
+import csv
+import gzip
+import io
+import itertools
+import re
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from hotpool_core.errors import HotpoolError
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_NOT_TEXT = {
+    b"PK\x03\x04": "an Excel workbook or a zip archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"%PDF-": "a PDF",
+    b"PAR1": "a Parquet file",
+    b"{\\rtf": "rich text",
+}
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 30
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+class BadFile(HotpoolError):
+    """The message does not name the file."""
+
+    def __init__(self, problem: str, line: int | None = None) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Gives the errors of a block the file's name."""
+    try:
+        yield
+    except BadFile as error:
+        raise HotpoolError(f"{path}{f', line {error.line}' if error.line else ''}: {error}") from None
+    except OSError as error:
+        raise HotpoolError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def encoding_of(start: bytes) -> str:
+    """From a file's first bytes."""
+    for magic, what in _NOT_TEXT.items():
+        if start.startswith(magic):
+            raise BadFile(f"This is {what}, not text. Save it as CSV or JSON Lines, in UTF-8.")
+    for bom, name in _BOMS:
+        if start.startswith(bom):
+            return name
+    if b"\0" in start[:2] and len(start) > 1:
+        return "utf-16-be" if start[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """With their endings. The file may be gzipped."""
+    with path.open("rb") as raw:
+        try:
+            file: IO[bytes] = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            assert isinstance(file, io.BufferedReader)
+            text = io.TextIOWrapper(file, encoding or encoding_of(file.peek(8)), "surrogateescape", newline="")
+            for number, line in enumerate(text, 1):
+                if not line.isascii() and _UNDECODED.search(line):
+                    raise BadFile("This is not UTF-8 text. Save the file as UTF-8.", number)
+                yield line.removeprefix("\ufeff")  # files that were joined each bring a mark
+        except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+            raise BadFile(f"The file is cut short or damaged: {error}.") from None
+
+
+def column_key(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+class Table:
+    """A CSV file. Its header is the first row that `is_header` accepts, so titles above it are skipped."""
+
+    def __init__(self, lines: Iterator[str], is_header: Callable[[Sequence[str]], bool], wanted: str) -> None:
+        """`is_header` gets `column_key`s. `wanted` describes a header, for the error when there is none."""
+        csv.field_size_limit(1 << 30)
+        top = list(itertools.islice(lines, _HEADER_WITHIN))
+        for self._header_line, line in enumerate(top, 1):
+            for self.delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+                names = next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True), [])
+                self.columns = [column_key(name) for name in names]
+                if is_header(self.columns):
+                    self.names = [name.strip() for name in names]
+                    self._lines = itertools.chain(top[self._header_line :], lines)
+                    self._spaced = f"{self.delimiter} " in line
+                    return
+        first = next((line.strip() for line in top if line.strip()), None)
+        raise BadFile(f"No header has {wanted}. It begins: {first[:100]}" if first else "The file is empty.")
+
+    def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
+        """Each row that is not empty, with its line, by `column_key`."""
+        reader = csv.reader(self._lines, delimiter=self.delimiter, skipinitialspace=self._spaced, strict=True)
+        line = self._header_line + 1
+        try:
+            for cells in reader:
+                if "".join(cells[len(self.columns) :]).strip():
+                    raise BadFile(
+                        f"This row has more cells than the header. Put text with `{self.delimiter}` in quotes.", line
+                    )
+                if "".join(cells).strip() and list(map(column_key, cells)) != self.columns:
+                    yield line, dict(itertools.zip_longest(self.columns, cells[: len(self.columns)], fillvalue=""))
+                line = self._header_line + reader.line_num + 1
+        except csv.Error as error:
+            raise BadFile(f"This row is not valid CSV ({error}). Is a quote left open?", line) from None
+
+    def require_once(self, *columns: str) -> None:
+        for column in columns:
+            if self.columns.count(column) > 1:
+                raise BadFile(f"The header has `{column}` twice.", self._header_line)

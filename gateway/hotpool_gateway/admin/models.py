@@ -1,0 +1,158 @@
+"""Each model's scaling: what it is now, overrides of its settings, and the scheduler's decisions."""
+
+from collections import Counter
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from hotpool_core.errors import ApiError
+from hotpool_core.replicas import State
+from hotpool_core.settings import Replicas
+from hotpool_core.settings.scaling import Reservation
+from hotpool_core.settings.values import Duration, Misplaced
+from hotpool_gateway import audit
+from hotpool_gateway.auth.caller import Caller, CurrentCaller
+from hotpool_gateway.inference.catalog import Catalog, Listing
+from hotpool_gateway.inference.models_routes import ModelCard, model_card
+from hotpool_gateway.records.decisions import Action
+from hotpool_gateway.upstreams.fleet import GatewayFleet
+from hotpool_scheduler.fleet import Demand
+
+ReplicaCount = Annotated[int, Field(ge=0, le=1000, strict=True)]
+Text = Annotated[str | None, Query(pattern=r"^[^\x00]*$")]
+
+
+class Overrides(BaseModel):
+    """A field that is left out stays as it is. Null gives it back to the settings file."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    min: ReplicaCount | None = None
+    max: ReplicaCount | None = None
+    idle: Duration | None = Field(default=None, description="Seconds, or text such as `2h`.")
+    reservations: list[Reservation] | None = Field(default=None, max_length=100)
+
+
+class ModelView(ModelCard):
+    min: int
+    max: int | None
+    idle: float
+    concurrency: int
+    reservations: list[Reservation]
+    overrides: dict[str, Any] = Field(description="Which of those an admin has set, with their values.")
+    configured: dict[str, Any] = Field(description="What the settings file has for them.")
+    replicas: dict[State, int]
+    running: int
+    waiting: int
+    gpu_hours: float = Field(description="This month's.")
+    holds: list[str] = Field(description="Why the scheduler cannot do what it wants.")
+    failure: str | None = Field(description="The last words of a replica whose settings have never worked.")
+
+
+class ModelViews(BaseModel):
+    data: list[ModelView]
+
+
+class DecisionView(BaseModel):
+    id: int
+    time: float
+    action: Action
+    model: str
+    cluster: str | None
+    replica: str | None
+    reason: str
+
+
+class DecisionList(BaseModel):
+    data: list[DecisionView]
+
+
+def admin_models_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
+    router = APIRouter(prefix="/admin/v1", tags=["admin"])
+
+    async def views(*models: Listing) -> list[ModelView]:
+        failures = await fleet.records.blueprints.failures()
+        return [_view(model, fleet, failures.get(model.name)) for model in models]
+
+    async def override(model: Listing, overrides: Overrides, action: str, caller: Caller) -> ModelView:
+        values = overrides.model_dump(mode="json", exclude_unset=True)
+        await fleet.records.controls.override(model.name, values, audit.entry(caller, action, model.name, **values))
+        await fleet.reread_controls()
+        return (await views(model))[0]
+
+    @router.get("/models")
+    async def list_models_scaling(caller: CurrentCaller) -> ModelViews:
+        return ModelViews(data=await views(*catalog.open_to(caller)))
+
+    @router.get("/models/{model:path}")
+    async def model_scaling(model: str, caller: CurrentCaller) -> ModelView:
+        return (await views(catalog.find(model, caller)))[0]
+
+    @router.patch("/models/{model:path}")
+    async def override_model(model: str, overrides: Overrides, caller: CurrentCaller) -> ModelView:
+        """Overrides are stored, and hold over reloads and restarts until they are reset."""
+        listing = catalog.find(model, caller)
+        await fleet.reread_controls()
+        _check(listing, fleet.limits(listing.name), overrides)
+        return await override(listing, overrides, "model.override", caller)
+
+    @router.delete("/models/{model:path}/overrides")
+    async def reset_model(model: str, caller: CurrentCaller) -> ModelView:
+        nothing = Overrides(**dict.fromkeys(Overrides.model_fields))
+        return await override(catalog.find(model, caller), nothing, "model.reset", caller)
+
+    @router.post("/models/{model:path}/retry")
+    async def retry_roll_out(model: str, caller: CurrentCaller) -> ModelView:
+        """Try again the settings that stopped a roll-out."""
+        listing = catalog.find(model, caller)
+        await fleet.records.blueprints.retry(listing.name, audit.entry(caller, "model.retry", listing.name))
+        return (await views(listing))[0]
+
+    @router.get("/decisions")
+    async def list_decisions(
+        model: Text = None,
+        cluster: Text = None,
+        since: Annotated[float, Query(ge=0, le=1e12, description="Epoch seconds.")] = 0,
+        before: Annotated[int, Query(ge=0, lt=2**31, description="A decision's id, for the next page.")] = 2**31 - 1,
+        limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
+    ) -> DecisionList:
+        """The newest first. A hold is listed when it begins."""
+        name = model and catalog.canonical(model)
+        rows = await fleet.records.decisions.newest(
+            before=before, limit=limit, since=since, model=name, cluster=cluster
+        )
+        return DecisionList(data=[DecisionView(**row) for row in rows])
+
+    return router
+
+
+def _check(model: Listing, current: Replicas, overrides: Overrides) -> None:
+    given = {name: getattr(overrides, name) for name in overrides.model_fields_set}
+    changed = {name: getattr(model.settings.replicas, name) if v is None else v for name, v in given.items()}
+    try:
+        Replicas.model_validate(dict(current) | changed)
+    except ValidationError as invalid:
+        cause = invalid.errors()[0].get("ctx", {}).get("error")
+        if not isinstance(cause, Misplaced):
+            raise
+        param = str(cause.path[0] if cause.path[0] in given else next(iter(sorted(given)), "max"))
+        raise ApiError(400, f"`{cause.path[0]}` {cause}.", param=param, code="invalid_value") from None
+
+
+def _view(model: Listing, fleet: GatewayFleet, failure: str | None) -> ModelView:
+    limits, demand = fleet.limits(model.name), fleet.latest.demand.get(model.name, Demand())
+    states = Counter(record.state for record in fleet.live if record.model == model.name)
+    states.update(replica.status.state for replica, name in fleet.servers.models.items() if name == model.name)
+    return ModelView(
+        **dict(model_card(model, sorted(model.clusters), fleet)),
+        **{name: getattr(limits, name) for name in (*Overrides.model_fields, "concurrency")},
+        overrides=dict(fleet.latest.overrides.get(model.name, {})),
+        configured={name: getattr(model.settings.replicas, name) for name in Overrides.model_fields},
+        replicas=states,
+        running=demand.running,
+        waiting=demand.waiting,
+        gpu_hours=round(sum(hours for (name, _), hours in fleet.latest.gpu_hours.items() if name == model.name), 4),
+        holds=fleet.holds.get(model.name, []),
+        failure=failure,
+    )

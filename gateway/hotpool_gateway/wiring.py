@@ -1,0 +1,140 @@
+"""Where the gateway's parts are made and joined.
+
+What holds state is made once. What only reads the settings is made anew at each reload, and a request in flight keeps
+the parts that it began with.
+"""
+
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing
+from functools import partial
+from typing import BinaryIO
+
+from starlette.types import Receive, Scope, Send
+
+from hotpool_core.settings import Settings
+from hotpool_gateway.account.identity import identity_router
+from hotpool_gateway.account.keys import keys_router
+from hotpool_gateway.account.usage import own_usage_router
+from hotpool_gateway.admin.clusters import clusters_router
+from hotpool_gateway.admin.keys import admin_keys_router
+from hotpool_gateway.admin.models import admin_models_router
+from hotpool_gateway.admin.replicas import replicas_router
+from hotpool_gateway.admin.usage import usage_router
+from hotpool_gateway.app import App, GuardedApi
+from hotpool_gateway.auth.gate import Gate
+from hotpool_gateway.auth.globus import GlobusAuth
+from hotpool_gateway.auth.keys import Keys
+from hotpool_gateway.auth.owners import Owners
+from hotpool_gateway.auth.tokens import GlobusTokens
+from hotpool_gateway.database import Database
+from hotpool_gateway.inference.accounting import record_usage
+from hotpool_gateway.inference.catalog import Catalog
+from hotpool_gateway.inference.first_routes import first_router
+from hotpool_gateway.inference.metrics import Metrics
+from hotpool_gateway.inference.models_routes import models_router
+from hotpool_gateway.inference.owned_fields import OwnedFields
+from hotpool_gateway.inference.route import InferenceRoute, InFlight
+from hotpool_gateway.inference.service import Inference, Meter
+from hotpool_gateway.limits.counters import Counters, MemoryCounters
+from hotpool_gateway.limits.ledger import Ledger
+from hotpool_gateway.limits.limiter import Limiter
+from hotpool_gateway.limits.redis_counters import RedisCounters
+from hotpool_gateway.records import Records
+from hotpool_gateway.request_log import RequestLog
+from hotpool_gateway.shared_state import SqlSharedState
+from hotpool_gateway.status_routes import status_router
+from hotpool_gateway.upstreams.fleet import GatewayFleet
+from hotpool_gateway.upstreams.link_route import LinkRoute
+from hotpool_gateway.upstreams.relay import Relays
+from hotpool_gateway.upstreams.scheduled import ScheduledFleet
+from hotpool_gateway.usage.recorder import UsageRecorder
+from hotpool_gateway.usage.reports import UsageReports
+from hotpool_gateway.vault import Vault
+from hotpool_scheduler.reconciler import Reconciler
+from hotpool_scheduler.sites import Sites
+
+
+class Parts:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        deployment: str,
+        public_url: str,
+        log_stream: BinaryIO,
+        why_not_ready: Callable[[], str | None],
+        cleanup: AsyncExitStack,
+    ) -> None:
+        self.settings = settings
+        self._database = database
+        self._public_url = public_url
+        self._why_not_ready = why_not_ready
+        self._cleanup = cleanup
+        self._vault = Vault.of(settings)
+
+        self._sites = cleanup.enter_context(closing(Sites(settings, SqlSharedState(database), deployment)))
+        self.fleet = GatewayFleet(settings, Records(database, self._vault))
+        self.scheduled = ScheduledFleet(self.fleet, self._vault.derive("join tokens"))
+        self.reconciler = Reconciler(settings, self.scheduled, self._sites.launcher, public_url)
+        self.relays = Relays(self.fleet, self._sites)
+
+        self.keys = Keys(database)
+        self.ledger = Ledger(_counters(settings, cleanup))
+        self.limiter = Limiter(settings, self.ledger)
+        self.usage = UsageRecorder(database, settings.usage)
+        self.reports = UsageReports(database, self.usage)
+        self.request_log = RequestLog(log_stream)
+        self.in_flight = InFlight()
+        self._metrics = Metrics(self.fleet.pools, self.usage)
+        self._make_gate()
+        self._make_app()
+
+    def configure(self, settings: Settings) -> None:
+        before, self.settings = self.settings, settings
+        for part in (self._sites, self.fleet, self.reconciler, self.limiter):
+            part.configure(settings)
+        # A new gate knows nobody, which during an outage of Globus would lock everybody out.
+        if (settings.auth, settings.trusted_proxies) != (before.auth, before.trusted_proxies):
+            self._make_gate()
+        self._make_app()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+
+    def _make_gate(self) -> None:
+        auth, self._owners, tokens = self.settings.auth, None, None
+        if auth.globus:
+            globus = self._cleanup.enter_context(closing(GlobusAuth(auth.globus)))
+            self._owners = Owners(self._database, auth, globus, self._vault)
+            tokens = GlobusTokens(auth, globus, self._public_url)
+        self.gate = Gate(self.settings, self.keys, self._owners, tokens, tokens.how_to_log_in if tokens else "")
+
+    def _make_app(self) -> None:
+        settings, fleet, gate = self.settings, self.fleet, self.gate
+        catalog = Catalog(settings, fleet.pools)
+        meters: list[Meter] = [self._metrics.record, partial(record_usage, self.usage, catalog)]
+        owned = OwnedFields(self._vault.derive("cache salts"))
+        inference = Inference(catalog, fleet, self.limiter, owned, settings.media_hosts, meters)
+        routers = [
+            models_router(catalog, fleet),
+            identity_router(settings.auth),
+            keys_router(self.keys, self._owners, gate, catalog, settings.auth.max_key_life),
+            own_usage_router(self.reports, self.limiter, catalog),
+            first_router(catalog, fleet),
+            admin_models_router(catalog, fleet),
+            replicas_router(fleet, self._database),
+            clusters_router(settings, fleet),
+            admin_keys_router(self.keys, gate, catalog),
+            usage_router(self.reports, self._database),
+            status_router(self._why_not_ready, self._metrics.render),
+        ]
+        route = InferenceRoute(settings, gate, inference, self.request_log, self.in_flight)
+        self._app = App(route, LinkRoute(fleet), GuardedApi(routers, gate, self.request_log))
+
+
+def _counters(settings: Settings, cleanup: AsyncExitStack) -> Counters:
+    if not settings.redis:
+        return MemoryCounters()
+    counters = RedisCounters(settings.redis.get_secret_value())
+    cleanup.push_async_callback(counters.aclose)
+    return counters

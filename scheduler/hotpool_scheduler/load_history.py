@@ -1,0 +1,86 @@
+"""One model's past load: its recent peaks, for scaling down slowly, and its days, for warming ahead."""
+
+from collections import deque
+from dataclasses import dataclass
+
+SLOT = 300
+DAY = 86400
+DAYS_KEPT = 14
+
+_PER_DAY = DAY // SLOT
+_PEAKS_KEPT = DAY
+_DAYS_COMPARED = 5
+_LONGEST_GAP = 60  # between two samples; in a longer one the scheduler was not running
+
+
+@dataclass(slots=True)
+class Slot:
+    """Five minutes in which the model was asked for."""
+
+    peak: int = 0  # running and waiting
+    busy: float = 0  # seconds that its requests ran, added up
+
+
+class LoadHistory:
+    def __init__(self) -> None:
+        self.slots: dict[int, Slot] = {}  # by the time divided by SLOT, oldest first
+        self._peaks: deque[tuple[float, int]] = deque()  # when and how high; each is higher than all later ones
+        self._sampled_at: float | None = None
+        self._forecasts: dict[tuple[int, int], float | None] = {}
+
+    def restore(self, number: int, slot: Slot, now: float) -> None:
+        """Oldest first."""
+        self.slots[number] = slot
+        self._add_peak(min((number + 1) * SLOT, now), slot.peak)
+
+    def sample(self, now: float, running: int, waiting: int, last_request_at: float | None) -> None:
+        before, self._sampled_at = self._sampled_at, now
+        if not running + waiting and (before is None or last_request_at is None or last_request_at <= before):
+            return
+        number = int(now // SLOT)
+        if number not in self.slots:
+            self.slots[number] = Slot()
+            while (oldest := next(iter(self.slots))) < number - DAYS_KEPT * _PER_DAY:
+                del self.slots[oldest]
+        slot = self.slots[number]
+        slot.peak = max(slot.peak, running + waiting)
+        # Waiting requests are left out, or the backlog of one cold start would be expected every day.
+        slot.busy += running * min(max(0, now - (before or now)), _LONGEST_GAP)
+        self._add_peak(now, running + waiting)
+
+    def peak(self, since: float) -> int:
+        return next((load for moment, load in self._peaks if moment > since), 0)
+
+    def forecast(self, since: float, until: float) -> float | None:
+        """The load to expect at the busiest time of a period, or None if there is no reason to expect a request."""
+        period = int(since // SLOT), int(min(until, since + DAY / 2) // SLOT)
+        if period not in self._forecasts:
+            if len(self._forecasts) > 16:
+                self._forecasts.clear()
+            self._forecasts[period] = self._on_like_days(*period)
+        return self._forecasts[period]
+
+    def _on_like_days(self, first: int, last: int) -> float | None:
+        """What at least half of the last like days had, and at least two, so that one day's burst is no pattern."""
+        known_days = (last - next(iter(self.slots), last)) // _PER_DAY
+        ago = range(1, min(known_days, DAYS_KEPT) + 1)
+        alike = [days for days in ago if _is_weekend(first - days * _PER_DAY) == _is_weekend(first)]
+        compared = (alike if len(alike) > 1 else ago)[:_DAYS_COMPARED]
+        loads = []
+        for days in compared:
+            numbers = range(first - days * _PER_DAY, last - days * _PER_DAY + 1)
+            if busy := [self.slots[number].busy for number in numbers if number in self.slots]:
+                loads.append(max(busy) / SLOT)
+        needed = max(2, (len(compared) + 1) // 2)
+        return sorted(loads)[-needed] if len(loads) >= needed else None
+
+    def _add_peak(self, moment: float, load: int) -> None:
+        while self._peaks and self._peaks[-1][1] <= load:
+            self._peaks.pop()
+        self._peaks.append((moment, load))
+        while self._peaks[0][0] < moment - _PEAKS_KEPT:
+            self._peaks.popleft()
+
+
+def _is_weekend(slot: int) -> bool:
+    return (slot // _PER_DAY + 3) % 7 >= 5  # in UTC; the epoch began on a Thursday

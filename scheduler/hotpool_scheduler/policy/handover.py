@@ -1,0 +1,55 @@
+"""Which replicas are due for a successor."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hotpool_core.replicas import State, time_to_serve
+from hotpool_core.settings import Settings
+from hotpool_scheduler.outlook import Wait
+from hotpool_scheduler.replica_record import ReplicaRecord
+
+_SAFETY = 1.25
+_LONGEST_MARGIN = 300
+
+
+class Departure(NamedTuple):
+    at: float  # when the replica stops taking requests, successor or not
+    reason: str
+
+
+def lead_time(wait: Wait) -> float:
+    """Being early costs some GPU minutes; being late makes every user wait."""
+    return _SAFETY * wait.longest
+
+
+def maintenance_deadline(settings: Settings, cluster: str, now: float) -> float:
+    return settings.clusters[cluster].next_maintenance(now) - settings.drain_timeout
+
+
+def departure(settings: Settings, replica: ReplicaRecord, now: float) -> Departure:
+    walltime = replica.drains_at or math.inf
+    # The node knows only the walltime in the settings, and the site may have given the job another.
+    if replica.state is State.READY and replica.ends_at and (started := replica.running_since) is not None:
+        walltime = min(walltime, started + time_to_serve(replica.ends_at - started, settings.drain_timeout))
+    maintenance = maintenance_deadline(settings, replica.cluster, now)
+    if maintenance < walltime:
+        return Departure(maintenance, f"{replica.cluster} is about to go into maintenance")
+    return Departure(walltime, "its walltime is running out")
+
+
+def due(
+    departures: Sequence[tuple[ReplicaRecord, Departure]], *, lead: float, at_once: int, now: float
+) -> dict[str, Departure]:
+    """By replica. If only `at_once` successors may be on their way, the first start early enough for the last."""
+    ready = [(replica, end) for replica, end in departures if replica.state is State.READY and end.at < math.inf]
+    found: dict[str, Departure] = {}
+    starts: list[float] = []
+    for replica, end in sorted(ready, key=lambda pair: -pair[1].at):
+        ready_at = replica.ready_at or 0
+        deadline = min(end.at, starts[-at_once]) if len(starts) >= at_once else end.at
+        starts.append(deadline - lead - min(_LONGEST_MARGIN, (end.at - ready_at) / 4))
+        # However slow the queue has been, a new replica serves for a while before it is replaced.
+        if now >= max(starts[-1], ready_at + min(_LONGEST_MARGIN, (end.at - ready_at) / 4)):
+            found[replica.id] = end
+    return found

@@ -1,0 +1,176 @@
+"""One model's replicas, sorted by what is to become of them."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from hotpool_core.replicas import State
+from hotpool_core.settings import Settings
+from hotpool_scheduler.fleet import ClusterState, Demand, Snapshot, Versions, limits_of
+from hotpool_scheduler.load_history import LoadHistory
+from hotpool_scheduler.outlook import Outlook
+from hotpool_scheduler.policy import handover, sizing
+from hotpool_scheduler.policy.handover import Departure
+from hotpool_scheduler.policy.offers import Offer, Offers
+from hotpool_scheduler.policy.placement import state_in_words
+from hotpool_scheduler.policy.room import Room
+from hotpool_scheduler.replica_record import ACTIVE, ReplicaRecord
+
+OUTAGE_PATIENCE = 300
+CLOSED = (ClusterState.DRAINING, ClusterState.MAINTENANCE)
+_NO_DEMAND, _NO_VERSIONS = Demand(), Versions()
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What all models' rosters share during one step."""
+
+    settings: Settings
+    snapshot: Snapshot
+    now: float
+    offers: Offers
+    states: Mapping[str, ClusterState]
+    outlook: Outlook
+    room: Room
+
+
+class Roster:
+    """Each active replica is in one of `doomed`, `retiring`, `unseen`, `seconds` and `staying`."""
+
+    def __init__(self, model: str, history: Sequence[ReplicaRecord], scene: Scene) -> None:
+        self.model = model
+        self.history = history
+        self.limits = limits_of(scene.settings, scene.snapshot, model)
+        self.demand = scene.snapshot.demand.get(model, _NO_DEMAND)
+        self.clusters = list(scene.settings.placements(model))
+        self._scene = scene
+        self._versions = scene.snapshot.versions.get(model, _NO_VERSIONS)
+        self.halted = scene.offers.halted(model, self._versions)
+        self.doomed: list[tuple[ReplicaRecord, str]] = []  # to stop now, and why
+        self.retiring: list[tuple[ReplicaRecord, Departure]] = []  # ready, and to stop when they are replaced
+        self.unseen: list[ReplicaRecord] = []  # queued on a cluster that has long been unreachable
+        self.seconds: list[ReplicaRecord] = []  # each races one of `staying`, and the two count as one
+        self.staying: list[ReplicaRecord] = []  # the most useful first
+        self.coming: list[str] = []  # the clusters of this step's starts
+        self.succeeded: set[str | None] = set()  # the replicas that those replace
+
+        self.active = [replica for replica in history if replica.active]
+        self.live = sum(not replica.state.ended for replica in history)
+        self._sort(self.active)
+        lead, load_time = self._times()
+        load = scene.snapshot.history.get(model) or LoadHistory()
+        self.size = sizing.size(
+            self.limits, self.demand, load, self.active, lead=lead, load_time=load_time, now=scene.now
+        )
+        self._find_departing(lead)
+        self.retiring.sort(key=lambda pair: pair[1].at)
+        self.staying.sort(key=lambda replica: (-ACTIVE.index(replica.state), replica.created_at))
+
+    @cached_property
+    def offers(self) -> dict[str, Offer]:
+        to_start = self._scene.offers.to_start
+        return {name: to_start(self.model, name, self._versions, halted=self.halted) for name in self.clusters}
+
+    @property
+    def present(self) -> list[str]:
+        """The cluster of each replica that it has or is getting, but for the retiring."""
+        return [replica.cluster for replica in self.staying] + self.coming
+
+    @property
+    def has_waiting_users(self) -> bool:
+        return bool(self.demand.waiting) or sizing.was_missed(self.demand, self.active, self._scene.now)
+
+    @property
+    def starving(self) -> bool:
+        return self.has_waiting_users and not self.staying and not self.retiring and not self.coming
+
+    def without_successor(self) -> Iterator[tuple[ReplicaRecord, Departure]]:
+        replaced = {replica.replaces for replica in self.staying} | self.succeeded
+        return (pair for pair in self.retiring if pair[0].id not in replaced)
+
+    def may_grow(self) -> bool:
+        """A successor may exceed `max` by one."""
+        return self.limits.max is None or self.live + len(self.coming) - len(self.seconds) <= self.limits.max
+
+    def may_drain_first(self, end: Departure) -> bool:
+        """One at a time. An only replica serves to its end, if it has one, since draining it sooner gains nothing."""
+        ready = len(self.retiring) + sum(replica.state is State.READY for replica in self.staying)
+        return not self.coming and ready == self.live and (ready > 1 or end.at == math.inf)
+
+    def _sort(self, active: Iterable[ReplicaRecord]) -> None:
+        for replica in active:
+            if reason := self._why_stop(replica):
+                self.doomed.append((replica, reason))
+            elif self._out_of_sight(replica):
+                self.unseen.append(replica)
+            elif not (reason := self._why_replace(replica)):
+                self.staying.append(replica)
+            elif replica.state is State.READY:
+                self.retiring.append((replica, Departure(math.inf, reason)))
+            else:
+                self.doomed.append((replica, reason))
+        self._settle_races()
+
+    def _why_stop(self, replica: ReplicaRecord) -> str | None:
+        scene, state = self._scene, self._scene.states[replica.cluster]
+        if state is ClusterState.UNREACHABLE and replica.state is State.QUEUED and replica.submitted_at is None:
+            return state_in_words(replica.cluster, state)
+        if state in CLOSED and all(scene.states[cluster] in CLOSED for cluster in self.clusters):
+            return state_in_words(replica.cluster, state)
+        if (end := handover.departure(scene.settings, replica, scene.now)).at <= scene.now:
+            return end.reason
+        return scene.room.budget_in_the_way(self.model, replica.cluster) if replica.gpus else None
+
+    def _out_of_sight(self, replica: ReplicaRecord) -> bool:
+        """A job that we cannot see may never start; but one missed poll is no reason to submit another."""
+        scene = self._scene
+        if replica.state is not State.QUEUED or scene.states[replica.cluster] is not ClusterState.UNREACHABLE:
+            return False
+        return scene.now - (scene.snapshot.contacts[replica.cluster].lost_at or scene.now) >= OUTAGE_PATIENCE
+
+    def _why_replace(self, replica: ReplicaRecord) -> str | None:
+        if (state := self._scene.states[replica.cluster]) in CLOSED:
+            return state_in_words(replica.cluster, state)
+        if replica.restart:
+            return "an admin restarted it"
+        if not self.halted and self._scene.offers.outdated(replica):
+            return "its settings have changed"
+        return None
+
+    def _settle_races(self) -> None:
+        by_id = {replica.id: replica for replica in self.staying}
+        for second in list(self.staying):
+            if (first := by_id.get(second.races or "")) is None:
+                continue
+            winner, loser = sorted((first, second), key=lambda replica: replica.running_since or math.inf)
+            if winner.running_since is None:
+                self.seconds.append(second)
+                self.staying.remove(second)
+            elif loser.state is not State.READY:
+                self.doomed.append((loser, f"its twin on {winner.cluster} started first"))
+                self.staying.remove(loser)
+
+    def _times(self) -> tuple[float, float]:
+        """The lead time for a new replica, and its load time, on the best cluster that has room or will have."""
+        scene, own = self._scene, {replica.cluster for replica in self.staying}
+        usable = [name for name in self.clusters if scene.states[name] is ClusterState.UP]
+        roomy = [name for name in usable if name in own or not scene.room.cap_in_the_way(name, 1)]
+        best = min(roomy or usable, key=lambda name: scene.outlook.of_new(self.model, name).expected, default=None)
+        if best is None:
+            return 0, 0
+        return handover.lead_time(scene.outlook.of_new(self.model, best)), scene.outlook.load_time(
+            self.model, best
+        ).expected
+
+    def _find_departing(self, lead: float) -> None:
+        scene, most = self._scene, self.limits.max
+        departures = [(replica, handover.departure(scene.settings, replica, scene.now)) for replica in self.staying]
+        at_once = max(1, len(departures) if most is None else most + 1 - len(departures))
+        due = handover.due(departures, lead=lead, at_once=at_once, now=scene.now)
+        # Once a successor is on its way, a changed estimate does not call the hand-over off.
+        replaced = {replica.replaces for replica in self.staying}
+        for replica, end in departures:
+            if replica.id in due or (replica.id in replaced and replica.state is State.READY and end.at < math.inf):
+                self.staying.remove(replica)
+                self.retiring.append((replica, end))

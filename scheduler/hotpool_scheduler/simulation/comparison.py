@@ -1,0 +1,57 @@
+"""Runs each strategy on one trace, and sums up what came of it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hotpool_scheduler.simulation.scenario import Scenario
+from hotpool_scheduler.simulation.strategies import strategies
+from hotpool_scheduler.simulation.trace import Arrival
+from hotpool_scheduler.simulation.world import Sample, World
+
+LONG_WAIT = 30
+_HEAD_START = 3 * 3600  # so that what is to be always on is on when the trace begins
+
+
+@dataclass(frozen=True)
+class Result:
+    """Waits are in seconds, and those of requests that gave up are left out of the mean."""
+
+    strategy: str
+    gpu_hours: float
+    starts: int
+    requests: int
+    waited_over_30s: int  # with those that gave up
+    gave_up: int
+    mean_wait: float
+    samples: Sequence[Sample] = field(repr=False)
+    long_waits_at: Sequence[float] = field(repr=False)
+
+
+def compare(
+    scenario: Scenario, trace: Sequence[Arrival], periods: Sequence[tuple[float, float]], seed: int
+) -> list[list[Result]]:
+    """For each period, each strategy's result."""
+    worlds = {}
+    for name, strategy in strategies(scenario, trace).items():
+        worlds[name] = World(scenario, seed, trace[0].time - _HEAD_START)
+        worlds[name].run(trace, strategy, periods[-1][1])
+    return [[_result(name, world, *period) for name, world in worlds.items()] for period in periods]
+
+
+def _result(strategy: str, world: World, since: float, until: float) -> Result:
+    records = [*world.ended, *world.live]
+    waits = [(time, wait) for time, wait in world.waits if since <= time < until]
+    served = [wait for _, wait in waits if wait < math.inf]
+    long_waits_at = [time for time, wait in waits if wait > LONG_WAIT]
+    return Result(
+        strategy=strategy,
+        gpu_hours=round(sum(record.gpu_hours(until) - record.gpu_hours(since) for record in records), 1),
+        starts=sum(since <= record.created_at < until for record in records),
+        requests=len(waits),
+        waited_over_30s=len(long_waits_at),
+        gave_up=len(waits) - len(served),
+        mean_wait=round(sum(served) / max(1, len(served)), 2),
+        samples=[sample for sample in world.samples if since <= sample.time < until],
+        long_waits_at=long_waits_at,
+    )
