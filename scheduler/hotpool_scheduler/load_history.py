@@ -1,5 +1,7 @@
 """One model's past load: its recent peaks, for scaling down slowly, and its days, for warming ahead."""
 
+import itertools
+import math
 from collections import deque
 from dataclasses import dataclass
 
@@ -9,7 +11,7 @@ DAYS_KEPT = 14
 
 _PER_DAY = DAY // SLOT
 _PEAKS_KEPT = DAY
-_DAYS_COMPARED = 5
+_DAYS_COMPARED, _REGULAR = 5, 0.8
 _LONGEST_GAP = 60  # between two samples; in a longer one the scheduler was not running
 
 
@@ -26,6 +28,7 @@ class LoadHistory:
         self.slots: dict[int, Slot] = {}  # by the time divided by SLOT, oldest first
         self._peaks: deque[tuple[float, int]] = deque()  # when and how high; each is higher than all later ones
         self._sampled_at: float | None = None
+        self._surge: tuple[object, float] = (None, 0)
         self._forecasts: dict[tuple[int, int], float | None] = {}
 
     def restore(self, number: int, slot: Slot, now: float) -> None:
@@ -60,8 +63,20 @@ class LoadHistory:
             self._forecasts[period] = self._on_like_days(*period)
         return self._forecasts[period]
 
+    def surge(self, now: float, seconds: float, *, above: float) -> float:
+        """The load at which requests ran for this many seconds a day before today, or 0 if that is not `above`."""
+        key = int(now // DAY), seconds, above
+        if self._surge[0] != key:
+            today, least = key[0] * _PER_DAY, above * SLOT
+            busiest = sorted([s.busy for n, s in self.slots.items() if s.busy > least and n < today], reverse=True)
+            # Fewer than seven days count as seven, so that one burst does not pass for a daily one.
+            needed = seconds * max(7, (today - next(iter(self.slots), today)) / _PER_DAY)
+            totals = zip(busiest, itertools.accumulate(busiest), strict=True)
+            self._surge = key, next((busy / SLOT for busy, total in totals if total >= needed), 0)
+        return self._surge[1]
+
     def _on_like_days(self, first: int, last: int) -> float | None:
-        """What at least half of the last like days had, and at least two, so that one day's burst is no pattern."""
+        """What nearly all of the last like days had, and at least two, so that one day's burst is no pattern."""
         known_days = (last - next(iter(self.slots), last)) // _PER_DAY
         ago = range(1, min(known_days, DAYS_KEPT) + 1)
         alike = [days for days in ago if _is_weekend(first - days * _PER_DAY) == _is_weekend(first)]
@@ -71,7 +86,7 @@ class LoadHistory:
             numbers = range(first - days * _PER_DAY, last - days * _PER_DAY + 1)
             if busy := [self.slots[number].busy for number in numbers if number in self.slots]:
                 loads.append(max(busy) / SLOT)
-        needed = max(2, (len(compared) + 1) // 2)
+        needed = max(2, math.ceil(_REGULAR * len(compared)))
         return sorted(loads)[-needed] if len(loads) >= needed else None
 
     def _add_peak(self, moment: float, load: int) -> None:

@@ -105,7 +105,7 @@ def test_a_replica_that_is_taken_back_keeps_its_own_name_for_the_model(lab):
     model = {"engine": "transformers", "executable": lab.fake_vllm(), "path": "old"}
     gateway = lab.serve(models={"m": model})
     gateway.stop()
-    gateway.configure(models={"m": model | {"path": "new"}})
+    gateway.configure(models={"m": model | {"path": "new", "executable": "/no/successor"}})
     assert gateway.start().chat("m").json()["model"] == "m"
     assert lab.journal("request")[0]["body"]["model"] == "old"
 

@@ -98,7 +98,7 @@ def test_one_missed_poll_submits_nothing_and_stops_nothing():
 
 def test_a_job_that_is_out_of_sight_does_not_keep_an_idle_model_hot():
     replicas = replica("queued", submitted_at=1), replica("ready", "b", ready_at=1)
-    assert plan("{min: 0}", *replicas, contacts={"a": Contact("no answer", lost_at=1)}) == ([], ["ready-b", "queued-a"])
+    assert plan("{min: 0}", *replicas, contacts={"a": Contact("no answer", lost_at=1)}) == ([], ["queued-a", "ready-b"])
 
 
 def test_a_replica_that_drains_because_it_was_preempted_counts_as_a_failure_at_once():

@@ -182,6 +182,17 @@ class Gateway:
         self.process.send_signal(how)
         return self.process.wait(30)
 
+    def reload(self, **changes):
+        """Returns the error, if there is one."""
+
+        def verdicts():
+            return [line["message"] for line in self.log() if line["message"].startswith("the settings were")]
+
+        before = len(verdicts())
+        self.configure(**changes)
+        self.process.send_signal(signal.SIGHUP)
+        return eventually(lambda: verdicts()[before:])[0].partition(": ")[2] or None
+
     def until_hot(self, timeout=90):
         eventually(lambda: all(model["status"] == "hot" for model in self.get("/v1/models")["data"]), timeout)
 

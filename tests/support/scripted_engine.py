@@ -58,6 +58,8 @@ class Engine:
 
     async def health(self, request):
         loaded = self.options.healthy_when is None or self.options.healthy_when.exists()
+        if not loaded:
+            self.note("unhealthy")
         return web.Response(status=200 if loaded else 503)
 
     async def models(self, request):

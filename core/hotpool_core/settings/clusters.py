@@ -116,6 +116,11 @@ class Cluster(JobOptions):
         source = {name: placement if name in placement.model_fields_set else self for name in JobOptions.model_fields}
         return JobOptions.model_construct(**{name: getattr(section, name) for name, section in source.items()})
 
+    def gpus_of(self, placement: Placement) -> int:
+        """In all of one job."""
+        given = placement.model_fields_set
+        return (placement if "nodes" in given else self).nodes * (placement if "gpus" in given else self).gpus
+
     def maintenance_at(self, now: float) -> Window | None:
         return next((w for w in self.maintenance if w.start.timestamp() <= now < w.end.timestamp()), None)
 

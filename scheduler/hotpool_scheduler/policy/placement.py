@@ -11,7 +11,6 @@ from hotpool_core.settings import Settings
 from hotpool_scheduler.fleet import ClusterState
 from hotpool_scheduler.outlook import Outlook
 from hotpool_scheduler.policy.handover import maintenance_deadline
-from hotpool_scheduler.policy.offers import Offer
 from hotpool_scheduler.policy.room import Room
 from hotpool_scheduler.replica_record import ReplicaRecord
 
@@ -28,7 +27,7 @@ class Option(NamedTuple):
     cut_short: bool  # by maintenance, before it has served for as long as it took to start
     wait: float
     cluster: str
-    offer: Offer
+    gpus: int
 
 
 @dataclass
@@ -58,23 +57,25 @@ class Placer:
     def place(
         self,
         model: str,
-        offers: Mapping[str, Offer],
+        gpus_on: Mapping[str, int],
         history: Iterable[ReplicaRecord],
         present: Sequence[str],
         *,
         outlasting: float = -math.inf,
     ) -> Choice:
-        """`offers` are by cluster, and `present` has the cluster of each replica that the model keeps."""
+        """`gpus_on` has the clusters to choose from, and `present` the cluster of each replica that stays."""
         choice, options, failures = Choice(), [], _failures(history, self._now)
-        for cluster, offer in offers.items():
-            wait = self._outlook.of_new(model, cluster).expected
-            if obstacle := self._obstacle(model, cluster, offer, failures[cluster], outlasting):
+        for cluster, gpus in gpus_on.items():
+            load_time = self._outlook.load_time(model, cluster).expected
+            wait = self._outlook.queue_wait(cluster).expected + load_time
+            over_budget = self._room.budget_in_the_way(model, cluster, gpus, load_time) if gpus else None
+            if obstacle := self._obstacle(cluster, failures[cluster], outlasting) or over_budget:
                 choice.obstacles.append(obstacle)
                 continue
             option = Option(
-                len(failures[cluster]), self._now + 2 * wait > self._closes_at[cluster], wait, cluster, offer
+                len(failures[cluster]), self._now + 2 * wait > self._closes_at[cluster], wait, cluster, gpus
             )
-            if cap := self._room.cap_in_the_way(cluster, offer.gpus):
+            if cap := self._room.cap_in_the_way(cluster, gpus):
                 choice.obstacles.append(cap)
                 choice.capped.append(option)
             else:
@@ -86,20 +87,14 @@ class Placer:
             choice.chosen = min(as_good, key=lambda o: (present.count(o.cluster), self._room.jobs[o.cluster]))
         return choice
 
-    def _obstacle(
-        self, model: str, cluster: str, offer: Offer, failures: Sequence[float], outlasting: float
-    ) -> str | None:
+    def _obstacle(self, cluster: str, failures: Sequence[float], outlasting: float) -> str | None:
         if self._states[cluster] is not ClusterState.UP:
             return state_in_words(cluster, self._states[cluster])
         if self._closes_at[cluster] <= max(self._now, outlasting):
             return f"{cluster} is about to go into maintenance"
         if failures and self._now < max(failures) + self._backoff(cluster, len(failures)):
             return f"it failed on {cluster}, which will be tried again after a pause"
-        if not offer.gpus:
-            return None
-        return self._room.budget_in_the_way(
-            model, cluster, offer.gpus, self._outlook.load_time(model, cluster).expected
-        )
+        return None
 
     def _backoff(self, cluster: str, failures: int) -> float:
         first = FIRST_BACKOFF if self._settings.clusters[cluster].scheduler == "local" else FIRST_BATCH_BACKOFF

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
@@ -12,7 +11,7 @@ from hotpool_scheduler.load_history import LoadHistory
 from hotpool_scheduler.outlook import Outlook
 from hotpool_scheduler.policy import handover, sizing
 from hotpool_scheduler.policy.handover import Departure
-from hotpool_scheduler.policy.offers import Offer, Offers
+from hotpool_scheduler.policy.offers import Offers
 from hotpool_scheduler.policy.placement import state_in_words
 from hotpool_scheduler.policy.room import Room
 from hotpool_scheduler.replica_record import ACTIVE, ReplicaRecord
@@ -31,6 +30,7 @@ class Scene:
     now: float
     offers: Offers
     states: Mapping[str, ClusterState]
+    open_clusters: Sequence[str]  # the shortest queue first
     outlook: Outlook
     room: Room
 
@@ -43,10 +43,11 @@ class Roster:
         self.history = history
         self.limits = limits_of(scene.settings, scene.snapshot, model)
         self.demand = scene.snapshot.demand.get(model, _NO_DEMAND)
-        self.clusters = list(scene.settings.placements(model))
         self._scene = scene
-        self._versions = scene.snapshot.versions.get(model, _NO_VERSIONS)
-        self.halted = scene.offers.halted(model, self._versions)
+        versions = scene.snapshot.versions.get(model, _NO_VERSIONS)
+        self.halted = scene.offers.halted(model, versions)
+        self._fallback = versions if self.halted else None
+        self.gpus = scene.offers.gpus(model, self._fallback)  # of a new replica, by cluster
         self.doomed: list[tuple[ReplicaRecord, str]] = []  # to stop now, and why
         self.retiring: list[tuple[ReplicaRecord, Departure]] = []  # ready, and to stop when they are replaced
         self.unseen: list[ReplicaRecord] = []  # queued on a cluster that has long been unreachable
@@ -67,10 +68,8 @@ class Roster:
         self.retiring.sort(key=lambda pair: pair[1].at)
         self.staying.sort(key=lambda replica: (-ACTIVE.index(replica.state), replica.created_at))
 
-    @cached_property
-    def offers(self) -> dict[str, Offer]:
-        to_start = self._scene.offers.to_start
-        return {name: to_start(self.model, name, self._versions, halted=self.halted) for name in self.clusters}
+    def version_for(self, cluster: str) -> str:
+        return self._scene.offers.version(self.model, cluster, self._fallback)
 
     @property
     def present(self) -> list[str]:
@@ -116,7 +115,7 @@ class Roster:
         scene, state = self._scene, self._scene.states[replica.cluster]
         if state is ClusterState.UNREACHABLE and replica.state is State.QUEUED and replica.submitted_at is None:
             return state_in_words(replica.cluster, state)
-        if state in CLOSED and all(scene.states[cluster] in CLOSED for cluster in self.clusters):
+        if state in CLOSED and all(scene.states[cluster] in CLOSED for cluster in self.gpus):
             return state_in_words(replica.cluster, state)
         if (end := handover.departure(scene.settings, replica, scene.now)).at <= scene.now:
             return end.reason
@@ -152,16 +151,14 @@ class Roster:
                 self.staying.remove(loser)
 
     def _times(self) -> tuple[float, float]:
-        """The lead time for a new replica, and its load time, on the best cluster that has room or will have."""
+        """The lead time for a new replica, and its load time, behind the shortest queue that has room or will have."""
         scene, own = self._scene, {replica.cluster for replica in self.staying}
-        usable = [name for name in self.clusters if scene.states[name] is ClusterState.UP]
-        roomy = [name for name in usable if name in own or not scene.room.cap_in_the_way(name, 1)]
-        best = min(roomy or usable, key=lambda name: scene.outlook.of_new(self.model, name).expected, default=None)
-        if best is None:
+        usable = [name for name in scene.open_clusters if name in self.gpus]
+        roomy = (name for name in usable if name in own or not scene.room.cap_in_the_way(name, self.gpus[name]))
+        if (best := next(roomy, usable[0] if usable else None)) is None:
             return 0, 0
-        return handover.lead_time(scene.outlook.of_new(self.model, best)), scene.outlook.load_time(
-            self.model, best
-        ).expected
+        load = scene.outlook.load_time(self.model, best)
+        return handover.lead_time(scene.outlook.queue_wait(best).then(load)), load.expected
 
     def _find_departing(self, lead: float) -> None:
         scene, most = self._scene, self.limits.max

@@ -10,7 +10,7 @@ from hotpool_scheduler.fleet import MISS_COUNTS_FOR, Demand
 from hotpool_scheduler.load_history import LoadHistory
 from hotpool_scheduler.replica_record import ReplicaRecord
 
-_FORECAST_REACH = 1800  # past the time that a start takes
+_SURGE_WORTH = 100  # seconds of requests that must have run in surges, for each GPU-hour on standby
 _LONGEST_COURTESY = 120
 
 
@@ -49,7 +49,7 @@ def size(
         return need._replace(replicas=max(0, need.replicas if limits.max is None else min(need.replicas, limits.max)))
 
     def foreseen(ahead: float) -> list[Need]:
-        load = history.forecast(now, now + ahead + _FORECAST_REACH) if limits.predict else None
+        load = history.forecast(now, now + ahead) if limits.predict else None
         return [] if load is None else [Need(replicas_for(load), "it is usually in demand at about this time")]
 
     def reserved(ahead: float) -> list[Need]:
@@ -69,6 +69,11 @@ def size(
         in_use.append(Need(replicas_for(1), "it was used a moment ago"))
     firm = most(promised, *in_use)
     start = most(firm, *foreseen(lead))
+    # A burst is half over before a new replica is ready, so a model that has had large ones keeps room for the next.
+    if limits.predict and limits.max and start.replicas and active:
+        surge = history.surge(now, _SURGE_WORTH * 24 * max(1, active[0].gpus), above=limits.concurrency)
+        standby = math.ceil(surge / limits.concurrency) - demand.outside_replicas
+        start = most(start, Need(standby, f"it has had bursts of {surge:.0f} requests at once"))
 
     # Looking further ahead for keeping than for starting, so that a changed estimate undoes no start.
     worth_keeping = [start, *reserved(2 * lead), *foreseen(2 * lead)]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_scheduler.decisions import Decision, Hold, Start, Stop, span
-from hotpool_scheduler.fleet import Snapshot, cluster_state
+from hotpool_scheduler.fleet import ClusterState, Snapshot, cluster_state
 from hotpool_scheduler.outlook import Outlook
 from hotpool_scheduler.policy.handover import Departure
 from hotpool_scheduler.policy.offers import Offers
@@ -30,12 +30,15 @@ class Step:
         self._orphans: list[ReplicaRecord] = []
         history: dict[str, list[ReplicaRecord]] = defaultdict(list)
         for replica in snapshot.replicas:
-            if not _in_settings(settings, replica):
+            if not _in_settings(settings, offers, replica):
                 self._orphans.append(replica)
             elif replica.managed:
                 history[replica.model].append(replica)
-        scene = Scene(settings, snapshot, now, offers, states, self._outlook, self._room)
-        self._rosters = [Roster(name, history[name], scene) for name in settings.models if settings.placements(name)]
+        up = [name for name, state in states.items() if state is ClusterState.UP]
+        scene = Scene(
+            settings, snapshot, now, offers, states, sorted(up, key=self._outlook.queue_wait), self._outlook, self._room
+        )
+        self._rosters = [Roster(name, history[name], scene) for name in settings.models if offers.gpus(name)]
 
     def decisions(self) -> Iterator[Decision]:
         for replica in self._orphans:
@@ -136,19 +139,19 @@ class Step:
             yield from self._make_room(roster, choice, f"{replica.id} has no successor")
 
     def _only_its_own_room(self, option: Option, replica: ReplicaRecord, roster: Roster, *, firm: bool) -> bool:
-        if self._room.fits_soon(option.cluster, option.offer.gpus) or (firm and self._spare_on(option, roster)):
+        if self._room.fits_soon(option.cluster, option.gpus) or (firm and self._spare_on(option, roster)):
             return False
-        return self._room.fits_soon(option.cluster, option.offer.gpus, [replica])
+        return self._room.fits_soon(option.cluster, option.gpus, [replica])
 
     def _make_room(self, roster: Roster, choice: Choice, what: str = "no replica can start") -> Iterator[Decision]:
         """Other models yield what they can spare. The room is then spoken for, so that no other start takes it."""
         for option in choice.capped:
-            soon = self._room.fits_soon(option.cluster, option.offer.gpus)
+            soon = self._room.fits_soon(option.cluster, option.gpus)
             if soon or (spare := self._spare_on(option, roster)):
                 for owner, replica in [] if soon else spare:
                     owner.staying.remove(replica)
                     yield self._stop(replica, f"it yields to {roster.model}, which needs its room on {option.cluster}")
-                self._room.take(roster.model, option.cluster, option.offer.gpus)
+                self._room.take(roster.model, option.cluster, option.gpus)
                 roster.coming.append(option.cluster)
                 yield Hold(roster.model, f"it waits for a replica on {option.cluster} to drain: {choice.why_not}")
                 return
@@ -165,7 +168,7 @@ class Step:
                 :spare
             ]:
                 chosen.append((owner, replica))
-                if self._room.fits_soon(option.cluster, option.offer.gpus, [replica for _, replica in chosen]):
+                if self._room.fits_soon(option.cluster, option.gpus, [replica for _, replica in chosen]):
                     return self._without_bystanders(chosen, option)
         return []
 
@@ -175,7 +178,7 @@ class Step:
         """A large replica may make room by itself, and spare the small ones that were chosen before it."""
         for pair in chosen[:-1]:
             rest = [other for other in chosen if other is not pair]
-            if self._room.fits_soon(option.cluster, option.offer.gpus, [replica for _, replica in rest]):
+            if self._room.fits_soon(option.cluster, option.gpus, [replica for _, replica in rest]):
                 chosen = rest
         return chosen
 
@@ -189,30 +192,32 @@ class Step:
             waited = self._now - replica.created_at
             if waited >= patience or (replica.expected_start or 0) - replica.created_at > patience:
                 confined = [allowed for allowed in roster.demand.confined if replica.cluster in allowed]
-                others = set(roster.clusters).intersection(*confined) - {replica.cluster}
+                others = set(roster.gpus).intersection(*confined) - {replica.cluster}
                 if option := self._place(roster, others).chosen:
                     reason = f"{replica.id} queues on {replica.cluster} for over {span(patience)}"
                     yield self._start(roster, option, reason, replaces=replica.replaces, races=replica.id)
 
     def _place(self, roster: Roster, among: Collection[str] | None, *, outlasting: float = -math.inf) -> Choice:
-        offers = roster.offers if among is None else {c: offer for c, offer in roster.offers.items() if c in among}
-        return self._placer.place(roster.model, offers, roster.history, roster.present, outlasting=outlasting)
+        gpus = roster.gpus if among is None else {name: count for name, count in roster.gpus.items() if name in among}
+        return self._placer.place(roster.model, gpus, roster.history, roster.present, outlasting=outlasting)
 
     def _start(
         self, roster: Roster, option: Option, reason: str, *, replaces: str | None = None, races: str | None = None
     ) -> Start:
-        self._room.take(roster.model, option.cluster, option.offer.gpus)
+        self._room.take(roster.model, option.cluster, option.gpus)
         roster.coming.append(option.cluster)
         roster.succeeded.add(replaces)
         reason += f"; expected ready in {span(option.wait)}"
-        return Start(roster.model, option.cluster, reason, *option.offer, replaces, races)
+        return Start(
+            roster.model, option.cluster, reason, roster.version_for(option.cluster), option.gpus, replaces, races
+        )
 
     def _stop(self, replica: ReplicaRecord, reason: str) -> Stop:
         self._room.leave(replica)
         return Stop(replica, reason)
 
 
-def _in_settings(settings: Settings, replica: ReplicaRecord) -> bool:
+def _in_settings(settings: Settings, offers: Offers, replica: ReplicaRecord) -> bool:
     if replica.model not in settings.models:
         return False
-    return not replica.managed or replica.cluster in settings.placements(replica.model)
+    return not replica.managed or replica.cluster in offers.gpus(replica.model)

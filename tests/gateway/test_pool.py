@@ -1,0 +1,100 @@
+"""Routing and the queue, without a server."""
+
+import asyncio
+import random
+from collections import Counter
+from contextlib import ExitStack
+
+import pytest
+
+from hotpool_core.errors import ApiError
+from hotpool_core.link.frames import Status
+from hotpool_core.replicas import State
+from hotpool_gateway.upstreams.pool import Pool
+from hotpool_gateway.upstreams.replica import Claim, Conversation, Filter, Replica
+from hotpool_gateway.upstreams.upstream import Urgency
+
+
+def pool_of(replicas, concurrency, max_waiting=1000):
+    pool = Pool("m", max_waiting=max_waiting)
+    for number in range(replicas):
+        pool.add(Replica(f"r{number}", "c", None, status=Status(State.READY, concurrency=concurrency)))
+    return pool
+
+
+def order_of_service(claims):
+    """One slot is held by the first claim, and the others queue behind it."""
+    pool, order = pool_of(1, 1), []
+    holder, replica = claims[0], pool.take(claims[0])
+    with ExitStack() as stack:
+        turns = {stack.enter_context(pool.queued(claim)): claim for claim in claims[1:]}
+        while True:
+            pool.release(replica, holder)
+            if not (done := [turn for turn in turns if turn.done()]):
+                return order
+            holder = turns.pop(*done)
+            order.append(holder.person)
+
+
+async def test_people_take_turns():
+    assert "".join(order_of_service([Claim(person) for person in "aaaaabbc"])) == "bcabaaa"
+
+
+async def test_interactive_requests_go_before_batches_and_those_before_guesses():
+    claims = [Claim("x"), Claim("s", Urgency.SPECULATIVE), Claim("b", Urgency.BATCH), Claim("i"), Claim("i")]
+    assert order_of_service(claims) == ["i", "i", "b", "s"]
+
+
+async def test_a_request_for_a_cold_cluster_holds_up_no_other():
+    assert order_of_service([Claim("a"), Claim("a", filter=Filter(cluster="cold")), Claim("a")]) == ["a"]
+
+
+async def test_a_new_replica_is_filled_in_order_of_urgency():
+    pool = pool_of(0, 0)
+    with ExitStack() as stack:
+        turns = [stack.enter_context(pool.queued(c)) for c in (Claim("b", Urgency.BATCH), Claim("i"), Claim("i"))]
+        pool.add(Replica("r", "c", None, status=Status(State.READY, concurrency=2)))
+        assert [turn.done() for turn in turns] == [False, True, True]
+
+
+async def test_whoever_fills_the_queue_is_the_one_refused():
+    pool = pool_of(0, 0, max_waiting=3)
+    with ExitStack() as stack:
+        greedy = [stack.enter_context(pool.queued(Claim("greedy"))) for _ in range(3)]
+        with pytest.raises(ApiError, match="Too many"):
+            stack.enter_context(pool.queued(Claim("greedy")))
+        modest = stack.enter_context(pool.queued(Claim("modest")))
+        assert (greedy[-1].exception().code, modest.done(), pool.waiting) == ("queue_full", False, 3)
+
+
+async def test_a_slot_that_comes_as_its_request_leaves_is_given_back():
+    pool, claim = pool_of(1, 1), Claim("a")
+    replica = pool.take(claim)
+    with pytest.raises(asyncio.CancelledError), pool.queued(claim):  # noqa: PT012
+        pool.release(replica, claim)
+        raise asyncio.CancelledError
+    assert (pool.running, pool.waiting) == (0, 0)
+
+
+def test_a_conversation_stays_on_its_replica_until_that_is_overloaded():
+    pool, turn = pool_of(4, 100), Claim("a", conversation=Conversation(1, continued=True))
+    assert len({pool.take(turn) for _ in range(5)}) == 1
+    for _ in range(75):
+        pool.take(turn)
+    assert max(replica.running for replica in pool.replicas) <= 1.5 * 80 / 4
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_conversations_that_come_and_go_keep_their_replicas_and_spread_evenly(seed):
+    pool, draw = pool_of(4, 100), random.Random(seed)
+    running, homes, stayed, served = {}, {}, [], Counter()
+    for _ in range(2000):
+        if (key := draw.randrange(32)) in running:
+            pool.release(running.pop(key), Claim("a"))
+            continue
+        replica = running[key] = pool.take(Claim("a", conversation=Conversation(key, continued=key in homes)))
+        stayed += [homes[key] is replica] if key in homes else []
+        homes[key] = replica
+        served[replica] += 1
+    assert sum(stayed) >= 0.9 * len(stayed)
+    assert max(served.values()) <= 1.5 * served.total() / 4

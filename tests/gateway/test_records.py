@@ -1,0 +1,92 @@
+"""What the scheduler stores, on both databases."""
+
+import time
+
+import pytest
+
+from hotpool_core.replicas import State
+from hotpool_core.settings.access import Usage
+from hotpool_gateway import audit
+from hotpool_gateway.records import Records
+from hotpool_gateway.records.demand import posts
+from hotpool_gateway.records.replicas import replicas
+from hotpool_gateway.usage.recorder import UsageRecorder
+from hotpool_gateway.usage.reports import Period, Selection, UsageReports
+from hotpool_gateway.usage.tables import UsageRecord
+from hotpool_gateway.vault import Vault
+from hotpool_scheduler.fleet import Demand
+
+EAST = frozenset(["east"])
+
+
+@pytest.fixture
+def processes(database):
+    return [Records(database, Vault(b"key")) for _ in range(2)]
+
+
+async def test_demand_is_added_up_over_processes_and_only_its_times_outlive_one(database, processes):
+    ours, theirs = processes
+    own = {"m": Demand(1, 0, 50, {EAST: 40})}
+    await theirs.demand.exchange({"m": Demand(2, 3, 60, {EAST: None})})
+    await ours.demand.exchange(own)
+    assert ours.demand.with_others(own) == {"m": Demand(3, 3, 60, {EAST: None})}
+
+    await database.change(posts.update().values(time=70))
+    for _ in range(2):
+        await ours.demand.exchange(own)
+        assert ours.demand.with_others(own) == {"m": Demand(1, 0, 60, {EAST: 70})}
+
+
+async def test_load_survives_a_restart(processes):
+    before, after = processes
+    await before.load.restore()
+    for running in (9, 2):
+        before.load.sample({"m": Demand(running, 1, time.time())})
+        await before.load.flush()
+    await after.load.restore()
+    assert after.load.histories["m"].slots == before.load.histories["m"].slots
+    assert after.load.histories["m"].peak(time.time() - 600) == 10
+
+
+async def test_gpu_time_is_charged_once_and_shared_out_with_the_idle_hours(database, processes):
+    midnight = 20_000 * 86400
+    replica = await processes[0].replicas.add("m", "east", gpus=4)
+    times = {"joined_at": midnight + 1800, "ends_at": midnight + 3 * 3600, "ended_at": midnight + 9 * 3600}
+    await database.change(replicas.update().where(replicas.c.id == replica).values(state=State.STOPPED, **times))
+    for records in processes * 2:
+        await records.gpu_hours.charge()
+
+    recorder = UsageRecorder(database, Usage())
+    for person, tokens, hour in (("a", 299, 1), ("b", 99, 2)):
+        recorder.add(
+            UsageRecord(
+                midnight + hour * 3600,
+                person,
+                person,
+                person,
+                "",
+                "m",
+                "east",
+                "/",
+                None,
+                200,
+                tokens,
+                0,
+                False,
+                0,
+                1,
+                None,
+            )
+        )
+    reports = UsageReports(database, recorder)
+    assert [row["gpu_hours"] for row in await reports.gpu_hours(Period())] == [10]
+    assert [row["gpu_hours"] for row in await reports.sums(Selection(), ["person"])] == [7.5, 2.5]
+    assert [row["gpu_hours"] for row in await reports.sums(Selection(since=midnight + 7200), ["day"])] == [2.5]
+
+
+async def test_overrides_are_kept_apart_by_setting(processes):
+    ours, theirs = processes
+    entry = audit.entry(audit.OPERATOR, "model.override", "org/m")
+    await ours.controls.override("org/m", {"min": 0, "max": 2}, entry)
+    await theirs.controls.override("org/m", {"max": None, "idle": 5.0}, entry)
+    assert (await ours.controls.read()).overrides == {"org/m": {"min": 0, "idle": 5}}
