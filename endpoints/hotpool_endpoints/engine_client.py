@@ -11,6 +11,7 @@ import msgspec
 REPLY_HEADERS = ("content-type", "retry-after")
 _KEEP_ALIVE = 4  # under vLLM's 5 s, so that we are usually the side that closes an idle connection
 _STALE_WITHIN = 1
+_NEED_NO_MODEL = ("/tokenize", "/v1/messages/count_tokens")
 _PROBE_TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
@@ -22,16 +23,17 @@ class Work(msgspec.Struct):
     """What has come of the requests, for the watchdog."""
 
     open: int = 0
-    advanced: bool = False  # some of a good answer has arrived
+    advanced: bool = False  # generated output has arrived
     failures_in_a_row: int = 0
 
 
 class EngineReply:
-    __slots__ = ("_response", "_work", "headers", "status")
+    __slots__ = ("_begun", "_response", "_work", "headers", "status")
 
     def __init__(self, response: aiohttp.ClientResponse, work: Work) -> None:
         self._response = response
         self._work = work
+        self._begun = False
         self.status = response.status
         self.headers = {name: value for name in REPLY_HEADERS if (value := response.headers.get(name))}
 
@@ -51,8 +53,10 @@ class EngineReply:
         except (aiohttp.ClientError, OSError) as error:
             self._work.failures_in_a_row += 1
             raise EngineError("the engine broke off its answer") from error
-        if self.status == 200:
+        # A stream's first piece may be only an announcement.
+        if self.status == 200 and (self._begun or self.finished):
             self._work.advanced = True
+        self._begun = True
         return piece
 
     def close(self) -> None:
@@ -80,7 +84,8 @@ class EngineClient:
     async def post(self, path: str, headers: Mapping[str, str], body: bytes) -> EngineReply:
         url = self._root + path
         data, sent_at = aiohttp.BytesPayload(body), time.monotonic()
-        self.work.open += 1
+        work = Work() if path in _NEED_NO_MODEL else self.work
+        work.open += 1
         try:
             try:
                 response = await self._pooled.post(url, headers=headers, data=data, allow_redirects=False)
@@ -93,12 +98,12 @@ class EngineClient:
                     raise
                 response = await self._fresh.post(url, headers=headers, data=data, allow_redirects=False)
         except BaseException as error:
-            self.work.open -= 1
+            work.open -= 1
             if not isinstance(error, aiohttp.ClientError | OSError):
                 raise
-            self.work.failures_in_a_row += 1
+            work.failures_in_a_row += 1
             raise EngineError(f"the engine did not answer ({type(error).__name__})") from error
-        return EngineReply(response, self.work)
+        return EngineReply(response, work)
 
     async def get(self, path: str) -> tuple[int, bytes]:
         try:

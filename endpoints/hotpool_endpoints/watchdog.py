@@ -41,7 +41,7 @@ class Watchdog:
         self._interval = min(_INTERVAL, stuck_after / 4)
         self._paths = list(_TRIALS)
         self._tokens: list[bytes] = []
-        self._quiet_since = time.monotonic()
+        self._silent_for = 0.0  # while it had requests, which may each have left before long
         self.progressed_at = 0.0
 
     async def trial(self) -> str | None:
@@ -75,12 +75,11 @@ class Watchdog:
                 return f"{doubt}, and it failed {1 + _SECOND_CHANCES} probes: {problem}"
 
     async def _doubt(self) -> str | None:
-        work, now = self._client.work, time.monotonic()
-        if await self._progressed() or not work.open:
-            self._quiet_since = now
+        work = self._client.work
+        self._silent_for = 0 if await self._progressed() else self._silent_for + self._interval * bool(work.open)
         if work.failures_in_a_row >= _FAILURES_TO_DOUBT:
             return f"The engine failed {work.failures_in_a_row} requests in a row"
-        if now - self._quiet_since >= self._stuck_after:
+        if self._silent_for >= self._stuck_after:
             return f"The engine made no token for {self._stuck_after:g} s"
         return None
 
@@ -110,7 +109,7 @@ class Watchdog:
             problem = f"no answer in {patience:.3g} s"
         if problem and not await self._progressed():
             return problem
-        self._client.work.failures_in_a_row, self._quiet_since = 0, time.monotonic()
+        self._client.work.failures_in_a_row, self._silent_for = 0, 0
         return None
 
     async def _ask(self, path: str) -> tuple[int, str]:

@@ -29,6 +29,7 @@ class Demand:
     last_request_at: float | None = None
     # For each set of clusters to which requests were confined, when the last one was; None while one waits.
     confined: Mapping[frozenset[str], float | None] = field(default_factory=dict)
+    confined_load: Mapping[frozenset[str], int] = field(default_factory=dict)  # their running and waiting requests
     missed_at: float | None = None  # when someone last found it cold, unless it has been hot since
     outside_replicas: int = 0  # ready servers and nodes that Hotpool did not start
 

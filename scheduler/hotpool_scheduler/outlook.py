@@ -63,7 +63,7 @@ class Outlook:
             return load.less(self._now - replica.running_since)
         if replica.expected_start is not None:
             return _exactly(max(0, replica.expected_start - self._now)).then(load)
-        return self._seen_queue_wait(replica.cluster).less(self._now - replica.created_at).then(load)
+        return self.seen_queue_wait(replica.cluster).less(self._now - replica.created_at).then(load)
 
     def load_time(self, model: str, cluster: str) -> Wait:
         default = _LOCAL_LOAD if self._is_local(cluster) else _CLUSTER_LOAD
@@ -71,17 +71,17 @@ class Outlook:
 
     def queue_wait(self, cluster: str) -> Wait:
         if cluster not in self._queue_waits:
-            wait = self._seen_queue_wait(cluster)
+            wait = self.seen_queue_wait(cluster)
             # A new job starts no sooner than those ahead of it, and waits about as long as they have.
             for job in self._queued[cluster]:
                 ahead = self._now - job.created_at if job.expected_start is None else job.expected_start - self._now
-                wait = Wait(*(max(seconds, ahead) for seconds in wait))
+                wait = Wait(max(wait.expected, ahead), 0, max(wait.longest, ahead))
             if not self._queued[cluster] and self._snapshot.contacts.get(cluster, Contact()).free_nodes:
                 wait = Wait(min(wait.expected, _CLUSTER_QUEUE), 0, wait.longest)
             self._queue_waits[cluster] = wait
         return self._queue_waits[cluster]
 
-    def _seen_queue_wait(self, cluster: str) -> Wait:
+    def seen_queue_wait(self, cluster: str) -> Wait:
         wait = _wait(self._snapshot.timings.queue_wait(cluster), 0 if self._is_local(cluster) else _CLUSTER_QUEUE)
         return wait._replace(known=0)  # yesterday's queue is no evidence of today's
 

@@ -1,7 +1,9 @@
 """An engine is judged by its tokens, on a node and as a server that already runs."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import httpx2
 import pytest
 
 from tests.support.waiting import eventually
@@ -56,3 +58,16 @@ def test_a_server_that_makes_tokens_stays_though_its_health_fails_and_it_has_no_
         eventually(lambda: len(lab.journal("unhealthy")) > 3)
         assert [(replica["state"], replica["suspended"]) for replica in gateway.replicas()] == [("ready", False)]
     gateway.until_replicas("failed")
+
+
+def test_neither_counting_tokens_nor_impatient_clients_hide_a_stuck_engine(serve, tmp_path):
+    gateway = serve("--stuck-when", stuck := tmp_path / "stuck")
+    stuck.touch()
+
+    def taken_out():
+        with suppress(httpx2.TimeoutException):
+            gateway.http.post("/tokenize", json={"model": "m", "prompt": "Hi"}, timeout=0.7)
+            gateway.http.post("/v1/completions", json={"model": "m", "prompt": "Hi"}, timeout=0.7)
+        return gateway.replicas(suspended=True)
+
+    assert "made no token" in eventually(taken_out)[0]["message"]

@@ -99,3 +99,24 @@ def test_with_nowhere_to_go_a_replica_serves_until_maintenance():
     clusters = f"{{a: {{maintenance: [{{start: {NOW + 200}, end: {NOW + 9999}}}]}}}}"
     assert plan("{}", replica("ready", ready_at=1), clusters=clusters) == ([], [])
     assert "about to go into maintenance" in holds("{}", replica("ready", ready_at=1), clusters=clusters)[0]
+
+
+def test_one_successor_relieves_one_replica():
+    successors = replica("queued", replaces="r0"), replica("ready", replaces="r1")
+    assert plan("{min: 2}", ending_in(500, "r0"), ending_in(600, "r1"), *successors, **SLOW) == ([], ["r1"])
+
+
+def test_a_stopped_roll_out_starts_nothing_where_no_settings_have_worked():
+    halted = {"m": Versions({"a": ("earlier", 0)}, frozenset([CURRENT]))}
+    failed = replica("failed", ended_at=NOW - 1000)
+    assert plan("{min: 2}", failed, clusters="{a: {scheduler: slurm}, b: {scheduler: slurm}}", versions=halted)[0] == [
+        "a",
+        "a",
+    ]
+
+
+def test_another_models_long_queue_does_not_cost_a_new_replica_its_life():
+    fresh = replica("ready", ready_at=NOW - 600, started_at=NOW - 900, drains_at=NOW + 6 * 3600)
+    stuck = replica("queued", model="o", created_at=NOW, expected_start=NOW + 8 * 3600)
+    assert plan("{}", fresh, stuck, others="o: ", **SLOW) == ([], [])
+    assert plan("{}", fresh, stuck, others="o: ", **SLOW, now=NOW + 4 * 3600) == (["a"], [])

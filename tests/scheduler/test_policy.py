@@ -1,7 +1,7 @@
 import pytest
 
 from hotpool_scheduler.fleet import Contact, Demand
-from tests.support.policy import NOW, plan, replica
+from tests.support.policy import NOW, holds, plan, replica
 
 
 def test_the_minimum_is_spread_over_the_clusters():
@@ -81,9 +81,9 @@ def test_requests_that_may_use_only_one_cluster_get_a_replica_there():
 
     a, b = replica("ready", ready_at=0), replica("ready", "b", ready_at=1, created_at=1)
     assert plan("{min: 1}", a, demand=confined(None)) == (["b"], [])
-    assert plan("{min: 1, max: 1}", a, demand=confined(None)) == ([], [])
+    assert plan("{min: 1, max: 1}", a, demand=confined(None)) == (["b"], [])
     assert plan("{min: 1}", a, replica("queued", "b"), demand=confined(None)) == ([], [])
-    assert plan("{min: 1}", a, b, demand=confined(NOW)) == ([], [])
+    assert plan("{min: 1}", a, b, demand=confined(NOW)) == ([], ["ready-a"])
     assert plan("{min: 1}", a, b, demand=confined(0)) == ([], ["ready-b"])
     assert plan("{min: 1}", b, demand=confined(NOW)) == ([], [])
 
@@ -103,3 +103,15 @@ def test_a_job_that_is_out_of_sight_does_not_keep_an_idle_model_hot():
 
 def test_a_replica_that_drains_because_it_was_preempted_counts_as_a_failure_at_once():
     assert plan("{min: 1}", replica("draining", message="Its job was told to end."), clusters="{a: }") == ([], [])
+
+
+def test_groups_that_share_no_cluster_do_not_stop_each_others_replicas():
+    a, b = replica("ready", ready_at=0), replica("ready", "b", ready_at=0)
+    assert plan("{}", a, b, demand=Demand(confined={frozenset("a"): NOW, frozenset("b"): NOW})) == ([], [])
+    second_waits = Demand(confined={frozenset("a"): NOW, frozenset("b"): None})
+    assert holds("{max: 1}", a, demand=second_waits) == ["requests wait for another cluster, but `replicas.max` is 1"]
+
+
+def test_load_that_is_confined_to_a_cluster_adds_replicas_there():
+    demand = Demand(10, 30, NOW, {frozenset("b"): None}, {frozenset("b"): 40})
+    assert plan("{max: 4, concurrency: 10}", replica("ready", "b", ready_at=0), demand=demand) == (["b"] * 3, [])

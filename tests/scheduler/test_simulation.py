@@ -61,6 +61,7 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, content):
         (b"when,what\n1,m", "No header has the columns `time` and `model`"),
         (b"PK\x03\x04", "Excel workbook"),
         (b"time,model\n1,m\n01/02/2024,m", "line 3: `time` is `01/02/2024`"),
+        (b"time,model\n46392.375,m\n46393.5,m", "a spreadsheet's day numbers"),
         (b"time,model\n1,n", "line 2: There is no model `n`"),
         (b"time,model,duration\n1,m,nan", "line 2: `duration` is `nan`"),
         (b"time,model\n1,m,3", "line 2: This row has more cells"),

@@ -78,7 +78,7 @@ class Engine:
         if self.options.broken_when and self.options.broken_when.exists():
             self.note("refused", id=identity)
             return web.json_response({"error": {"message": "CUDA error"}}, status=500)
-        while self.options.stuck_when and self.options.stuck_when.exists():
+        while self.options.stuck_when and self.options.stuck_when.exists() and request.path != "/tokenize":
             await asyncio.sleep(0.02)
         if identity == "hotpool-trial":
             self.note("trial", path=request.path)

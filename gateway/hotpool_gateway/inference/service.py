@@ -90,6 +90,7 @@ class Inference:
 
     async def _answer(self, call: Call, model: Listing, listener: Listener) -> Reply:
         pool, extras, claim = model.pool, self._owned.of(call, model), self._claim(call, model)
+        attempts = 0
         while True:
             replica = pool.take(claim) or await hold(call, model, claim, self._fleet)
             call.outcome.replica = replica
@@ -109,10 +110,11 @@ class Inference:
                 pool.release(replica, claim)
 
             pool.note_failure(replica)
-            claim.filter = replace(claim.filter, tried=claim.filter.tried | {replica})
-            # A replica that has left the pool will come back or be replaced, which is worth waiting for.
-            has_alternative = not replica.ready or pool.is_hot(claim.filter)
-            if listener.begun or len(claim.filter.tried) == MAX_ATTEMPTS or not has_alternative:
+            attempts += 1
+            # A replica that is out of service will come back or be replaced, which is worth waiting for.
+            if replica.ready:
+                claim.filter = replace(claim.filter, tried=claim.filter.tried | {replica})
+            if listener.begun or attempts == MAX_ATTEMPTS or (replica.ready and not pool.is_hot(claim.filter)):
                 raise error
 
     def _claim(self, call: Call, model: Listing) -> Claim:

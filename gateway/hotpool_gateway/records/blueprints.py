@@ -62,10 +62,11 @@ class Blueprints:
                 row |= news
         good: dict[str, dict[str, tuple[str, int]]] = defaultdict(dict)
         failed: dict[str, set[str]] = defaultdict(set)
+        proven = {(row["model"], row["version"]) for row in rows.values() if row["proven_at"]}
         for row in sorted(rows.values(), key=lambda row: row["proven_at"] or 0):
             if row["proven_at"]:
                 good[row["model"]][row["cluster"]] = (row["version"], row["gpus"])
-            elif row["failure"] is not None:
+            elif row["failure"] is not None and (row["model"], row["version"]) not in proven:
                 failed[row["model"]].add(row["version"])
         return {model: Versions(good[model], frozenset(failed[model])) for model in {*good, *failed}}
 

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -86,13 +87,16 @@ def _sum(one: Demand, other: Demand) -> Demand:
         waiting=one.waiting + other.waiting,
         last_request_at=later(one.last_request_at, other.last_request_at),
         confined=confined,
+        confined_load=Counter(one.confined_load) + Counter(other.confined_load),
         missed_at=later(one.missed_at, other.missed_at),
         outside_replicas=max(one.outside_replicas, other.outside_replicas),
     )
 
 
 def _encode(demand: Demand) -> dict[str, Any]:
-    confined = [[sorted(clusters), at] for clusters, at in demand.confined.items()]
+    confined = [
+        [sorted(clusters), at, demand.confined_load.get(clusters, 0)] for clusters, at in demand.confined.items()
+    ]
     return {name: getattr(demand, name) for name in _PLAIN} | {"confined": confined}
 
 
@@ -100,7 +104,8 @@ def _decode(models: Mapping[str, Any]) -> dict[str, Demand]:
     return {
         model: Demand(
             **{name: post[name] for name in _PLAIN},
-            confined={frozenset(clusters): at for clusters, at in post["confined"]},
+            confined={frozenset(clusters): at for clusters, at, _ in post["confined"]},
+            confined_load={frozenset(clusters): load for clusters, _, load in post["confined"] if load},
         )
         for model, post in models.items()
     }

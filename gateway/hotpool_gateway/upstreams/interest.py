@@ -13,6 +13,7 @@ class Interest:
 
     def __init__(self) -> None:
         self.waiting: Counter[frozenset[str]] = Counter()
+        self.running: Counter[frozenset[str]] = Counter()
         self._asked_at: dict[frozenset[str], float] = {}
         self._missed_at: dict[frozenset[str], float] = {}
 
@@ -32,10 +33,11 @@ class Interest:
             return self.waiting[among] > 0 or time.time() - self._missed_at.get(among, 0) < MISS_COUNTS_FOR
 
         return Demand(
-            running=sum(replica.running for replica in replicas),
+            running=self.running.total(),
             waiting=self.waiting.total(),
             last_request_at=max(self._asked_at.values(), default=None),
             confined={among: None if unserved(among) else at for among, at in self._asked_at.items() if among},
+            confined_load={among: load for among, load in (self.running + self.waiting).items() if among},
             missed_at=self._missed_at.get(frozenset()),
             outside_replicas=sum(not replica.managed for replica in ready),
         )

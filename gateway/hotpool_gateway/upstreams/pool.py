@@ -44,6 +44,7 @@ class Pool:
         """
         if replica := self._router.pick(self.replicas, claim):
             replica.running += 1
+            self.interest.running[claim.confined_to] += 1
             self._queue.note_taken(claim.person)
             self.interest.note(claim.confined_to)
         return replica
@@ -73,6 +74,7 @@ class Pool:
 
     def release(self, replica: Replica, claim: Claim) -> None:
         replica.running -= 1
+        self.interest.running[claim.confined_to] -= 1
         self._queue.note_released(claim.person)
         self.interest.note(claim.confined_to)
         self._dispatch()

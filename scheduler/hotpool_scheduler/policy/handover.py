@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hotpool_core.replicas import State, time_to_serve
 from hotpool_core.settings import Settings
-from hotpool_scheduler.outlook import Wait
+from hotpool_scheduler.outlook import Outlook
 from hotpool_scheduler.replica_record import ReplicaRecord
 
 _SAFETY = 1.25
@@ -18,9 +18,17 @@ class Departure(NamedTuple):
     reason: str
 
 
-def lead_time(wait: Wait) -> float:
+class Lead(NamedTuple):
+    """Seconds between submitting a replica and needing it."""
+
+    usual: float
+    safe: float
+
+
+def lead_time(outlook: Outlook, model: str, cluster: str) -> Lead:
     """Being early costs some GPU minutes; being late makes every user wait."""
-    return _SAFETY * wait.longest
+    usual = outlook.seen_queue_wait(cluster).then(outlook.load_time(model, cluster)).expected
+    return Lead(_SAFETY * usual, _SAFETY * outlook.of_new(model, cluster).longest)
 
 
 def maintenance_deadline(settings: Settings, cluster: str, now: float) -> float:
@@ -39,7 +47,7 @@ def departure(settings: Settings, replica: ReplicaRecord, now: float) -> Departu
 
 
 def due(
-    departures: Sequence[tuple[ReplicaRecord, Departure]], *, lead: float, at_once: int, now: float
+    departures: Sequence[tuple[ReplicaRecord, Departure]], *, lead: Lead, at_once: int, now: float
 ) -> dict[str, Departure]:
     """By replica. If only `at_once` successors may be on their way, the first start early enough for the last."""
     ready = [(replica, end) for replica, end in departures if replica.state is State.READY and end.at < math.inf]
@@ -47,9 +55,11 @@ def due(
     starts: list[float] = []
     for replica, end in sorted(ready, key=lambda pair: -pair[1].at):
         ready_at = replica.ready_at or 0
+        life = end.at - ready_at
+        margin = min(_LONGEST_MARGIN, life / 4)
         deadline = min(end.at, starts[-at_once]) if len(starts) >= at_once else end.at
-        starts.append(deadline - lead - min(_LONGEST_MARGIN, (end.at - ready_at) / 4))
-        # However slow the queue has been, a new replica serves for a while before it is replaced.
-        if now >= max(starts[-1], ready_at + min(_LONGEST_MARGIN, (end.at - ready_at) / 4)):
+        # One slow job must not cost every replica most of its life; and each serves a while, however slow the queue.
+        starts.append(deadline - min(lead.safe, max(lead.usual, life / 3)) - margin)
+        if now >= max(starts[-1], ready_at + margin):
             found[replica.id] = end
     return found

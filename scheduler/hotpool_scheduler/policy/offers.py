@@ -18,10 +18,10 @@ class Offers:
         """A new replica's, on each cluster where the model may run. `fallback` is for a roll-out that has stopped."""
         if fallback is None:
             return self._gpus[model]
-        return {name: fallback.last_good.get(name, ("", gpus))[1] for name, gpus in self._gpus[model].items()}
+        return {name: gpus for name, (_, gpus) in fallback.last_good.items() if name in self._gpus[model]}
 
     def version(self, model: str, cluster: str, fallback: Versions | None = None) -> str:
-        if fallback and cluster in fallback.last_good:
+        if fallback:
             return fallback.last_good[cluster][0]
         if (model, cluster) not in self._versions:
             self._versions[model, cluster] = self._settings.blueprint(model, cluster).version

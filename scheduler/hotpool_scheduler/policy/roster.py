@@ -10,7 +10,7 @@ from hotpool_scheduler.fleet import ClusterState, Demand, Snapshot, Versions, li
 from hotpool_scheduler.load_history import LoadHistory
 from hotpool_scheduler.outlook import Outlook
 from hotpool_scheduler.policy import handover, sizing
-from hotpool_scheduler.policy.handover import Departure
+from hotpool_scheduler.policy.handover import Departure, Lead
 from hotpool_scheduler.policy.offers import Offers
 from hotpool_scheduler.policy.placement import state_in_words
 from hotpool_scheduler.policy.room import Room
@@ -62,7 +62,7 @@ class Roster:
         lead, load_time = self._times()
         load = scene.snapshot.history.get(model) or LoadHistory()
         self.size = sizing.size(
-            self.limits, self.demand, load, self.active, lead=lead, load_time=load_time, now=scene.now
+            self.limits, self.demand, load, self.active, lead=lead.safe, load_time=load_time, now=scene.now
         )
         self._find_departing(lead)
         self.retiring.sort(key=lambda pair: pair[1].at)
@@ -87,6 +87,14 @@ class Roster:
     def without_successor(self) -> Iterator[tuple[ReplicaRecord, Departure]]:
         replaced = {replica.replaces for replica in self.staying} | self.succeeded
         return (pair for pair in self.retiring if pair[0].id not in replaced)
+
+    def short_of_replicas(self) -> frozenset[str] | None:
+        """The clusters to which more requests are confined than the replicas there are meant for, if any."""
+        each, present = self.limits.requests_each, self.present
+        excess = {
+            among: load - each * sum(map(present.count, among)) for among, load in self.demand.confined_load.items()
+        }
+        return max((among for among in excess if excess[among] > 0), key=excess.__getitem__, default=None)
 
     def may_grow(self) -> bool:
         """A successor may exceed `max` by one."""
@@ -115,7 +123,7 @@ class Roster:
         scene, state = self._scene, self._scene.states[replica.cluster]
         if state is ClusterState.UNREACHABLE and replica.state is State.QUEUED and replica.submitted_at is None:
             return state_in_words(replica.cluster, state)
-        if state in CLOSED and all(scene.states[cluster] in CLOSED for cluster in self.gpus):
+        if state in CLOSED and all(scene.states[cluster] in CLOSED for cluster in scene.offers.gpus(self.model)):
             return state_in_words(replica.cluster, state)
         if (end := handover.departure(scene.settings, replica, scene.now)).at <= scene.now:
             return end.reason
@@ -150,17 +158,17 @@ class Roster:
                 self.doomed.append((loser, f"its twin on {winner.cluster} started first"))
                 self.staying.remove(loser)
 
-    def _times(self) -> tuple[float, float]:
+    def _times(self) -> tuple[Lead, float]:
         """The lead time for a new replica, and its load time, behind the shortest queue that has room or will have."""
         scene, own = self._scene, {replica.cluster for replica in self.staying}
         usable = [name for name in scene.open_clusters if name in self.gpus]
         roomy = (name for name in usable if name in own or not scene.room.cap_in_the_way(name, self.gpus[name]))
         if (best := next(roomy, usable[0] if usable else None)) is None:
-            return 0, 0
+            return Lead(0, 0), 0
         load = scene.outlook.load_time(self.model, best)
-        return handover.lead_time(scene.outlook.queue_wait(best).then(load)), load.expected
+        return handover.lead_time(scene.outlook, self.model, best), load.expected
 
-    def _find_departing(self, lead: float) -> None:
+    def _find_departing(self, lead: Lead) -> None:
         scene, most = self._scene, self.limits.max
         departures = [(replica, handover.departure(scene.settings, replica, scene.now)) for replica in self.staying]
         at_once = max(1, len(departures) if most is None else most + 1 - len(departures))

@@ -62,16 +62,19 @@ class Step:
         if not keep.replicas:  # otherwise they keep their place in the queue
             yield from (self._stop(replica, keep.reason) for replica in roster.unseen)
 
-        # These come on top, or two groups that share no cluster would take turns at stopping each other's.
+        # These are never stopped, or two groups that share no cluster would take turns at stopping each other's.
         reserved = self._kept_for_confined(roster)
-        for replica in [replica for replica in roster.staying if replica not in reserved][keep.replicas :]:
+        others = keep.replicas - sum(replica in reserved and replica.state is State.READY for replica in roster.staying)
+        for replica in [replica for replica in roster.staying if replica not in reserved][max(0, others) :]:
             roster.staying.remove(replica)
             yield self._stop(replica, keep.reason)
 
         ready = [replica for replica in roster.staying if replica.state is State.READY]
-        for replica, end in list(roster.retiring):
-            if successor := next((other for other in ready if other.replaces == replica.id), None):
-                reason = f"{end.reason}, and {successor.id} has taken over"
+        successors = {replica.replaces: replica.id for replica in ready}
+        # Those that have been replaced go first, so that none of them is counted as a reason to stop another.
+        for replica, end in sorted(roster.retiring, key=lambda pair: pair[0].id not in successors):
+            if replica.id in successors:
+                reason = f"{end.reason}, and {successors[replica.id]} has taken over"
             elif len(ready) + len(roster.retiring) > keep.replicas and replica not in reserved:
                 reason = f"{end.reason}, and it is no longer needed"
             else:
@@ -81,13 +84,13 @@ class Step:
 
     def _kept_for_confined(self, roster: Roster) -> list[ReplicaRecord]:
         """Some requests may use only certain clusters: by their own header, or by their caller's rights."""
-        kept = []
+        kept: list[ReplicaRecord] = []
         for allowed, last_request_at in roster.demand.confined.items():
             there = [r for r in (*roster.staying, *(pair[0] for pair in roster.retiring)) if r.cluster in allowed]
             coming = there and all(replica.state is not State.READY and not replica.replaces for replica in there)
             if last_request_at is None or coming or not idle_for(roster.limits.idle, last_request_at, there, self._now):
                 best = there[:1]
-                kept += best + [replica for replica in there[1:] if replica.id == best[0].replaces]
+                kept += [r for r in there if r not in kept and (r in best or r.id == best[0].replaces)]
         return kept if roster.limits.max != 0 else []
 
     def _serve_confined(self, roster: Roster) -> Iterator[Decision]:
@@ -98,8 +101,17 @@ class Step:
             in_use = last_request_at is None or self._now - last_request_at < roster.limits.idle
             if leaving and in_use:
                 yield from self._hand_over(roster, *leaving, among=allowed)
-            elif last_request_at is None and (roster.limits.max is None or len(roster.present) < roster.limits.max):
-                yield from self._add(roster, "requests wait that may use no other replica", firm=True, among=allowed)
+            elif last_request_at is None and roster.limits.max != 0:
+                # At the maximum it is a move: the replica that nobody is confined to stops when this one is ready.
+                reserved = sum(replica in roster.staying for replica in self._kept_for_confined(roster))
+                if roster.limits.max is not None and reserved + len(roster.coming) >= roster.limits.max:
+                    yield Hold(
+                        roster.model, f"requests wait for another cluster, but `replicas.max` is {roster.limits.max}"
+                    )
+                elif roster.may_grow():
+                    yield from self._add(
+                        roster, "requests wait that may use no other replica", firm=True, among=allowed
+                    )
 
     def _grow(self, roster: Roster) -> Iterator[Decision]:
         size, leaving = roster.size, list(roster.without_successor())
@@ -109,7 +121,9 @@ class Step:
             if leaving:
                 yield from self._hand_over(roster, *leaving.pop(0))
             else:
-                yield from self._add(roster, size.start.reason, firm=count < size.firm)
+                yield from self._add(
+                    roster, size.start.reason, firm=count < size.firm, among=roster.short_of_replicas()
+                )
             if len(roster.present) == count:
                 return
 

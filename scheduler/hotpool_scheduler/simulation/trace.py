@@ -23,6 +23,7 @@ _THINKING = 60
 _WEEKEND = 0.3
 _BURSTS_A_WEEK = 2
 _BURST_HEIGHT = 3  # times the model's busiest hour
+_SPREADSHEET_DAYS = range(36_000, 56_000)
 _CLOCK_TIME = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?[T ].*")
 
 
@@ -80,6 +81,8 @@ def read(path: Path, names: Mapping[str, str] | None = None) -> list[Arrival]:
         arrivals.sort()
         if arrivals[-1].time - arrivals[0].time > LONGEST:
             raise BadFile(f"It spans over {LONGEST // DAY} days. Are all of its times in seconds, from one origin?")
+        if int(arrivals[0].time - MONDAY) in _SPREADSHEET_DAYS and arrivals[-1].time - arrivals[0].time < LONGEST / DAY:
+            raise BadFile("Its times may be a spreadsheet's day numbers. Write them like 2027-01-31T09:30:00.")
         return arrivals
 
 
