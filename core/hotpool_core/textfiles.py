@@ -9,6 +9,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -27,6 +28,8 @@ _NOT_TEXT = {
     b"PAR1": "a Parquet file",
     b"{\\rtf": "rich text",
 }
+JSON_ARRAY = "This is a JSON array, not JSON Lines. Write one object on each line: `jq -c '.[]'` does that."
+_NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 30
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -64,19 +67,28 @@ def encoding_of(start: bytes) -> str:
     return "utf-8-sig"
 
 
-def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+def read_lines(path: Path, encoding: str | None = None, *, longest: int = 1 << 30) -> Iterator[str]:
     """With their endings. The file may be gzipped."""
     with path.open("rb") as raw:
         try:
             file: IO[bytes] = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
             assert isinstance(file, io.BufferedReader)
             text = io.TextIOWrapper(file, encoding or encoding_of(file.peek(8)), "surrogateescape", newline="")
-            for number, line in enumerate(text, 1):
+            for number, line in enumerate(iter(partial(text.readline, longest + 1), ""), 1):
+                if len(line) > longest:
+                    is_array = line.lstrip().startswith("[")
+                    raise BadFile(JSON_ARRAY if is_array else f"This line is over {longest:,} characters long.", number)
                 if not line.isascii() and _UNDECODED.search(line):
                     raise BadFile("This is not UTF-8 text. Save the file as UTF-8.", number)
                 yield line.removeprefix("\ufeff")  # files that were joined each bring a mark
         except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
             raise BadFile(f"The file is cut short or damaged: {error}.") from None
+
+
+def as_text_cell(text: str) -> str:
+    """For a CSV file: a spreadsheet would run some cells as formulas."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    return f"'{text}" if is_formula else text
 
 
 def column_key(name: str) -> str:

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 # A route that is not named here needs a caller, so a new one is closed until someone opens it.
 PUBLIC = frozenset({"/", "/health", "/ready", "/metrics", "/docs", "/openapi.json", "/v1/login"})
+_UPLOAD = ("POST", "/v1/files")  # it reads its own body, and bounds it
 _DOCS_FILES = "/docs/static"
 
 
@@ -80,10 +81,11 @@ class GuardedApi:
                 caller = scope["state"]["caller"] = await self._gate.admit(scope, headers)
                 if path.startswith("/admin/") and not caller.admin:
                     raise ApiError(403, "This route is for admins.", code="admin_required")
-                body = await self._bodies.read(headers, receive)
-                if body:  # which may have been held back until after a revocation
-                    await self._gate.admit(scope, headers)
-                receive = _replay(body, receive)
+                if (scope["method"], path) != _UPLOAD:
+                    body = await self._bodies.read(headers, receive)
+                    if body:  # which may have been held back until after a revocation
+                        await self._gate.admit(scope, headers)
+                    receive = _replay(body, receive)
             await self._api(scope, receive, send_with_id)
         except ApiError as error:
             await _render(path, error)(scope, receive, send_with_id)
@@ -128,7 +130,7 @@ def _fastapi(routers: Sequence[APIRouter]) -> FastAPI:
     )
     for router in routers:
         api.include_router(router)
-    for kind in (ApiError, HTTPException, RequestValidationError, DatabaseUnavailable, Exception):
+    for kind in (ApiError, HTTPException, RequestValidationError, DatabaseUnavailable, ClientLeft, Exception):
         api.add_exception_handler(kind, _handle)
     _complete_openapi(api.openapi())
     return api
@@ -154,6 +156,8 @@ def _as_api_error(request: Request, error: Exception) -> ApiError:
     match error:
         case ApiError():
             return error
+        case ClientLeft():
+            return ApiError(CLIENT_LEFT, "The client left.")
         case HTTPException() if path in DIALECTS:
             return ApiError(405, f"{path} takes only POST.", headers={"allow": "POST"})
         case HTTPException(status_code=404):

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 
 from starlette.types import Message, Receive
 
@@ -57,6 +57,15 @@ class Bodies:
     def _check_size(self, size: int) -> None:
         if size > self._each:
             raise ApiError(413, f"The request is over the limit of {self._each:,} bytes.", code="request_too_large")
+
+
+async def pieces_of(receive: Receive) -> AsyncIterator[bytes]:
+    """A body that is too large to hold."""
+    while (message := await _next_piece(receive))["type"] != "http.disconnect":
+        yield message["body"]
+        if not message.get("more_body"):
+            return
+    raise ClientLeft
 
 
 async def _next_piece(receive: Receive) -> Message:

@@ -61,13 +61,14 @@ class Gateway:
             parts = gateway._parts
             await stack.enter_async_context(parts.fleet.running())
             await gateway._restore_budgets()
+            await parts.batch_runner.report_backlogs()
             stack.push_async_callback(gateway._write_last_counts)
             await stack.enter_async_context(in_background(*gateway._chores()))
             await stack.enter_async_context(serving(parts, listener, settings.tls))
             if stop_replicas:
                 stack.push_async_callback(parts.reconciler.stop_all)
             stack.push_async_callback(parts.in_flight.abort_all)
-            await stack.enter_async_context(in_background(parts.reconciler.run()))
+            await stack.enter_async_context(in_background(parts.reconciler.run(), parts.batch_runner.run()))
             log.info("listening on %s", gateway.url, extra={"url": gateway.url})
             yield gateway
 
@@ -107,6 +108,8 @@ class Gateway:
             _every(5, parts.scheduled.forget_old_blueprints),
             _every(60, records.load.flush),
             _every(60, self._restore_budgets),
+            _every(10, parts.workshop.batches.tidy),
+            _every(60, parts.workshop.prune),
             _every(60, records.prune),
             _every(600, parts.keys.prune),
             _every(600, parts.usage.prune),

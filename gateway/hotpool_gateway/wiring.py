@@ -15,17 +15,23 @@ from hotpool_core.settings import Settings
 from hotpool_gateway.account.identity import identity_router
 from hotpool_gateway.account.keys import keys_router
 from hotpool_gateway.account.usage import own_usage_router
+from hotpool_gateway.admin.batches import admin_batches_router
 from hotpool_gateway.admin.clusters import clusters_router
 from hotpool_gateway.admin.keys import admin_keys_router
 from hotpool_gateway.admin.models import admin_models_router
 from hotpool_gateway.admin.replicas import replicas_router
 from hotpool_gateway.admin.usage import usage_router
 from hotpool_gateway.app import App, GuardedApi
+from hotpool_gateway.auth.absent import AbsentCallers
 from hotpool_gateway.auth.gate import Gate
 from hotpool_gateway.auth.globus import GlobusAuth
 from hotpool_gateway.auth.keys import Keys
 from hotpool_gateway.auth.owners import Owners
 from hotpool_gateway.auth.tokens import GlobusTokens
+from hotpool_gateway.batches.files_routes import files_router
+from hotpool_gateway.batches.routes import batches_router
+from hotpool_gateway.batches.runner import Runner
+from hotpool_gateway.batches.workshop import Workshop
 from hotpool_gateway.database import Database
 from hotpool_gateway.inference.accounting import record_usage
 from hotpool_gateway.inference.catalog import Catalog
@@ -86,6 +92,8 @@ class Parts:
         self.request_log = RequestLog(log_stream)
         self.in_flight = InFlight()
         self._metrics = Metrics(self.fleet.pools, self.usage)
+        self.workshop = Workshop(database, settings)
+        self.batch_runner = Runner(self.workshop, self.fleet)
         self._make_gate()
         self._make_app()
 
@@ -102,12 +110,13 @@ class Parts:
         await self._app(scope, receive, send)
 
     def _make_gate(self) -> None:
-        auth, self._owners, tokens = self.settings.auth, None, None
+        auth, owners, tokens = self.settings.auth, None, None
         if auth.globus:
             globus = self._cleanup.enter_context(closing(GlobusAuth(auth.globus)))
-            self._owners = Owners(self._database, auth, globus, self._vault)
+            owners = Owners(self._database, auth, globus, self._vault)
             tokens = GlobusTokens(auth, globus, self._public_url)
-        self.gate = Gate(self.settings, self.keys, self._owners, tokens, tokens.how_to_log_in if tokens else "")
+        self.gate = Gate(self.settings, self.keys, owners, tokens, tokens.how_to_log_in if tokens else "")
+        self._absent = AbsentCallers(auth, self.gate, self.keys, owners)
 
     def _make_app(self) -> None:
         settings, fleet, gate = self.settings, self.fleet, self.gate
@@ -115,11 +124,15 @@ class Parts:
         meters: list[Meter] = [self._metrics.record, partial(record_usage, self.usage, catalog)]
         owned = OwnedFields(self._vault.derive("cache salts"))
         inference = Inference(catalog, fleet, self.limiter, owned, settings.media_hosts, meters)
+        self.workshop.configure(settings, catalog, inference, self._absent)
         routers = [
             models_router(catalog, fleet),
             identity_router(settings.auth),
-            keys_router(self.keys, self._owners, gate, catalog, settings.auth.max_key_life),
+            keys_router(self.keys, self._absent, gate, catalog, settings.auth.max_key_life),
             own_usage_router(self.reports, self.limiter, catalog),
+            files_router(self.workshop),
+            batches_router(self.workshop),
+            admin_batches_router(self.workshop.batches),
             first_router(catalog, fleet),
             admin_models_router(catalog, fleet),
             replicas_router(fleet, self._database),

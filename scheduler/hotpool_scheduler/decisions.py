@@ -14,6 +14,7 @@ class Start:
     gpus: int = 0
     replaces: str | None = None
     races: str | None = None
+    for_batches: bool = False
 
 
 @dataclass(frozen=True)

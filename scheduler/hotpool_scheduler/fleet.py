@@ -22,7 +22,7 @@ class FleetUnavailable(Exception):
 
 @dataclass(frozen=True)
 class Demand:
-    """One model's, over all gateway processes."""
+    """One model's interactive requests, over all gateway processes."""
 
     running: int = 0
     waiting: int = 0
@@ -36,6 +36,17 @@ class Demand:
     @property
     def load(self) -> int:
         return self.running + self.waiting
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """What is left of one batch for one model."""
+
+    lines: int
+    seconds_each: float  # at an engine; 0 until one has run
+    created_at: float
+    expires_at: float
+    confined_to: frozenset[str] = frozenset()  # none, if its owner may use every cluster
 
 
 @dataclass(frozen=True)
@@ -71,6 +82,7 @@ class Snapshot:
     draining: frozenset[str] = frozenset()  # clusters
     overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by model: values for its `Replicas`
     history: Mapping[str, LoadHistory] = field(default_factory=dict)  # by model
+    backlogs: Mapping[str, Sequence[Backlog]] = field(default_factory=dict)  # by model
     versions: Mapping[str, Versions] = field(default_factory=dict)  # by model
     gpu_hours: Mapping[tuple[str, str], float] = field(default_factory=dict)  # this month's, by model and cluster
     timings: Timings = field(default_factory=Timings)

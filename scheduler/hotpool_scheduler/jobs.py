@@ -100,6 +100,8 @@ class ClusterJobs:
             return  # the policy is about to stop it
         join = self._settings.join_file(self._public_url, await self._fleet.invite(replica.id), self.name)
         options = self._settings.job(replica.model, self.name, await self._fleet.blueprint(replica))
+        if replica.for_batches and options.batch_queue:
+            options = options.model_copy(update={"queue": options.batch_queue})
         # A workload manager holds back a job that would run into maintenance, until that is over.
         time_left = _SHARE_OF_TIME_LEFT * (self._cluster.next_maintenance(time.time()) - time.time())
         if options.walltime and time_left < options.walltime:

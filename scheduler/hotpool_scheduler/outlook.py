@@ -35,7 +35,7 @@ class Outlook:
         self._queue_waits: dict[str, Wait] = {}
         self._queued: dict[str, list[ReplicaRecord]] = defaultdict(list)
         for replica in snapshot.replicas:
-            if replica.managed and replica.active and replica.running_since is None:
+            if replica.managed and replica.active and replica.running_since is None and not replica.for_batches:
                 self._queued[replica.cluster].append(replica)
 
     def of_model(self, model: str, clusters: Collection[str]) -> Wait | None:

@@ -34,6 +34,7 @@ class ReplicaRecord:
     gpus: int = 0
     replaces: str | None = None  # the replica that stops when this one is ready
     races: str | None = None  # a queued replica; whichever of the two starts second is cancelled
+    for_batches: bool = False  # nothing else needed it when it was started
     restart: bool = False  # an admin wants it replaced
 
     @property

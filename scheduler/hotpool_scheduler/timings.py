@@ -28,7 +28,8 @@ class Timings:
         """It may be shown a replica any number of times, in any order."""
         if not replica.managed or (started := replica.running_since) is None:
             return
-        self._add(("queue", replica.cluster), replica.id, replica.created_at, started)
+        if not replica.for_batches:  # whose queue may be another
+            self._add(("queue", replica.cluster), replica.id, replica.created_at, started)
         if replica.ready_at is not None:
             self._add(("load", replica.model, replica.cluster), replica.id, started, replica.ready_at)
             self._add(("load", replica.model), replica.id, started, replica.ready_at)

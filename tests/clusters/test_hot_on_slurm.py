@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.support.batches import echo, ended, submit
 from tests.support.lab import ANSWER, QUESTION, text_of
 from tests.support.slurm import slurm_cluster
 from tests.support.waiting import eventually
@@ -51,3 +52,13 @@ def test_a_job_that_queues_too_long_is_overtaken_on_another_cluster_and_cancelle
             ("quick", "ready"),
         ]
         eventually(lambda: not slurm.jobs())
+
+
+def test_a_replica_for_batches_runs_in_the_batch_queue(lab, slurm, tmp_path):
+    clusters = {"hpc": slurm.settings(lab, queue="gpu", batch_queue="cheap")}
+    gateway = lab.serve(hot=False, clusters=clusters, models={"m": lab.model(replicas={"min": 0})})
+    batch = submit(gateway.openai, [echo(1, gate=str(tmp_path / "go"))])
+    assert eventually(slurm.jobs) == slurm.jobs("--partition=cheap")
+    (tmp_path / "go").touch()
+    assert ended(gateway.openai, batch).request_counts.completed == 1
+    eventually(lambda: not slurm.jobs())

@@ -1,6 +1,7 @@
 """Walks every route in the OpenAPI page as nobody, as a user and as another user. A new route must be added here."""
 
 from hotpool_gateway.inference.dialects import DIALECTS
+from tests.support.batches import CHAT, jsonl, request
 
 PUBLIC, MEMBER, OWNER, ADMIN = (200, 200, 200), (401, 200, 200), (401, 200, 404), (401, 403, 403)
 
@@ -23,6 +24,18 @@ ROUTES = {
     "GET /v1/keys": MEMBER,
     "POST /v1/keys": MEMBER,
     "DELETE /v1/keys/{key_id}": OWNER,
+    "POST /v1/files": MEMBER,
+    "GET /v1/files": MEMBER,
+    "GET /v1/files/{file_id}": OWNER,
+    "GET /v1/files/{file_id}/content": OWNER,
+    "GET /v1/batch-limits": MEMBER,
+    "POST /v1/batches": OWNER,
+    "GET /v1/batches": MEMBER,
+    "GET /v1/batches/{batch_id}": OWNER,
+    "POST /v1/batches/{batch_id}/cancel": OWNER,
+    "DELETE /v1/files/{file_id}": OWNER,
+    "GET /admin/v1/batches": ADMIN,
+    "POST /admin/v1/batches/{batch_id}/cancel": ADMIN,
     "GET /admin/v1/models": ADMIN,
     "GET /admin/v1/models/{model}": ADMIN,
     "PATCH /admin/v1/models/{model}": ADMIN,
@@ -57,17 +70,24 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
     key_id = user.post("/v1/keys", json={"name": "private-name"}).json()["id"]
     user.post("/v1/chat/completions", json={"model": "m"})
     assert [client.get("/v1/usage").json()["requests"] for client in (user, other)] == [1, 0]
+    upload = {"files": {"file": jsonl(request("a", script={"gate": "never"}))}, "data": {"purpose": "batch"}}
+    file_id = user.post("/v1/files", **upload).json()["id"]
+    batch = {"input_file_id": file_id, "endpoint": CHAT}
     names = {
+        "file_id": file_id,
+        "batch_id": user.post("/v1/batches", json=batch).json()["id"],
         "model": "m",
         "key_id": key_id,
         "replica": gateway.replicas()[0]["id"],
         "cluster": "local",
         "framework": "vllm",
     }
-    private = (owner.id, owner.username, key_id, "private-name")
+    private = (owner.id, owner.username, key_id, "private-name", names["batch_id"] + '"', file_id + '"')
 
     def call(client, route):
         method, path = route.format(**names).split()
+        if route in ("POST /v1/files", "POST /v1/batches"):
+            return client.post(path, **upload if "files" in path else {"json": batch})
         return client.request(
             method, path, json={"name": "k"} if "keys" in path else {} if "admin" in path else {"model": "m"}
         )

@@ -23,7 +23,7 @@ class Slurm:
         eventually((folder / "munge.sock").exists)
         self.start_controller()
         self.nodes = [self._spawn("slurmd", "-D", "-N", name) for name in ("n1", "n2")]
-        eventually(lambda: self.run("sinfo", "-h", "-o", "%t %D", check=False) == "idle 2")
+        eventually(lambda: self.run("sinfo", "-h", "-p", "gpu", "-o", "%t %D", check=False) == "idle 2")
 
     def start_controller(self):
         self.controller = self._spawn("slurmctld", "-D")
@@ -106,6 +106,7 @@ class Slurm:
         for number, port in enumerate(ports, 1):
             lines.append(f"NodeName=n{number} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} CPUs=8 Gres=gpu:4")
         lines.append("PartitionName=gpu Nodes=ALL Default=YES MaxTime=600 State=UP")
+        lines.append("PartitionName=cheap Nodes=ALL State=UP")
         (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
 
 

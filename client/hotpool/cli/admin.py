@@ -119,6 +119,22 @@ def decisions(
 
 
 @app.command()
+def batches(limit: Limit = 50, as_json: AsJson = False) -> None:
+    """List everyone's batches."""
+    show(
+        _list("batches", limit=limit),
+        ["id", "name", "status", "model", "request_counts", "created_at"],
+        as_json=as_json,
+    )
+
+
+@app.command()
+def cancel(batch: str, as_json: AsJson = False) -> None:
+    """Cancel anyone's batch."""
+    show([call("post", _path("batches", batch, "cancel"))], ["id", "name", "status"], as_json=as_json)
+
+
+@app.command()
 def usage(
     by: Annotated[str, typer.Option(help="Any of person, group, model, cluster, hour and day.")] = "person,model",
     since: Since = None,

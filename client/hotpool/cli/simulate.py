@@ -111,7 +111,7 @@ async def _own_history(settings: "Settings", days: float) -> tuple["Scenario", l
 
     from hotpool_gateway.database import Database
     from hotpool_gateway.records.replicas import ReplicaRecords
-    from hotpool_gateway.usage.tables import requests
+    from hotpool_gateway.usage.tables import BATCH_ROUTE, requests
     from hotpool_scheduler.simulation.scenario import Scenario
     from hotpool_scheduler.simulation.trace import Arrival
     from hotpool_scheduler.timings import Timings
@@ -119,6 +119,7 @@ async def _own_history(settings: "Settings", days: float) -> tuple["Scenario", l
     query = sa.select(requests.c.time, requests.c.model, requests.c.duration, requests.c.waited).where(
         requests.c.time >= time.time() - days * 86400, requests.c.model.in_(settings.models), requests.c.status != 429
     )
+    query = query.where(requests.c.route != BATCH_ROUTE)
     timings = Timings()
     async with Database.open(settings) as database:
         rows = await database.read(query)

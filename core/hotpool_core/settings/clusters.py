@@ -52,6 +52,7 @@ class JobOptions(Section):
     """A cluster sets these for all its jobs, and a model may replace each one there."""
 
     queue: Line | None = None
+    batch_queue: Line | None = None
     account: Line | None = None
     walltime: Annotated[Interval, Field(ge=60)] | None = None
     nodes: Positive = 1
@@ -106,6 +107,8 @@ class Cluster(JobOptions):
             raise Misplaced("needs `scheduler: slurm`, `pbs` or `endpoint`", "globus_compute")
         if self.scheduler == "local" and (self.queue or self.account):
             raise Misplaced("needs `scheduler: slurm` or `pbs`", "queue" if self.queue else "account")
+        if self.batch_queue and self.scheduler not in ("slurm", "pbs"):
+            raise Misplaced("needs `scheduler: slurm` or `pbs`", "batch_queue")
         if self.scheduler == "endpoint" and not self.globus_compute:
             raise Misplaced("needs `globus_compute`, the endpoint's UUID", "scheduler")
         if self.transport == "relay" and (not self.globus_compute or self.scheduler == "endpoint"):

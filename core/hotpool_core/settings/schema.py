@@ -42,6 +42,16 @@ class Link(Section):
     give_up_after: Interval = 600
 
 
+class Batches(Section):
+    max_file_size: Size = 1 << 30
+    max_lines: Positive = 1_000_000
+    quota: Size = 20 << 30
+    keep: Interval = 30 * 86400
+    max_window: Interval = 30 * 86400
+    max_active: Positive = 200
+    attempts: Positive = 5
+
+
 class Server(Section):
     """An OpenAI-compatible server that already runs."""
 
@@ -114,6 +124,7 @@ class Settings(Section):
     limits: Limits = Limits()
     usage: Usage = Usage()
     link: Link = Link()
+    batches: Batches = Batches()
     max_body: Size = 32 << 20
     max_bodies: Size = 2 << 30
     max_wait: Duration = 540

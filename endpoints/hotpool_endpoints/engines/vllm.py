@@ -23,7 +23,8 @@ class Vllm:
         if site.nodes > 1:
             serve += ["--pipeline-parallel-size", str(site.nodes)] if derived else []
             serve += ["--nnodes", str(site.nodes), "--master-addr", site.head, "--master-port", str(free_port())]
-        serve += ["--enable-prompt-tokens-details", "--disable-uvicorn-access-log", *assignment.args]
+        serve += ["--enable-prompt-tokens-details", "--disable-uvicorn-access-log"]
+        serve += ["--scheduling-policy", "priority", *assignment.args]  # so that its own queue puts batches last
         serve += ["--served-model-name", assignment.model]
         return Launch(
             argv=[*serve, "--uds", str(socket)],

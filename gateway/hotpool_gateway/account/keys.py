@@ -3,16 +3,15 @@
 import sqlalchemy as sa
 from fastapi import APIRouter, Request
 
-from hotpool_core.errors import ApiError, unavailable
-from hotpool_gateway.auth.caller import Caller, CurrentCaller, IdentityUnavailable, unauthenticated
+from hotpool_core.errors import ApiError
+from hotpool_gateway.auth.absent import AbsentCallers
+from hotpool_gateway.auth.caller import Caller, CurrentCaller
 from hotpool_gateway.auth.gate import Gate
-from hotpool_gateway.auth.globus import NoConsent
 from hotpool_gateway.auth.keys import Key, KeyList, KeyRequest, Keys, NewKey, keys
-from hotpool_gateway.auth.owners import Owners
 from hotpool_gateway.inference.catalog import Catalog
 
 
-def keys_router(store: Keys, owners: Owners | None, gate: Gate, catalog: Catalog, max_life: float) -> APIRouter:
+def keys_router(store: Keys, absent: AbsentCallers, gate: Gate, catalog: Catalog, max_life: float) -> APIRouter:
     router = APIRouter(prefix="/v1/keys", tags=["account"])
 
     @router.get("")
@@ -26,8 +25,7 @@ def keys_router(store: Keys, owners: Owners | None, gate: Gate, catalog: Catalog
         if (wanted.expires_in or 0) > max_life:
             raise ApiError(400, f"A key lives for at most {max_life / 86400:g} days here.", param="expires_in")
         models = [catalog.find(name, caller).name for name in wanted.models] if wanted.models else caller.models
-        if owners and caller.key_id is None:
-            await _enrol(owners, caller, gate.secret(dict(request.scope["headers"])))
+        await absent.enrol(caller, request)
         confined = None if models is None else sorted(models)
         return await store.create_for(caller, wanted.name, confined, wanted.expires_in or max_life)
 
@@ -44,13 +42,3 @@ def _managed_by(caller: Caller) -> sa.ColumnElement[bool]:
     """A person manages all their keys. A key manages itself and those it made, so a leaked one can do no more."""
     own = keys.c.person == caller.person
     return own & ((keys.c.id == caller.key_id) | (keys.c.parent_id == caller.key_id)) if caller.key_id else own
-
-
-async def _enrol(owners: Owners, caller: Caller, token: str) -> None:
-    try:
-        await owners.enrol(caller, token)
-    except IdentityUnavailable:
-        raise unavailable("Globus does not answer. Try again later.", code="auth_unavailable") from None
-    except NoConsent:
-        message = "A key needs lasting access to your groups, which Globus did not give. Run `hotpool login` again."
-        raise unauthenticated(message, "consent_required") from None

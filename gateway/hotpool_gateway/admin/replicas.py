@@ -29,6 +29,7 @@ class ReplicaView(BaseModel):
     drains_at: float | None = None
     version: str = ""
     replaces: str | None = None
+    for_batches: bool = False
     gpus: int = 0
     gpu_hours: float = 0
     suspended: bool = False

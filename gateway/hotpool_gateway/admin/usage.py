@@ -10,6 +10,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic import BeforeValidator, Field
 
+from hotpool_core.textfiles import as_text_cell
 from hotpool_gateway.audit import audit
 from hotpool_gateway.database import Database
 from hotpool_gateway.usage.reports import Dimension, Period, Selection, UsageReports
@@ -78,5 +79,4 @@ def _listing(rows: Sequence[Mapping[str, Any]], format: Format) -> Response:
 def _cell(column: str, value: Any) -> Any:
     if column in ("time", "hour", "day"):
         return datetime.fromtimestamp(value, UTC).isoformat(timespec="seconds")
-    # A spreadsheet would run such a cell as a formula.
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+    return as_text_cell(value) if isinstance(value, str) else value

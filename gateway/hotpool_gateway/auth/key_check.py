@@ -3,6 +3,8 @@
 import math
 import time
 
+import sqlalchemy as sa
+
 from hotpool_core.secrets import digest
 from hotpool_gateway.auth.caller import Caller, IdentityUnavailable, Verdict, unauthenticated
 from hotpool_gateway.auth.globus import NoConsent
@@ -19,8 +21,11 @@ class KeyCheck:
 
     async def live_key(self, secret: str) -> Key:
         """Asks only the database, not Globus."""
+        return await self._live(keys.c.digest == digest(secret))
+
+    async def _live(self, which: sa.ColumnElement[bool]) -> Key:
         try:
-            key = next(iter(await self._store.find(keys.c.digest == digest(secret))), None)
+            key = next(iter(await self._store.find(which)), None)
             # One made in the very moment that its parent was revoked has missed that revocation.
             parents = await self._store.find(keys.c.id == key.parent_id) if key and key.parent_id else []
         except DatabaseUnavailable as error:
@@ -36,17 +41,20 @@ class KeyCheck:
         raise unauthenticated(f"This API key {problem}. `hotpool keys create` makes one.", "invalid_api_key")
 
     async def authenticate(self, secret: str) -> Verdict:
+        return await self.check(keys.c.digest == digest(secret))
+
+    async def check(self, which: sa.ColumnElement[bool]) -> Verdict:
         try:
-            return await self._check(secret)
+            return await self._check(which)
         except DatabaseUnavailable as error:
             raise IdentityUnavailable(str(error)) from error
         except NoConsent:
             message = "Globus no longer vouches for this key's owner, who must run `hotpool login` and make a new key."
             raise unauthenticated(message, "invalid_api_key") from None
 
-    async def _check(self, secret: str) -> Verdict:
+    async def _check(self, which: sa.ColumnElement[bool]) -> Verdict:
         now = time.time()
-        key = await self.live_key(secret)
+        key = await self._live(which)
         owner = await self._owner(key, now)
         caller = Caller(
             person=key.person,

@@ -138,13 +138,15 @@ class Keys:
         return [row.digest for row in rows]
 
     async def prune(self) -> None:
-        """Forget keys that ended long ago, and the refresh token of anyone whose keys have all ended."""
+        """Forget keys that ended long ago, and the refresh token of anyone whose keys and batches have ended."""
         now = time.time()
         await self._database.change(
             keys.delete().where(sa.func.coalesce(keys.c.revoked_at, keys.c.expires_at) < now - _KEEP_ENDED)
         )
         keyless = owners.c.person.not_in(sa.select(keys.c.person).where(_live(now)))
-        await self._database.change(owners.delete().where(keyless, owners.c.checked_at < now - 600))
+        await self._database.change(
+            owners.delete().where(keyless, owners.c.checked_at < now - 600, owners.c.needed_until < now)
+        )
 
     async def _create(self, actor: audit.Actor, **fields: Any) -> NewKey:
         secret, now = new_secret(PREFIX), time.time()

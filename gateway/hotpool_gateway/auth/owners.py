@@ -1,4 +1,4 @@
-"""The Globus people who have keys. Their groups are read again while they are away, so a key follows its owner."""
+"""The Globus people who have keys or batches. Their groups are read again while they are away."""
 
 import time
 
@@ -19,6 +19,7 @@ owners = sa.Table(
     sa.Column("sealed_refresh_token", sa.Text, nullable=False),
     sa.Column("group_ids", sa.JSON, nullable=False),
     sa.Column("checked_at", sa.Double, nullable=False),
+    sa.Column("needed_until", sa.Double, nullable=False, server_default="0"),  # even without a key
 )
 
 
@@ -31,9 +32,11 @@ class Owners:
         self._globus = globus
         self._vault = vault
 
-    async def enrol(self, caller: Caller, token: str) -> None:
+    async def enrol(self, caller: Caller, token: str, needed_until: float = 0) -> None:
         now = time.time()
         await self._store(caller.person, caller.name, *await self._globus.lasting_access(token), now)
+        sooner = (owners.c.person == caller.person) & (owners.c.needed_until < needed_until)
+        await self._database.change(owners.update().where(sooner).values(needed_until=needed_until))
 
     async def current(self, person: str) -> Verdict:
         """What this person could do if they signed in now. Raises 403 if they may no longer enter."""

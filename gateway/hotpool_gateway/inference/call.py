@@ -43,6 +43,7 @@ class Call(Struct, kw_only=True):
     urgency: Urgency = Urgency.INTERACTIVE
     cluster: str | None = None
     replica: str | None = None
+    attempts: int = 3  # a request that crashes engines must not get to try them all
     outcome: Outcome = field(default_factory=Outcome)
 
 
@@ -60,6 +61,9 @@ class Listener(Protocol):
     @property
     def begun(self) -> bool:
         """Whether the client has had a byte. From then on nothing may be retried."""
+
+    def placed(self) -> None:
+        """The call has a slot. It may need another later."""
 
     def expect_stream(self) -> None:
         """The engine has accepted the request, and will answer with a stream."""

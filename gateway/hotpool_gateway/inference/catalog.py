@@ -51,6 +51,11 @@ class Catalog:
     def barred_clusters(self, caller: Caller) -> frozenset[str]:
         return frozenset([name for name, allow in self._cluster_rules.items() if not may_use(caller, allow)])
 
+    def confinement(self, model: Listing, caller: Caller) -> frozenset[str]:
+        """For the scheduler: the only clusters where the caller may use the model, or none if they may use all."""
+        barred = self.barred_clusters(caller)
+        return model.clusters - barred if barred and not barred.isdisjoint(model.clusters) else frozenset()
+
     def check_cluster(self, model: Listing, cluster: str, caller: Caller) -> None:
         barred = self.barred_clusters(caller)
         if cluster in barred:

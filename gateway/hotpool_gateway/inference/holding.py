@@ -42,7 +42,7 @@ def _ask_for_start(model: Listing, claim: Claim, fleet: GatewayFleet) -> Wait | 
     own = (replica.status for replica in model.pool.replicas if claim.filter.passes(replica))
     if not fleet.expects_nodes(model.name) and all(status.state.ended or status.suspended for status in own):
         raise unavailable(f"No replica of {model.name} is running. Try again later.", code="model_unavailable")
-    model.pool.interest.note_miss(claim.confined_to)
+    model.pool.interest_of(claim).note_miss(claim.confined_to)
     return fleet.expected_wait(model.name, claim.confined_to or model.clusters)
 
 

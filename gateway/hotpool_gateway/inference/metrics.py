@@ -33,14 +33,18 @@ class Metrics:
 
     def record(self, call: Call) -> None:
         outcome = call.outcome
+        if call.urgency and outcome.replica is None and outcome.status == 503:  # it only goes on waiting
+            return
         model = outcome.model or ""
         self._requests(
             call.dialect.path, model, outcome.replica.cluster if outcome.replica else "", outcome.status
         ).inc()
-        self._duration(model).observe(outcome.duration)
         if outcome.usage:
             self._tokens(model, "input").inc(max(0, outcome.usage.input_tokens))
             self._tokens(model, "output").inc(max(0, outcome.usage.output_tokens))
+        if call.urgency:  # nobody waits for these
+            return
+        self._duration(model).observe(outcome.duration)
         if outcome.first_token_after is not None:
             self._first_token(model).observe(outcome.first_token_after)
         if outcome.waited:

@@ -67,7 +67,7 @@ def models_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
         """Start it as a request would, or put off its going cold."""
         listing = catalog.find(model, caller)
         found = card(listing, caller)
-        confined_to = frozenset(found.clusters) if len(found.clusters) < len(listing.clusters) else frozenset()
+        confined_to = catalog.confinement(listing, caller)
         if found.status == "hot":
             listing.pool.interest.note(confined_to)
         elif fleet.expects_nodes(listing.name):

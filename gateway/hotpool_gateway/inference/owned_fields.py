@@ -7,6 +7,8 @@ from typing import Any
 from hotpool_gateway.inference.call import Call
 from hotpool_gateway.inference.catalog import Listing
 
+_PRIORITY_STEP = 1000
+
 
 class OwnedFields:
     def __init__(self, salt_key: bytes) -> None:
@@ -26,6 +28,8 @@ class OwnedFields:
         # Lower goes first, so anyone may give way, and only an admin may push ahead.
         if (priority := call.body.get("priority", int)) and (priority > 0 or call.caller.admin):
             fields["priority"] = priority
+        if call.urgency:
+            fields["priority"] = max(fields.get("priority", 0), call.urgency * _PRIORITY_STEP)
         return fields
 
     def _salt(self, text: str) -> str:

@@ -51,6 +51,9 @@ class Responder:
         self._silent_until = time.monotonic() + seconds
         self._heartbeat = min(self._heartbeat, seconds)
 
+    def placed(self) -> None:
+        pass
+
     def expect_stream(self) -> None:
         self._streaming = True
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from hotpool_core.errors import ApiError
+from hotpool_core.errors import ApiError, unavailable
 from hotpool_gateway.inference import estimate
 from hotpool_gateway.inference.call import CLIENT_LEFT, Call, Listener, Reply
 from hotpool_gateway.inference.catalog import Catalog, Listing
@@ -20,14 +20,12 @@ from hotpool_gateway.inference.owned_fields import OwnedFields
 from hotpool_gateway.limits.limiter import Lease, Limiter
 from hotpool_gateway.upstreams.fleet import GatewayFleet
 from hotpool_gateway.upstreams.replica import Claim, Filter
-from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed
+from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed, Urgency
 
 log = logging.getLogger(__name__)
 
 Meter = Callable[[Call], None]
 
-# A request that crashes engines must not get to try them all.
-MAX_ATTEMPTS = 3
 # These speak of the replica. Any other status, 500 too, may be the request's own doing, and is relayed.
 _TRY_ELSEWHERE = (429, 502, 503, 504)
 
@@ -54,7 +52,9 @@ class Inference:
         outcome, lease = call.outcome, None
         try:
             model = self._check(call)
-            lease = self._limiter.admit(call.caller, model.name, partial(estimate.reservation, call))
+            lease = self._limiter.admit(
+                call.caller, model.name, partial(estimate.reservation, call), only_budgets=call.urgency is Urgency.BATCH
+            )
             outcome.headers = lease.headers
             reply = await self._answer(call, model, listener)
         except ApiError as error:
@@ -95,7 +95,15 @@ class Inference:
             replica = pool.take(claim) or await hold(call, model, claim, self._fleet)
             call.outcome.replica = replica
             try:
-                return await forward(call, model.name, replica, extras, listener)
+                listener.placed()
+                if not call.urgency:
+                    return await forward(call, model.name, replica, extras, listener)
+                async with asyncio.timeout(None) as preemption:
+                    pool.allow_preemption(replica, claim, partial(preemption.reschedule, 0))
+                    return await forward(call, model.name, replica, extras, listener)
+            except TimeoutError:
+                call.outcome.replica = None
+                raise unavailable("It gave way to a more urgent request.", code="preempted") from None
             except UpstreamBusy:
                 pool.note_busy(replica)
                 continue
@@ -114,15 +122,17 @@ class Inference:
             # A replica that is out of service will come back or be replaced, which is worth waiting for.
             if replica.ready:
                 claim.filter = replace(claim.filter, tried=claim.filter.tried | {replica})
-            if listener.begun or attempts == MAX_ATTEMPTS or (replica.ready and not pool.is_hot(claim.filter)):
+            if listener.begun or attempts == call.attempts or (replica.ready and not pool.is_hot(claim.filter)):
                 raise error
 
     def _claim(self, call: Call, model: Listing) -> Claim:
         barred = self._catalog.barred_clusters(call.caller)
-        conversation = conversation_of(call) if len(model.pool.replicas) > 1 else None
+        conversation = (
+            conversation_of(call) if len(model.pool.replicas) > 1 and call.urgency is not Urgency.BATCH else None
+        )
         claim = Claim(call.caller.person, call.urgency, Filter(call.cluster, call.replica, barred), conversation)
         if call.cluster:
             claim.confined_to = frozenset([call.cluster])
-        elif barred and not barred.isdisjoint(model.clusters):
-            claim.confined_to = model.clusters - barred
+        elif barred:
+            claim.confined_to = self._catalog.confinement(model, call.caller)
         return claim

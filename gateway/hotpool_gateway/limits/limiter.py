@@ -48,11 +48,13 @@ class Limiter:
         self._settings = settings
         self.quotas = lru_cache(maxsize=4096)(lambda groups, model: tuple(quotas(settings, groups, model)))
 
-    def admit(self, caller: Caller, model: str, estimate: Callable[[], int]) -> Lease:
+    def admit(self, caller: Caller, model: str, estimate: Callable[[], int], *, only_budgets: bool = False) -> Lease:
         """Reserve a slot, a request and the estimated tokens: all of them, or none and a 429."""
         now, tokens = self._ledger.clock(), None
         charges: list[Charge] = []
         for quota in self.quotas(caller.groups, model):
+            if only_budgets and quota.kind is not Kind.MONTH:
+                continue
             if quota.kind in (Kind.TOKENS, Kind.MONTH):
                 amount = tokens = tokens or estimate()
             else:

@@ -46,6 +46,7 @@ replicas = sa.Table(
     sa.Column("replaces", sa.Text),
     sa.Column("races", sa.Text),
     sa.Column("restart", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("for_batches", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("charged_until", sa.Double),
 )
 

@@ -15,7 +15,7 @@ from hotpool_gateway.upstreams.links import Links
 from hotpool_gateway.upstreams.node_link import NodeLink
 from hotpool_gateway.upstreams.pool import Pool
 from hotpool_gateway.upstreams.servers import Servers
-from hotpool_scheduler.fleet import ClusterState, Contact, Demand, Snapshot, cluster_state, limits_of
+from hotpool_scheduler.fleet import Backlog, ClusterState, Contact, Demand, Snapshot, cluster_state, limits_of
 from hotpool_scheduler.outlook import Outlook, Wait
 from hotpool_scheduler.replica_record import ReplicaRecord
 from hotpool_scheduler.timings import Timings
@@ -32,6 +32,7 @@ class GatewayFleet:
         self.servers = Servers()
         self.contacts: dict[str, Contact] = {}
         self.holds: dict[str, list[str]] = {}  # by model, why the scheduler cannot do what it wants
+        self.backlogs: dict[str, list[Backlog]] = {}  # by model
         self.last_ready: dict[str, ReplicaRecord] = {}  # by model
         self.started_at = time.time()
         self._timings = Timings()
@@ -130,6 +131,7 @@ class GatewayFleet:
             demand=demand,
             unlinked_since=self.links.follow(stored),
             history=self.records.load.histories,
+            backlogs=self.backlogs,
             versions=versions,
             gpu_hours=self.records.gpu_hours.this_month,
         )

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from hotpool_core.errors import ApiError, unavailable
@@ -23,6 +23,8 @@ class Pool:
         self.max_waiting = max_waiting
         self.replicas: list[Replica] = []
         self.interest = Interest()
+        self._background = Interest()  # which is no demand: a batch's is its backlog, and a guess is worth no replica
+        self._preemptible: dict[Claim, tuple[Replica, Callable[[], None]]] = {}  # oldest first
         self._router = Router()
         self._queue = FairQueue()
 
@@ -34,6 +36,9 @@ class Pool:
     def waiting(self) -> int:
         return len(self._queue)
 
+    def interest_of(self, claim: Claim) -> Interest:
+        return self._background if claim.urgency else self.interest
+
     def is_hot(self, filter: Filter) -> bool:
         return any(replica.ready and filter.passes(replica) for replica in self.replicas)
 
@@ -44,9 +49,9 @@ class Pool:
         """
         if replica := self._router.pick(self.replicas, claim):
             replica.running += 1
-            self.interest.running[claim.confined_to] += 1
+            self.interest_of(claim).running[claim.confined_to] += 1
             self._queue.note_taken(claim.person)
-            self.interest.note(claim.confined_to)
+            self.interest_of(claim).note(claim.confined_to)
         return replica
 
     @contextmanager
@@ -60,8 +65,9 @@ class Pool:
             displaced[0].set_exception(full)
         turn: Turn = asyncio.get_running_loop().create_future()
         self._queue.add(turn, claim)
-        self.interest.note(claim.confined_to)
-        self.interest.waiting[claim.confined_to] += 1
+        self._make_way(claim)
+        self.interest_of(claim).note(claim.confined_to)
+        self.interest_of(claim).waiting[claim.confined_to] += 1
         try:
             yield turn
         except BaseException:
@@ -70,13 +76,18 @@ class Pool:
             raise
         finally:
             self._queue.discard(turn, claim)
-            self.interest.waiting[claim.confined_to] -= 1
+            self.interest_of(claim).waiting[claim.confined_to] -= 1
+
+    def allow_preemption(self, replica: Replica, claim: Claim, stop: Callable[[], None]) -> None:
+        """Until the slot is released, `stop` may be called, once, to ask for it back."""
+        self._preemptible[claim] = replica, stop
 
     def release(self, replica: Replica, claim: Claim) -> None:
         replica.running -= 1
-        self.interest.running[claim.confined_to] -= 1
+        self.interest_of(claim).running[claim.confined_to] -= 1
+        self._preemptible.pop(claim, None)
         self._queue.note_released(claim.person)
-        self.interest.note(claim.confined_to)
+        self.interest_of(claim).note(claim.confined_to)
         self._dispatch()
 
     def turn_away(self, error: ApiError) -> None:
@@ -107,6 +118,14 @@ class Pool:
         if not replica.busy:
             replica.busy = True
             asyncio.get_running_loop().call_later(_BUSY_FOR, try_again)
+
+    def _make_way(self, claim: Claim) -> None:
+        """A person does not wait for a batch. The least urgent request gives way, and of those the one begun last."""
+        if claim.urgency or not self._preemptible:
+            return
+        usable = (other for other, (r, _) in reversed(self._preemptible.items()) if r.ready and claim.filter.passes(r))
+        if other := max(usable, key=lambda other: other.urgency, default=None):
+            self._preemptible.pop(other)[1]()
 
     def _dispatch(self) -> None:
         served = True

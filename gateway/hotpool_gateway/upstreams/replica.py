@@ -54,7 +54,7 @@ class Conversation(Struct, frozen=True, gc=False):
     continued: bool  # false for a first turn, which has nothing in any replica's prefix cache
 
 
-class Claim(Struct):
+class Claim(Struct, eq=False):
     """A request for a slot."""
 
     person: str

@@ -90,7 +90,7 @@ class ScheduledFleet:
         blueprint = settings.blueprint(start.model, start.cluster)
         if blueprint.version == start.version:  # or else it is the last good one, which is stored
             await self._records.blueprints.store(start.model, start.cluster, blueprint)
-        fields = {name: getattr(start, name) for name in ("version", "gpus", "replaces", "races")}
+        fields = {name: getattr(start, name) for name in ("version", "gpus", "replaces", "races", "for_batches")}
         replica = await self._records.replicas.add(start.model, start.cluster, **fields)
         await self._records.decisions.add("start", start.model, start.reason, start.cluster, replica)
 

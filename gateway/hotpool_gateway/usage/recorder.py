@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from msgspec.structs import asdict, replace
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from hotpool_core.settings.access import Usage
 from hotpool_gateway.database import Database
@@ -75,16 +76,19 @@ class UsageRecorder:
         return []
 
     async def _write(self, batch: list[UsageRecord]) -> None:
-        upsert = self._database.upsert(hours)
-        sums = {name: hours.c[name] + upsert.excluded[name] for name in COUNTS + SECONDS}
         async with self._database.write() as connection:
             # An earlier try may have committed without our hearing of it.
             first = sa.select(requests.c.id).where(requests.c.time == batch[0].time, requests.c.id == batch[0].id)
             if await connection.scalar(first) is None:
-                await connection.execute(requests.insert(), [asdict(record) for record in batch])
-                await connection.execute(
-                    upsert.on_conflict_do_update(index_elements=DIMENSIONS, set_=sums), _by_hour(batch)
-                )
+                await store_usage(self._database, connection, batch)
+
+
+async def store_usage(database: Database, connection: AsyncConnection, records: list[UsageRecord]) -> None:
+    """In the caller's transaction."""
+    upsert = database.upsert(hours)
+    sums = {name: hours.c[name] + upsert.excluded[name] for name in COUNTS + SECONDS}
+    await connection.execute(requests.insert(), [asdict(record) for record in records])
+    await connection.execute(upsert.on_conflict_do_update(index_elements=DIMENSIONS, set_=sums), _by_hour(records))
 
 
 def _without_nul(record: UsageRecord) -> UsageRecord:

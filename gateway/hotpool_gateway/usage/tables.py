@@ -5,6 +5,7 @@ from msgspec import Struct
 
 from hotpool_gateway.database import metadata
 
+BATCH_ROUTE = "/v1/batches"
 DIMENSIONS = ("hour", "person", "group", "model", "cluster")
 COUNTS = ("requests", "failed", "estimated", "input_tokens", "output_tokens", "streams")
 SECONDS = ("waited", "first_token_after")

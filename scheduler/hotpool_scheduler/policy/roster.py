@@ -42,7 +42,10 @@ class Roster:
         self.model = model
         self.history = history
         self.limits = limits_of(scene.settings, scene.snapshot, model)
+        self._backlogs = scene.snapshot.backlogs.get(model, ())
         self.demand = scene.snapshot.demand.get(model, _NO_DEMAND)
+        # When the last request was that was confined to each set of clusters; None while one waits, or a batch does.
+        self.confined = {**self.demand.confined, **{b.confined_to: None for b in self._backlogs if b.confined_to}}
         self._scene = scene
         versions = scene.snapshot.versions.get(model, _NO_VERSIONS)
         self.halted = scene.offers.halted(model, versions)
@@ -62,7 +65,14 @@ class Roster:
         lead, load_time = self._times()
         load = scene.snapshot.history.get(model) or LoadHistory()
         self.size = sizing.size(
-            self.limits, self.demand, load, self.active, lead=lead.safe, load_time=load_time, now=scene.now
+            self.limits,
+            self.demand,
+            load,
+            self._backlogs,
+            self.active,
+            lead=lead.safe,
+            load_time=load_time,
+            now=scene.now,
         )
         self._find_departing(lead)
         self.retiring.sort(key=lambda pair: pair[1].at)
@@ -84,6 +94,10 @@ class Roster:
     def starving(self) -> bool:
         return self.has_waiting_users and not self.staying and not self.retiring and not self.coming
 
+    @property
+    def next_is_for_batches(self) -> bool:
+        return bool(self._backlogs) and len(self.present) >= self.size.without_batches
+
     def without_successor(self) -> Iterator[tuple[ReplicaRecord, Departure]]:
         replaced = {replica.replaces for replica in self.staying} | self.succeeded
         return (pair for pair in self.retiring if pair[0].id not in replaced)
@@ -94,7 +108,9 @@ class Roster:
         excess = {
             among: load - each * sum(map(present.count, among)) for among, load in self.demand.confined_load.items()
         }
-        return max((among for among in excess if excess[among] > 0), key=excess.__getitem__, default=None)
+        largest = max(self._backlogs, key=lambda backlog: backlog.lines, default=None)
+        otherwise = largest.confined_to if largest and self.next_is_for_batches else None
+        return max((among for among in excess if excess[among] > 0), key=excess.__getitem__, default=otherwise or None)
 
     def may_grow(self) -> bool:
         """A successor may exceed `max` by one."""
@@ -139,11 +155,19 @@ class Roster:
     def _why_replace(self, replica: ReplicaRecord) -> str | None:
         if (state := self._scene.states[replica.cluster]) in CLOSED:
             return state_in_words(replica.cluster, state)
+        if replica.for_batches and self.has_waiting_users and self._only_in_batch_queues():
+            return "users wait, and its job is in the batch queue"
         if replica.restart:
             return "an admin restarted it"
         if not self.halted and self._scene.offers.outdated(replica):
             return "its settings have changed"
         return None
+
+    def _only_in_batch_queues(self) -> bool:
+        job = self._scene.settings.job
+        return all(
+            r.for_batches and not r.running_since and job(self.model, r.cluster).batch_queue for r in self.active
+        )
 
     def _settle_races(self) -> None:
         by_id = {replica.id: replica for replica in self.staying}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hotpool_core.settings import Replicas
 from hotpool_scheduler.decisions import span
-from hotpool_scheduler.fleet import MISS_COUNTS_FOR, Demand
+from hotpool_scheduler.fleet import MISS_COUNTS_FOR, Backlog, Demand
 from hotpool_scheduler.load_history import LoadHistory
 from hotpool_scheduler.replica_record import ReplicaRecord
 
@@ -20,18 +20,21 @@ class Need(NamedTuple):
 
 
 class Size(NamedTuple):
-    """Each is at least as large as the one before."""
+    """Each is at least as large as the one before, but for the last."""
 
     floor: int  # never given up to another model
     firm: int  # in use or promised; given up only to a model that has none
+    working: int  # with what batches need; given up only to interactive use
     start: Need  # worth starting
     keep: Need  # worth keeping, once started
+    without_batches: int  # worth keeping if there were none
 
 
 def size(
     limits: Replicas,
     demand: Demand,
     history: LoadHistory,
+    backlogs: Sequence[Backlog],
     active: Sequence[ReplicaRecord],
     *,
     lead: float,
@@ -82,10 +85,36 @@ def size(
         worth_keeping.append(Need(replicas_for(peak), f"its load was at most {peak} in the last {span(window)}"))
     if active and not idle_for(limits.idle, demand.last_request_at or 0, active, now):
         worth_keeping.append(Need(replicas_for(1), f"one replica is enough for the last {span(window)}"))
-    keep = most(*worth_keeping)
-    if not keep.replicas:
-        keep = Need(0, _why_none(limits, demand))
-    return Size(max(promised.replicas, min(firm.replicas, 1)), firm.replicas, start, keep)
+    without_batches = most(*worth_keeping)
+
+    lines, for_batches = sum(backlog.lines for backlog in backlogs), Need(0, "")
+    if lines:
+        count = replicas_for(limits.requests_each * _replicas_to_finish(backlogs, limits.concurrency, lead, now))
+        for_batches = Need(count, f"batches have {lines:,} lines left")
+    # A replica that has loaded works through a batch for no more GPU-hours than fewer would take.
+    still_useful = for_batches._replace(replicas=min(len(active), math.ceil(lines / limits.concurrency)))
+    keep = most(without_batches, for_batches, still_useful)
+    return Size(
+        floor=max(promised.replicas, min(firm.replicas, 1)),
+        firm=firm.replicas,
+        working=most(firm, for_batches).replicas,
+        start=most(start, for_batches),
+        keep=keep if keep.replicas else Need(0, _why_none(limits, demand, active)),
+        without_batches=without_batches.replicas,
+    )
+
+
+def _replicas_to_finish(backlogs: Sequence[Backlog], concurrency: int, lead: float, now: float) -> float:
+    """Each batch aims at the middle of its window, which leaves the other half for queues and failures."""
+    work, most = 0.0, 0.0
+    for backlog in sorted(backlogs, key=lambda backlog: backlog.created_at + backlog.expires_at):
+        window = backlog.expires_at - backlog.created_at
+        time_left = max(
+            backlog.created_at + window / 2 - now - lead, min(window / 12, (backlog.expires_at - now) / 2), 1
+        )
+        work += backlog.lines * backlog.seconds_each / concurrency
+        most = max(most, work / time_left)
+    return min(most, sum(backlog.lines for backlog in backlogs) / concurrency)
 
 
 def was_missed(demand: Demand, active: Sequence[ReplicaRecord], now: float) -> bool:
@@ -94,14 +123,20 @@ def was_missed(demand: Demand, active: Sequence[ReplicaRecord], now: float) -> b
 
 
 def idle_for(seconds: float, last_request_at: float, replicas: Sequence[ReplicaRecord], now: float) -> bool:
-    """Idle time counts from when a replica could serve, but a successor does not start it afresh."""
-    ready = [replica.ready_at for replica in replicas if replica.ready_at is not None and not replica.replaces]
+    """Idle time counts from when a replica could serve, but not for a successor, or one started for batches."""
+    ready = [
+        replica.ready_at
+        for replica in replicas
+        if replica.ready_at is not None and not (replica.replaces or replica.for_batches)
+    ]
     return now - max([last_request_at, *ready]) >= seconds
 
 
-def _why_none(limits: Replicas, demand: Demand) -> str:
+def _why_none(limits: Replicas, demand: Demand, active: Sequence[ReplicaRecord]) -> str:
     if limits.max == 0:
         return "`replicas.max` is 0"
+    if any(replica.for_batches for replica in active):
+        return "no batch has lines left"
     return (
         "its other servers carry its load" if demand.outside_replicas else f"it had no request for {span(limits.idle)}"
     )

@@ -46,8 +46,15 @@ class Step:
                 yield self._stop(replica, f"the settings no longer have {replica.model} on {replica.cluster}")
         for roster in self._rosters:
             yield from self._shrink(roster)
-        # When room is short, it goes first to those who wait, then to what is promised, and last to guesses.
-        self._rosters.sort(key=lambda r: (not r.starving, not r.has_waiting_users, len(r.staying) >= r.size.firm))
+        # When room is short, it goes first to those who wait, then to promises, then to batches, and last to guesses.
+        self._rosters.sort(
+            key=lambda r: (
+                not r.starving,
+                not r.has_waiting_users,
+                len(r.staying) >= r.size.firm,
+                len(r.staying) >= r.size.working,
+            )
+        )
         for roster in self._rosters:
             yield from self._serve_confined(roster)
             yield from self._grow(roster)
@@ -85,7 +92,7 @@ class Step:
     def _kept_for_confined(self, roster: Roster) -> list[ReplicaRecord]:
         """Some requests may use only certain clusters: by their own header, or by their caller's rights."""
         kept: list[ReplicaRecord] = []
-        for allowed, last_request_at in roster.demand.confined.items():
+        for allowed, last_request_at in roster.confined.items():
             there = [r for r in (*roster.staying, *(pair[0] for pair in roster.retiring)) if r.cluster in allowed]
             coming = there and all(replica.state is not State.READY and not replica.replaces for replica in there)
             if last_request_at is None or coming or not idle_for(roster.limits.idle, last_request_at, there, self._now):
@@ -94,7 +101,7 @@ class Step:
         return kept if roster.limits.max != 0 else []
 
     def _serve_confined(self, roster: Roster) -> Iterator[Decision]:
-        for allowed, last_request_at in roster.demand.confined.items():
+        for allowed, last_request_at in roster.confined.items():
             if not allowed.isdisjoint(roster.present):
                 continue
             leaving = next((pair for pair in roster.without_successor() if pair[0].cluster in allowed), None)
@@ -122,7 +129,7 @@ class Step:
                 yield from self._hand_over(roster, *leaving.pop(0))
             else:
                 yield from self._add(
-                    roster, size.start.reason, firm=count < size.firm, among=roster.short_of_replicas()
+                    roster, size.start.reason, firm=count < size.working, among=roster.short_of_replicas()
                 )
             if len(roster.present) == count:
                 return
@@ -145,7 +152,7 @@ class Step:
         if choice.chosen:
             yield self._start(roster, choice.chosen, f"it succeeds {replica.id}: {end.reason}", replaces=replica.id)
             return
-        firm = among is not None or len(roster.present) < roster.size.firm
+        firm = among is not None or len(roster.present) < roster.size.working
         own = next((option for option in choice.capped if option.cluster == replica.cluster), None)
         if own and roster.may_drain_first(end) and self._only_its_own_room(own, replica, roster, firm=firm):
             yield self._stop(replica, f"{end.reason}, and it must drain before its successor starts: {choice.why_not}")
@@ -175,7 +182,8 @@ class Step:
         """Replicas of other models, the longest unused first, whose end would make room; or none."""
         chosen: list[tuple[Roster, ReplicaRecord]] = []
         for owner in sorted(self._rosters, key=lambda r: (r.demand.load > 0, r.demand.last_request_at or 0)):
-            spare = len(owner.staying) - (owner.size.floor if needy.starving else owner.size.firm)
+            kept = owner.size.firm if len(needy.present) < needy.size.firm else owner.size.working
+            spare = len(owner.staying) - (owner.size.floor if needy.starving else kept)
             if owner is needy or spare <= 0:
                 continue
             for replica in [replica for replica in reversed(owner.staying) if replica.cluster == option.cluster][
@@ -201,11 +209,11 @@ class Step:
             return
         racing = {replica.races for replica in roster.seconds}
         for replica in roster.staying:
-            if replica.running_since is not None or replica.races or replica.id in racing:
+            if replica.running_since is not None or replica.for_batches or replica.races or replica.id in racing:
                 continue
             waited = self._now - replica.created_at
             if waited >= patience or (replica.expected_start or 0) - replica.created_at > patience:
-                confined = [allowed for allowed in roster.demand.confined if replica.cluster in allowed]
+                confined = [allowed for allowed in roster.confined if replica.cluster in allowed]
                 others = set(roster.gpus).intersection(*confined) - {replica.cluster}
                 if option := self._place(roster, others).chosen:
                     reason = f"{replica.id} queues on {replica.cluster} for over {span(patience)}"
@@ -218,12 +226,20 @@ class Step:
     def _start(
         self, roster: Roster, option: Option, reason: str, *, replaces: str | None = None, races: str | None = None
     ) -> Start:
+        for_batches = roster.next_is_for_batches and not (roster.has_waiting_users or races)
         self._room.take(roster.model, option.cluster, option.gpus)
         roster.coming.append(option.cluster)
         roster.succeeded.add(replaces)
         reason += f"; expected ready in {span(option.wait)}"
         return Start(
-            roster.model, option.cluster, reason, roster.version_for(option.cluster), option.gpus, replaces, races
+            roster.model,
+            option.cluster,
+            reason,
+            roster.version_for(option.cluster),
+            option.gpus,
+            replaces,
+            races,
+            for_batches,
         )
 
     def _stop(self, replica: ReplicaRecord, reason: str) -> Stop:

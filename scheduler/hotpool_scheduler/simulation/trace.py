@@ -99,7 +99,7 @@ def _arrivals(row: Mapping[str, str], names: Mapping[str, str] | None, *, decima
 
     model = row["model"].strip()
     exported = "waited" in row and "status" in row  # Hotpool's own usage, where `time` is a request's end
-    if exported and (not model or (names is not None and model not in names)):
+    if exported and (row.get("route") == "/v1/batches" or not model or (names is not None and model not in names)):
         return []
     if not model or (names is not None and model not in names):
         raise ValueError(f"There is no model `{model[:100]}`. {nearest(model, names) if names else ''}".strip())

@@ -1,0 +1,1 @@
+"""What `hotpool batch` does: from a scientist's files to batches, and from batches to one file of results."""

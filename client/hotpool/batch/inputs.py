@@ -1,0 +1,169 @@
+"""Reads requests, or records from which to make them: CSV, JSON Lines or plain text."""
+
+import glob
+import itertools
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from hotpool.batch.template import WANTED_WITHOUT_TEMPLATE, Template
+from hotpool_core.batch_format import ENDPOINTS, as_id, parse_object, parse_request, repeated
+from hotpool_core.errors import HotpoolError
+from hotpool_core.textfiles import BadFile, Table, column_key, naming, read_lines
+
+CHAT, COMPLETIONS, EMBEDDINGS, RESPONSES = ENDPOINTS
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str | None = None
+    endpoint: str | None = None
+    template: str | None = None
+    system: str | None = None
+    id_column: str | None = None
+    fields: Mapping[str, Any] = field(default_factory=dict)  # for every body
+    encoding: str | None = None
+
+
+class Item(NamedTuple):
+    path: Path
+    line: int
+    custom_id: str
+    endpoint: str
+    model: str
+    body: dict[str, Any]
+
+    def encode(self) -> bytes:
+        request = {"custom_id": self.custom_id, "method": "POST", "url": self.endpoint}
+        return msgspec.json.encode(request | {"body": self.body | {"model": self.model}}) + b"\n"
+
+
+def expand(patterns: Iterable[str]) -> list[Path]:
+    """For patterns that were quoted, or typed in a shell that expands none."""
+    paths: list[Path] = []
+    for pattern in patterns:
+        literal = Path(pattern).expanduser()
+        matches = [literal] if literal.exists() else sorted(map(Path, glob.glob(str(literal), recursive=True)))  # noqa: PTH207
+        if not (files := [path for path in matches if not path.is_dir()]):
+            raise HotpoolError(f"No file matches {pattern}.")
+        paths += files
+    return list(dict.fromkeys(paths))
+
+
+def read_items(paths: Sequence[Path], options: Options) -> Iterator[Item]:
+    first_use: dict[str, tuple[Path, int]] = {}
+    numbers, endpoint = itertools.count(1), options.endpoint
+    for path in paths:
+        with naming(path):
+            for item in _Source(path, options, numbers):
+                endpoint = endpoint or item.endpoint
+                if item.endpoint != endpoint or endpoint not in ENDPOINTS:
+                    wanted = endpoint if endpoint in ENDPOINTS else f"one of {', '.join(ENDPOINTS)}"
+                    raise BadFile(f"`url` is `{item.endpoint[:100]}`, and must be {wanted}.", item.line)
+                if (first := first_use.setdefault(item.custom_id, (path, item.line))) != (path, item.line):
+                    where = f"line {first[1]}" + (f" of {first[0]}" if first[0] != path else "")
+                    raise BadFile(str(repeated(item.custom_id, where)), item.line)
+                yield item
+    if not first_use:
+        raise HotpoolError(f"There are no records in {', '.join(map(str, paths[:5]))}.")
+
+
+def sample(items: Iterable[Item], count: int) -> list[Item]:
+    """The same ones each time, in their order."""
+    draw, chosen = random.Random(0), list[tuple[int, Item]]()
+    for index, item in enumerate(items):
+        if index < count:
+            chosen.append((index, item))
+        elif (place := draw.randrange(index + 1)) < count:
+            chosen[place] = (index, item)
+    return [item for _, item in sorted(chosen, key=lambda pair: pair[0])]
+
+
+class _Source:
+    def __init__(self, path: Path, options: Options, numbers: Iterator[int]) -> None:
+        self._path = path
+        self._options = options
+        self._numbers = numbers
+        self._template = Template(options.template)
+        self._id_column = options.id_column and column_key(options.id_column)
+        self._line: int | None = None
+        if options.template is not None and not self._template.columns:
+            raise HotpoolError("--template has no {column}, so every prompt would be the same.")
+
+    def __iter__(self) -> Iterator[Item]:
+        lines = read_lines(self._path, self._options.encoding)
+        start = [*itertools.islice(lines, 100)]
+        first = next((line.strip() for line in start if line.strip()), "")
+        lines, suffix = itertools.chain(start, lines), Path(self._path.name.lower().removesuffix(".gz")).suffix
+        is_json = suffix in (".jsonl", ".ndjson", ".json") or first.startswith(('{"', '{ "', '[{"', '"{'))
+        is_table = suffix in (".csv", ".tsv", ".tab") or self._id_column or set(self._template.columns) - {"text"}
+        try:
+            yield from self._json(lines) if is_json else self._table(lines) if is_table else self._text(lines)
+        except BadFile as error:
+            error.line = error.line or self._line
+            raise
+
+    def _json(self, lines: Iterable[str]) -> Iterator[Item]:
+        options = self._options
+        for self._line, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            fields = parse_object(line)
+            if (
+                options.template is None
+                and "body" in fields
+                and not fields.keys().isdisjoint(("custom_id", "url", "method"))
+            ):
+                request = parse_request(line)
+                endpoint = request.url or options.endpoint or CHAT
+                yield self._item(request.custom_id, endpoint, options.model or request.model, request.body)
+            else:
+                try:
+                    yield self._from_record(
+                        {column_key(name): msgspec.json.decode(raw) for name, raw in fields.items()}
+                    )
+                except (msgspec.DecodeError, RecursionError) as error:
+                    raise BadFile(f"This line cannot be read: {error}.") from None
+
+    def _table(self, lines: Iterator[str]) -> Iterator[Item]:
+        ids = [self._id_column] if self._id_column else []
+        wanted = ", ".join(f"`{name}`" for name in [*self._template.columns, *ids])
+        if not self._template.columns:
+            wanted = f"{wanted} and {WANTED_WITHOUT_TEMPLATE}" if wanted else WANTED_WITHOUT_TEMPLATE
+        table = Table(lines, lambda columns: self._template.fits(columns) and set(ids) <= set(columns), wanted)
+        table.require_once(*self._template.columns, *ids, "prompt")
+        for self._line, row in table:
+            yield self._from_record(row)
+
+    def _text(self, lines: Iterable[str]) -> Iterator[Item]:
+        for self._line, line in enumerate(lines, 1):
+            if line.strip():
+                yield self._from_record({"text": line.rstrip("\r\n")})
+
+    def _from_record(self, record: Mapping[str, Any]) -> Item:
+        options, endpoint = self._options, self._options.endpoint or CHAT
+        given = record.get(self._id_column) if self._id_column else next(self._numbers)
+        custom_id = as_id(given.strip() if isinstance(given, str) else given, options.id_column or "id")
+        if endpoint == CHAT and options.template is None and isinstance(record.get("messages"), list):
+            return self._item(custom_id, endpoint, options.model, {"messages": self._with_system(record["messages"])})
+        if not (prompt := self._template.fill(record)).strip():
+            raise BadFile("This record's prompt is empty.")
+        bodies: dict[str, dict[str, Any]] = {
+            CHAT: {"messages": self._with_system([{"role": "user", "content": prompt}])},
+            COMPLETIONS: {"prompt": prompt},
+            EMBEDDINGS: {"input": prompt},
+            RESPONSES: {"input": prompt} | ({"instructions": options.system} if options.system else {}),
+        }
+        return self._item(custom_id, endpoint, options.model, bodies[endpoint])
+
+    def _with_system(self, messages: list[Any]) -> list[Any]:
+        return [{"role": "system", "content": self._options.system}, *messages] if self._options.system else messages
+
+    def _item(self, custom_id: str, endpoint: str, model: str | None, body: Mapping[str, Any]) -> Item:
+        if not model:
+            raise BadFile("No model is named. Give --model; `hotpool models` lists them.")
+        return Item(self._path, self._line or 0, custom_id, endpoint, model, {**body, **self._options.fields})

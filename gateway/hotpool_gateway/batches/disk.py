@@ -1,0 +1,59 @@
+"""Writing files so that a crash or a full disk leaves none half written."""
+
+import errno
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from hotpool_core.errors import ApiError
+
+
+class Draft:
+    """It appears under its name when it is finished, and is gone without a trace if its block ends before that."""
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._path = path
+        self._draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+        self._file: BinaryIO = self._draft.open("xb")
+        self.size = 0
+
+    def __enter__(self) -> "Draft":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._draft.unlink(missing_ok=True)
+        with suppress(OSError):  # it flushes what a full disk has already refused
+            self._file.close()
+
+    def write(self, data: bytes | bytearray) -> None:
+        self._file.write(data)
+        self.size += len(data)
+
+    def finish(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._draft.replace(self._path)
+        sync_folder(self._path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def reporting_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        message = "The gateway's disk is full, so nothing was stored. Tell the admins."
+        raise ApiError(507, message, code="storage_full", headers={"x-should-retry": "false"}) from None

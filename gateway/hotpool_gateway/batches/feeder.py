@@ -1,0 +1,179 @@
+"""Runs one batch's lines for one model, as fast as the replicas take them."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from hotpool_core.errors import ApiError
+from hotpool_core.sse import Event
+from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.batches.journal import Journal, Result
+from hotpool_gateway.batches.lines import Line
+from hotpool_gateway.batches.workshop import Workshop
+from hotpool_gateway.http import new_request_id
+from hotpool_gateway.inference.accounting import usage_record
+from hotpool_gateway.inference.body import Body
+from hotpool_gateway.inference.call import Call
+from hotpool_gateway.inference.dialects import Dialect
+from hotpool_gateway.upstreams.upstream import Urgency
+from hotpool_gateway.usage.tables import BATCH_ROUTE
+
+# A few lines always wait in the model's queue, where they fill each slot that frees and take turns with other batches.
+_WAITING = 8
+_MOST_RETRYING = 256  # so that a replica which fails at once does not spend every line's attempts
+_MOST_BYTES = 64 << 20
+_PATIENCE = 60  # then the line is queued anew, with its owner's access and the settings as they are by then
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30
+
+
+class Feeder:
+    def __init__(
+        self, batch: str, dialect: Dialect, shop: Workshop, owner: Callable[[], Awaitable[Caller]], journal: Journal
+    ) -> None:
+        self._batch = batch
+        self._dialect = dialect
+        self._shop = shop
+        self._owner = owner
+        self._journal = journal
+        self._waiting: set[int] = set()  # lines that have had no slot yet
+        self._retrying: set[int] = set()
+        self._running: set[int] = set()
+        self._bytes = 0
+        self._changed = asyncio.Event()
+
+    async def run(self, lines: AsyncIterator[Line]) -> None:
+        async with asyncio.TaskGroup() as group:
+            async for line in lines:
+                while (
+                    len(self._waiting) >= _WAITING or len(self._retrying) >= _MOST_RETRYING or self._bytes > _MOST_BYTES
+                ):
+                    self._changed.clear()
+                    await self._changed.wait()
+                await self._journal.has_room.wait()
+                self._waiting.add(line.number)
+                self._bytes += len(line.body)
+                group.create_task(self._see_through(line))
+
+    async def _see_through(self, line: Line) -> None:
+        attempts = 0
+        while True:
+            attempt = _Attempt(lambda: self._placed(line))
+            call, answer = await self._try(line, attempt)
+            self._running.discard(line.number)
+            if not isinstance(answer, ApiError):
+                break
+            if call.outcome.replica is None:  # it has not been the line's turn, which costs it nothing
+                # Running lines hold more of a budget than they will use.
+                if not (answer.status == 503 or (answer.code == "insufficient_quota" and self._running)):
+                    break
+            elif (attempts := attempts + 1) >= self._shop.settings.batches.attempts or (
+                answer.status < 500 and answer.status != 429
+            ):
+                break
+            if line.number not in self._waiting:
+                self._retrying.add(line.number)
+            if answer.code != "preempted":
+                await asyncio.sleep(min(_FIRST_PAUSE * 2.0 ** max(0, attempts - 1), _LONGEST_PAUSE))
+        self._journal.add(self._result(line, call, answer, attempt.seconds))
+        self._waiting.discard(line.number)
+        self._retrying.discard(line.number)
+        self._bytes -= len(line.body)
+        self._changed.set()
+
+    def _placed(self, line: Line) -> None:
+        self._waiting.discard(line.number)
+        self._running.add(line.number)
+        self._changed.set()
+
+    async def _try(self, line: Line, attempt: "_Attempt") -> tuple[Call, Raw | ApiError]:
+        caller, request_id, now = await self._owner(), new_request_id(), time.monotonic()
+        call = Call(
+            id=request_id,
+            caller=caller,
+            dialect=self._dialect,
+            body=Body(msgspec.json.encode({"model": line.model.decode()})),
+            started=now,
+            deadline=now + _PATIENCE,
+            headers={"x-request-id": request_id},
+            urgency=Urgency.BATCH,
+            attempts=1,
+        )
+        try:
+            call.body = Body(line.body)
+            return call, _on_one_line((await self._shop.inference.run(call, attempt)).body)
+        except ApiError as error:
+            call.outcome.status = error.status
+            return call, error
+
+    def _result(self, line: Line, call: Call, answer: Raw | ApiError, seconds: float) -> Result:
+        usage = usage_record(self._shop.catalog, call)
+        usage.route, usage.waited, usage.duration = BATCH_ROUTE, 0, seconds
+        usage.input_tokens, usage.output_tokens = _count(usage.input_tokens), _count(usage.output_tokens)
+        response = {"status_code": call.outcome.status, "request_id": call.id}
+        if isinstance(answer, ApiError):
+            body = answer.openai()
+            error = {"code": answer.code or body["error"]["type"], "message": answer.message}
+            text = line.result(self._batch, response | {"body": body}, error)
+            return Result(line.number, line.model.decode(), False, text, usage)
+        text = line.result(self._batch, response | {"body": answer}, None)
+        tokens = usage.input_tokens, usage.output_tokens, *_details(answer)
+        return Result(line.number, line.model.decode(), True, text, usage, tokens)
+
+
+class _Attempt:
+    """The listener of a call that does not stream."""
+
+    begun = False
+
+    def __init__(self, on_placed: Callable[[], None]) -> None:
+        self._on_placed = on_placed
+        self._placed_at: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        return 0 if self._placed_at is None else time.monotonic() - self._placed_at
+
+    def placed(self) -> None:
+        self._placed_at = time.monotonic()
+        self._on_placed()
+
+    def expect_stream(self) -> None:
+        raise AssertionError("validation takes `stream` out of every line")
+
+    async def send(self, events: list[Event]) -> None:
+        self.expect_stream()
+
+
+def _on_one_line(reply: bytes) -> Raw:
+    try:
+        if not reply.isascii():
+            reply.decode()
+        return Raw(msgspec.json.format(reply, indent=-1))
+    except (ValueError, RecursionError):
+        raise ApiError(502, "The engine's answer is not JSON.", code="upstream_error") from None
+
+
+class _Reply(Struct):
+    usage: dict[str, Any] | None = None
+
+
+def _details(reply: Raw) -> tuple[int, int]:
+    """The cached and the reasoning tokens, in either dialect."""
+    try:
+        usage = msgspec.json.decode(reply, type=_Reply).usage or {}
+    except msgspec.DecodeError:
+        return 0, 0
+    details = [value for name, value in usage.items() if name.endswith("_details") and isinstance(value, dict)]
+    cached, reasoning = (
+        sum(_count(part.get(name)) for part in details) for name in ("cached_tokens", "reasoning_tokens")
+    )
+    return cached, reasoning
+
+
+def _count(value: Any) -> int:
+    """A count that the database would refuse must not hold up the batch."""
+    return min(max(0, value), 1 << 31) if isinstance(value, int) else 0

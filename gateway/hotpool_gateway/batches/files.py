@@ -1,0 +1,110 @@
+"""People's files: a row each, and their bytes in `data_dir/files`."""
+
+import asyncio
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from hotpool_core.errors import ApiError
+from hotpool_gateway.batches.tables import UNFINISHED, batches, files
+from hotpool_gateway.database import Database
+
+_MAX_PER_PERSON = 10_000
+_ABANDONED_AFTER = 600
+
+
+class File(BaseModel):
+    id: str
+    object: Literal["file"] = "file"
+    filename: str
+    purpose: Literal["batch", "batch_output"]
+    bytes: int
+    created_at: int
+    expires_at: int | None
+    status: Literal["uploaded", "processed"] = "processed"
+
+
+class Files:
+    def __init__(self, database: Database, data_dir: Path) -> None:
+        self._database = database
+        self._folder = data_dir / "files"
+
+    def path(self, file_id: str) -> Path:
+        return self._folder / file_id
+
+    async def find(self, person: str, file_id: str) -> File | None:
+        rows = await self._database.read(_owned(person).where(files.c.id == file_id)) if file_id.isprintable() else []
+        return File(**rows[0]._asdict()) if rows else None
+
+    async def page(
+        self, person: str, purpose: str | None, after: str | None, limit: int, *, ascending: bool
+    ) -> list[File]:
+        query = _owned(person).order_by(files.c.id if ascending else files.c.id.desc()).limit(limit)
+        if after:
+            query = query.where(files.c.id > after if ascending else files.c.id < after)
+        if purpose:
+            query = query.where(files.c.purpose == purpose)
+        return [File(**row._asdict()) for row in await self._database.read(query)]
+
+    async def room_left(self, person: str, quota: int) -> int:
+        """An unfinished batch holds its input, even if the file is deleted."""
+        own = _owned(person).subquery()
+        [(count, size)] = await self._database.read(sa.select(sa.func.count(), sa.func.sum(own.c.bytes)))
+        held = sa.select(sa.func.sum(batches.c.input_bytes)).where(
+            batches.c.person == person,
+            batches.c.status.in_(UNFINISHED),
+            batches.c.input_file_id.not_in(sa.select(own.c.id)),
+        )
+        [(inputs,)] = await self._database.read(held)
+        return 0 if count >= _MAX_PER_PERSON else quota - int(size or 0) - int(inputs or 0)
+
+    async def add(self, person: str, file: File, quota: int) -> None:
+        """Its bytes are in place already, and are removed if it cannot be added."""
+        try:
+            await self._database.change(row_for(person, file))
+            if await self.room_left(person, quota) < 0:  # another upload ended first
+                await self.delete(file.id)
+                raise over_quota(quota)
+        except BaseException:
+            self.path(file.id).unlink(missing_ok=True)
+            raise
+
+    async def delete(self, file_id: str) -> None:
+        await self._database.change(files.delete().where(files.c.id == file_id))
+        await asyncio.to_thread(self.path(file_id).unlink, missing_ok=True)
+
+    async def prune(self) -> None:
+        """Remove what has expired, and what a crash left behind."""
+        for row in await self._database.read(sa.select(files.c.id).where(files.c.expires_at <= time.time())):
+            await self.delete(row.id)
+        known = {row.id for row in await self._database.read(sa.select(files.c.id))}
+        await asyncio.to_thread(self._remove_strays, known)
+
+    def _remove_strays(self, known: set[str]) -> None:
+        for path in self._folder.glob("*"):
+            with suppress(FileNotFoundError):
+                if path.name not in known and time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
+                    path.unlink()
+
+
+def row_for(person: str, file: File) -> sa.Insert:
+    return files.insert().values(person=person, **file.model_dump(exclude={"object", "status"}))
+
+
+def over_quota(quota: int) -> ApiError:
+    message = f"Your files would pass your quota of {quota:,} bytes or {_MAX_PER_PERSON:,} files. Delete some first."
+    return ApiError(413, message, code="storage_quota_exceeded")
+
+
+def no_such_file(file_id: str, param: str | None = None) -> ApiError:
+    return ApiError(
+        404, f"You have no file `{file_id[:100]}`. It may have expired.", param=param, code="file_not_found"
+    )
+
+
+def _owned(person: str) -> sa.Select[*tuple[object, ...]]:
+    return files.select().where(files.c.person == person, files.c.expires_at > time.time())

@@ -1,0 +1,126 @@
+"""`/v1/files`."""
+
+import asyncio
+import time
+from collections import Counter
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import FileResponse, StreamingResponse
+
+from hotpool_core.errors import ApiError
+from hotpool_gateway.auth.caller import CurrentCaller
+from hotpool_gateway.batches.disk import Draft, reporting_a_full_disk
+from hotpool_gateway.batches.files import File, no_such_file, over_quota
+from hotpool_gateway.batches.output import batch_of, describe
+from hotpool_gateway.batches.output import file_id as id_of_output
+from hotpool_gateway.batches.store import Row
+from hotpool_gateway.batches.tables import UNFINISHED, batches, new_id
+from hotpool_gateway.batches.upload import Form, receive_form
+from hotpool_gateway.batches.views import After, page
+from hotpool_gateway.batches.workshop import Workshop
+from hotpool_gateway.http import pieces_of
+
+_UPLOADS_AT_ONCE = 8
+_BINARY = "application/octet-stream"
+_FORM = {
+    "type": "object",
+    "required": ["file", "purpose"],
+    "properties": {"file": {"type": "string", "format": "binary"}, "purpose": {"type": "string", "enum": ["batch"]}},
+}
+
+
+def files_router(shop: Workshop) -> APIRouter:
+    files, store, output, limits = shop.files, shop.batches, shop.output, shop.settings.batches
+    router = APIRouter(prefix="/v1/files", tags=["batches"])
+    uploading: Counter[str] = Counter()
+
+    async def receive(request: Request, person: str) -> File:
+        file_id, room = new_id("file-"), await files.room_left(person, limits.quota)
+        message = f"A file may have at most {limits.max_file_size:,} bytes. `hotpool batch run` splits a larger one."
+        too_large = (
+            over_quota(limits.quota) if room < limits.max_file_size else ApiError(413, message, code="file_too_large")
+        )
+        with reporting_a_full_disk(), Draft(files.path(file_id)) as draft:
+            kind, most = request.headers.get("content-type", ""), min(room, limits.max_file_size)
+            form = await receive_form(kind, pieces_of(request.receive), draft, most, too_large)
+            file = _described(file_id, form, draft.size, limits.keep)
+            await asyncio.to_thread(draft.finish)
+        await files.add(person, file, limits.quota)
+        return file
+
+    async def find(file_id: str, person: str) -> File | tuple[Row, bool]:
+        """A stored file; or the unfinished batch whose results it will hold, and whether those are the good ones."""
+        batch, ok = batch_of(file_id)
+        if file_id.isprintable() and file_id == id_of_output(batch, ok=ok):
+            for row in await store.find(
+                batches.c.id == batch, batches.c.person == person, batches.c.status.in_(UNFINISHED)
+            ):
+                return row, ok
+        if file := await files.find(person, file_id):
+            return file
+        raise no_such_file(file_id)
+
+    @router.post("", openapi_extra={"requestBody": {"content": {"multipart/form-data": {"schema": _FORM}}}})
+    async def upload_file(request: Request, caller: CurrentCaller) -> File:
+        if uploading[caller.person] >= _UPLOADS_AT_ONCE:
+            message = f"You have {_UPLOADS_AT_ONCE} uploads running. Wait for one."
+            raise ApiError(429, message, code="too_many_uploads", headers={"retry-after": "5"})
+        uploading[caller.person] += 1
+        try:
+            return await receive(request, caller.person)
+        finally:
+            uploading[caller.person] -= 1
+            if not uploading[caller.person]:
+                del uploading[caller.person]
+
+    @router.get("")
+    async def list_files(
+        caller: CurrentCaller,
+        after: After = None,
+        purpose: Annotated[str | None, Query(pattern=r"^[\w-]{0,100}$")] = None,
+        limit: Annotated[int, Query(ge=1, le=10_000)] = 10_000,
+        order: Literal["asc", "desc"] = "desc",
+    ) -> dict[str, Any]:
+        found = await files.page(caller.person, purpose, after, limit + 1, ascending=order == "asc")
+        return page([file.model_dump() for file in found], limit)
+
+    @router.get("/{file_id}")
+    async def retrieve_file(file_id: str, caller: CurrentCaller) -> File:
+        if isinstance(found := await find(file_id, caller.person), File):
+            return found
+        row, ok = found
+        return describe(row, await output.size_so_far(row.id, ok=ok), ok=ok, finished=False)
+
+    @router.get("/{file_id}/content")
+    async def file_content(file_id: str, caller: CurrentCaller) -> Response:
+        """While a batch runs, its output and error files give the results so far."""
+        if isinstance(found := await find(file_id, caller.person), File):
+            return FileResponse(files.path(found.id), media_type=_BINARY, filename=found.filename)
+        return StreamingResponse(output.so_far(found[0].id, ok=found[1]), media_type=_BINARY)
+
+    @router.delete("/{file_id}")
+    async def delete_file(file_id: str, caller: CurrentCaller) -> dict[str, Any]:
+        if not isinstance(await find(file_id, caller.person), File):
+            raise ApiError(400, "A batch is still writing this file. Cancel the batch first.", code="file_in_use")
+        await files.delete(file_id)
+        return {"id": file_id, "object": "file", "deleted": True}
+
+    return router
+
+
+def _described(file_id: str, form: Form, size: int, keep: float) -> File:
+    if form.text("purpose") != "batch":
+        raise ApiError(400, "`purpose` must be `batch`: this service keeps no other files.", param="purpose")
+    seconds = form.text("expires_after[seconds]") or str(int(keep))
+    if not (seconds.isascii() and seconds.isdecimal() and len(seconds) < 12 and 0 < int(seconds) <= keep):
+        raise ApiError(400, f"`expires_after.seconds` must be from 1 to {keep:.0f}.", param="expires_after")
+    now = int(time.time())
+    return File(
+        id=file_id,
+        filename=form.filename or "",
+        purpose="batch",
+        bytes=size,
+        created_at=now,
+        expires_at=now + int(seconds),
+    )

@@ -1,0 +1,53 @@
+"""Keeps a `BatchRun` going for each unfinished batch. It works from what is stored, so a restart resumes them all."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from hotpool_gateway.batches.run import BatchRun
+from hotpool_gateway.batches.tables import UNFINISHED, Status, batches
+from hotpool_gateway.batches.workshop import Workshop
+from hotpool_gateway.database import DatabaseUnavailable
+from hotpool_gateway.upstreams.fleet import GatewayFleet
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY = 1
+_PAUSE_AFTER_FAILURE = 5
+
+
+class Runner:
+    def __init__(self, shop: Workshop, fleet: GatewayFleet) -> None:
+        self._shop = shop
+        self._fleet = fleet
+        self._runs: dict[str, BatchRun] = {}
+
+    async def report_backlogs(self) -> None:
+        """Call it before the scheduler's first step, which would otherwise stop the batches' replicas."""
+        self._fleet.backlogs = await self._shop.batches.backlogs()
+
+    async def run(self) -> None:
+        store = self._shop.batches
+        async with asyncio.TaskGroup() as group:
+            while True:
+                store.changed.clear()
+                with suppress(DatabaseUnavailable):
+                    await self.report_backlogs()
+                    busy = set(self._runs)  # before the read, or a run that ends during it would be begun again
+                    for row in reversed(await store.find(batches.c.status.in_(UNFINISHED))):
+                        if row.id not in busy:
+                            self._runs[row.id] = BatchRun(row, self._shop)
+                            group.create_task(self._attend(row.id))
+                        elif row.status == Status.CANCELLING and row.id in self._runs:
+                            self._runs[row.id].cancelled.set()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(store.changed.wait(), _LOOK_EVERY)
+
+    async def _attend(self, batch: str) -> None:
+        try:
+            await self._runs[batch].run()
+        except Exception:  # a full disk, an outage or a bug: none of them may cost a batch
+            log.exception("a batch was interrupted, and will go on", extra={"batch": batch})
+            await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+        finally:
+            del self._runs[batch]

@@ -1,0 +1,151 @@
+"""Batches' rows, and the changes of their status. Each change names the statuses that it may follow."""
+
+import asyncio
+import os
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from hotpool_core.errors import ApiError
+from hotpool_gateway.batches.disk import sync_folder
+from hotpool_gateway.batches.tables import UNFINISHED, Status, batches, results, work
+from hotpool_gateway.database import Database
+from hotpool_scheduler.fleet import Backlog
+
+Row = sa.Row[*tuple[Any, ...]]
+
+_TIDY_AFTER = 30  # a download that began while the batch ran reads its spools
+_ABANDONED_AFTER = 3600
+_DELETE_AT_ONCE = 20_000
+
+
+class Batches:
+    def __init__(self, database: Database, data_dir: Path) -> None:
+        self.changed = asyncio.Event()
+        self._database = database
+        self._folder = data_dir / "batches"
+
+    def folder(self, batch: str) -> Path:
+        return self._folder / batch
+
+    async def find(self, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Row]:
+        """The newest first."""
+        return await self._database.read(batches.select().where(*conditions).order_by(batches.c.id.desc()).limit(limit))
+
+    async def get(self, batch: str, person: str | None = None) -> Row:
+        own = sa.true() if person is None else batches.c.person == person
+        if not batch.isprintable() or not (rows := await self.find(batches.c.id == batch, own)):
+            raise ApiError(404, f"You have no batch `{batch[:100]}`.", code="batch_not_found")
+        return rows[0]
+
+    async def create(self, batch: str, source: Path, max_active: int, **values: Any) -> None:
+        await asyncio.to_thread(_take_input, source, self.folder(batch))
+        active = sa.select(sa.func.count()).where(
+            batches.c.person == values["person"], batches.c.status.in_(UNFINISHED)
+        )
+        async with self._database.write() as connection:
+            if has_room := (await connection.scalar(active) or 0) < max_active:
+                await connection.execute(batches.insert().values(id=batch, status=Status.VALIDATING, **values))
+        if not has_room:
+            await asyncio.to_thread(shutil.rmtree, self.folder(batch))
+            message = f"You have {max_active} unfinished batches. Wait for one, or cancel it."
+            raise ApiError(429, message, code="too_many_batches", headers={"x-should-retry": "false"})
+        self.changed.set()
+
+    async def advance(
+        self, batch: str, after: Sequence[Status], status: Status, *also: sa.Executable, **values: Any
+    ) -> bool:
+        """`also` commits with the change, if that is made."""
+        values |= {"status": status, f"{status}_at": int(time.time())}
+        if status not in UNFINISHED:
+            values["ended_at"] = time.time()
+        async with self._database.write() as connection:
+            change = batches.update().where(batches.c.id == batch, batches.c.status.in_(after)).values(values)
+            if changed := bool((await connection.execute(change)).rowcount):
+                for statement in also:
+                    await connection.execute(statement)
+        self.changed.set()
+        return changed
+
+    async def begin(self, batch: str, lines: Mapping[str, int], confined_to: Mapping[str, frozenset[str]]) -> None:
+        """Both are by model."""
+        rows = [
+            {
+                "batch": batch,
+                "model": model,
+                "lines_left": count,
+                "answered": 0,
+                "seconds": 0,
+                "confined_to": sorted(confined_to[model]),
+            }
+            for model, count in lines.items()
+        ]
+        values = {"total": sum(lines.values()), "model": next(iter(lines)) if len(lines) == 1 else None}
+        await self.advance(batch, [Status.VALIDATING], Status.IN_PROGRESS, work.insert().values(rows), **values)
+
+    async def cancel(self, batch: str, *also: sa.Executable) -> Row:
+        running = (Status.VALIDATING, Status.IN_PROGRESS)
+        await self.advance(batch, running, Status.CANCELLING, *also, ending=Status.CANCELLED)
+        if (row := await self.get(batch)).ending != Status.CANCELLED:
+            raise ApiError(400, f"This batch cannot be cancelled: it is {row.status}.", code="batch_not_cancellable")
+        return row
+
+    async def models_of(self, batch: str) -> list[str]:
+        """Those with lines left."""
+        query = sa.select(work.c.model).where(work.c.batch == batch, work.c.lines_left > 0)
+        return [row.model for row in await self._database.read(query)]
+
+    async def confine(self, batch: str, model: str, clusters: frozenset[str]) -> None:
+        mine = (work.c.batch == batch) & (work.c.model == model)
+        await self._database.change(work.update().where(mine).values(confined_to=sorted(clusters)))
+
+    async def backlogs(self) -> dict[str, list[Backlog]]:
+        query = sa.select(work, batches.c.created_at, batches.c.expires_at).join(batches, batches.c.id == work.c.batch)
+        found = defaultdict(list)
+        for row in await self._database.read(
+            query.where(batches.c.status == Status.IN_PROGRESS, work.c.lines_left > 0)
+        ):
+            each = row.seconds / row.answered if row.answered else 0
+            found[row.model].append(
+                Backlog(row.lines_left, each, row.created_at, row.expires_at, frozenset(row.confined_to))
+            )
+        return dict(found)
+
+    async def tidy(self) -> None:
+        """Remove what ended batches no longer need."""
+        for row in await self.find(~batches.c.tidied, batches.c.ended_at < time.time() - _TIDY_AFTER):
+            await asyncio.to_thread(shutil.rmtree, self.folder(row.id), ignore_errors=True)
+            for line in range(0, row.total, _DELETE_AT_ONCE):  # so that SQLite's write lock is never held for long
+                await self._database.change(
+                    results.delete().where(results.c.batch == row.id, results.c.line < line + _DELETE_AT_ONCE)
+                )
+            await self._database.change(work.delete().where(work.c.batch == row.id))
+            await self._database.change(batches.update().where(batches.c.id == row.id).values(tidied=True))
+
+    async def prune(self, keep: float) -> None:
+        await self._database.change(batches.delete().where(batches.c.tidied, batches.c.ended_at < time.time() - keep))
+        known = {row.id for row in await self.find(~batches.c.tidied)}
+        for folder in self._folder.glob("*"):
+            if folder.name not in known and time.time() - folder.stat().st_mtime > _ABANDONED_AFTER:
+                await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+
+def _take_input(source: Path, folder: Path) -> None:
+    """The batch gets the bytes under a name of its own, so deleting the file cannot harm it."""
+    folder.parent.mkdir(mode=0o700, exist_ok=True)
+    folder.mkdir()
+    try:
+        try:
+            os.link(source, folder / "input")
+        except OSError:  # not every shared file system has hard links
+            shutil.copyfile(source, folder / "input")
+        sync_folder(folder)
+        sync_folder(folder.parent)
+    except OSError:
+        shutil.rmtree(folder)
+        raise

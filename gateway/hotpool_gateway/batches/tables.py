@@ -1,0 +1,77 @@
+"""Files and batches as they are stored. Prompts and answers are never in the database, but in `data_dir`."""
+
+import secrets
+import time
+from enum import StrEnum
+
+import sqlalchemy as sa
+
+from hotpool_gateway.database import metadata
+
+
+class Status(StrEnum):
+    VALIDATING = "validating"
+    IN_PROGRESS = "in_progress"
+    FINALIZING = "finalizing"
+    CANCELLING = "cancelling"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+
+
+UNFINISHED = (Status.VALIDATING, Status.IN_PROGRESS, Status.FINALIZING, Status.CANCELLING)
+STAMPS = tuple(f"{status}_at" for status in Status if status is not Status.VALIDATING)
+TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
+
+files = sa.Table(
+    "files",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("person", sa.Text, nullable=False, index=True),
+    *(sa.Column(name, sa.Text, nullable=False) for name in ("filename", "purpose")),
+    *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("bytes", "created_at", "expires_at")),
+)
+
+batches = sa.Table(
+    "batches",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    *(sa.Column(name, sa.Text, nullable=False, index=True) for name in ("person", "status")),
+    *(sa.Column(name, sa.Text, nullable=False) for name in ("name", "endpoint", "input_file_id", "completion_window")),
+    sa.Column("key_id", sa.Text),
+    sa.Column("model", sa.Text),  # if it has only one
+    sa.Column("ending", sa.Text),  # the status that it will have once it is finalised
+    *(sa.Column(name, sa.JSON) for name in ("labels", "errors")),
+    *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("input_bytes", "keep_output")),
+    *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("created_at", "expires_at")),
+    *(sa.Column(name, sa.BigInteger) for name in STAMPS),
+    *(sa.Column(name, sa.BigInteger, nullable=False, server_default="0") for name in ("total", "completed", "failed")),
+    *(sa.Column(name, sa.BigInteger, nullable=False, server_default="0") for name in TOKENS),
+    sa.Column("ended_at", sa.Double),
+    sa.Column("tidied", sa.Boolean, nullable=False, server_default=sa.false()),
+)
+
+# These two hold only what unfinished batches need.
+work = sa.Table(
+    "batch_work",
+    metadata,
+    *(sa.Column(name, sa.Text, primary_key=True) for name in ("batch", "model")),
+    *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("lines_left", "answered")),
+    sa.Column("seconds", sa.Double, nullable=False),  # that the answered lines took at an engine
+    sa.Column("confined_to", sa.JSON, nullable=False),
+)
+
+results = sa.Table(
+    "batch_results",
+    metadata,
+    sa.Column("batch", sa.Text, primary_key=True),
+    sa.Column("line", sa.Integer, primary_key=True),  # from 0, not counting blank ones
+    sa.Column("ok", sa.Boolean, nullable=False),
+    *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("spool", "start", "length")),
+)
+
+
+def new_id(prefix: str) -> str:
+    """Ids sort by age, so a listing can go on from one that has since been deleted."""
+    return f"{prefix}{time.time_ns() // 1000:014x}{secrets.token_hex(7)}"

@@ -1,0 +1,129 @@
+"""Checks a batch's input, and rewrites it as `lines`: the model, the id and the body of one request on each.
+
+A large input is checked in a process of its own: a thread would take turns with the loop that carries tokens.
+"""
+
+import asyncio
+import sqlite3
+import sys
+from collections import Counter
+from contextlib import closing, suppress
+from pathlib import Path
+
+import msgspec
+
+from hotpool_core.batch_format import BadLine, check_url, parse_request, repeated
+from hotpool_core.settings.values import nearest
+from hotpool_core.textfiles import BadFile, read_lines
+from hotpool_gateway.batches.disk import Draft
+
+_SMALL = 128 << 10
+_MOST_PROBLEMS = 100
+_OF_THE_WHOLE_FILE = ("json_array", "pretty_json", "too_large")
+
+
+class Rules(msgspec.Struct):
+    folder: str
+    endpoint: str
+    models: dict[str, str]  # those that the owner may use, by name and alias
+    max_lines: int
+    max_size: int
+    max_line: int
+
+
+class Problem(msgspec.Struct):
+    code: str
+    message: str
+    line: int | None = None
+    param: str | None = None
+
+
+class Report(msgspec.Struct):
+    lines: dict[str, int]  # by model
+    problems: list[Problem]
+
+
+async def validate(rules: Rules) -> Report:
+    """Raises `OSError` if the gateway is at fault."""
+    with (Path(rules.folder) / "input").open("rb") as file:
+        start = file.read(_SMALL)
+    if len(start) < _SMALL and not start.startswith(b"\x1f\x8b"):
+        return await asyncio.to_thread(_check, rules)
+    pipe = asyncio.subprocess.PIPE
+    child = await asyncio.create_subprocess_exec(
+        sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, stderr=pipe
+    )
+    try:
+        output, errors = await child.communicate(msgspec.json.encode(rules))
+    finally:
+        with suppress(ProcessLookupError):
+            child.kill()
+    if child.returncode:
+        raise OSError(f"its validation ended with status {child.returncode}: {errors.strip().splitlines()[-1:]}")
+    return msgspec.json.decode(output, type=Report)
+
+
+def _check(rules: Rules) -> Report:
+    folder, problems = Path(rules.folder), list[Problem]()
+    with Draft(folder / "lines") as draft, closing(_Checker(rules, draft)) as checker:
+        try:
+            for number, line in enumerate(read_lines(folder / "input", longest=rules.max_line), 1):
+                try:
+                    checker.add(number, line)
+                except BadLine as bad:
+                    problems.append(Problem(bad.code, f"Line {number}: {bad}", number, bad.param))
+                    if bad.code in _OF_THE_WHOLE_FILE or len(problems) == _MOST_PROBLEMS:
+                        break
+        except BadFile as bad:
+            problems.append(
+                Problem("invalid_file_format", f"Line {bad.line}: {bad}" if bad.line else str(bad), bad.line)
+            )
+        if not problems and not checker.lines:
+            problems.append(Problem("empty_file", "The file has no requests."))
+        if not problems:
+            draft.finish()
+        return Report(checker.lines, problems)
+
+
+class _Checker:
+    def __init__(self, rules: Rules, draft: Draft) -> None:
+        self.lines: Counter[str] = Counter()
+        self._rules = rules
+        self._draft = draft
+        self._count = self._size = 0
+        # A temporary database, which goes to disk as it grows.
+        self._ids = sqlite3.connect("")
+        self._ids.execute("CREATE TABLE ids (id BLOB PRIMARY KEY, line INTEGER) WITHOUT ROWID")
+
+    def add(self, number: int, line: str) -> None:
+        rules = self._rules
+        self._size += len(line)
+        self._count += bool(line.strip())
+        if self._count > rules.max_lines or self._size > rules.max_size:
+            limits = f"{rules.max_lines:,} lines or {rules.max_size:,} bytes"
+            raise BadLine("too_large", f"The file is over {limits}. `hotpool batch run` splits such a file.")
+        if not line.strip():
+            return
+        request = parse_request(line)
+        custom_id = msgspec.json.encode(request.custom_id)
+        if not self._ids.execute("INSERT OR IGNORE INTO ids VALUES (?, ?)", (custom_id, number)).rowcount:
+            [(first,)] = self._ids.execute("SELECT line FROM ids WHERE id = ?", (custom_id,))
+            raise repeated(request.custom_id, f"line {first}")
+        check_url(request, rules.endpoint)
+        if not request.model:
+            raise BadLine("missing_model", "`body.model` is required.", "body.model")
+        if not (model := rules.models.get(request.model)):
+            name = request.model[:200]
+            raise BadLine(
+                "model_not_found", f"You may use no model `{name}`. {nearest(name, rules.models)}", "body.model"
+            )
+        self.lines[model] += 1
+        body = msgspec.json.encode(request.body | {"model": model})
+        self._draft.write(b"%b\t%b\t%b\n" % (model.encode(), custom_id, body))
+
+    def close(self) -> None:
+        self._ids.close()
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(msgspec.json.encode(_check(msgspec.json.decode(sys.stdin.buffer.read(), type=Rules))))

@@ -1,0 +1,40 @@
+"""A batch, and a page of a listing, as OpenAI's API shows them."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from fastapi import Query
+
+from hotpool_gateway.batches.output import file_id
+from hotpool_gateway.batches.store import Row
+from hotpool_gateway.batches.tables import STAMPS
+
+After = Annotated[str | None, Query(pattern=r"^[\w-]{0,100}$", description="The last id of the page before.")]
+
+_AS_STORED = ("id", "status", "endpoint", "model", "input_file_id", "completion_window", "created_at", "expires_at")
+
+
+def batch_view(row: Row) -> dict[str, Any]:
+    return {
+        "object": "batch",
+        **{name: getattr(row, name) for name in _AS_STORED + STAMPS},
+        "output_file_id": file_id(row.id, ok=True) if row.completed else None,
+        "error_file_id": file_id(row.id, ok=False) if row.failed else None,
+        "errors": {"object": "list", "data": row.errors} if row.errors else None,
+        "request_counts": {"total": row.total, "completed": row.completed, "failed": row.failed},
+        "usage": {
+            "input_tokens": row.input_tokens,
+            "input_tokens_details": {"cached_tokens": row.cached_tokens},
+            "output_tokens": row.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": row.reasoning_tokens},
+            "total_tokens": row.input_tokens + row.output_tokens,
+        },
+        "metadata": row.labels,
+    }
+
+
+def page(items: Sequence[dict[str, Any]], limit: int) -> dict[str, Any]:
+    """`items` has one more than `limit` if there is another page."""
+    shown = items[:limit]
+    first, last = (shown[0]["id"], shown[-1]["id"]) if shown else (None, None)
+    return {"object": "list", "data": shown, "first_id": first, "last_id": last, "has_more": len(items) > limit}
