@@ -4,8 +4,10 @@ import asyncio
 import json
 import random
 import statistics
+import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -15,7 +17,7 @@ import uvloop
 from tests.support.batches import CHAT, echo, jsonl, submit
 from tests.support.lab import QUESTION, Lab
 
-ENGINES, CAPACITY, LINES, RUNS = 2, 32, 5000, 3
+ENGINES, CAPACITY, LINES, RUNS = 2, 32, 20_000, 3
 
 
 def line(number):
@@ -79,7 +81,7 @@ def sharing(lab):
         finish(client, submit(client, content), LINES, lambda looks=looks: looks.append(time.monotonic()))
         batched = looks[-1] - started
         alone = uvloop.run(first_token_p95(gateway))
-        batch = submit(client, map(line, range(3 * LINES)))
+        batch = submit(client, content)
         while not client.batches.retrieve(batch.id).request_counts.completed:
             time.sleep(0.1)
         beside = uvloop.run(first_token_p95(gateway))
@@ -121,6 +123,7 @@ def growth(lab, count):
 
 
 if __name__ == "__main__":
-    for measure in (sharing, lambda lab: growth(lab, 100_000), lambda lab: growth(lab, 1_000_000)):
+    parts = {"sharing": [sharing], "growth": [partial(growth, count=count) for count in (100_000, 1_000_000)]}
+    for measure in (measure for name in sys.argv[1:] or parts for measure in parts[name]):
         with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
             measure(lab)

@@ -48,3 +48,12 @@ def test_the_monthly_budget_holds_while_rate_limits_are_left_to_interactive_use(
     assert {code for _, code in errors(client, batch)} == {"insufficient_quota"}
     # A line is refused only once the 200 tokens that it may make no longer fit.
     assert 700 < batch.usage.total_tokens <= 1000
+
+
+def test_lines_wait_for_a_budget_that_is_only_reserved(gateway, tmp_path):
+    client = gateway.openai_as(gateway.create_key("careful", groups=["thrifty"]))
+    first = submit(client, [request("a", max_tokens=600, script={"gate": str(tmp_path / "go")})])
+    eventually(lambda: gateway.metric("hotpool_requests_running"))
+    second = until(client, submit(client, [request("b", max_tokens=600)]), lambda now: now.in_progress_at)
+    (tmp_path / "go").touch()
+    assert [ended(client, batch).request_counts.completed for batch in (first, second)] == [1, 1]

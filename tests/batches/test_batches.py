@@ -181,3 +181,13 @@ def test_a_create_that_the_sdk_repeats_makes_one_batch(client):
     again = {"input_file_id": first.input_file_id, "endpoint": CHAT, "completion_window": "24h"}
     assert client.batches.create(**again, extra_headers={"x-stainless-retry-count": "1"}).id == first.id
     client.batches.cancel(first.id)
+
+
+def test_running_batches_count_towards_the_quota(client):
+    line = request("a", padding="x" * 900_000, script={"gate": "never"})
+    batches = [
+        until(client, submit(client, gzip.compress(jsonl(line))), lambda now: now.status != "validating")
+        for _ in range(4)
+    ]
+    assert [batch.status for batch in batches] == ["in_progress"] * 3 + ["failed"]
+    assert all(client.batches.cancel(batch.id) for batch in batches[:3])

@@ -98,3 +98,12 @@ def test_a_batch_starts_replicas_to_meet_its_window_and_releases_them(lab):
     gateway.openai.batches.cancel(batch.id)
     gateway.until_replicas("stopped", 2)
     assert gateway.get("/admin/v1/decisions")["data"][0]["reason"] == "no batch has lines left"
+
+
+def test_a_server_that_refuses_everything_costs_no_line(lab):
+    gateway = lab.serve(
+        models={"m": {"urls": [lab.engine("--name", name).url for name in "ab"], "replicas": {"concurrency": 2}}},
+        batches={"attempts": 2},
+    )
+    lines = [request(str(number), script={"status": 503, "only_on": "a"}) for number in range(60)]
+    assert ended(gateway.openai, submit(gateway.openai, lines)).request_counts.completed == 60

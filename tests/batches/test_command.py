@@ -148,3 +148,16 @@ def test_a_mistake_costs_nothing(lab, env, client, words, problem):
     (lab.folder / "in.txt").write_text("Hi")
     assert problem in lab.hotpool("batch", "run", "in.txt", *words, env=env).stderr
     assert (list(client.batches.list()), list(client.files.list())) == ([], [])
+
+
+def test_a_column_is_filled_whatever_its_name(tmp_path):
+    options = Options(model="m", template="{Author's note} {Q1: why} {{literal}}")
+    assert prompts(tmp_path / "a.csv", b"Author's note,Q1: why\na,b", options) == [("1", "a b {literal}")]
+
+
+def test_without_a_template_a_header_is_found_or_named_as_ambiguous(tmp_path):
+    plain = Options(model="m")
+    assert prompts(tmp_path / "a.txt", "id\tprompt\r\n7\tHello".encode("utf-16"), plain) == [("1", "Hello")]
+    assert prompts(tmp_path / "a.csv", b"text\napple\nText", plain) == [("1", "apple"), ("2", "Text")]
+    with pytest.raises(HotpoolError, match="so could line 2"):
+        prompts(tmp_path / "a.csv", b"Input, March\nid,prompt\n1,Hello", plain)

@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import json
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,13 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 
-from hotpool.batch.template import WANTED_WITHOUT_TEMPLATE, Template
+from hotpool.batch.template import USUAL_COLUMNS, WANTED_WITHOUT_TEMPLATE, Template
 from hotpool_core.batch_format import ENDPOINTS, as_id, parse_object, parse_request, repeated
 from hotpool_core.errors import HotpoolError
 from hotpool_core.textfiles import BadFile, Table, column_key, naming, read_lines
 
 CHAT, COMPLETIONS, EMBEDDINGS, RESPONSES = ENDPOINTS
+_CHAT_FIELDS = CompletionCreateParamsBase.__annotations__.keys() - {"model", "metadata"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Options:
     id_column: str | None = None
     fields: Mapping[str, Any] = field(default_factory=dict)  # for every body
     encoding: str | None = None
+    max_tokens: int | None = None
 
 
 class Item(NamedTuple):
@@ -91,8 +95,6 @@ class _Source:
         self._template = Template(options.template)
         self._id_column = options.id_column and column_key(options.id_column)
         self._line: int | None = None
-        if options.template is not None and not self._template.columns:
-            raise HotpoolError("--template has no {column}, so every prompt would be the same.")
 
     def __iter__(self) -> Iterator[Item]:
         lines = read_lines(self._path, self._options.encoding)
@@ -100,7 +102,14 @@ class _Source:
         first = next((line.strip() for line in start if line.strip()), "")
         lines, suffix = itertools.chain(start, lines), Path(self._path.name.lower().removesuffix(".gz")).suffix
         is_json = suffix in (".jsonl", ".ndjson", ".json") or first.startswith(('{"', '{ "', '[{"', '"{'))
-        is_table = suffix in (".csv", ".tsv", ".tab") or self._id_column or set(self._template.columns) - {"text"}
+        # Excel saves "Unicode Text" as a table in a .txt file.
+        has_header = "\t" in first and self._template.fits([column_key(name) for name in first.split("\t")])
+        is_table = (
+            has_header
+            or suffix in (".csv", ".tsv", ".tab")
+            or self._id_column
+            or set(self._template.columns) - {"text"}
+        )
         try:
             yield from self._json(lines) if is_json else self._table(lines) if is_table else self._text(lines)
         except BadFile as error:
@@ -135,7 +144,7 @@ class _Source:
         if not self._template.columns:
             wanted = f"{wanted} and {WANTED_WITHOUT_TEMPLATE}" if wanted else WANTED_WITHOUT_TEMPLATE
         table = Table(lines, lambda columns: self._template.fits(columns) and set(ids) <= set(columns), wanted)
-        table.require_once(*self._template.columns, *ids, "prompt")
+        table.require_once(*self._template.columns, *ids, *([] if self._template.places else USUAL_COLUMNS))
         for self._line, row in table:
             yield self._from_record(row)
 
@@ -146,24 +155,33 @@ class _Source:
 
     def _from_record(self, record: Mapping[str, Any]) -> Item:
         options, endpoint = self._options, self._options.endpoint or CHAT
-        given = record.get(self._id_column) if self._id_column else next(self._numbers)
+        number = next(self._numbers)
+        given = record.get(self._id_column) if self._id_column else record.get("custom_id", number)
         custom_id = as_id(given.strip() if isinstance(given, str) else given, options.id_column or "id")
         if endpoint == CHAT and options.template is None and isinstance(record.get("messages"), list):
-            return self._item(custom_id, endpoint, options.model, {"messages": self._with_system(record["messages"])})
+            body = {name: value for name, value in record.items() if name in _CHAT_FIELDS}
+            return self._item(custom_id, endpoint, options.model or str(record.get("model") or ""), body)
         if not (prompt := self._template.fill(record)).strip():
             raise BadFile("This record's prompt is empty.")
         bodies: dict[str, dict[str, Any]] = {
-            CHAT: {"messages": self._with_system([{"role": "user", "content": prompt}])},
+            CHAT: {"messages": [{"role": "user", "content": prompt}]},
             COMPLETIONS: {"prompt": prompt},
             EMBEDDINGS: {"input": prompt},
-            RESPONSES: {"input": prompt} | ({"instructions": options.system} if options.system else {}),
+            RESPONSES: {"input": prompt},
         }
         return self._item(custom_id, endpoint, options.model, bodies[endpoint])
-
-    def _with_system(self, messages: list[Any]) -> list[Any]:
-        return [{"role": "system", "content": self._options.system}, *messages] if self._options.system else messages
 
     def _item(self, custom_id: str, endpoint: str, model: str | None, body: Mapping[str, Any]) -> Item:
         if not model:
             raise BadFile("No model is named. Give --model; `hotpool models` lists them.")
-        return Item(self._path, self._line or 0, custom_id, endpoint, model, {**body, **self._options.fields})
+        options, body = self._options, {**body, **self._options.fields}
+        if options.max_tokens and endpoint != EMBEDDINGS:
+            body.pop("max_completion_tokens", None)
+            body["max_output_tokens" if endpoint == RESPONSES else "max_tokens"] = options.max_tokens
+        if options.system and endpoint == RESPONSES:
+            body["instructions"] = options.system
+        elif options.system:
+            if not isinstance(messages := json.loads(msgspec.json.encode(body.get("messages"))), list):
+                raise BadFile("--system is for chats and responses. Put its text in --template.")
+            body["messages"] = [{"role": "system", "content": options.system}, *messages]
+        return Item(self._path, self._line or 0, custom_id, endpoint, model, body)

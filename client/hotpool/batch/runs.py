@@ -107,10 +107,14 @@ class Run:
     @property
     def problems(self) -> list[str]:
         found = [str(error.message) for part in self.parts if part.errors for error in part.errors.data or ()]
-        expected = int(_label(self.parts[0], _PART).partition("/")[2] or 1)
+        expected = self._parts_expected
         return found + (
             [f"Only {len(self.parts)} of its {expected} parts were submitted."] if len(self.parts) < expected else []
         )
+
+    @property
+    def _parts_expected(self) -> int:
+        return int(_label(self.parts[0], _PART).partition("/")[2] or 1)
 
     def count(self, name: str) -> int:
         return sum(getattr(part.request_counts, name, 0) for part in self.parts)
@@ -136,7 +140,8 @@ class Run:
         if not (running := [part for part in self.parts if part.status not in (*_ENDED, "finalizing")]):
             raise HotpoolError(f"{self.id} cannot be cancelled: it is {self.status}.")
         for part in running:
-            self._client.batches.cancel(part.id)
+            with suppress(openai.BadRequestError):  # it has just ended
+                self._client.batches.cancel(part.id)
         self.refresh()
 
     def results(self) -> Iterator[Result]:
@@ -154,6 +159,12 @@ class Run:
                 yield result
 
     def failed_items(self) -> Iterator[Item]:
+        if len(self.parts) < self._parts_expected or not all(
+            getattr(part.request_counts, "total", 0) for part in self.parts
+        ):
+            raise HotpoolError(
+                f"A part of {self.id} never began, so a retry would leave records out. Submit them again."
+            )
         for part in self.parts:
             if not part.error_file_id:
                 continue
@@ -225,8 +236,8 @@ def _split(
     with ExitStack() as stack:
         for count, item in enumerate(items, 1):
             text, endpoint = item.encode(), item.endpoint
-            if len(text) > limits["max_file_size"]:
-                raise HotpoolError(f"{item.path}, line {item.line}: This request alone is larger than a file may be.")
+            if len(text) > (most := min(limits["max_line_size"], limits["max_file_size"])):
+                raise HotpoolError(f"{item.path}, line {item.line}: This request is over the limit of {most:,} bytes.")
             if not paths or lines == limits["max_lines"] or size + len(text) > limits["max_file_size"]:
                 stack.close()
                 paths.append(folder / f"{item.path.name.partition('.')[0] or 'input'}.{len(paths) + 1}.jsonl")

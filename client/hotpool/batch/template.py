@@ -8,10 +8,11 @@ from typing import Any
 from hotpool_core.settings.values import nearest
 from hotpool_core.textfiles import BadFile, column_key
 
-# Only what looks like a name, so that an example of JSON in a prompt needs no escaping.
-_PLACE = re.compile(r"\{\{([^{}\"':\n]+)\}\}|\{(\s*\w[^{}\"':\n]*)\}")
-_USUAL_COLUMNS = ("prompt", "text", "input", "question")
-WANTED_WITHOUT_TEMPLATE = f"a column named {', '.join(_USUAL_COLUMNS)}; or give --template '{{column}}'"
+_PLACE = re.compile(r"\{\{([^{}\"\n]+)\}\}|\{([^{}\n]+)\}")
+# Anything else in braces is filled only if there is such a column, so an example of JSON needs no escaping.
+_SURELY_A_COLUMN = re.compile(r"\s*\w[^\"':]*")
+USUAL_COLUMNS = ("prompt", "text", "input", "question")
+WANTED_WITHOUT_TEMPLATE = f"a column named {', '.join(USUAL_COLUMNS)}; or give --template '{{column}}'"
 
 
 class Template:
@@ -19,21 +20,31 @@ class Template:
 
     def __init__(self, text: str | None) -> None:
         self._text = text
-        self.columns = [column_key(found[2]) for found in _PLACE.finditer(text or "") if found[2]]
+        self.places = [found[2] for found in _PLACE.finditer(text or "") if found[2]]
+        self.columns = [column_key(place) for place in self.places if _SURELY_A_COLUMN.fullmatch(place)]
 
     def fits(self, columns: Collection[str]) -> bool:
         if self._text is None:
-            return any(name in columns for name in _USUAL_COLUMNS)
-        return all(name in columns for name in self.columns)
+            return any(name in columns for name in USUAL_COLUMNS)
+        named = self.columns or [name for name in map(column_key, self.places) if name in columns]
+        return bool(named) and all(name in columns for name in named)
 
     def fill(self, record: Mapping[str, Any]) -> str:
         if self._text is None:
-            if not (name := next((name for name in _USUAL_COLUMNS if name in record), None)):
+            if not (name := next((name for name in USUAL_COLUMNS if name in record), None)):
                 raise BadFile(f"This record needs {WANTED_WITHOUT_TEMPLATE}.")
             return _text_of(record, name)
-        return _PLACE.sub(
-            lambda found: f"{{{found[1]}}}" if found[1] else _text_of(record, column_key(found[2])), self._text
-        )
+
+        def filled(found: re.Match[str]) -> str:
+            if found[1]:
+                return f"{{{found[1]}}}"
+            name = column_key(found[2])
+            return _text_of(record, name) if name in record or name in self.columns else found[0]
+
+        prompt = _PLACE.sub(filled, self._text)
+        if not self.columns and not any(column_key(place) in record for place in self.places):
+            raise BadFile("--template names none of this record's columns, so every prompt would be the same.")
+        return prompt
 
 
 def _text_of(record: Mapping[str, Any], name: str) -> str:

@@ -1,6 +1,6 @@
 """`hotpool batch`."""
 
-import codecs
+import io
 import json
 import shlex
 from enum import StrEnum
@@ -44,7 +44,7 @@ def run(
     model: Annotated[str | None, typer.Option("--model", "-m", help="For every line.")] = None,
     template: Annotated[str | None, typer.Option(help="A prompt with {column} in it, or @FILE.")] = None,
     system: Annotated[str | None, typer.Option(help="A system prompt, or @FILE.")] = None,
-    id_column: Annotated[str | None, typer.Option(help="Default: records are numbered from 1.")] = None,
+    id_column: Annotated[str | None, typer.Option(help="Default: `custom_id`, or numbers from 1.")] = None,
     sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only N records, drawn at random.")] = None,
     endpoint: Annotated[Api | None, typer.Option(help="Default: each line's `url`, or chat.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest answer.")] = None,
@@ -61,13 +61,10 @@ def run(
         outputs.require_writable(output, paths)
     elif context.info_name == "run":
         raise HotpoolError("Say where the results go, with -o FILE; or use `hotpool batch submit`.")
-    fields = _fields(field or [])
-    if max_tokens:
-        fields["max_output_tokens" if endpoint is Api.responses else "max_tokens"] = max_tokens
-    if system and endpoint in (Api.completions, Api.embeddings):
-        raise HotpoolError(f"{endpoint} take no system prompt. Put it in --template.")
     route = endpoint and ("/v1/chat/completions" if endpoint is Api.chat else f"/v1/{endpoint}")
-    options = inputs.Options(model, route, _text(template), _text(system), id_column, fields, _codec(encoding))
+    options = inputs.Options(
+        model, route, _text(template), _text(system), id_column, _fields(field or []), _codec(encoding), max_tokens
+    )
     items = inputs.read_items(paths, options)
     with service() as client:
         with progress("Reading and uploading.") as report:
@@ -203,6 +200,6 @@ def _fields(given: list[str]) -> dict[str, Any]:
 
 def _codec(name: str | None) -> str | None:
     try:
-        return name and codecs.lookup(name).name
+        return name and io.TextIOWrapper(io.BytesIO(), name).encoding
     except LookupError:
         raise HotpoolError(f"--encoding: there is no `{name}`. Try cp1252 or latin-1.") from None

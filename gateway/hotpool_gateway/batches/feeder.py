@@ -1,8 +1,10 @@
 """Runs one batch's lines for one model, as fast as the replicas take them."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,83 +15,83 @@ from hotpool_core.sse import Event
 from hotpool_gateway.auth.caller import Caller
 from hotpool_gateway.batches.journal import Journal, Result
 from hotpool_gateway.batches.lines import Line
-from hotpool_gateway.batches.workshop import Workshop
+from hotpool_gateway.batches.workshop import Share, Workshop
 from hotpool_gateway.http import new_request_id
 from hotpool_gateway.inference.accounting import usage_record
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import Call
 from hotpool_gateway.inference.dialects import Dialect
+from hotpool_gateway.upstreams.replica import Replica
 from hotpool_gateway.upstreams.upstream import Urgency
 from hotpool_gateway.usage.tables import BATCH_ROUTE
 
 # A few lines always wait in the model's queue, where they fill each slot that frees and take turns with other batches.
 _WAITING = 8
 _MOST_RETRYING = 256  # so that a replica which fails at once does not spend every line's attempts
-_MOST_BYTES = 64 << 20
 _PATIENCE = 60  # then the line is queued anew, with its owner's access and the settings as they are by then
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30
 
 
 class Feeder:
     def __init__(
-        self, batch: str, dialect: Dialect, shop: Workshop, owner: Callable[[], Awaitable[Caller]], journal: Journal
+        self,
+        batch: str,
+        dialect: Dialect,
+        shop: Workshop,
+        owner: Callable[[], Awaitable[Caller]],
+        journal: Journal,
+        share: Share,
     ) -> None:
         self._batch = batch
         self._dialect = dialect
         self._shop = shop
         self._owner = owner
         self._journal = journal
+        self._share = share
         self._waiting: set[int] = set()  # lines that have had no slot yet
         self._retrying: set[int] = set()
-        self._running: set[int] = set()
-        self._bytes = 0
         self._changed = asyncio.Event()
 
     async def run(self, lines: AsyncIterator[Line]) -> None:
         async with asyncio.TaskGroup() as group:
             async for line in lines:
-                while (
-                    len(self._waiting) >= _WAITING or len(self._retrying) >= _MOST_RETRYING or self._bytes > _MOST_BYTES
-                ):
+                while len(self._waiting) >= _WAITING or len(self._retrying) >= _MOST_RETRYING:
                     self._changed.clear()
                     await self._changed.wait()
                 await self._journal.has_room.wait()
+                await self._share.hold(len(line.body))
                 self._waiting.add(line.number)
-                self._bytes += len(line.body)
-                group.create_task(self._see_through(line))
+                task = group.create_task(self._see_through(line))
+                task.add_done_callback(partial(self._done, line))
 
     async def _see_through(self, line: Line) -> None:
-        attempts = 0
+        attempts, failed_on = 0.0, frozenset[Replica]()
         while True:
-            attempt = _Attempt(lambda: self._placed(line))
-            call, answer = await self._try(line, attempt)
-            self._running.discard(line.number)
+            attempt = _Attempt(partial(self._placed, line))
+            call, answer = await self._try(line, attempt, failed_on)
             if not isinstance(answer, ApiError):
                 break
-            if call.outcome.replica is None:  # it has not been the line's turn, which costs it nothing
-                # Running lines hold more of a budget than they will use.
-                if not (answer.status == 503 or (answer.code == "insufficient_quota" and self._running)):
-                    break
-            elif (attempts := attempts + 1) >= self._shop.settings.batches.attempts or (
-                answer.status < 500 and answer.status != 429
-            ):
+            if (attempts := attempts + _attempts_spent(answer, call)) >= self._shop.settings.batches.attempts:
                 break
+            if call.outcome.replica:
+                failed_on |= {call.outcome.replica}
             if line.number not in self._waiting:
                 self._retrying.add(line.number)
             if answer.code != "preempted":
-                await asyncio.sleep(min(_FIRST_PAUSE * 2.0 ** max(0, attempts - 1), _LONGEST_PAUSE))
+                await asyncio.sleep(min(_FIRST_PAUSE * 2.0 ** min(max(0, attempts - 1), 10), _LONGEST_PAUSE))
         self._journal.add(self._result(line, call, answer, attempt.seconds))
+
+    def _done(self, line: Line, _: object) -> None:
         self._waiting.discard(line.number)
         self._retrying.discard(line.number)
-        self._bytes -= len(line.body)
+        self._share.release(len(line.body))
         self._changed.set()
 
     def _placed(self, line: Line) -> None:
         self._waiting.discard(line.number)
-        self._running.add(line.number)
         self._changed.set()
 
-    async def _try(self, line: Line, attempt: "_Attempt") -> tuple[Call, Raw | ApiError]:
+    async def _try(self, line: Line, attempt: "_Attempt", avoid: frozenset[Replica]) -> tuple[Call, Raw | ApiError]:
         caller, request_id, now = await self._owner(), new_request_id(), time.monotonic()
         call = Call(
             id=request_id,
@@ -100,6 +102,8 @@ class Feeder:
             deadline=now + _PATIENCE,
             headers={"x-request-id": request_id},
             urgency=Urgency.BATCH,
+            avoid=avoid,
+            only_budgets=True,
             attempts=1,
         )
         try:
@@ -122,6 +126,14 @@ class Feeder:
         text = line.result(self._batch, response | {"body": answer}, None)
         tokens = usage.input_tokens, usage.output_tokens, *_details(answer)
         return Result(line.number, line.model.decode(), True, text, usage, tokens)
+
+
+def _attempts_spent(error: ApiError, call: Call) -> float:
+    if call.outcome.replica is None:  # on a 503 it has not been the line's turn, which costs it nothing
+        return 0 if error.status == 503 else math.inf
+    if error.status == 429:  # the server asks for patience
+        return 0.25
+    return 1 if error.status >= 500 else math.inf
 
 
 class _Attempt:

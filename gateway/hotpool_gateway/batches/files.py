@@ -51,13 +51,11 @@ class Files:
         return [File(**row._asdict()) for row in await self._database.read(query)]
 
     async def room_left(self, person: str, quota: int) -> int:
-        """An unfinished batch holds its input, even if the file is deleted."""
+        """An unfinished batch holds a copy of its input."""
         own = _owned(person).subquery()
         [(count, size)] = await self._database.read(sa.select(sa.func.count(), sa.func.sum(own.c.bytes)))
         held = sa.select(sa.func.sum(batches.c.input_bytes)).where(
-            batches.c.person == person,
-            batches.c.status.in_(UNFINISHED),
-            batches.c.input_file_id.not_in(sa.select(own.c.id)),
+            batches.c.person == person, batches.c.status.in_(UNFINISHED)
         )
         [(inputs,)] = await self._database.read(held)
         return 0 if count >= _MAX_PER_PERSON else quota - int(size or 0) - int(inputs or 0)
@@ -87,7 +85,9 @@ class Files:
     def _remove_strays(self, known: set[str]) -> None:
         for path in self._folder.glob("*"):
             with suppress(FileNotFoundError):
-                if path.name not in known and time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
+                # A batch's error file may lie open and unwritten for as long as its output takes.
+                patience = 86400 if path.stat().st_size < 1 << 20 and path.name.startswith(".") else _ABANDONED_AFTER
+                if path.name not in known and time.time() - path.stat().st_mtime > patience:
                     path.unlink()
 
 

@@ -13,7 +13,7 @@ from hotpool_core.settings.schema import Batches as Limits
 from hotpool_core.settings.values import parse_duration
 from hotpool_gateway.auth.caller import CurrentCaller
 from hotpool_gateway.batches.disk import reporting_a_full_disk
-from hotpool_gateway.batches.files import no_such_file
+from hotpool_gateway.batches.files import no_such_file, over_quota
 from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import batches, new_id
 from hotpool_gateway.batches.views import After, batch_view, page
@@ -52,6 +52,7 @@ class BatchRequest(BaseModel):
 class BatchLimits(BaseModel):
     max_file_size: int
     max_lines: int
+    max_line_size: int
     quota_left: int
 
 
@@ -79,6 +80,8 @@ def batches_router(shop: Workshop) -> APIRouter:
             )
         if earlier := await made_by_an_earlier_try(wanted, caller.person, request):
             return batch_view(earlier)
+        if await files.room_left(caller.person, limits.quota) < file.bytes:
+            raise over_quota(limits.quota)
         batch, now = new_id("batch_"), int(time.time())
         await absent.enrol(caller, request, until=now + window)
         try:
@@ -119,7 +122,12 @@ def batches_router(shop: Workshop) -> APIRouter:
     @router.get("/v1/batch-limits")
     async def batch_limits(caller: CurrentCaller) -> BatchLimits:
         room = max(0, await files.room_left(caller.person, limits.quota))
-        return BatchLimits(max_file_size=limits.max_file_size, max_lines=limits.max_lines, quota_left=room)
+        return BatchLimits(
+            max_file_size=limits.max_file_size,
+            max_lines=limits.max_lines,
+            max_line_size=shop.settings.max_body,
+            quota_left=room,
+        )
 
     @router.post(f"{PREFIX}/v1/batches", include_in_schema=False, response_model=None)
     async def first_batches() -> NoReturn:

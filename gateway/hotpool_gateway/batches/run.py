@@ -67,10 +67,11 @@ class BatchRun:
         if self._batch.status == Status.VALIDATING and (problems := await self._validate()):
             return Ending(Status.FAILED, problems)
         (self._folder / "input").unlink(missing_ok=True)
+        share = self._shop.share_of(self._batch.person)
 
         async def feed(model: str) -> None:
-            feeder = Feeder(self._batch.id, DIALECTS[self._batch.endpoint], self._shop, self._owner, journal)
-            async with aclosing(self._lines_left(model)) as lines:
+            feeder = Feeder(self._batch.id, DIALECTS[self._batch.endpoint], self._shop, self._owner, journal, share)
+            async with share.feeders, aclosing(self._lines_left(model)) as lines:
                 await feeder.run(lines)
 
         async def feed_all() -> None:
@@ -86,19 +87,13 @@ class BatchRun:
         usable = shop.catalog.open_to(caller)
         names = {name: model.name for model in usable for name in (model.name, *model.settings.aliases)}
         limits = shop.settings.batches
-        rules = Rules(
-            str(self._folder),
-            self._batch.endpoint,
-            names,
-            limits.max_lines,
-            limits.max_file_size,
-            shop.settings.max_body,
-        )
         async with shop.validating:
-            report = await validate(rules)
-        if not report.problems:
-            confined_to = {model.name: shop.catalog.confinement(model, caller) for model in usable}
-            await shop.batches.begin(self._batch.id, report.lines, confined_to)
+            room = await shop.files.room_left(caller.person, limits.quota) + self._batch.input_bytes
+            sizes = max(0, min(limits.max_file_size, room)), shop.settings.max_body
+            report = await validate(Rules(str(self._folder), self._batch.endpoint, names, limits.max_lines, *sizes))
+            if not report.problems:
+                confined_to = {model.name: shop.catalog.confinement(model, caller) for model in usable}
+                await shop.batches.begin(self._batch.id, report.lines, confined_to, report.size)
         return tuple(report.problems)
 
     async def _lines_left(self, model: str) -> AsyncGenerator[Line, None]:

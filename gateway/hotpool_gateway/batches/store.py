@@ -72,8 +72,10 @@ class Batches:
         self.changed.set()
         return changed
 
-    async def begin(self, batch: str, lines: Mapping[str, int], confined_to: Mapping[str, frozenset[str]]) -> None:
-        """Both are by model."""
+    async def begin(
+        self, batch: str, lines: Mapping[str, int], confined_to: Mapping[str, frozenset[str]], size: int
+    ) -> None:
+        """`lines` and `confined_to` are by model."""
         rows = [
             {
                 "batch": batch,
@@ -85,7 +87,11 @@ class Batches:
             }
             for model, count in lines.items()
         ]
-        values = {"total": sum(lines.values()), "model": next(iter(lines)) if len(lines) == 1 else None}
+        values = {
+            "input_bytes": size,
+            "total": sum(lines.values()),
+            "model": next(iter(lines)) if len(lines) == 1 else None,
+        }
         await self.advance(batch, [Status.VALIDATING], Status.IN_PROGRESS, work.insert().values(rows), **values)
 
     async def cancel(self, batch: str, *also: sa.Executable) -> Row:

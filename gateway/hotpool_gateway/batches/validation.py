@@ -41,6 +41,7 @@ class Problem(msgspec.Struct):
 class Report(msgspec.Struct):
     lines: dict[str, int]  # by model
     problems: list[Problem]
+    size: int  # unpacked
 
 
 async def validate(rules: Rules) -> Report:
@@ -82,7 +83,7 @@ def _check(rules: Rules) -> Report:
             problems.append(Problem("empty_file", "The file has no requests."))
         if not problems:
             draft.finish()
-        return Report(checker.lines, problems)
+        return Report(checker.lines, problems, draft.size)
 
 
 class _Checker:
@@ -101,7 +102,9 @@ class _Checker:
         self._count += bool(line.strip())
         if self._count > rules.max_lines or self._size > rules.max_size:
             limits = f"{rules.max_lines:,} lines or {rules.max_size:,} bytes"
-            raise BadLine("too_large", f"The file is over {limits}. `hotpool batch run` splits such a file.")
+            raise BadLine(
+                "too_large", f"The file is over {limits}, or over your quota. `hotpool batch run` splits files."
+            )
         if not line.strip():
             return
         request = parse_request(line)

@@ -43,6 +43,8 @@ class Call(Struct, kw_only=True):
     urgency: Urgency = Urgency.INTERACTIVE
     cluster: str | None = None
     replica: str | None = None
+    avoid: frozenset[Replica] = frozenset()  # as long as another is ready
+    only_budgets: bool = False  # for the gateway's own requests, which must not use up their person's rate limits
     attempts: int = 3  # a request that crashes engines must not get to try them all
     outcome: Outcome = field(default_factory=Outcome)
 

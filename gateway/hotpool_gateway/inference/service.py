@@ -53,7 +53,7 @@ class Inference:
         try:
             model = self._check(call)
             lease = self._limiter.admit(
-                call.caller, model.name, partial(estimate.reservation, call), only_budgets=call.urgency is Urgency.BATCH
+                call.caller, model.name, partial(estimate.reservation, call), only_budgets=call.only_budgets
             )
             outcome.headers = lease.headers
             reply = await self._answer(call, model, listener)
@@ -131,6 +131,8 @@ class Inference:
             conversation_of(call) if len(model.pool.replicas) > 1 and call.urgency is not Urgency.BATCH else None
         )
         claim = Claim(call.caller.person, call.urgency, Filter(call.cluster, call.replica, barred), conversation)
+        if call.avoid and model.pool.is_hot(elsewhere := replace(claim.filter, tried=call.avoid)):
+            claim.filter = elsewhere
         if call.cluster:
             claim.confined_to = frozenset([call.cluster])
         elif barred:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from hotpool_core.errors import ApiError
+from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.settings import Settings
 from hotpool_gateway.auth.caller import Caller
 from hotpool_gateway.limits.ledger import Account, Ledger
@@ -61,9 +61,12 @@ class Limiter:
                 amount = 1
             charges.append((quota, self._account(caller.person, quota, now), amount))
         for quota, account, amount in reversed(charges):  # the limit that lasts longest is the one to name
-            used = account.read(now) + (self._spent(caller, quota, now).read(now) if quota.kind is Kind.MONTH else 0)
-            if used + amount > quota.limit:
-                raise self._refusal(quota, used, amount, _headers(charges, now))
+            spent = self._spent(caller, quota, now).read(now) if quota.kind is Kind.MONTH else 0
+            if (used := account.read(now) + spent) + amount <= quota.limit:
+                continue
+            if only_budgets and spent + amount <= quota.limit:  # running requests hold more than they will use
+                raise unavailable("The rest of your budget is reserved for other requests.", code="budget_reserved")
+            raise self._refusal(quota, used, amount, _headers(charges, now))
         for _, account, amount in charges:
             account.add(amount, now)
         return Lease(caller, charges, _headers(charges, now))
