@@ -4,13 +4,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hotpool.agent.run import AgentResult, run_agent, run_agent_async
+    from hotpool.agent.toolbox import Toolbox
     from hotpool.service import connect, connect_async
     from hotpool_core.errors import HotpoolError
+    from hotpool_core.speculation.patterns import Patterns
 
-__all__ = ["HotpoolError", "connect", "connect_async"]
+__all__ = [
+    "AgentResult",
+    "HotpoolError",
+    "Patterns",
+    "Toolbox",
+    "connect",
+    "connect_async",
+    "run_agent",
+    "run_agent_async",
+]
 
 # Loaded on first use: the node agent imports this package too, and has no use for the OpenAI SDK.
-_HOMES = {"HotpoolError": "hotpool_core.errors", "connect": "hotpool.service", "connect_async": "hotpool.service"}
+_HOMES = {
+    **dict.fromkeys(["AgentResult", "run_agent", "run_agent_async"], "hotpool.agent.run"),
+    **dict.fromkeys(["connect", "connect_async"], "hotpool.service"),
+    "HotpoolError": "hotpool_core.errors",
+    "Patterns": "hotpool_core.speculation.patterns",
+    "Toolbox": "hotpool.agent.toolbox",
+}
 
 
 def __getattr__(name: str) -> Any:

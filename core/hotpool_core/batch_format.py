@@ -39,7 +39,7 @@ def parse_object(line: str) -> dict[str, Raw]:
         if text.startswith('"{'):
             problem = "This JSON is wrapped in quotes, as a spreadsheet saves it. Save the file as plain text."
         elif not text.startswith("{"):
-            problem = "This line is not a JSON object. `hotpool batch run` takes CSV and plain text too."
+            problem = "This line is not a JSON object."
         else:
             problem = f"This line is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}."
         raise BadLine("invalid_json_line", problem) from None

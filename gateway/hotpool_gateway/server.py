@@ -110,6 +110,8 @@ class Gateway:
             _every(60, self._restore_budgets),
             _every(10, parts.workshop.batches.tidy),
             _every(60, parts.workshop.prune),
+            *(_every(30, store.prune) for store in parts.local_stores),
+            _every(60, parts.memory.save),
             _every(60, records.prune),
             _every(600, parts.keys.prune),
             _every(600, parts.usage.prune),

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, closing
 from functools import partial
 from typing import BinaryIO
 
+from redis.asyncio import Redis
 from starlette.types import Receive, Scope, Send
 
 from hotpool_core.settings import Settings
@@ -21,6 +22,11 @@ from hotpool_gateway.admin.keys import admin_keys_router
 from hotpool_gateway.admin.models import admin_models_router
 from hotpool_gateway.admin.replicas import replicas_router
 from hotpool_gateway.admin.usage import usage_router
+from hotpool_gateway.agents.memory import Memory
+from hotpool_gateway.agents.metrics import SpeculationMetrics
+from hotpool_gateway.agents.service import Agents
+from hotpool_gateway.agents.stored import StoredResponses, stored_router
+from hotpool_gateway.agents.tool_cache import ToolCache, tool_cache_router
 from hotpool_gateway.app import App, GuardedApi
 from hotpool_gateway.auth.absent import AbsentCallers
 from hotpool_gateway.auth.gate import Gate
@@ -33,6 +39,8 @@ from hotpool_gateway.batches.routes import batches_router
 from hotpool_gateway.batches.runner import Runner
 from hotpool_gateway.batches.workshop import Workshop
 from hotpool_gateway.database import Database
+from hotpool_gateway.expiring.redis_store import RedisStore
+from hotpool_gateway.expiring.store import ExpiringStore, MemoryStore
 from hotpool_gateway.inference.accounting import record_usage
 from hotpool_gateway.inference.catalog import Catalog
 from hotpool_gateway.inference.first_routes import first_router
@@ -58,6 +66,8 @@ from hotpool_gateway.usage.reports import UsageReports
 from hotpool_gateway.vault import Vault
 from hotpool_scheduler.reconciler import Reconciler
 from hotpool_scheduler.sites import Sites
+
+_LOCAL_STORE_SIZE = 512 << 20
 
 
 class Parts:
@@ -92,6 +102,12 @@ class Parts:
         self.request_log = RequestLog(log_stream)
         self.in_flight = InFlight()
         self._metrics = Metrics(self.fleet.pools, self.usage)
+        self._speculation = SpeculationMetrics(self._metrics.registry)
+        self.memory = Memory(settings.data_dir / "patterns")
+        cleanup.push_async_callback(self.memory.aclose)
+        self.local_stores: list[MemoryStore] = []
+        self._tool_cache = ToolCache(self._expiring_store("tools"))
+        self._responses = self._expiring_store("responses")
         self.workshop = Workshop(database, settings)
         self.batch_runner = Runner(self.workshop, self.fleet)
         self._make_gate()
@@ -109,6 +125,14 @@ class Parts:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)
 
+    def _expiring_store(self, kind: str) -> ExpiringStore:
+        if not self.settings.redis:
+            self.local_stores.append(store := MemoryStore(_LOCAL_STORE_SIZE))
+            return store
+        redis = Redis.from_url(self.settings.redis.get_secret_value())
+        self._cleanup.push_async_callback(redis.aclose)
+        return RedisStore(redis, kind)
+
     def _make_gate(self) -> None:
         auth, owners, tokens = self.settings.auth, None, None
         if auth.globus:
@@ -125,11 +149,15 @@ class Parts:
         owned = OwnedFields(self._vault.derive("cache salts"))
         inference = Inference(catalog, fleet, self.limiter, owned, settings.media_hosts, meters)
         self.workshop.configure(settings, catalog, inference, self._absent)
+        stored = StoredResponses(self._responses, settings.responses)
+        agents = Agents(settings, catalog, inference, self._tool_cache, stored, self.memory, self._speculation)
         routers = [
             models_router(catalog, fleet),
             identity_router(settings.auth),
             keys_router(self.keys, self._absent, gate, catalog, settings.auth.max_key_life),
             own_usage_router(self.reports, self.limiter, catalog),
+            tool_cache_router(self._tool_cache),
+            stored_router(stored),
             files_router(self.workshop),
             batches_router(self.workshop),
             admin_batches_router(self.workshop.batches),
@@ -141,7 +169,7 @@ class Parts:
             usage_router(self.reports, self._database),
             status_router(self._why_not_ready, self._metrics.render),
         ]
-        route = InferenceRoute(settings, gate, inference, self.request_log, self.in_flight)
+        route = InferenceRoute(settings, gate, agents, self.request_log, self.in_flight)
         self._app = App(route, LinkRoute(fleet), GuardedApi(routers, gate, self.request_log))
 
 

@@ -24,6 +24,10 @@ ROUTES = {
     "GET /v1/keys": MEMBER,
     "POST /v1/keys": MEMBER,
     "DELETE /v1/keys/{key_id}": OWNER,
+    "POST /cache-tool-output/{response_id}": MEMBER,
+    "POST /v1/cache-tool-output/{response_id}": MEMBER,
+    "GET /v1/responses/{response_id}": OWNER,
+    "DELETE /v1/responses/{response_id}": OWNER,
     "POST /v1/files": MEMBER,
     "GET /v1/files": MEMBER,
     "GET /v1/files/{file_id}": OWNER,
@@ -74,6 +78,7 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
     file_id = user.post("/v1/files", **upload).json()["id"]
     batch = {"input_file_id": file_id, "endpoint": CHAT}
     names = {
+        "response_id": user.post("/v1/responses", json={"model": "m"}).json()["id"],
         "file_id": file_id,
         "batch_id": user.post("/v1/batches", json=batch).json()["id"],
         "model": "m",
@@ -88,6 +93,8 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
         method, path = route.format(**names).split()
         if route in ("POST /v1/files", "POST /v1/batches"):
             return client.post(path, **upload if "files" in path else {"json": batch})
+        if "cache-tool-output" in path:
+            return client.post(path, json=[])
         return client.request(
             method, path, json={"name": "k"} if "keys" in path else {} if "admin" in path else {"model": "m"}
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import aiohttp
 import pytest
@@ -127,7 +128,9 @@ def test_the_log_has_each_dialects_usage_and_no_prompt(service, path, stream):
 def test_a_recorded_stream_of_tool_calls_passes_byte_for_byte(service, model, name, path):
     recorded = recordings.recorded(name)
     script = {"pieces": [recorded.decode("latin-1")]}
-    assert service.http.post(path, json={"model": model, "stream": True, "script": script}).content == recorded
+    answer = service.http.post(path, json={"model": model, "stream": True, "script": script})
+    own_id = answer.headers["x-request-id"].replace("req_", "resp_")  # the gateway names responses itself
+    assert answer.content == re.sub(rb"resp_[0-9a-f]+", own_id.encode(), recorded)
 
 
 def test_a_stream_with_crlf_that_arrives_a_byte_at_a_time_keeps_its_text(service, model):

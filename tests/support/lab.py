@@ -128,6 +128,13 @@ class Lab:
         child.url = f"http://127.0.0.1:{port}/v1"
         return child
 
+    def tool_server(self):
+        port = free_port()
+        child = self.spawn(sys.executable, "-m", "tests.support.tool_server", port, self.journal_file, log="tools.log")
+        eventually(lambda: listens(port))
+        child.url = f"http://127.0.0.1:{port}/mcp"
+        return child
+
     def journal(self, event, **match):
         entries = json_lines(self.journal_file)
         return [entry for entry in entries if entry["event"] == event and match.items() <= entry.items()]

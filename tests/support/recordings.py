@@ -61,7 +61,7 @@ class Answer:
     def responses(self):
         body = self._counted(reply("responses"))
         body["output"][0]["content"][0]["text"] = self.text
-        return body
+        return body | {"status": "completed", "incomplete_details": None}
 
     def messages(self):
         body = self._counted(reply("messages"))

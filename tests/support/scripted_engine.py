@@ -16,7 +16,7 @@ from pathlib import Path
 import uvloop
 from aiohttp import web
 
-from tests.support import recordings
+from tests.support import recordings, tool_calls
 
 TOKENS = ["The", " capital", " of", " France", " is", " Paris", "."]
 ROUTES = [
@@ -39,6 +39,10 @@ class Script:
     status: int | None = None  # answer with this status and `body`
     body: str = ""
     pieces: list | None = None  # a stream of exactly these writes, in Latin-1
+    calls: list = field(default_factory=list)  # tool calls to make in place of the tokens, each [name, arguments]
+    think: float = 0  # before the answer begins
+    turns: list | None = None  # one of these scripts, by how many turns of calls there were since the user last spoke
+    models: dict | None = None  # another script, for these models
     only_on: str | None = None  # other engines than the one with this `--name` ignore the script
 
 
@@ -88,7 +92,12 @@ class Engine:
             self.note("closed a reused connection")
             request.transport.abort()
             return web.Response()
-        script = Script(**body.get("script", {}))
+        script = Script(
+            **body.get("script", json.loads(self.options.script.read_text()) if self.options.script else {})
+        )
+        script = Script(**script.models[body["model"]]) if body["model"] in (script.models or ()) else script
+        if script.turns:
+            script = Script(**script.turns[min(tool_calls.turns_taken(body), len(script.turns) - 1)])
         if script.only_on not in (None, self.options.name):
             script = Script()
         self.note("request", id=identity, path=request.path, headers=dict(request.headers), body=body)
@@ -110,6 +119,10 @@ class Engine:
         if script.status:
             return web.Response(status=script.status, text=script.body, content_type="application/json")
         answer = recordings.Answer(request.path, body, script.tokens * script.repeat, script.prompt_tokens)
+        if script.calls and body.get("tool_choice") != "none":
+            answer = tool_calls.Calling(request.path, body, script.calls, script.prompt_tokens)
+        if script.think:
+            await asyncio.sleep(script.think)
         if body.get("stream"):
             return await self.stream(request, answer, script)
         await self.gate(script)
@@ -187,6 +200,7 @@ if __name__ == "__main__":
     parser.add_argument("--healthy-when", type=Path, help="a file that exists while the engine is healthy")
     parser.add_argument("--broken-when", type=Path, help="while this file exists, every request gets 500")
     parser.add_argument("--stuck-when", type=Path, help="while this file exists, no request is begun")
+    parser.add_argument("--script", type=Path, help="a JSON file, for requests that bring no script")
     parser.add_argument("--capacity", type=int, default=1 << 20)
     parser.add_argument("--fail-start", help="exit at once, with these words")
     parser.add_argument("--close-reused", action="store_true", help="drop each connection's second request")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hotpool.cli import admin, batch, globus, keys, login, node, serve, simulate, site, up, user
+from hotpool.cli import admin, batch, globus, keys, login, node, serve, simulate, site, speculate, up, user
 from hotpool_core.errors import HotpoolError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ for command in (login.login, login.logout, login.token, user.models, user.warm, 
 for operator_command in (up.up, serve.serve, serve.check, simulate.simulate, node.node):
     app.command(rich_help_panel="Running a service")(operator_command)
 app.add_typer(batch.app, name="batch", rich_help_panel="Using a service")
+app.add_typer(speculate.app, name="speculate", rich_help_panel="Using a service")
 app.add_typer(keys.app, name="keys", rich_help_panel="Using a service")
 app.add_typer(admin.app, name="admin", rich_help_panel="Running a service")
 app.add_typer(globus.app, name="globus", rich_help_panel="Running a service")

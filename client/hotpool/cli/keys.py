@@ -79,7 +79,9 @@ def _create_as_operator(config: Path, fields: dict[str, Any]) -> str:
     from hotpool_core.settings.values import nearest
     from hotpool_gateway.auth.keys import ServiceKeyRequest
 
-    names = {alias: name for name, model in load(config).models.items() for alias in (name, *model.aliases)}
+    settings = load(config)
+    names = {alias: name for name, model in settings.models.items() for alias in (name, *model.aliases)}
+    names |= {name: name for name in settings.agents}
     try:
         request = ServiceKeyRequest(**fields)
         request.models = request.models and [names[model] for model in request.models]

@@ -11,6 +11,7 @@ from hotpool_core.addresses import is_loopback
 from hotpool_core.errors import SettingsError
 from hotpool_core.replicas import Assignment, Blueprint, JoinFile
 from hotpool_core.settings.access import Auth, Limits, Members, Usage
+from hotpool_core.settings.agents import Agent, StoredResponses, ToolServer
 from hotpool_core.settings.clusters import Cluster, ComputeClient, JobOptions, Placement
 from hotpool_core.settings.scaling import Replicas
 from hotpool_core.settings.values import (
@@ -135,6 +136,9 @@ class Settings(Section):
     media_hosts: list[str] = []
     clusters: dict[Name, Cluster] = {"local": Cluster()}
     models: dict[ModelName, Model]
+    tool_servers: dict[Name, ToolServer] = {}
+    agents: dict[ModelName, Agent] = {}
+    responses: StoredResponses = StoredResponses()
 
     @field_validator("database")
     @classmethod
@@ -161,6 +165,16 @@ class Settings(Section):
             for index, alias in enumerate(model.aliases):
                 if owners.setdefault(alias, name) != name:
                     raise Misplaced(f"`{alias}` already names {owners[alias]}", "models", name, "aliases", index)
+        for name, agent in self.agents.items():
+            if name in owners:
+                raise Misplaced("already names a model", "agents", name)
+            for key, wanted in (("model", agent.model), ("draft_model", agent.draft_model)):
+                if wanted and wanted not in owners:
+                    raise Misplaced(f"no such model. {nearest(wanted, owners)}", "agents", name, key)
+            for index, server in enumerate(agent.tool_servers):
+                if server not in self.tool_servers:
+                    problem = f"no such tool server. {nearest(server, self.tool_servers)}"
+                    raise Misplaced(problem, "agents", name, "tool_servers", index)
         return self
 
     @model_validator(mode="after")

@@ -24,7 +24,7 @@ def keys_router(store: Keys, absent: AbsentCallers, gate: Gate, catalog: Catalog
             raise ApiError(403, "This key cannot make keys. Use `hotpool login` first.", code="login_required")
         if (wanted.expires_in or 0) > max_life:
             raise ApiError(400, f"A key lives for at most {max_life / 86400:g} days here.", param="expires_in")
-        models = [catalog.find(name, caller).name for name in wanted.models] if wanted.models else caller.models
+        models = [catalog.name_of(name, caller) for name in wanted.models] if wanted.models else caller.models
         await absent.enrol(caller, request)
         confined = None if models is None else sorted(models)
         return await store.create_for(caller, wanted.name, confined, wanted.expires_in or max_life)

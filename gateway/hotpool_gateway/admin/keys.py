@@ -17,7 +17,7 @@ def admin_keys_router(store: Keys, gate: Gate, catalog: Catalog) -> APIRouter:
 
     @router.post("")
     async def create_service_key(request: ServiceKeyRequest, caller: CurrentCaller) -> NewKey:
-        request.models = request.models and [catalog.find(name, caller).name for name in request.models]
+        request.models = request.models and [catalog.name_of(name, caller) for name in request.models]
         return await store.create_for_service(request, actor=caller)
 
     @router.delete("/{key_id}")

@@ -11,7 +11,6 @@ import msgspec
 from msgspec import Raw, Struct
 
 from hotpool_core.errors import ApiError
-from hotpool_core.sse import Event
 from hotpool_gateway.auth.caller import Caller
 from hotpool_gateway.batches.journal import Journal, Result
 from hotpool_gateway.batches.lines import Line
@@ -19,7 +18,7 @@ from hotpool_gateway.batches.workshop import Share, Workshop
 from hotpool_gateway.http import new_request_id
 from hotpool_gateway.inference.accounting import usage_record
 from hotpool_gateway.inference.body import Body
-from hotpool_gateway.inference.call import Call
+from hotpool_gateway.inference.call import Call, Unstreamed
 from hotpool_gateway.inference.dialects import Dialect
 from hotpool_gateway.upstreams.replica import Replica
 from hotpool_gateway.upstreams.upstream import Urgency
@@ -136,11 +135,7 @@ def _attempts_spent(error: ApiError, call: Call) -> float:
     return 1 if error.status >= 500 else math.inf
 
 
-class _Attempt:
-    """The listener of a call that does not stream."""
-
-    begun = False
-
+class _Attempt(Unstreamed):
     def __init__(self, on_placed: Callable[[], None]) -> None:
         self._on_placed = on_placed
         self._placed_at: float | None = None
@@ -152,12 +147,6 @@ class _Attempt:
     def placed(self) -> None:
         self._placed_at = time.monotonic()
         self._on_placed()
-
-    def expect_stream(self) -> None:
-        raise AssertionError("validation takes `stream` out of every line")
-
-    async def send(self, events: list[Event]) -> None:
-        self.expect_stream()
 
 
 def _on_one_line(reply: bytes) -> Raw:

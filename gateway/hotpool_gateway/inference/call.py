@@ -1,5 +1,6 @@
 """One model turn: what is asked, and what came of it."""
 
+from collections.abc import Awaitable
 from typing import Protocol
 
 from msgspec import Struct, field
@@ -43,6 +44,8 @@ class Call(Struct, kw_only=True):
     urgency: Urgency = Urgency.INTERACTIVE
     cluster: str | None = None
     replica: str | None = None
+    response_id: str | None = None  # the client's own name for it, in the tool cache
+    retried: bool = False  # by the client's SDK
     avoid: frozenset[Replica] = frozenset()  # as long as another is ready
     only_budgets: bool = False  # for the gateway's own requests, which must not use up their person's rate limits
     attempts: int = 3  # a request that crashes engines must not get to try them all
@@ -71,3 +74,23 @@ class Listener(Protocol):
         """The engine has accepted the request, and will answer with a stream."""
 
     async def send(self, events: list[Event]) -> None: ...
+
+
+class Unstreamed:
+    """The listener of a call that does not ask for a stream."""
+
+    begun = False
+
+    def placed(self) -> None:
+        pass
+
+    def expect_stream(self) -> None:
+        raise AssertionError("no stream was asked for")
+
+    async def send(self, events: list[Event]) -> None:
+        self.expect_stream()
+
+
+class Answerer(Protocol):
+    def run(self, call: Call, listener: Listener) -> Awaitable[Reply]:
+        """Raises `ApiError`."""

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Model, Settings
 from hotpool_gateway.auth.access import forbidden, may_use
@@ -32,6 +34,8 @@ class Catalog:
         ]
         self._by_name = {name: model for model in self._models for name in (model.name, *model.settings.aliases)}
         self._cluster_rules = {name: c.allow for name, c in settings.clusters.items() if c.allow is not None}
+        self._agents = settings.agents
+        self._server_rules = {name: server.allow for name, server in settings.tool_servers.items()}
         self._service_rule = settings.auth.allow or []
 
     def open_to(self, caller: Caller) -> list[Listing]:
@@ -43,6 +47,24 @@ class Catalog:
         if objection := self._objection(model, caller):
             raise objection
         return model
+
+    def agents_open_to(self, caller: Caller) -> dict[str, Listing]:
+        """Each with its model."""
+        usable = (name for name in self._agents if not self._agent_objection(name, caller))
+        return {name: self._by_name[self._agents[name].model] for name in usable}
+
+    def is_agent(self, name: str) -> bool:
+        return name in self._agents
+
+    def find_agent(self, name: str, caller: Caller) -> Listing:
+        """Its model."""
+        if objection := self._agent_objection(name, caller):
+            raise objection
+        return self._by_name[self._agents[name].model]
+
+    def name_of(self, name: str, caller: Caller) -> str:
+        """Of a model or an agent that the caller may use."""
+        return name if name in self._agents and self.find_agent(name, caller) else self.find(name, caller).name
 
     def canonical(self, name: str) -> str:
         """The name that an alias stands for. Any other name is returned as it is."""
@@ -79,17 +101,30 @@ class Catalog:
         if not may_use(caller, model.settings.allow):
             return forbidden(model.name, model.settings.allow or ())
         if caller.models is not None and model.name not in caller.models:
-            return ApiError(403, f"This key is only for {', '.join(sorted(caller.models))}.", code="not_allowed")
+            return _only_for(caller.models)
         if self._cluster_rules and model.clusters and model.clusters <= self.barred_clusters(caller):
             return forbidden(model.name, (who for name in sorted(model.clusters) for who in self._cluster_rules[name]))
         return None
 
+    def _agent_objection(self, name: str, caller: Caller) -> ApiError | None:
+        agent = self._agents[name]
+        for allow in (agent.allow, *(self._server_rules[server] for server in agent.tool_servers)):
+            if not may_use(caller, allow):
+                return forbidden(name, allow or ())
+        if caller.models is not None and name not in caller.models:
+            return _only_for(caller.models)
+        return self._objection(self._by_name[agent.model], replace(caller, models=None))
+
     def _not_found(self, name: str, caller: Caller) -> ApiError:
         known = [other for model in self.open_to(caller) for other in (model.name, *model.settings.aliases)]
-        close = _close_names(name, known)
+        close = _close_names(name, [*known, *self.agents_open_to(caller)])
         hint = f"Did you mean {' or '.join(f'`{other}`' for other in close)}? " if close else ""
         message = f"The model `{name}` does not exist. {hint}GET /v1/models lists them."
         return ApiError(404, message, param="model", code="model_not_found")
+
+
+def _only_for(models: frozenset[str]) -> ApiError:
+    return ApiError(403, f"This key is only for {', '.join(sorted(models))}.", code="not_allowed")
 
 
 def _close_names(name: str, known: list[str]) -> list[str]:

@@ -25,6 +25,8 @@ async def hold(call: Call, model: Listing, claim: Claim, fleet: GatewayFleet) ->
             while not turn.done():
                 left = call.deadline - time.monotonic()
                 if not pool.is_hot(claim.filter):
+                    if claim.filter.replica:
+                        raise unavailable("Its replica has gone. Try again.", code="replica_gone")
                     wait = _ask_for_start(model, claim, fleet)
                     # Only on evidence: a default must not turn away a request that would have been answered.
                     if left <= 0 or (wait and wait.known > _SDK_TRIES * limit):

@@ -24,6 +24,7 @@ class ModelCard(BaseModel):
     clusters: list[str]
     locations: list[Location]
     context_length: int | None
+    agent_of: str | None = Field(default=None, description="For an agent: its model.")
 
 
 class ModelList(BaseModel):
@@ -54,18 +55,24 @@ def models_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
     def card(model: Listing, caller: Caller) -> ModelCard:
         return model_card(model, sorted(model.clusters - catalog.barred_clusters(caller)), fleet)
 
+    def agent_card(name: str, model: Listing, caller: Caller) -> ModelCard:
+        return card(model, caller).model_copy(update={"id": name, "aliases": [], "agent_of": model.name})
+
     @router.get("/v1/models")
     async def list_models(caller: CurrentCaller) -> ModelList:
-        return ModelList(data=[card(model, caller) for model in catalog.open_to(caller)])
+        agents = [agent_card(name, model, caller) for name, model in catalog.agents_open_to(caller).items()]
+        return ModelList(data=[*(card(model, caller) for model in catalog.open_to(caller)), *agents])
 
     @router.get("/v1/models/{model:path}")
     async def retrieve_model(model: str, caller: CurrentCaller) -> ModelCard:
+        if catalog.is_agent(model):
+            return agent_card(model, catalog.find_agent(model, caller), caller)
         return card(catalog.find(model, caller), caller)
 
     @router.post("/v1/models/{model:path}/warm")
     async def warm_model(model: str, caller: CurrentCaller) -> ModelCard:
         """Start it as a request would, or put off its going cold."""
-        listing = catalog.find(model, caller)
+        listing = catalog.find_agent(model, caller) if catalog.is_agent(model) else catalog.find(model, caller)
         found = card(listing, caller)
         confined_to = catalog.confinement(listing, caller)
         if found.status == "hot":

@@ -13,15 +13,16 @@ from hotpool_core.settings import Settings
 from hotpool_gateway.auth.gate import Gate
 from hotpool_gateway.http import Bodies, ClientLeft, Headers, internal_error, new_request_id
 from hotpool_gateway.inference.body import Body
-from hotpool_gateway.inference.call import CLIENT_LEFT, Call, Outcome
+from hotpool_gateway.inference.call import CLIENT_LEFT, Answerer, Call, Outcome
 from hotpool_gateway.inference.dialects import DIALECTS, Dialect
 from hotpool_gateway.inference.responder import Responder
-from hotpool_gateway.inference.service import Inference
 from hotpool_gateway.request_log import Entry, RequestLog
+from hotpool_gateway.upstreams.upstream import Urgency
 
 log = logging.getLogger(__name__)
 
 _PASSED_HEADERS = frozenset({b"anthropic-beta", b"anthropic-version", b"openai-beta", b"traceparent", b"tracestate"})
+_AGENT_HEADERS = frozenset({b"x-response-id", b"x-stainless-retry-count", b"x-hotpool-class"})
 _PREFER_WAIT = re.compile(rb'(?:^|[,;\s])wait\s*=\s*"?(\d{1,9})', re.IGNORECASE)
 
 
@@ -41,7 +42,7 @@ class InFlight(set[asyncio.Task[Any]]):
 
 class InferenceRoute:
     def __init__(
-        self, settings: Settings, gate: Gate, inference: Inference, request_log: RequestLog, in_flight: InFlight
+        self, settings: Settings, gate: Gate, inference: Answerer, request_log: RequestLog, in_flight: InFlight
     ) -> None:
         self._in_flight = in_flight
         self._bodies = Bodies(each=settings.max_body, together=settings.max_bodies)
@@ -72,12 +73,16 @@ class InferenceRoute:
                 cluster=headers.get(b"x-hotpool-cluster", b"").decode("latin-1") or None,
                 outcome=outcome,
             )
+            if not _AGENT_HEADERS.isdisjoint(headers):
+                _read_agent_headers(call, headers)
             if self._settings.max_silent_wait and call.body.stream and dialect.reader:
                 responder.begin_within(self._settings.max_silent_wait)
             with responder:
                 reply = await self._inference.run(call, responder)
             if not responder.client_left:
                 await responder.finish(reply)
+            else:
+                outcome.status = CLIENT_LEFT
         except ClientLeft:
             outcome.status = CLIENT_LEFT
         except ApiError as error:
@@ -99,6 +104,13 @@ class InferenceRoute:
     def _patience(self, headers: Headers) -> float:
         preferred = _PREFER_WAIT.search(headers[b"prefer"]) if b"prefer" in headers else None
         return min(int(preferred[1]), self._settings.max_wait) if preferred else self._settings.max_wait
+
+
+def _read_agent_headers(call: Call, headers: Headers) -> None:
+    call.response_id = headers.get(b"x-response-id", b"").decode("latin-1") or None
+    call.retried = headers.get(b"x-stainless-retry-count", b"0") != b"0"
+    if headers.get(b"x-hotpool-class") == b"speculative":  # it is worth nothing if it has to wait
+        call.urgency, call.deadline = Urgency.SPECULATIVE, call.started
 
 
 def _engine_headers(headers: Headers, request_id: str) -> dict[str, str]:

@@ -1,0 +1,106 @@
+"""Speculative tool calls: the paper's grid through a real gateway, and learned patterns on recorded conversations."""
+
+import argparse
+import asyncio
+import json
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import openai
+import uvloop
+
+import hotpool
+from hotpool_core.charts import Panel, svg
+from hotpool_core.speculation.calls import Kind
+from hotpool_core.speculation.patterns import Patterns
+from hotpool_core.speculation.replay import Replay, Tally
+from hotpool_core.speculation.time_models import client_speed_up
+from tests.support.lab import ANSWER, QUESTION, Lab
+
+GENERATION, DRAFT, TURNS = 1.0, 0.2, 5
+AGENTS, TOOL_TIMES = (1, 8, 32), (0, 0.5, 1, 2, 3)
+
+
+async def one_agent(client, tools, number, hit_rate, *, speculate):
+    """The seconds of its tool turns. The answer after them takes none."""
+    await asyncio.sleep(number / 32 * GENERATION)
+    wrong = {(number + n) % TURNS for n in range(round(TURNS * (1 - hit_rate)))}
+    turns = [{"calls": [["look", {"n": n}]], "delay": GENERATION / 3} for n in range(TURNS)]
+    drafts = [{"calls": [["look", {"n": -1 - n if n in wrong else n}]], "think": DRAFT} for n in range(TURNS)]
+    script = {"turns": [*turns, {}], "models": {"draft": {"turns": [*drafts, {}]}}}
+    options = {"draft_model": "draft", "predictors": [], "speculate": speculate, "extra_body": {"script": script}}
+    started = time.monotonic()
+    result = await hotpool.run_agent(client, model="m", messages=QUESTION, tools=tools, **options)
+    assert (result.text, result.counts.hits) == (ANSWER, round(TURNS * hit_rate) * speculate), result.counts
+    return time.monotonic() - started
+
+
+async def speed_up(gateway, agents, tool_time, hit_rate):
+    async def look(n: int):
+        await asyncio.sleep(tool_time)
+        return n
+
+    async def mean_time(speculate):
+        boxes = [hotpool.Toolbox() for _ in range(agents)]
+        for tools in boxes:
+            tools.add(look, speculate=True)
+        runs = (one_agent(client, tools, number, hit_rate, speculate=speculate) for number, tools in enumerate(boxes))
+        return statistics.fmean(await asyncio.gather(*runs))
+
+    async with openai.AsyncOpenAI(base_url=f"{gateway.url}/v1", api_key=gateway.key) as client:
+        return await mean_time(False) / await mean_time(True)
+
+
+async def grid(gateway, chart):
+    await speed_up(gateway, 1, 0, 0.8)  # imports and connections
+    lines = {"formula": [(tool, client_speed_up(GENERATION, DRAFT, tool, 0.8)) for tool in TOOL_TIMES]}
+    for agents in AGENTS:
+        lines[f"{agents} agent{'s' * (agents > 1)}"] = [
+            (tool, await speed_up(gateway, agents, tool, 0.8)) for tool in TOOL_TIMES
+        ]
+    print("| Tool time | " + " | ".join(f"{tool} s" for tool in TOOL_TIMES) + " |\n|---|" + "--:|" * len(TOOL_TIMES))
+    for name, line in lines.items():
+        print(f"| {name} | " + " | ".join(f"{value:.3f}" for _, value in line) + " |")
+    errors = [
+        abs(ours / formula - 1)
+        for line in lines.values()
+        for (_, ours), (_, formula) in zip(line, lines["formula"], strict=True)
+    ]
+    print(f"The largest difference from the formula is {max(errors):.1%}.")
+    for agents in AGENTS:
+        print(f"With no hits, {agents} agents are {1 / await speed_up(gateway, agents, 1, 0) - 1:+.1%} slower.")
+    panel = Panel("Speed-up, by the tool's time", lines)
+    chart.write_text(
+        svg("Simulated: a scripted engine, and 80% hits", [panel], {tool: f"{tool} s" for tool in TOOL_TIMES})
+    )
+
+
+def two_fold(path, read_only, pure):
+    """Each line has a `task` number and `messages`. Even tasks are replayed with what odd ones taught, and back."""
+    conversations = [json.loads(line) for line in path.read_text().splitlines()]
+    kinds = dict.fromkeys(read_only.split(","), Kind.READ) | dict.fromkeys(pure.split(","), Kind.PURE)
+    for tool_time in (1, 3):
+        replay, tally = Replay(kinds, 1, tool_time), Tally()
+        for parity in (0, 1):
+            patterns = Patterns()
+            for lesson in (c["messages"] for c in conversations if c["task"] % 2 != parity):
+                patterns.learn(lesson, replay.kind)
+            replay.run([c["messages"] for c in conversations if c["task"] % 2 == parity], patterns, tally, learn=False)
+        print(f"T = {tool_time}G: {tally.figures()}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--conversations", type=Path, help="replay these, in place of the grid")
+    parser.add_argument("--read-only", default="")
+    parser.add_argument("--pure", default="")
+    parser.add_argument("--chart", type=Path, default=Path("docs/speculation.svg"))
+    options = parser.parse_args()
+    if options.conversations:
+        two_fold(options.conversations, options.read_only, options.pure)
+    else:
+        with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
+            models = {name: lab.model("--journal", "") for name in ("m", "draft")}
+            uvloop.run(grid(lab.serve(models=models), options.chart))

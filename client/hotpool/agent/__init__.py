@@ -1,0 +1,1 @@
+"""An agent loop that runs likely tool calls while the model is still thinking."""

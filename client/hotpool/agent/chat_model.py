@@ -1,0 +1,97 @@
+"""A model behind any OpenAI-compatible server. If that is Hotpool, finished guesses go to its tool cache."""
+
+import asyncio
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import openai
+
+from hotpool.agent.wire import Client, post_quietly, stream_chat
+from hotpool_core.errors import HotpoolError
+from hotpool_core.speculation.calls import Message, calls_in
+from hotpool_core.speculation.deltas import StreamedMessage
+from hotpool_core.speculation.speculator import Guess, Speculator
+from hotpool_core.tasks import in_background
+
+_DRAFT_TOKENS = 256
+_LARGEST_POST = 100_000  # characters of one output
+
+
+async def ask_draft(
+    client: Client, request: dict[str, Any], messages: Sequence[Message], number: int
+) -> Message | None:
+    message = StreamedMessage()
+    options = {"messages": messages, "max_tokens": _DRAFT_TOKENS, "temperature": min(number, 1)}
+    options["extra_headers"] = {"x-hotpool-class": "speculative"}
+    try:
+        await stream_chat(
+            client.with_options(max_retries=0),
+            request | options,
+            lambda _: None,
+            lambda chunk: message.add(_delta(chunk)),
+        )
+    except openai.APIError:  # it is cold, or busy
+        return None
+    return message.message
+
+
+class ChatModel:
+    def __init__(self, client: Client, request: dict[str, Any], speculator: Speculator, *, tool_cache: bool) -> None:
+        self.cache_hits = 0
+        self._client = client
+        self._request = request
+        self._speculator = speculator
+        self._tool_cache = tool_cache
+        self._is_hotpool = asyncio.Event()
+
+    async def __call__(self, messages: list[Message]) -> Message:
+        """The turns that the tool cache answers are added to `messages`."""
+        response_id, message, finished = f"hotpool-{secrets.token_hex(12)}", StreamedMessage(), False
+
+        def on_chunk(chunk: dict[str, Any]) -> None:
+            nonlocal message, finished
+            if turns := chunk.get("tool_turns"):
+                self._take_over(turns, messages)
+                message = StreamedMessage()
+            for call in message.add(_delta(chunk)):
+                self._speculator.streamed(call)
+            finished = finished or any(choice.get("finish_reason") for choice in chunk.get("choices") or ())
+
+        headers = {**self._request.get("extra_headers", {}), "x-response-id": response_id}
+        request = self._request | {"messages": list(messages), "extra_headers": headers}
+        async with in_background(self._post_guesses(response_id)):
+            await stream_chat(self._client, request, self._on_headers, on_chunk)
+        if not finished:  # on which the SDK raises nothing
+            raise HotpoolError("The model's answer was cut off.")
+        return message.message
+
+    def _on_headers(self, headers: Mapping[str, str]) -> None:
+        if self._tool_cache and "x-hotpool-replica" in headers:
+            self._is_hotpool.set()
+
+    def _take_over(self, turns: list[Message], messages: list[Message]) -> None:
+        messages += turns
+        for _, call in (pair for message in turns for pair in calls_in(message)):
+            self.cache_hits += self._speculator.used_elsewhere(call)
+        self._speculator.begin_turn(messages)
+
+    async def _post_guesses(self, response_id: str) -> None:
+        await self._is_hotpool.wait()
+        speculator, posted = self._speculator, set[Guess]()
+        while True:
+            speculator.changed.clear()
+            new = {guess: left for guess, left in speculator.finished() if guess not in posted and guess.on_budget}
+            posted.update(new)
+            entries = [
+                {"name": guess.call.name, "params": guess.call.arguments, "output": guess.output, "keep_alive": left}
+                for guess, left in new.items()
+                if len(guess.output or "") < _LARGEST_POST
+            ]
+            if entries:
+                await post_quietly(self._client, f"/cache-tool-output/{response_id}", entries)
+            await speculator.changed.wait()
+
+
+def _delta(chunk: Mapping[str, Any]) -> Mapping[str, Any]:
+    return next((choice.get("delta") or {} for choice in chunk.get("choices") or () if not choice.get("index")), {})

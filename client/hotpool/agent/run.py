@@ -1,0 +1,101 @@
+"""`hotpool.run_agent`."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, overload
+
+import openai
+
+from hotpool.agent.chat_model import ChatModel, ask_draft
+from hotpool.agent.threads import in_own_thread
+from hotpool.agent.toolbox import Toolbox
+from hotpool.agent.wire import Client
+from hotpool_core.speculation.budget import Counts
+from hotpool_core.speculation.calls import Message, text_of
+from hotpool_core.speculation.loop import converse
+from hotpool_core.speculation.patterns import FromPatterns
+from hotpool_core.speculation.predictors import DraftModel, FromTheStream
+from hotpool_core.speculation.speculator import Predictor, Speculator
+
+
+@dataclass(frozen=True)
+class AgentResult:
+    messages: list[Message]  # the whole history, with the ones that were given
+    counts: Counts
+    cache_hits: int  # the hits with which Hotpool went on by itself
+    finished: bool  # false if `max_turns` ran out before an answer
+
+    @property
+    def text(self) -> str:
+        """The answer."""
+        return text_of(self.messages[-1].get("content")) if self.finished else ""
+
+
+async def run_agent_async(
+    client: Client,
+    *,
+    model: str,
+    messages: Iterable[Any],
+    tools: Toolbox,
+    draft_model: str | None = None,
+    draft_client: Client | None = None,
+    draft_samples: int = 1,
+    speculate: bool = True,
+    predictors: Sequence[Predictor] | None = None,
+    tool_cache: bool = True,
+    max_turns: int = 20,
+    user: Callable[[list[Message]], str | None] | None = None,
+    **options: Any,
+) -> AgentResult:
+    """Have the model use the tools until it answers. `options`, such as `temperature`, go to each chat completion.
+
+    Guesses come from the model's own stream, the toolbox's learned patterns and, if it is given, `draft_model`;
+    `predictors` replaces the first two. With `user`, the conversation goes on for as long as that returns a reply, and
+    guesses are kept from one answer to the next.
+    """
+    history = [dict(message) if isinstance(message, Mapping) else message.to_dict() for message in messages]
+    given, request = len(history), {"model": model, **({"tools": tools.schemas} if tools.kinds else {})}
+    chosen: list[Predictor] = (
+        [FromTheStream(), FromPatterns(tools.patterns, tools.thread)] if predictors is None else list(predictors)
+    )
+    if draft_model:
+        draft = request | {"model": draft_model} | {name: options[name] for name in options.keys() & {"extra_body"}}
+        chosen.append(DraftModel(partial(ask_draft, draft_client or client, draft), draft_samples))
+    speculator = Speculator(
+        tools.run, tools.kinds, chosen if speculate else (), budget=tools.budget, keep_alive=tools.keep_alive
+    )
+    async with speculator:
+        chat = ChatModel(client, request | options, speculator, tool_cache=tool_cache)
+        finished = await converse(chat, speculator, history, max_turns)
+        while finished and user and (reply := await in_own_thread(partial(user, list(history)))):
+            history.append({"role": "user", "content": reply})
+            finished = await converse(chat, speculator, history, max_turns)
+    if speculate and predictors is None:
+        await tools.learn(history, start=given)
+    return AgentResult(history, speculator.counts, chat.cache_hits, finished)
+
+
+@overload
+def run_agent(client: openai.OpenAI, **arguments: Any) -> AgentResult: ...
+
+
+@overload
+def run_agent(client: openai.AsyncOpenAI, **arguments: Any) -> Coroutine[Any, Any, AgentResult]: ...
+
+
+def run_agent(client: Client, **arguments: Any) -> AgentResult | Coroutine[Any, Any, AgentResult]:
+    """Takes the arguments of `run_agent_async`. With an `AsyncOpenAI` client, await what it returns."""
+    run = run_agent_async(client, **arguments)
+    if isinstance(client, openai.AsyncOpenAI):
+        return run
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # in a notebook, whose own loop is running
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, run).result()
+    return asyncio.run(run)

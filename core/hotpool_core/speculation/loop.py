@@ -1,0 +1,21 @@
+"""The agent loop."""
+
+from collections.abc import Awaitable, Callable
+
+from hotpool_core.speculation.calls import Message, calls_in, tool_message
+from hotpool_core.speculation.speculator import Speculator
+
+Model = Callable[[list[Message]], Awaitable[Message]]
+
+
+async def converse(model: Model, speculator: Speculator, messages: list[Message], max_turns: int) -> bool:
+    """Add to `messages` until the model answers without a call. Returns false if its turns ran out first."""
+    start = len(messages)
+    while sum(message.get("role") == "assistant" for message in messages[start:]) < max_turns:
+        speculator.begin_turn(messages)
+        messages.append(reply := await model(messages))
+        if not (calls := calls_in(reply)):
+            return True
+        outputs = await speculator.run([call for _, call in calls])
+        messages += [tool_message(call_id, output) for (call_id, _), output in zip(calls, outputs, strict=True)]
+    return False

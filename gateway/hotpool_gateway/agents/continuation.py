@@ -1,0 +1,45 @@
+"""Continues a response for as long as the tool cache has every output that it asks for."""
+
+from hotpool_core.errors import ApiError
+from hotpool_core.speculation.calls import calls_in
+from hotpool_gateway.agents.metrics import SpeculationMetrics
+from hotpool_gateway.agents.tool_cache import RESPONSE_ID, ToolCache
+from hotpool_gateway.agents.turns import Turns
+from hotpool_gateway.agents.weaver import snapshot
+from hotpool_gateway.inference.call import Call, Reply
+
+_MOST_TURNS = 32
+
+
+async def continue_from_cache(call: Call, turns: Turns, cache: ToolCache, metrics: SpeculationMetrics) -> Reply:
+    person, seen = call.caller.person, set[str]()
+
+    def ids() -> set[str]:
+        own = turns.weaver.response_id if call.body.stream else None
+        return {name for name in (call.response_id, own) if name and RESPONSE_ID.fullmatch(name)}
+
+    async def has_entries() -> bool:
+        seen.update(found := await cache.entries(person, ids()))
+        return bool(found)
+
+    await turns.next(turns.weaver.request(), has_entries)
+    while turns.held if call.body.stream else await has_entries():
+        calls = [made for _, made in calls_in(turns.weaver.message)]
+        possible = calls and turns.weaver.may_continue and turns.count < _MOST_TURNS
+        outputs = await cache.take(person, ids(), calls) if possible else None
+        metrics.count_cached(calls=len(calls), hit=outputs is not None)
+        if outputs is None:
+            break
+        before, held = snapshot(turns.weaver), turns.held
+        announcement = turns.weaver.consume(outputs, held, {})
+        try:
+            await turns.next(turns.weaver.request(), has_entries, announcement)
+        except ApiError:
+            if turns.has_spoken:
+                raise
+            # Over a limit, say. The client gets the calls, and is no worse off than without a cache.
+            turns.weaver, turns.held = before, held
+            break
+    if seen:
+        await cache.forget(person, ids(), seen)
+    return await turns.finish()

@@ -1,0 +1,187 @@
+"""Several turns as one of the Responses API's responses, under an id of the gateway's own."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import msgspec
+
+from hotpool_core.speculation.calls import Message, ToolCall
+from hotpool_core.speculation.items import as_messages
+from hotpool_core.sse import Event
+from hotpool_gateway.agents.weaver import Json, added, as_object
+from hotpool_gateway.inference.body import Body
+from hotpool_gateway.inference.call import Call, Reply
+
+_OPENINGS = ("response.created", "response.queued", "response.in_progress")
+
+
+class ResponsesWeaver:
+    def __init__(self, body: Body, response_id: str, earlier: Sequence[Json], model: str | None = None) -> None:
+        """`earlier` has the items of the response that this one follows."""
+        self.response_id = response_id
+        self.response: Json = {}  # the whole of it, once it is finished
+        self._body = body
+        self._fields: Json = {name: raw for name, raw in body.fields.items() if name != "previous_response_id"}
+        self._model = model
+        given: str | list[Json] = body.get("input", str | list[Json]) or []  # type: ignore[arg-type]
+        own = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        self.items = [*earlier, *(plain for item in own for plain in _without_mcp(item))]  # all that the model has seen
+        self._edited = self.items != own
+        self._rewrites = False  # whether every event must be, or only those that hold the response
+        self._output: list[Json] = []  # of the turns before this one
+        self._tool_turns: list[Message] = []
+        self._usage: Json | None = None
+        self._spent = self._sequence = 0
+        self._turn: Json = {}
+
+    @property
+    def messages(self) -> list[Message]:
+        return as_messages(self.items)
+
+    @property
+    def message(self) -> Message:
+        said = as_messages(self._turn_items)
+        calls = [call for message in said for call in message.get("tool_calls", ())]
+        text = "".join(message["content"] or "" for message in said)
+        return {"role": "assistant", "content": text or None} | ({"tool_calls": calls} if calls else {})
+
+    @property
+    def may_continue(self) -> bool:
+        limit = self._body.get("max_output_tokens", float)
+        return self._turn.get("status") == "completed" and (limit is None or limit > self._spent + self._made)
+
+    def offer(self, tools: Sequence[Json], instructions: str | None) -> None:
+        own = [tool for tool in self._body.get("tools", list[Json]) or () if tool.get("type") != "mcp"]
+        self._fields["tools"] = [*own, *({"type": "function", **tool} for tool in tools)]
+        if instructions:
+            self._fields["instructions"] = "\n\n".join(
+                filter(None, [instructions, self._body.get("instructions", str)])
+            )
+        self._rewrites = True
+
+    def request(self, *, last: bool = False) -> Json:
+        fields = self._fields | ({"input": self.items} if self._edited else {})
+        if self._tool_turns:
+            fields["tool_choice"] = "none" if last else "auto"  # a forced call would be forced for ever
+            if limit := self._body.get("max_output_tokens", float):
+                fields["max_output_tokens"] = int(limit) - self._spent
+        return fields
+
+    def begins_calls(self, event: Event) -> bool:
+        return b'"function_call"' in event.data and _item_of(event, "response.output_item.added") is not None
+
+    def absorb(self, event: Event) -> list[ToolCall]:
+        item = _item_of(event, "response.output_item.done") if self._rewrites else None
+        return [ToolCall.parse(str(item.get("name")), item.get("arguments"))] if item else []
+
+    def outward(self, event: Event, hidden: Collection[str] = ()) -> list[Event]:
+        if not self._rewrites and b'"response":' not in event.data:
+            self._sequence += 1
+            return [event]
+        data = as_object(event.data)
+        if self._tool_turns and data.get("type") in _OPENINGS:
+            return []
+        if isinstance(index := data.get("output_index"), int):
+            left_out = [place for place, item in enumerate(self._turn_items) if _calls(item, hidden)]
+            if index in left_out:
+                return []
+            data["output_index"] = len(self._output) + index - sum(place < index for place in left_out)
+        if isinstance(data.get("response"), dict):
+            data["response"] = self._as_ours(data["response"])
+        return [self._event(data)] if data else [event]
+
+    def end_turn(self, reply: Reply, call: Call) -> None:
+        self._reply = reply
+        self._last = as_object(reply.body.partition(b"data: ")[2].replace(b"\ndata: ", b"\n")) if reply.streamed else {}
+        self._turn = self._last.get("response") or {} if reply.streamed else as_object(reply.body)
+        self._made = call.outcome.usage.output_tokens if call.outcome.usage else 0
+
+    def consume(self, outputs: Sequence[str], held: Sequence[Event], servers: Mapping[str, str]) -> list[Event]:
+        self._rewrites = self._edited = True
+        calls = [item for item in self._turn_items if item.get("type") == "function_call"]
+        answers = [
+            {"type": "function_call_output", "call_id": call.get("call_id"), "output": output}
+            for call, output in zip(calls, outputs, strict=True)
+        ]
+        events = [shown for event in held for shown in self.outward(event, {str(call.get("name")) for call in calls})]
+        self.items += [*self._turn_items, *answers]
+        self._tool_turns += [self.message, *as_messages(answers)]
+        self._output += [item for item in self._turn_items if item not in calls]
+        for call, output in zip(calls, outputs, strict=True):
+            if server := servers.get(str(call.get("name"))):
+                events += self._show_mcp_call(call, server, output)
+        self._usage, self._spent = added(self._usage, self._turn.get("usage")), self._spent + self._made
+        self._turn = {}
+        return events
+
+    def finish(self, held: Sequence[Event], hidden: Collection[str] = ()) -> tuple[list[Event], Reply]:
+        events = [shown for event in held for shown in self.outward(event, hidden)]
+        if not self._turn:
+            return events, self._reply
+        shown = [item for item in self._turn_items if not _calls(item, hidden)]
+        self.items += shown
+        self.response = self._as_ours(self._turn) | {
+            "output": self._output + shown,
+            "usage": added(self._usage, self._turn.get("usage")),
+        }
+        if self._tool_turns:
+            self.response["tool_turns"] = self._tool_turns
+        if len(shown) < len(self._turn_items) and not any(item.get("type") == "function_call" for item in shown):
+            self.response |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+            self._last["type"] = "response.incomplete"
+        if not self._reply.streamed:
+            return events, Reply(msgspec.json.encode(self.response))
+        last = self._event(self._last | {"response": self.response})
+        return events, Reply(last.encode(), self._reply.content_type, streamed=True)
+
+    @property
+    def _turn_items(self) -> list[Json]:
+        return list(self._turn.get("output") or ())
+
+    def _show_mcp_call(self, call: Json, server: str, output: str) -> list[Event]:
+        item = {"type": "mcp_call", "server_label": server, "output": output, "status": "completed"}
+        item |= {
+            "id": f"mcp_{call.get('call_id')}",
+            "name": str(call.get("name")),
+            "arguments": str(call.get("arguments")),
+        }
+        place = {"output_index": len(self._output), "item": item}
+        self._output.append(item)
+        return [self._event({"type": f"response.output_item.{stage}", **place}) for stage in ("added", "done")]
+
+    def _as_ours(self, response: Json) -> Json:
+        ours: Json = {"id": self.response_id, "previous_response_id": self._body.get("previous_response_id", str)}
+        if self._rewrites:  # what was asked for, not what the engine was sent
+            tools = [tool for tool in response.get("tools") or () if tool.get("name") in self._own_tools]
+            ours |= {"tools": tools, "instructions": self._body.get("instructions", str)}
+        return response | ours | ({"model": self._model} if self._model else {})
+
+    @property
+    def _own_tools(self) -> set[str]:
+        return {str(tool.get("name")) for tool in self._body.get("tools", list[Json]) or ()}
+
+    def _event(self, data: Json) -> Event:
+        if self._rewrites:
+            data["sequence_number"] = self._sequence
+        self._sequence += 1
+        return Event(msgspec.json.encode(data), str(data.get("type", "")).encode())
+
+
+def _calls(item: Json, tools: Collection[str]) -> bool:
+    return item.get("type") == "function_call" and item.get("name") in tools
+
+
+def _item_of(event: Event, kind: str) -> Json | None:
+    """The function call in an event of this kind."""
+    data = as_object(event.data) if kind.encode() in event.data else {}
+    item = data.get("item") if data.get("type") == kind else None
+    return item if isinstance(item, dict) and item.get("type") == "function_call" else None
+
+
+def _without_mcp(item: Json) -> Iterator[Json]:
+    """A client sends our own `mcp_call` items back, which the model knows as function calls."""
+    if item.get("type") == "mcp_call":
+        call = {"call_id": str(item.get("id")).removeprefix("mcp_")}
+        yield {"type": "function_call", "name": item.get("name"), "arguments": item.get("arguments"), **call}
+        yield {"type": "function_call_output", "output": item.get("output") or "", **call}
+    elif item.get("type") != "mcp_list_tools":
+        yield item

@@ -1,0 +1,107 @@
+"""Tool outputs that a client has guessed, kept under its person and a response's id."""
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Request
+
+from hotpool_core.errors import ApiError, unavailable
+from hotpool_core.secrets import digest
+from hotpool_core.speculation.calls import ToolCall, as_output
+from hotpool_gateway.auth.caller import CurrentCaller
+from hotpool_gateway.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
+
+RESPONSE_ID = re.compile(r"[!-~]{1,200}")
+CAPS = Caps(items=4096, size=32 << 20, evicts=False)
+_LONGEST_KEEP_ALIVE, _MOST_AT_ONCE = 600, 256
+
+
+class Entry(msgspec.Struct, forbid_unknown_fields=True):
+    name: Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
+    output: Any
+    params: dict[str, Any] | None = None
+    keep_alive: Annotated[float, msgspec.Meta(gt=0)] | None = None
+
+
+class ToolCache:
+    """When its store is down, it holds nothing."""
+
+    def __init__(self, store: ExpiringStore) -> None:
+        self._store = store
+
+    async def post(self, person: str, response_id: str, entries: Sequence[Entry]) -> None:
+        items = {
+            digest(ToolCall.of(entry.name, entry.params or {}).key): Item(
+                as_output(entry.output).encode(), min(entry.keep_alive or 60, _LONGEST_KEEP_ALIVE)
+            )
+            for entry in entries
+        }
+        try:
+            fits = await self._store.put(person, response_id, items, CAPS)
+        except StoreUnavailable:
+            raise unavailable("The tool cache is unavailable.", code="cache_unavailable") from None
+        if not fits:
+            message = (
+                f"Your tool cache is full: it holds {CAPS.items:,} entries or {CAPS.size >> 20} MB. Lower `keep_alive`."
+            )
+            raise ApiError(413, message, code="tool_cache_full")
+
+    async def entries(self, person: str, response_ids: Collection[str]) -> dict[str, bytes]:
+        found: dict[str, bytes] = {}
+        with suppress(StoreUnavailable):
+            for response_id in response_ids:
+                found |= await self._store.get(person, response_id)
+        return found
+
+    async def take(self, person: str, response_ids: Collection[str], calls: Sequence[ToolCall]) -> list[str] | None:
+        """Every call's output, or none. An entry serves once: a model that asks again wants what has changed."""
+        found, keys = await self.entries(person, response_ids), [digest(call.key) for call in calls]
+        if not all(key in found for key in keys):
+            return None
+        await self.forget(person, response_ids, keys)
+        return [found[key].decode() for key in keys]
+
+    async def forget(self, person: str, response_ids: Collection[str], keys: Collection[str]) -> None:
+        with suppress(StoreUnavailable):
+            for response_id in response_ids:
+                await self._store.delete(person, response_id, keys)
+
+
+def tool_cache_router(cache: ToolCache) -> APIRouter:
+    router = APIRouter(tags=["agents"])
+    entry = msgspec.json.schema_components([Entry])[1]["Entry"]
+    body = {"requestBody": {"content": {"application/json": {"schema": {"type": "array", "items": entry}}}}}
+
+    @router.post("/cache-tool-output/{response_id}", openapi_extra=body, operation_id="cache_tool_output")
+    @router.post("/v1/cache-tool-output/{response_id}", openapi_extra=body)
+    async def cache_tool_output(response_id: str, request: Request, caller: CurrentCaller) -> dict[str, int]:
+        """Outputs of tool calls that a response may make. If it makes only those, it goes on without the client."""
+        if not RESPONSE_ID.fullmatch(response_id):
+            raise ApiError(400, "A response's id is up to 200 printable ASCII characters.", code="invalid_value")
+        entries = _read(await request.body())
+        await cache.post(caller.person, response_id, entries)
+        return {"cached": len(entries)}
+
+    return router
+
+
+def _read(body: bytes) -> list[Entry]:
+    try:
+        texts = msgspec.json.decode(body, type=list[msgspec.Raw])
+    except (ValueError, RecursionError) as error:
+        raise ApiError(400, f"The body must be a JSON array of entries: {error}.", code="invalid_json") from None
+    if len(texts) > _MOST_AT_ONCE:
+        raise ApiError(413, f"Post at most {_MOST_AT_ONCE} entries at once.", code="request_too_large")
+    entries = []
+    for index, text in enumerate(texts):
+        try:
+            entries.append(entry := msgspec.json.decode(text, type=Entry))
+            ToolCall.of(entry.name, {"params": entry.params, "output": entry.output})
+        except (ValueError, RecursionError) as error:
+            raise ApiError(
+                400, f"Entry {index} is not valid: {error}.", param=f"[{index}]", code="invalid_value"
+            ) from None
+    return entries

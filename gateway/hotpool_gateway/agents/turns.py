@@ -1,0 +1,120 @@
+"""Runs the model turns of one response, and decides which of their events the client gets, and when."""
+
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from hotpool_core.errors import ApiError
+from hotpool_core.speculation.calls import ToolCall
+from hotpool_core.sse import Event
+from hotpool_gateway.agents.weaver import Json, Weaver
+from hotpool_gateway.inference.body import Body
+from hotpool_gateway.inference.call import Call, Listener, Outcome, Reply
+from hotpool_gateway.inference.dialects import Usage
+from hotpool_gateway.inference.service import Inference
+
+
+class Turns:
+    """It is each turn's `Listener`. Between turns it holds no slot."""
+
+    def __init__(self, call: Call, client: Listener, inference: Inference, weaver: Weaver) -> None:
+        self.weaver = weaver
+        self.count = 0
+        self.has_spoken = False  # in this turn
+        self.held: list[Event] = []  # from this turn's first tool call on
+        self.on_call: Callable[[ToolCall], None] = lambda call: None
+        self._call = self._turn = call
+        self._client = client
+        self._inference = inference
+        self._patience = call.deadline - call.started
+        self._holds_calls: Callable[[], Awaitable[bool]] | None = None
+        self._announcement: Sequence[Event] = ()
+
+    @property
+    def begun(self) -> bool:
+        return self.has_spoken or (self.count == 1 and self._client.begun)
+
+    async def next(
+        self, fields: Json, holds_calls: Callable[[], Awaitable[bool]], announcement: Sequence[Event] = ()
+    ) -> None:
+        """`holds_calls` is asked at the first tool call. The `announcement` goes before the turn's first event."""
+        self.count += 1
+        self.held, self.has_spoken = [], False
+        self._holds_calls, self._announcement = holds_calls, announcement
+        body = self._call.body if fields == self._call.body.fields else Body(msgspec.json.encode(fields))
+        last = self._call.outcome.replica
+        try:  # the same replica has the prompt in its prefix cache
+            reply = await self._run(body, last.id if last and last.ready else None)
+        except ApiError as error:
+            if error.code != "replica_gone":
+                raise
+            reply = await self._run(body, None)
+        await self._announce()
+        self.weaver.end_turn(reply, self._turn)
+
+    async def finish(self, hidden: Collection[str] = ()) -> Reply:
+        events, reply = self.weaver.finish(self.held, hidden)
+        await self.tell(events)
+        self._call.outcome.status = 200
+        return reply
+
+    async def tell(self, events: Sequence[Event]) -> None:
+        if events and self._call.body.stream:
+            self._call.outcome.events += len(events)
+            await self._client.send(list(events))
+
+    def placed(self) -> None:
+        whole, turn = self._call.outcome, self._turn.outcome
+        whole.replica, whole.headers = turn.replica, whole.headers | turn.headers
+
+    def expect_stream(self) -> None:
+        self._client.expect_stream()
+
+    async def send(self, events: list[Event]) -> None:
+        self.has_spoken = True
+        await self._announce()
+        passed = []
+        for event in events:
+            for call in self.weaver.absorb(event):
+                self.on_call(call)
+            if self.held:
+                self.held.append(event)
+            elif self._holds_calls and self.weaver.begins_calls(event) and await self._asks_to_hold(self._holds_calls):
+                self.held = [event]
+            else:
+                passed += self.weaver.outward(event)
+        await self.tell(passed)
+
+    async def _asks_to_hold(self, holds_calls: Callable[[], Awaitable[bool]]) -> bool:
+        self._holds_calls = None
+        return await holds_calls()
+
+    async def _announce(self) -> None:
+        events, self._announcement = self._announcement, ()
+        await self.tell(events)
+
+    async def _run(self, body: Body, replica: str | None) -> Reply:
+        whole, first, now = self._call.outcome, self.count == 1, time.monotonic()
+        turn_id = self._call.id if first else f"{self._call.id}-{self.count}"
+        self._turn = replace(
+            self._call,
+            id=turn_id,
+            body=body,
+            started=self._call.started if first else now,
+            deadline=self._call.deadline if first else now + self._patience,
+            headers=self._call.headers | {"x-request-id": turn_id},
+            replica=replica,
+            outcome=Outcome(),
+        )
+        try:
+            return await self._inference.run(self._turn, self)
+        finally:
+            turn = self._turn.outcome
+            whole.model, whole.status, whole.headers = turn.model, turn.status, whole.headers | turn.headers
+            if turn.usage:
+                before = whole.usage or Usage(0, 0)
+                whole.usage = Usage(
+                    before.input_tokens + turn.usage.input_tokens, before.output_tokens + turn.usage.output_tokens
+                )
