@@ -33,8 +33,8 @@ class Speculation(RunHooks[Any]):
         ]
         self._toolbox = toolbox
         self._messages: list[Message] = []
-        self._made: list[tuple[str, ToolCall]] = []  # in this turn, with their ids
-        self._done: dict[str, asyncio.Event] = {}
+        self._order: list[str] = []  # the ids of this turn's calls
+        self._begun: dict[str, tuple[Kind, asyncio.Event]] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -48,25 +48,26 @@ class Speculation(RunHooks[Any]):
         self._speculator.begin_turn(self._messages)
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
-        said = as_messages(response.to_input_items())
-        self._messages += said
-        self._made = [pair for message in said for pair in calls_in(message)]
-        ours = self._toolbox.kinds
-        self._done = {call_id: asyncio.Event() for call_id, call in self._made if call.name in ours}
-        if len(self._done) < len(self._made):  # another tool of the agent's, which may write
+        items, ours = response.to_input_items(), self._toolbox.kinds
+        self._messages += (said := as_messages(items))
+        self._order, self._begun = [call_id for message in said for call_id, _ in calls_in(message)], {}
+        harmless = (
+            item.get("type") in ("message", "reasoning")
+            or (item.get("type") == "function_call" and item.get("name") in ours)
+            for item in items
+        )
+        if not all(harmless):  # another tool of the agent's, which may write
             self._speculator.discard()
 
     async def _invoke(self, context: ToolContext[Any], arguments: str) -> str:
-        """The SDK starts a turn's calls together. Here none passes a write."""
-        call, kind = ToolCall.parse(context.tool_name, arguments), self._speculator.kind
-        done = self._done.get(context.tool_call_id)
+        """The SDK starts a turn's calls together, but for those that await approval. Here none passes a write."""
+        call, own_id = ToolCall.parse(context.tool_name, arguments), context.tool_call_id
+        kind, done = self._begun[own_id] = self._speculator.kind(call.name), asyncio.Event()
         try:
-            for call_id, earlier in self._made if done else ():
-                if call_id == context.tool_call_id:
-                    break
-                if call_id in self._done and Kind.WRITE in (kind(earlier.name), kind(call.name)):
-                    await self._done[call_id].wait()
+            await asyncio.sleep(0)
+            for call_id in self._order[: self._order.index(own_id)] if own_id in self._order else ():
+                if call_id in self._begun and Kind.WRITE in (kind, self._begun[call_id][0]):
+                    await self._begun[call_id][1].wait()
             return (await self._speculator.run([call]))[0]
         finally:
-            if done:
-                done.set()
+            done.set()

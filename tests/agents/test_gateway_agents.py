@@ -141,5 +141,13 @@ def test_a_tool_server_that_is_down_is_an_error_for_the_model_and_patterns_survi
     assert (outcome.text, outcome.tool_outputs[0][:6]) == (ANSWER, "Error:")
     gateway.stop()
     [saved] = (lab.folder / "state" / "patterns").iterdir()
-    assert ("$.records.*" in saved.read_text(), "secretword" in saved.read_text()) == (True, False)
+    assert ("get_record" in saved.read_text(), "secretword" in saved.read_text()) == (True, False)
     assert gateway.start().chat("agent").json()["error"]["code"] == "tool_server_unavailable"
+
+
+def test_no_tool_runs_for_a_draft_and_no_more_than_max_tool_calls(gateway, client):
+    turns = [{"calls": [["borrow", {"record": "capped"}]] * 2}]
+    with pytest.raises(openai.BadRequestError, match="draft"):
+        ask(client, "chat", "librarian", turns, extra_headers={"x-hotpool-class": "speculative"})
+    assert ask(client, "responses", "librarian", turns, max_tool_calls=1).text == ANSWER
+    assert len(gateway.lab.journal("tool", record="capped")) == 1

@@ -1,3 +1,4 @@
+import json
 import threading
 from typing import Annotated, Literal
 
@@ -144,3 +145,22 @@ async def test_the_agents_sdk_gains_from_what_its_earlier_runs_taught(client, ap
             assert (await agents.Runner.run(agent, "Go", hooks=speculation)).final_output == ANSWER
     _, before_the_write, after_it = " ".join(ran).split("burn")
     assert (speculation.counts.hits, before_the_write.count("B2-x"), "B2-x" in after_it) == (2, 1, True)
+
+
+def test_a_call_that_was_cut_off_does_not_run(client):
+    call = {"index": 0, "id": "c", "type": "function", "function": {"name": "burn", "arguments": ""}}
+    choice = {"index": 0, "delta": {"tool_calls": [call]}, "finish_reason": "length"}
+    chunk = {"id": "x", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": [choice]}
+    ran = []
+    result = run(client, toolbox(ran), [{"pieces": [f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"]}])
+    assert (ran, result.finished) == ([], False)
+
+
+async def test_a_default_that_is_a_field_is_passed_as_its_value():
+    tools = hotpool.Toolbox()
+
+    @tools.add
+    def count(limit: int = pydantic.Field(5, description="At most")):
+        return limit
+
+    assert await tools.run(ToolCall.of("count", {})) == "5"

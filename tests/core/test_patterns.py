@@ -51,7 +51,7 @@ def test_saved_patterns_predict_the_same_and_hold_no_value(tmp_path):
     (patterns := trained(replay)).save(file := tmp_path / "patterns.json")
     new = [conversation(seed) for seed in range(100, 105)]
     assert replay.run(new, Patterns.load(file), learn=False) == replay.run(new, patterns, learn=False)
-    assert not re.search(r"XQ|run\d|March", file.read_text())
+    assert not re.search(r"XQ|run\d|March|setup", file.read_text())
     file.write_text('{"format": 2}')
     with pytest.raises(HotpoolError, match="newer Hotpool"):
         Patterns.load(file)

@@ -32,14 +32,14 @@ def play(turns, *, speculate, tool_times=(1,), guesses_fail=False, keep_alive=60
     async def run_tool(call):
         key, runs[call.name] = call.arguments["key"], runs[call.name] + 1
         half = tool_times[runs.total() % len(tool_times)] / 2
-        is_guess = asyncio.current_task().get_coro().__name__ == "_try"
+        started_as = asyncio.current_task().get_coro().__name__
         await asyncio.sleep(half)
         if call.name in ("write", "unknown"):
             store[key] += 1
-            writes.append((call.name, key, is_guess))
+            writes.append((call.name, key, started_as != "main"))
         seen = store[key] if call.name != "add" else key
         await asyncio.sleep(half)
-        if key == 2 or (guesses_fail and is_guess):
+        if key == 2 or (guesses_fail and started_as == "_try"):
             raise ToolFailed(f"at {seen}")
         return str(seen)
 
@@ -118,6 +118,7 @@ def test_the_engine_model_counts_what_a_hit_saves():
     [
         ('{"a": 1, "b": {"c": [2]}}', '{"b": {"c": [2.0]}, "a": 1e0}', True),
         ("", "{}", True),
+        (json.dumps('{"a": 1}'), '{"a": 1}', True),
         ('{"a": [1, 2]}', '{"a": [2, 1]}', False),
         ('{"a": "x"}', '{"a": "X"}', False),
         ('{"a": 9007199254740993}', '{"a": 9007199254740992}', False),
@@ -128,3 +129,16 @@ def test_the_engine_model_counts_what_a_hit_saves():
 )
 def test_which_calls_are_the_same(one, other, same):
     assert (ToolCall.parse("f", one) == ToolCall.parse("f", other)) is same
+
+
+def test_turns_that_a_server_took_count_towards_the_limit():
+    async def model(history):
+        history += [saying([("read", 0)]), {"role": "tool", "content": "0"}]
+        return saying([("write", 0)])
+
+    async def main():
+        async with Speculator(None, KINDS) as speculator:
+            return await converse(model, speculator, messages, max_turns=1)
+
+    messages = []
+    assert (run_in_virtual_time(main()), len(messages)) == (False, 2)

@@ -111,11 +111,6 @@ def test_recorded_usage_equals_vllms_and_prefix_caches_are_private(up):
     assert recorded["output_tokens"] == first.completion_tokens + second.completion_tokens
 
 
-def test_ctrl_c_leaves_no_process(up):
-    assert up.interrupt() == 0
-    assert not up.lab.processes()
-
-
 def test_a_batch_in_which_one_line_is_too_long(up):
     too_long = [{"role": "user", "content": "word " * 5000}]
     lines = [request(name, max_tokens=12, **GREEDY) for name in "ac"]
@@ -137,3 +132,8 @@ def test_a_batch_in_which_one_line_is_too_long(up):
 def test_a_batch_for_each_other_endpoint(up, url, body):
     batch = ended(up.openai, submit(up.openai, [request("a", url=url, **body)], url), 300)
     assert (batch.request_counts.completed, batch.usage.input_tokens > 0) == (1, True)
+
+
+def test_ctrl_c_leaves_no_process(up):
+    assert up.interrupt() == 0
+    assert not up.lab.processes()

@@ -45,7 +45,7 @@ def test_run_agent_learns_and_its_guess_is_answered_from_the_tool_cache(gateway)
         result = hotpool.run_agent(
             gateway.openai, model="m", messages=question, tools=tools, temperature=0, max_tokens=80
         )
-        assert "17" in result.text
+        assert "17" in result.text, result.messages
     assert (result.counts.hits, result.cache_hits) == (1, 1)
 
 

@@ -39,32 +39,44 @@ async def ask_draft(
 class ChatModel:
     def __init__(self, client: Client, request: dict[str, Any], speculator: Speculator, *, tool_cache: bool) -> None:
         self.cache_hits = 0
+        self.cut_short = False
         self._client = client
         self._request = request
         self._speculator = speculator
-        self._tool_cache = tool_cache
+        self._tool_cache = tool_cache and request.get("tool_choice", "auto") == "auto"  # the gateway would drop it
         self._is_hotpool = asyncio.Event()
 
     async def __call__(self, messages: list[Message]) -> Message:
         """The turns that the tool cache answers are added to `messages`."""
-        response_id, message, finished = f"hotpool-{secrets.token_hex(12)}", StreamedMessage(), False
+        while True:
+            before = len(messages)
+            message, ending = await self._ask(messages)
+            # `max_tokens` covers a whole response, so a turn after the tool cache's had less than its due.
+            if ending != "length" or len(messages) == before:
+                break
+        if ending in ("length", "content_filter") and message.pop("tool_calls", None):
+            self.cut_short = True  # half a call must not run
+        return message
+
+    async def _ask(self, messages: list[Message]) -> tuple[Message, str]:
+        response_id, message, ending = f"hotpool-{secrets.token_hex(12)}", StreamedMessage(), ""
 
         def on_chunk(chunk: dict[str, Any]) -> None:
-            nonlocal message, finished
+            nonlocal message, ending
             if turns := chunk.get("tool_turns"):
                 self._take_over(turns, messages)
                 message = StreamedMessage()
             for call in message.add(_delta(chunk)):
                 self._speculator.streamed(call)
-            finished = finished or any(choice.get("finish_reason") for choice in chunk.get("choices") or ())
+            ending = _choice(chunk).get("finish_reason") or ending
 
         headers = {**self._request.get("extra_headers", {}), "x-response-id": response_id}
         request = self._request | {"messages": list(messages), "extra_headers": headers}
         async with in_background(self._post_guesses(response_id)):
             await stream_chat(self._client, request, self._on_headers, on_chunk)
-        if not finished:  # on which the SDK raises nothing
+        if not ending:  # on which the SDK raises nothing
             raise HotpoolError("The model's answer was cut off.")
-        return message.message
+        return message.message, ending
 
     def _on_headers(self, headers: Mapping[str, str]) -> None:
         if self._tool_cache and "x-hotpool-replica" in headers:
@@ -93,5 +105,9 @@ class ChatModel:
             await speculator.changed.wait()
 
 
+def _choice(chunk: Mapping[str, Any]) -> Mapping[str, Any]:
+    return next((choice for choice in chunk.get("choices") or () if not choice.get("index")), {})
+
+
 def _delta(chunk: Mapping[str, Any]) -> Mapping[str, Any]:
-    return next((choice.get("delta") or {} for choice in chunk.get("choices") or () if not choice.get("index")), {})
+    return _choice(chunk).get("delta") or {}

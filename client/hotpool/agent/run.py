@@ -26,7 +26,7 @@ class AgentResult:
     messages: list[Message]  # the whole history, with the ones that were given
     counts: Counts
     cache_hits: int  # the hits with which Hotpool went on by itself
-    finished: bool  # false if `max_turns` ran out before an answer
+    finished: bool  # false if the turns, or a call's tokens, ran out before an answer
 
     @property
     def text(self) -> str:
@@ -75,7 +75,7 @@ async def run_agent_async(
             finished = await converse(chat, speculator, history, max_turns)
     if speculate and predictors is None:
         await tools.learn(history, start=given)
-    return AgentResult(history, speculator.counts, chat.cache_hits, finished)
+    return AgentResult(history, speculator.counts, chat.cache_hits, finished and not chat.cut_short)
 
 
 @overload
@@ -97,5 +97,13 @@ def run_agent(client: Client, **arguments: Any) -> AgentResult | Coroutine[Any, 
         pass
     else:  # in a notebook, whose own loop is running
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, run).result()
-    return asyncio.run(run)
+            return thread.submit(_run_to_end, run).result()
+    return _run_to_end(run)
+
+
+def _run_to_end(run: Coroutine[Any, Any, AgentResult]) -> AgentResult:
+    with asyncio.Runner() as runner:
+        try:
+            return runner.run(run)
+        finally:  # or closing the loop would wait for a wrong guess that still runs in `asyncio.to_thread`
+            runner.get_loop().set_default_executor(ThreadPoolExecutor(1))

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import inspect
+import logging
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,8 @@ from hotpool_core.speculation.budget import Budget
 from hotpool_core.speculation.calls import Kind, Message, ToolCall, as_output
 from hotpool_core.speculation.patterns import Patterns
 from hotpool_core.speculation.speculator import KEEP_ALIVE, ToolFailed
+
+log = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -119,7 +122,10 @@ class Toolbox:
         """From the model's turns in a conversation, at `start` and after."""
         kinds = self.kinds
         lesson = partial(self.patterns.learn, messages, lambda name: kinds.get(name, Kind.WRITE), start=start)
-        await asyncio.get_running_loop().run_in_executor(self.thread, lesson)
+        try:
+            await asyncio.get_running_loop().run_in_executor(self.thread, lesson)
+        except Exception as error:  # which must not cost a finished run
+            log.warning("nothing was learned from a conversation: %s", type(error).__name__)
 
     async def run(self, call: ToolCall) -> str:
         if not (tool := self._tools.get(call.name)):
@@ -129,11 +135,7 @@ class Toolbox:
         except pydantic.ValidationError as invalid:
             problems = (f"`{'.'.join(map(str, error['loc']))}`: {error['msg']}" for error in invalid.errors())
             raise ToolFailed(f"wrong arguments. {'; '.join(problems)}.") from None
-        arguments = {
-            str(field.alias): getattr(checked, key)
-            for key, field in tool.arguments.model_fields.items()
-            if key in checked.model_fields_set
-        }
+        arguments = {str(field.alias): getattr(checked, key) for key, field in tool.arguments.model_fields.items()}
         try:
             async with asyncio.timeout(tool.timeout) as limit:
                 call_it = partial(tool.function, **arguments)

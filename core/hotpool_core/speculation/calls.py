@@ -33,6 +33,8 @@ class ToolCall:
     def parse(cls, name: str, text: Any) -> "ToolCall":
         try:
             arguments = json.loads(text.strip() or "{}") if isinstance(text, str) else {} if text is None else text
+            if isinstance(arguments, str):  # small models sometimes encode them twice
+                arguments = json.loads(arguments)
             if isinstance(arguments, dict):
                 return cls.of(name, arguments)
         except (ValueError, RecursionError):

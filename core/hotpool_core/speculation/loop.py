@@ -11,9 +11,16 @@ Model = Callable[[list[Message]], Awaitable[Message]]
 async def converse(model: Model, speculator: Speculator, messages: list[Message], max_turns: int) -> bool:
     """Add to `messages` until the model answers without a call. Returns false if its turns ran out first."""
     start = len(messages)
-    while sum(message.get("role") == "assistant" for message in messages[start:]) < max_turns:
+
+    def turns() -> list[int]:
+        return [index for index in range(start, len(messages)) if messages[index].get("role") == "assistant"]
+
+    while len(turns()) < max_turns:
         speculator.begin_turn(messages)
         messages.append(reply := await model(messages))
+        if surplus := turns()[max_turns:]:  # a server may take several turns in one response
+            del messages[surplus[0] :]
+            break
         if not (calls := calls_in(reply)):
             return True
         outputs = await speculator.run([call for _, call in calls])

@@ -26,7 +26,7 @@ RunTool = Callable[[ToolCall], Awaitable[str]]
 @dataclass(eq=False)
 class Guess:
     call: ToolCall
-    task: "asyncio.Task[str | None]"  # None if the tool failed
+    task: "asyncio.Task[str | None]"  # None if it is to be run again
     started_at: float
     on_budget: bool
     ended_at: float | None = None
@@ -113,7 +113,13 @@ class Speculator:
         if chance is not None and not (self._may_guess() and self._budget.spend(chance)):
             return None
         self.counts.guesses += 1
-        guess = Guess(call, asyncio.create_task(self._try(call)), self._now(), on_budget=chance is not None)
+        # The model's own call is only early, so its failure stands.
+        guess = Guess(
+            call,
+            asyncio.create_task(self._really(call) if chance is None else self._try(call)),
+            self._now(),
+            on_budget=chance is not None,
+        )
         guess.task.add_done_callback(lambda _: self._note_end(guess))
         return self._guesses.setdefault(call, guess)
 

@@ -59,13 +59,16 @@ class Planner:
             raise ApiError(400, f"{message} {nearest(str(label), usable)}", param="tools", code="unknown_tool_server")
         if not may_use(call.caller, server.settings.allow):
             raise forbidden(f"The tool server {server.name}", server.settings.allow or ())
-        if entry.get("require_approval") not in (None, "never"):
-            raise ApiError(400, "This service asks for no approvals. Set `require_approval` to `never`.", param="tools")
-        return {
+        tools = {
             name: tool
             for name, tool in (await server.tools()).items()
             if _allowed(entry.get("allowed_tools"), name, tool)
         }
+        # Left out, it means `always`, which is waived only where nothing can be changed.
+        approval, writes = entry.get("require_approval"), any(tool.kind is Kind.WRITE for tool in tools.values())
+        if approval != "never" and (approval is not None or writes):
+            raise ApiError(400, "This service asks for no approvals. Set `require_approval` to `never`.", param="tools")
+        return tools
 
 
 def _allowed(allowed: object, name: str, tool: Tool) -> bool:

@@ -58,7 +58,7 @@ class Agents:
         return self._inference.run(call, listener)
 
     async def _respond(self, call: Call, listener: Listener, agent: str | None) -> Reply:
-        person, earlier = call.caller.person, []
+        person, earlier, store = call.caller.person, [], call.body.get("store", bool) is not False
         if previous := call.body.get("previous_response_id", str):
             stored = await self._stored.load(person, previous, "previous_response_id")
             earlier = msgspec.json.decode(stored.items, type=list[Json])
@@ -66,7 +66,7 @@ class Agents:
         reply = await self._weave(call, turns := Turns(call, listener, self._inference, first))
         weaver = turns.weaver  # which may have gone back to a snapshot
         assert isinstance(weaver, ResponsesWeaver)
-        if weaver.response and call.body.get("store", bool) is not False:
+        if weaver.response and store:
             await self._stored.save(person, weaver.response, weaver.items)
         return reply
 

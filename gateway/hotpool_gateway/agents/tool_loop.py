@@ -27,7 +27,7 @@ from hotpool_gateway.inference.service import Inference
 from hotpool_gateway.upstreams.upstream import Urgency
 
 _DRAFT_TOKENS = 256
-_MOST_CALLS_A_TURN = 64
+_MOST_CALLS, _MOST_CALLS_A_TURN = 1000, 64
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class ToolLoop:
 
     async def run(self, memory: Memory, metrics: SpeculationMetrics) -> Reply:
         plan, weaver = self._plan, self._turns.weaver
+        if self._call.urgency is Urgency.SPECULATIVE:
+            raise ApiError(400, "The gateway runs no tools for a draft. Name a model.", param="model")
         if self._call.retried and Kind.WRITE in self._kinds.values():
             message = "This agent's tools can change things, so it takes no automatic retry. Send the request anew."
             raise ApiError(409, message, code="retry_refused", headers={"x-should-retry": "false"})
@@ -80,16 +82,19 @@ class ToolLoop:
         own = {
             str((tool.get("function") or tool).get("name")) for tool in self._call.body.get("tools", list[Json]) or ()
         }
+        allowed = self._call.body.get("max_tool_calls", int)
+        left = _MOST_CALLS if allowed is None else max(0, min(allowed, _MOST_CALLS))
         while True:
-            last = turns.count + 1 == plan.rules.max_turns
+            last = turns.count + 1 == plan.rules.max_turns or (turns.count > 0 and not left)
             speculator.begin_turn(weaver.messages)
             await turns.next(weaver.request(last=last) | {"model": plan.model.name}, _always)
             calls = [call for _, call in calls_in(weaver.message)]
             # With one of the client's own among them, ours are left out, and the model asks for them again later.
             if last or not calls or not weaver.may_continue or any(call.name in own for call in calls):
                 return
-            outputs = await speculator.run(calls[:_MOST_CALLS_A_TURN])
-            outputs += ["Error: too many calls at once."] * (len(calls) - len(outputs))
+            outputs = await speculator.run(calls[: min(left, _MOST_CALLS_A_TURN)])
+            left -= len(outputs)
+            outputs += ["Error: too many calls."] * (len(calls) - len(outputs))
             await turns.tell(weaver.consume(outputs, turns.held, plan.labels))
 
     async def _run_tool(self, call: ToolCall) -> str:

@@ -13,6 +13,7 @@ from hotpool_core.secrets import write_private
 from hotpool_core.speculation.calls import Kind, Message, ToolCall, calls_in
 from hotpool_core.speculation.patterns.recipes import Pick, Recipe, cook, explain
 from hotpool_core.speculation.patterns.scene import Scene
+from hotpool_core.speculation.patterns.values import fingerprint
 
 FORMAT = 1
 _HORIZON = 6  # turns within which a guess must come true
@@ -98,10 +99,11 @@ class Patterns:
     def _adjust(self, features: Sequence[str], *, came_true: bool) -> None:
         error = came_true - self._chance(features)
         for feature in features:
-            if feature in self._weights or len(self._weights) < _WEIGHTS_KEPT:
-                weight, squares = self._weights.get(feature, (0, 0))
-                squares += error**2
-                self._weights[feature] = weight + _RATE * error / math.sqrt(squares + 0.1), squares
+            weight, squares = self._weights.get(feature, (0, 0))
+            squares += error**2
+            self._weights[feature] = weight + _RATE * error / math.sqrt(squares + 0.1), squares
+        if len(self._weights) > _WEIGHTS_KEPT:  # those that have mattered least make room
+            self._weights = dict(sorted(self._weights.items(), key=lambda item: -item[1][1])[: _WEIGHTS_KEPT // 2])
 
 
 def _reads_to_come(messages: Sequence[Message], kind: Callable[[str], Kind]) -> Iterator[ToolCall]:
@@ -143,7 +145,7 @@ def _of_the_recipe(recipe: Recipe, count: int, picks: Sequence[Pick], again: boo
         yield from (f"{source}|age {_rough(pick.age)}", f"{source}|{min(2, pick.rank)} of {min(3, pick.among)}")
         # These name no tool, so they carry over to tools that have been seen little.
         yield f"{origin.partition(' ')[0]}|age {_rough(pick.age)}|{len(picks) > 1}"
-        yield f"{origin.partition(' ')[0]}|same name {place.endswith(f'.{argument}')}|among {_rough(pick.among)}"
+        yield f"{origin.partition(' ')[0]}|same name {place.endswith(fingerprint(argument))}|among {_rough(pick.among)}"
     for one, other in itertools.combinations(picks, 2):
         if one.source[1:] == other.source[1:]:
             apart = max(-2, min(2, one.rank - other.rank)) if one.age == other.age else "far"

@@ -38,7 +38,7 @@ class Pick(NamedTuple):
 def explain(call: ToolCall, scene: Scene) -> list[Recipe]:
     """The recipes that would have given this call: those with the fewest origins first."""
     arguments = call.arguments or {}
-    if len(arguments) > _MOST_ARGUMENTS:
+    if len(arguments) > _MOST_ARGUMENTS or not all(len(name) <= 64 for name in arguments):
         return []
     options = [_sources_of(name, value, scene) for name, value in sorted(arguments.items())]
     every = itertools.islice(itertools.product(*options), 20 * _RECIPES_A_CALL)

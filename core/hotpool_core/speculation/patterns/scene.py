@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from hotpool_core.speculation.calls import Message, ToolCall, calls_in, text_of
-from hotpool_core.speculation.patterns.values import Value, in_document, in_json, in_text
+from hotpool_core.speculation.patterns.values import Value, fingerprint, in_document, in_json, in_text
 
 _EVENTS_KEPT = 8  # of each origin
 _YEAR = re.compile(r"\b(\d{4})-\d\d-\d\d")
@@ -21,7 +21,7 @@ class Event:
 
 
 class Scene:
-    """An origin is `user`, `assistant`, `call TOOL` or `result TOOL`."""
+    """An origin is `user`, `assistant`, or `call` or `result` with a tool's fingerprint."""
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.turn = 0
@@ -44,7 +44,7 @@ class Scene:
             if text:
                 self._note("assistant", in_text(text, self._year))
             for call_id, call in calls_in(message):
-                self._names[call_id] = call.name
+                self._names[call_id] = _label(call)
                 self._note_call(call)
         elif role == "tool":
             name = self._names.get(str(message.get("tool_call_id")), "")
@@ -58,13 +58,13 @@ class Scene:
         scene.events, scene.called, scene.uses = dict(self.events), dict(self.called), self.uses.copy()
         scene.turn += 1
         scene._note_call(call)
-        scene._note(f"result {call.name}", in_document(output, self._year))
+        scene._note(f"result {_label(call)}", in_document(output, self._year))
         return scene
 
     def _note_call(self, call: ToolCall) -> None:
-        self.called[call], self.last_tool = self.turn, call.name
+        self.called[call], self.last_tool = self.turn, _label(call)
         self.uses[call.name] += 1
-        self._note(f"call {call.name}", in_json(call.arguments))
+        self._note(f"call {_label(call)}", in_json(call.arguments))
 
     def _note(self, origin: str, values: list[Value]) -> None:
         event = Event(self.turn, {})
@@ -72,3 +72,8 @@ class Scene:
             event.values.setdefault(value.place, []).append(value)
         self.events[origin] = (event, *self.events.get(origin, ()))[:_EVENTS_KEPT]
         self.last = origin
+
+
+def _label(call: ToolCall) -> str:
+    """A history may name any tool at all, in words of a client's choosing."""
+    return fingerprint(call.name)

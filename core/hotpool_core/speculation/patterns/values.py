@@ -2,7 +2,9 @@
 
 import calendar
 import json
+import math
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
@@ -29,7 +31,7 @@ class Value(NamedTuple):
 def in_document(text: str, year: int) -> list[Value]:
     with suppress(ValueError, RecursionError):
         if len(text) < _LONGEST_JSON and text.lstrip().startswith(("{", "[", '"')):
-            return in_json(json.loads(text, parse_constant=lambda _: None))
+            return in_json(json.loads(text, parse_constant=_finite, parse_float=_finite))
     return in_text(text, year)
 
 
@@ -57,6 +59,15 @@ def in_text(text: str, year: int) -> list[Value]:
     return list(dict.fromkeys(values))
 
 
+def fingerprint(key: str) -> str:
+    """A key may be somebody's name. Sixteen bits tell it from its siblings, and cannot give it back."""
+    return f"{zlib.crc32(key.encode(errors='replace')) & 0xFFFF:04x}"
+
+
+def _finite(text: str) -> float | None:
+    return number if math.isfinite(number := float(text)) else None
+
+
 def _shape(word: str) -> str:
     def part(found: re.Match[str]) -> str:
         text = found[0]
@@ -66,7 +77,7 @@ def _shape(word: str) -> str:
             return "9"
         return "X" if text.isupper() else "m" if not text.isalpha() else "Aa" if text.istitle() else "a"
 
-    return re.sub(r"[^\W_]+", part, word)
+    return re.sub(r"[^\W_]+", part, word)[:40]
 
 
 def _walk(node: Any, path: str, indices: tuple[int, ...], depth: int) -> Iterator[Value]:
@@ -84,12 +95,12 @@ def _walk(node: Any, path: str, indices: tuple[int, ...], depth: int) -> Iterato
                 yield Value(f"{path}.*key", key, (*indices, index))
                 yield from _walk(item, f"{path}.*", (*indices, index), depth + 1)
             else:
-                yield from _walk(item, f"{path}.{key}", indices, depth + 1)
+                yield from _walk(item, f"{path}.{fingerprint(key)}", indices, depth + 1)
     elif node is not None and not (isinstance(node, str) and len(node) > _LONGEST_VALUE):
         yield Value(path, node, indices)
 
 
 def _is_keyed_by_data(node: dict[str, Any]) -> bool:
-    """A path must not keep a key that is somebody's name."""
+    """Records of one form, under keys, are a list in all but name."""
     records = [item.keys() for item in node.values() if isinstance(item, dict)]
     return len(records) == len(node) > 1 and all(keys == records[0] for keys in records)
