@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hotpool.cli import admin, batch, globus, keys, login, node, serve, simulate, site, speculate, up, user
+from hotpool.cli import admin, batch, configure, globus, keys, login, node, serve, simulate, site, speculate, up, user
 from hotpool_core.errors import HotpoolError
 
 app = typer.Typer(
@@ -15,7 +15,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (login.login, login.logout, login.token, user.models, user.warm, user.chat, user.usage):
+for command in (
+    login.login,
+    login.logout,
+    login.token,
+    user.models,
+    user.warm,
+    user.chat,
+    user.usage,
+    configure.configure,
+):
     app.command(rich_help_panel="Using a service")(command)
 for operator_command in (up.up, serve.serve, serve.check, simulate.simulate, node.node):
     app.command(rich_help_panel="Running a service")(operator_command)
