@@ -62,6 +62,7 @@ def test_plain_text_is_a_prompt_a_line_and_is_never_taken_for_a_template(tmp_pat
     [
         (b"id,title\n1,x", "No header has `title`, `abstract`, `id`. It begins: id,title"),
         (b"id,title,abstract\n1,a,b\n1,c,d", "line 3: The id `1` is already used on line 2"),
+        (b"id,title,abstract\n1,a,b\nTotal", "line 3: This record is empty"),
         (b"id,title,abstract\n,a,b", "line 2: `id` is required"),
         (b'id,title,abstract\n1,a,"b\n2,c,d', "line 2: This row is not valid CSV"),
         (b"id,title,abstract\n1,a,b, and c", "line 2: This row has more cells"),

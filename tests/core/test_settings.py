@@ -91,3 +91,7 @@ def test_a_message_never_repeats_a_secret():
         parse("models: {}\ndatabase: mysql://u:hunter2@db\nclusters: {a: {proxy: 'u:hunter2@proxy'}}")
     assert str(raised.value).count("line") == 2
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_name_that_json_wrote_as_two_escapes_is_one_character():
+    assert list(parse(r'{"models": {"\ud83e\udd89": {}}}').models) == ["🦉"]

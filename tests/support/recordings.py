@@ -66,7 +66,7 @@ class Answer:
     def messages(self):
         body = self._counted(reply("messages"))
         body["content"][0]["text"] = self.text
-        return body
+        return body | {"stop_reason": "end_turn"}
 
     def messages_count_tokens(self):
         return reply("messages_count_tokens")
@@ -103,7 +103,7 @@ class Answer:
     def messages_stream(self):
         start, block, token, *_, block_stop, delta, stop = events("messages_stream")
         start["message"]["model"], start["message"]["usage"]["input_tokens"] = self.model, self.prompt_tokens
-        delta["usage"] = self.messages()["usage"]
+        delta["usage"], delta["delta"]["stop_reason"] = self.messages()["usage"], "end_turn"
         after = [sse(block_stop), sse(delta), sse(stop)]
         return [sse(start), sse(block)], self._each_token(token, token["delta"], "text"), after
 

@@ -42,6 +42,8 @@ class Template:
             return _text_of(record, name) if name in record or name in self.columns else found[0]
 
         prompt = _PLACE.sub(filled, self._text)
+        if self.columns and not any(_text_of(record, name).strip() for name in self.columns):
+            raise BadFile("This record is empty in every column that --template names.")
         if not self.columns and not any(column_key(place) in record for place in self.places):
             raise BadFile("--template names none of this record's columns, so every prompt would be the same.")
         return prompt

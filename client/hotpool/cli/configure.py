@@ -12,7 +12,7 @@ import typer
 
 from hotpool.cli.remote import service
 from hotpool.cli.terminal import say
-from hotpool.cli.user import _default_model
+from hotpool.cli.user import default_model
 
 KEY = "HOTPOOL_API_KEY"
 
@@ -138,7 +138,7 @@ def configure(
 ) -> None:
     """Print the settings that make another program use this service."""
     with service() as remote:
-        card = remote.models.retrieve(model or _default_model(remote))
+        card = remote.models.retrieve(model or default_model(remote))
         url = str(remote.base_url).removesuffix("/v1/")
     length = card.to_dict().get("context_length")
     target = Target(url, card.id, length if isinstance(length, int) else None)

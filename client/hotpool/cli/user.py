@@ -77,7 +77,7 @@ def chat(
 
     history: list[ChatCompletionMessageParam] = [{"role": "system", "content": system}] if system else []
     with service() as client:
-        model = model or _default_model(client)
+        model = model or default_model(client)
         for question in _questions(prompt, model):
             history.append({"role": "user", "content": question})
             answer = ""
@@ -92,7 +92,7 @@ def chat(
             history.append({"role": "assistant", "content": answer})
 
 
-def _default_model(client: "OpenAI") -> str:
+def default_model(client: "OpenAI") -> str:
     listed = [model.to_dict() for model in client.models.list()]
     if not listed:
         raise HotpoolError("This service has no model that you may use.")

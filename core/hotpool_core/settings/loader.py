@@ -110,7 +110,7 @@ class _Document:
             return None
         if node.tag in _YAML_TYPES:
             return _Scalar(node.value)
-        return _VARIABLE.sub(lambda match: self._variable(match, node), node.value)
+        return _VARIABLE.sub(lambda match: self._variable(match, node), _joined(node.value))
 
     def _mapping(self, node: MappingNode, location: Location) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -124,6 +124,7 @@ class _Document:
                         raise self._problem(_line(key), "`<<` takes a mapping")
                     merged = self._mapping(base, location) | merged
                 continue
+            key.value = _joined(key.value)
             here = (*location, key.value)
             if key.value in own:
                 raise self._problem(_line(key), f"`{key.value}` is already set on line {self._lines[here]}")
@@ -141,6 +142,11 @@ class _Document:
 
     def _problem(self, line: int, message: str) -> SettingsError:
         return SettingsError(f"{self._source}, line {line}: {message}{'' if message[-1] in '.?' else '.'}")
+
+
+def _joined(text: str) -> str:
+    """JSON writes an emoji as two escapes, which YAML leaves apart."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _line(node: Node) -> int:
