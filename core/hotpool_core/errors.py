@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+SDK_TRIES = 3  # of one request, by OpenAI's SDK
+LONGEST_RETRY_AFTER = 60  # some of its releases give up on a longer one
+
 
 class HotpoolError(Exception):
     """Its message says what happened and what to do next. The command line prints it without a traceback."""

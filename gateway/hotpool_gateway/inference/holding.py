@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 
-from hotpool_core.errors import ApiError, unavailable
+from hotpool_core.errors import LONGEST_RETRY_AFTER, SDK_TRIES, ApiError, unavailable
 from hotpool_gateway.inference.call import Call
 from hotpool_gateway.inference.catalog import Listing
 from hotpool_gateway.upstreams.fleet import GatewayFleet
@@ -12,8 +12,6 @@ from hotpool_gateway.upstreams.replica import Claim, Replica
 from hotpool_scheduler.decisions import span
 from hotpool_scheduler.outlook import Wait
 
-_SDK_TRIES = 3
-_LONGEST_RETRY_AFTER = 60  # some releases of OpenAI's SDK give up on a longer one
 _FIRST_LOOK, _LONGEST_LOOK = 1.0, 30.0  # a cluster gives its estimate only once it has the job
 
 
@@ -29,7 +27,7 @@ async def hold(call: Call, model: Listing, claim: Claim, fleet: GatewayFleet) ->
                         raise unavailable("Its replica has gone. Try again.", code="replica_gone")
                     wait = _ask_for_start(model, claim, fleet)
                     # Only on evidence: a default must not turn away a request that would have been answered.
-                    if left <= 0 or (wait and wait.known > _SDK_TRIES * limit):
+                    if left <= 0 or (wait and wait.known > SDK_TRIES * limit):
                         raise _not_ready(model, wait, limit, fleet)
                 elif left <= 0:
                     raise unavailable(f"{model.name} is busy. Try again shortly.", code="model_not_ready")
@@ -58,7 +56,7 @@ def _not_ready(model: Listing, wait: Wait | None, limit: float, fleet: GatewayFl
         f"{model.name} is not ready yet{why}. Expect it in {span(eta)}{' at best' if holds else ''}, and try again."
     )
     # The next try is held too, so it need not wait outside for longer than it cannot wait inside.
-    retry_after = min(max(1, math.ceil(wait.known - limit)), _LONGEST_RETRY_AFTER)
+    retry_after = min(max(1, math.ceil(wait.known - limit)), LONGEST_RETRY_AFTER)
     error = unavailable(message, code="model_not_ready", retry_after=retry_after)
     error.headers["x-hotpool-eta"] = str(eta)
     return error

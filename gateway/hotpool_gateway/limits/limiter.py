@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from hotpool_core.errors import ApiError, unavailable
+from hotpool_core.errors import LONGEST_RETRY_AFTER, ApiError, unavailable
 from hotpool_core.settings import Settings
 from hotpool_gateway.auth.caller import Caller
 from hotpool_gateway.limits.ledger import Account, Ledger
 from hotpool_gateway.limits.quotas import Kind, Quota, month_of, quotas
 
-_LONGEST_RETRY_AFTER = 60  # some releases of OpenAI's SDK give up on a longer one
 _HEADER_NAMES = {
     kind: tuple(f"x-ratelimit-{part}-{unit}" for part in ("limit", "remaining", "reset"))
     for kind, unit in ((Kind.REQUESTS, "requests"), (Kind.TOKENS, "tokens"))
@@ -118,7 +117,7 @@ class Limiter:
         limit = f"your limit of {quota.limit:,} {_IN_WORDS[quota.kind]}" + (
             f" for {quota.model}" if quota.model else ""
         )
-        code, wait = "rate_limit_exceeded", float(_LONGEST_RETRY_AFTER)
+        code, wait = "rate_limit_exceeded", float(LONGEST_RETRY_AFTER)
         if quota.kind is Kind.MONTH:
             code, headers["x-should-retry"] = "insufficient_quota", "false"
             renewal = time.strftime("%Y-%m-%d", time.gmtime(self._month[1]))
@@ -134,7 +133,7 @@ class Limiter:
         else:
             wait = 1 if quota.kind is Kind.CONCURRENT else (used + amount - quota.limit) * 60 / quota.limit
             message = f"You have reached {limit}. Try again in {math.ceil(wait)} s."
-        headers["retry-after"] = str(min(math.ceil(wait), _LONGEST_RETRY_AFTER))
+        headers["retry-after"] = str(min(math.ceil(wait), LONGEST_RETRY_AFTER))
         return ApiError(429, message, code=code, headers=headers)
 
 

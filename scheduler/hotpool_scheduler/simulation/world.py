@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from hotpool_core.errors import SDK_TRIES
 from hotpool_core.replicas import State, time_to_serve
 from hotpool_scheduler.decisions import Decision, Start, Stop
 from hotpool_scheduler.fleet import Demand, Snapshot
@@ -21,7 +22,6 @@ from hotpool_scheduler.simulation.trace import Arrival
 from hotpool_scheduler.timings import Timings
 
 STEP = 60  # and at once when a model's requests begin to wait, or a replica changes
-_SDK_TRIES = 3
 
 Strategy = Callable[["World"], Iterable[Decision]]
 
@@ -64,7 +64,7 @@ class World:
         self._numbers = itertools.count()
         self._timings = Timings()
         self._gpu_hours: dict[tuple[str, str], float] = {}
-        self._patience = _SDK_TRIES * scenario.settings.max_wait
+        self._patience = SDK_TRIES * scenario.settings.max_wait
         self._step_at = now
 
     @property
