@@ -31,7 +31,7 @@ def svg(title: str, panels: Sequence[Panel], ticks: Mapping[float, str]) -> str:
 def _panel(
     panel: Panel, top: int, span: tuple[float, float], ticks: Mapping[float, str], names: Sequence[str]
 ) -> Iterator[str]:
-    highest = _round_up(max((y for line in panel.lines.values() for _, y in line), default=1))
+    highest = round_up(max((y for line in panel.lines.values() for _, y in line), default=1))
 
     def place(x: float, y: float) -> tuple[float, float]:
         share = (x - span[0]) / (span[1] - span[0] or 1)
@@ -54,7 +54,7 @@ def _panel(
         right -= 7 * len(name) + 16
 
 
-def _round_up(value: float) -> float:
+def round_up(value: float) -> float:
     unit = 10.0 ** math.floor(math.log10(value)) if value > 0 else 1
     return next(unit * step for step in (1, 1.5, 2, 3, 4, 5, 6, 8, 10) if unit * step >= value)
 

@@ -11,7 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.link import frames
@@ -35,6 +35,7 @@ _DOCS_FILES = "/docs/static"
 
 class App:
     def __init__(self, inference: InferenceRoute, link: LinkRoute, api: "GuardedApi") -> None:
+        self.console: ASGIApp = api  # set afterwards, since it is a client of this very application
         self._inference = inference
         self._link = link
         self._api = api
@@ -47,6 +48,8 @@ class App:
                 scope["headers"] = [*scope["headers"], (b"x-hotpool-cluster", cluster.encode())]
             if dialect and scope["method"] == "POST":
                 await self._inference(dialect, scope, receive, send)
+            elif scope["path"].startswith("/console"):
+                await self.console(scope, receive, send)
             else:
                 await self._api(scope, receive, send)
         elif scope["path"] == frames.PATH:
@@ -95,7 +98,7 @@ class GuardedApi:
             log.exception("a request failed", extra={"request_id": request_id})
         finally:
             self._bodies.release(body)
-            if path not in PUBLIC:
+            if path not in PUBLIC and "unlogged" not in scope["state"]:
                 self._request_log.add(
                     Entry(
                         level="info",
@@ -166,8 +169,10 @@ def _as_api_error(request: Request, error: Exception) -> ApiError:
             return ApiError(error.status_code, f"{error.detail}.", headers=error.headers)
         case RequestValidationError():
             first = error.errors()[0]
-            param = ".".join(map(str, first["loc"][1:])) if first["type"] != "json_invalid" else ""
-            return ApiError(400, f"`{param or 'body'}`: {first['msg']}.", param=param or None, code="invalid_value")
+            place = (*first["loc"][1:], *getattr(first.get("ctx", {}).get("error"), "path", ()))
+            param = ".".join(map(str, place)) if first["type"] != "json_invalid" else ""
+            problem = first["msg"].removeprefix("Value error, ")
+            return ApiError(400, f"`{param or 'body'}`: {problem}.", param=param or None, code="invalid_value")
         case DatabaseUnavailable():
             log.warning("%s", error)
             return unavailable("The database is unavailable. Try again shortly.", code="database_unavailable")

@@ -1,7 +1,7 @@
 """The SQL database: connecting, migrating, and telling an outage from a bug. Tables live with their features."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -71,6 +71,12 @@ class Database:
     def upsert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
         """An insert that has `on_conflict_do_update`."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def add_to(self, table: sa.Table, columns: Iterable[str]) -> sa.Insert:
+        """An insert that adds to these columns where the row exists."""
+        insert = self.upsert(table)
+        sums = {name: table.c[name] + insert.excluded[name] for name in columns}
+        return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[AsyncConnection]:

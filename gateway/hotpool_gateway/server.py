@@ -45,7 +45,7 @@ class Gateway:
         self._draining = False
         self._require_reachable(settings)
         self._parts = Parts(settings, database, deployment, self._public_url, log_stream, self._why_not_ready, cleanup)
-        self.keys, self.fleet = self._parts.keys, self._parts.fleet
+        self.keys, self.fleet, self.sessions = self._parts.keys, self._parts.fleet, self._parts.sessions
 
     @classmethod
     @asynccontextmanager
@@ -115,6 +115,8 @@ class Gateway:
             _every(60, records.prune),
             _every(600, parts.keys.prune),
             _every(600, parts.usage.prune),
+            _every(60, parts.reports.charging.settle),
+            _every(5, parts.tally.flush),
         ]
 
     async def _restore_budgets(self) -> None:
@@ -125,6 +127,7 @@ class Gateway:
         await self._parts.ledger.sync()
         try:
             await self._parts.usage.flush()
+            await self._parts.tally.flush()
             await self.fleet.exchange_demand()
             await self.fleet.records.load.flush()
         except DatabaseUnavailable as error:

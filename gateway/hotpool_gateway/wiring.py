@@ -18,14 +18,18 @@ from hotpool_gateway.account.keys import keys_router
 from hotpool_gateway.account.usage import own_usage_router
 from hotpool_gateway.admin.batches import admin_batches_router
 from hotpool_gateway.admin.clusters import clusters_router
+from hotpool_gateway.admin.history import history_router
 from hotpool_gateway.admin.keys import admin_keys_router
+from hotpool_gateway.admin.logs import logs_router
 from hotpool_gateway.admin.models import admin_models_router
 from hotpool_gateway.admin.replicas import replicas_router
+from hotpool_gateway.admin.speculation import speculation_router
 from hotpool_gateway.admin.usage import usage_router
 from hotpool_gateway.agents.memory import Memory
 from hotpool_gateway.agents.metrics import SpeculationMetrics
 from hotpool_gateway.agents.service import Agents
 from hotpool_gateway.agents.stored import StoredResponses, stored_router
+from hotpool_gateway.agents.tally import Tally
 from hotpool_gateway.agents.tool_cache import ToolCache, tool_cache_router
 from hotpool_gateway.app import App, GuardedApi
 from hotpool_gateway.auth.absent import AbsentCallers
@@ -38,6 +42,8 @@ from hotpool_gateway.batches.files_routes import files_router
 from hotpool_gateway.batches.routes import batches_router
 from hotpool_gateway.batches.runner import Runner
 from hotpool_gateway.batches.workshop import Workshop
+from hotpool_gateway.console.app import Console
+from hotpool_gateway.console.sessions import Sessions
 from hotpool_gateway.database import Database
 from hotpool_gateway.expiring.redis_store import RedisStore
 from hotpool_gateway.expiring.store import ExpiringStore, MemoryStore
@@ -95,6 +101,7 @@ class Parts:
         self.relays = Relays(self.fleet, self._sites)
 
         self.keys = Keys(database)
+        self.sessions = Sessions(database)
         self.ledger = Ledger(_counters(settings, cleanup))
         self.limiter = Limiter(settings, self.ledger)
         self.usage = UsageRecorder(database, settings.usage)
@@ -102,7 +109,8 @@ class Parts:
         self.request_log = RequestLog(log_stream)
         self.in_flight = InFlight()
         self._metrics = Metrics(self.fleet.pools, self.usage)
-        self._speculation = SpeculationMetrics(self._metrics.registry)
+        self.tally = Tally(database)
+        self._speculation = SpeculationMetrics(self._metrics.registry, self.tally)
         self.memory = Memory(settings.data_dir / "patterns")
         cleanup.push_async_callback(self.memory.aclose)
         self.local_stores: list[MemoryStore] = []
@@ -135,8 +143,9 @@ class Parts:
 
     def _make_gate(self) -> None:
         auth, owners, tokens = self.settings.auth, None, None
+        self._globus = None
         if auth.globus:
-            globus = self._cleanup.enter_context(closing(GlobusAuth(auth.globus)))
+            globus = self._globus = self._cleanup.enter_context(closing(GlobusAuth(auth.globus)))
             owners = Owners(self._database, auth, globus, self._vault)
             tokens = GlobusTokens(auth, globus, self._public_url)
         self.gate = Gate(self.settings, self.keys, owners, tokens, tokens.how_to_log_in if tokens else "")
@@ -164,6 +173,9 @@ class Parts:
             first_router(catalog, fleet),
             admin_models_router(catalog, fleet),
             replicas_router(fleet, self._database),
+            logs_router(fleet, self._sites.launcher),
+            history_router(catalog, fleet, self.reports),
+            speculation_router(self.tally),
             clusters_router(settings, fleet),
             admin_keys_router(self.keys, gate, catalog),
             usage_router(self.reports, self._database),
@@ -171,6 +183,7 @@ class Parts:
         ]
         route = InferenceRoute(settings, gate, agents, self.request_log, self.in_flight)
         self._app = App(route, LinkRoute(fleet), GuardedApi(routers, gate, self.request_log))
+        self._app.console = Console(self._app, self.sessions, self._globus, self._public_url)
 
 
 def _counters(settings: Settings, cleanup: AsyncExitStack) -> Counters:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from hotpool_core.replicas import Blueprint, State
 from hotpool_core.settings import Replicas, Settings
+from hotpool_core.settings.clusters import Window
 from hotpool_scheduler.decisions import Decision
 from hotpool_scheduler.launcher import Job
 from hotpool_scheduler.load_history import LoadHistory
@@ -86,6 +87,18 @@ class Snapshot:
     versions: Mapping[str, Versions] = field(default_factory=dict)  # by model
     gpu_hours: Mapping[tuple[str, str], float] = field(default_factory=dict)  # this month's, by model and cluster
     timings: Timings = field(default_factory=Timings)
+    maintenance: Mapping[str, Sequence[Window]] = field(default_factory=dict)  # by cluster, as admins have declared
+
+
+def with_maintenance(settings: Settings, declared: Mapping[str, Sequence[Window]]) -> Settings:
+    """The settings as if their file had the admins' windows too."""
+    if not declared:
+        return settings
+    clusters = {
+        name: cluster.model_copy(update={"maintenance": [*cluster.maintenance, *declared.get(name, ())]})
+        for name, cluster in settings.clusters.items()
+    }
+    return settings.model_copy(update={"clusters": clusters})
 
 
 def limits_of(settings: Settings, snapshot: Snapshot, model: str) -> Replicas:

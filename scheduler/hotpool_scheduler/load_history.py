@@ -5,8 +5,9 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
+from hotpool_core.calendar import DAY as DAY
+
 SLOT = 300
-DAY = 86400
 DAYS_KEPT = 14
 
 _PER_DAY = DAY // SLOT

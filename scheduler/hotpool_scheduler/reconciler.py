@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
-from hotpool_scheduler.fleet import Fleet, FleetUnavailable, Snapshot
+from hotpool_core.settings.clusters import Window
+from hotpool_scheduler.fleet import Fleet, FleetUnavailable, Snapshot, with_maintenance
 from hotpool_scheduler.jobs import ClusterJobs
 from hotpool_scheduler.launcher import Launcher
 from hotpool_scheduler.policy import Policy
@@ -27,10 +28,12 @@ class Reconciler:
         self._public_url = public_url
         self._started_at = time.time()
         self._clusters: dict[str, ClusterJobs] = {}
+        self._maintenance: Mapping[str, Sequence[Window]] = {}
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
-        self._settings = settings
+        self._configured = settings
+        self._settings = settings = with_maintenance(settings, self._maintenance)
         self._policy = Policy(settings)
         for name in settings.clusters:
             if name not in self._clusters:
@@ -56,6 +59,9 @@ class Reconciler:
     async def step(self) -> None:
         # Failures from before a restart are forgotten: the operator may just have mended their cause.
         snapshot = await self._fleet.snapshot(ended_since=max(self._started_at, time.time() - FAILURE_MEMORY))
+        if snapshot.maintenance != self._maintenance:
+            self._maintenance = snapshot.maintenance
+            self.configure(self._configured)
         now = time.time()
         decisions = self._policy.decide(snapshot, now)
         await self._fleet.carry_out(decisions)

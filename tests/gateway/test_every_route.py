@@ -47,7 +47,13 @@ ROUTES = {
     "POST /admin/v1/models/{model}/retry": ADMIN,
     "GET /admin/v1/decisions": ADMIN,
     "GET /admin/v1/usage/gpu-hours": ADMIN,
+    "GET /admin/v1/history": ADMIN,
+    "GET /admin/v1/speculation": ADMIN,
     "GET /admin/v1/replicas": ADMIN,
+    "GET /admin/v1/replicas/{replica}": ADMIN,
+    "GET /admin/v1/replicas/{replica}/log": ADMIN,
+    "GET /admin/v1/clusters/{cluster}": ADMIN,
+    "PUT /admin/v1/clusters/{cluster}/maintenance": ADMIN,
     "POST /admin/v1/replicas/{replica}/restart": ADMIN,
     "POST /admin/v1/replicas/{replica}/drain": ADMIN,
     "GET /admin/v1/clusters": ADMIN,
@@ -93,6 +99,8 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
         method, path = route.format(**names).split()
         if route in ("POST /v1/files", "POST /v1/batches"):
             return client.post(path, **upload if "files" in path else {"json": batch})
+        if path.endswith(("history", "maintenance")):
+            return client.request(method, path, params={"model": "m"}, json={"windows": []})
         if "cache-tool-output" in path:
             return client.post(path, json=[])
         return client.request(

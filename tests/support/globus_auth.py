@@ -6,8 +6,9 @@ import secrets
 import time
 import uuid
 from dataclasses import dataclass, field, replace
+from urllib.parse import urlencode
 
-from tests.support.web import Refusal, StandIn
+from tests.support.web import Redirect, Refusal, StandIn
 
 CLIENT_ID, CLIENT_SECRET = str(uuid.UUID(int=1)), "client-secret"
 LOGIN_CLIENT_ID = str(uuid.UUID(int=2))
@@ -98,12 +99,15 @@ class GlobusAuth(StandIn):
 
     def authorize(self, request):
         self.codes[code := secrets.token_hex(8)] = request.query, self.at_the_browser
+        if request.query["client_id"] == CLIENT_ID:  # the web flow
+            back = {"code": code} if self.at_the_browser else {"error": "access_denied"}
+            return Redirect(f"{request.query['redirect_uri']}?{urlencode(back | {'state': request.query['state']})}")
         return {"code": code}
 
     def grant(self, request):
         form = request.form
         if form["grant_type"] == "authorization_code":
-            return self._exchange_code(form)
+            return self._exchange_code(form) if "code_verifier" in form else self._exchange_web_code(request)
         if form["grant_type"] == "refresh_token":
             token = self.refresh_tokens.get(form["refresh_token"])
             if not token or not token.person.consents:
@@ -159,6 +163,13 @@ class GlobusAuth(StandIn):
             raise Refusal(401, error="invalid_grant")
         token = Token(person, asked["scope"], life=self.login_token_life)
         return self._issue(token, refresh=asked["access_type"] == "offline") | {"state": "_default", "other_tokens": []}
+
+    def _exchange_web_code(self, request):
+        self._check_client(request)
+        asked, person = self.codes.pop(request.form["code"], ({}, None))
+        if asked.get("redirect_uri") != request.form["redirect_uri"]:
+            raise Refusal(401, error="invalid_grant")
+        return self._issue(Token(person, asked["scope"])) | {"state": asked["state"], "other_tokens": []}
 
     def _issue(self, token, *, refresh=False):
         self.tokens[secret := f"Ag{secrets.token_hex(30)}"] = token

@@ -170,6 +170,7 @@ async def main(options):
     engine = Engine(options)
     worker = subprocess.Popen(["sleep", "600"]).pid if options.worker else None
     engine.note("started", argv=sys.argv[1:], env=dict(os.environ), worker=worker)
+    print("The scripted engine is loading.", flush=True)
     if options.headless:
         await asyncio.Future()
     if options.fail_start:

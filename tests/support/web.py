@@ -30,6 +30,10 @@ class Refusal(Exception):
         self.status, self.body = status, body
 
 
+class Redirect(str):
+    """A reply that sends a browser to this URL."""
+
+
 class StandIn:
     """`routes` maps "METHOD /pattern" to a function of the request and the pattern's groups, which returns JSON."""
 
@@ -47,7 +51,9 @@ class StandIn:
             def do_GET(self):
                 url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("content-length", 0)))
                 status, reply = answer(Request(self.command, url.path, dict(parse_qsl(url.query)), self.headers, body))
-                self.send_response(status)
+                self.send_response(302 if isinstance(reply, Redirect) else status)
+                if isinstance(reply, Redirect):
+                    self.send_header("location", reply)
                 self.send_header("content-type", "application/json")
                 self.end_headers()
                 self.wfile.write(json.dumps(reply).encode())

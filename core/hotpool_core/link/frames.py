@@ -10,6 +10,7 @@ from hotpool_core.replicas import Assignment, State
 
 PATH = "/link"
 VERSION = "hotpool.link.v1"
+LOG = "/hotpool/log"  # the node answers a request for this path itself, and needs no slot for it
 
 # The close code by which a gateway tells a node to exit. An HTTP status would not do: a proxy may send any of those.
 DISOWNED = 4403

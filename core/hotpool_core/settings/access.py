@@ -6,9 +6,9 @@ from uuid import UUID
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
+from hotpool_core.calendar import DAY
 from hotpool_core.settings.values import Duration, Interval, Misplaced, Name, Section
 
-DAY = 86400
 EVERYONE = "*"
 
 # Each is a group's local name, a Globus username, or EVERYONE.

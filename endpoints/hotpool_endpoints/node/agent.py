@@ -121,6 +121,8 @@ class NodeAgent:
         def handle(frame: frames.ToNode) -> None:
             if isinstance(frame, frames.Drain):
                 self._replica.drain()
+            elif isinstance(frame, frames.Request) and frame.path == frames.LOG:
+                channel.put(frames.Response(frame.stream, 200, {}, self._replica.log.encode()[-frames.PIECE :], False))
             else:
                 streams.handle(frame)
 

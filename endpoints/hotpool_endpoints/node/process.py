@@ -14,13 +14,13 @@ import psutil
 
 _LIFELINE = Path(__file__).with_name("lifeline.py")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_LINE_LENGTH = 500
+_LINE_LENGTH, _LINES_KEPT = 500, 1000
 
 
 class EngineProcess:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self._process = process
-        self._lines: deque[str] = deque(maxlen=40)
+        self._lines: deque[str] = deque(maxlen=_LINES_KEPT)
         self._copying = asyncio.create_task(self._copy_output())
 
     @classmethod
@@ -50,7 +50,10 @@ class EngineProcess:
 
     @property
     def last_lines(self) -> str:
-        return "\n".join(self._lines)
+        return self.tail(40)
+
+    def tail(self, lines: int = _LINES_KEPT) -> str:
+        return "\n".join(list(self._lines)[-lines:])
 
     async def wait(self) -> int:
         """The exit status, once the last output has been read."""

@@ -45,12 +45,17 @@ class LocalReplica:
         self.slots = Slots()
         self._on_change = on_change
         self._client: EngineClient | None = None
+        self._processes: list[EngineProcess] = []
         self._draining = asyncio.Event()
         self._drains_at: float | None = None
 
     def client(self) -> EngineClient:
         assert self._client is not None, "no slot is granted before the engine is ready"
         return self._client
+
+    @property
+    def log(self) -> str:
+        return self._processes[0].tail() if self._processes else ""
 
     @property
     def time_left(self) -> float | None:
@@ -75,7 +80,7 @@ class LocalReplica:
             private = Path(stack.enter_context(_private_folder(assignment)))
             site = Site(private, 1 + len(self._allocation.other_hosts), self._allocation.address)
             launch = engine.launch(assignment, site)
-            processes = [
+            processes = self._processes = [
                 await stack.enter_async_context(EngineProcess.start(argv, launch.env | assignment.env))
                 for argv in self._commands(launch, assignment)
             ]

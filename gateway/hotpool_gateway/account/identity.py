@@ -16,6 +16,7 @@ class Identity(BaseModel):
     groups: list[str]
     admin: bool
     key_id: str | None
+    makes_keys: bool = False
 
 
 class LoginSettings(BaseModel):
@@ -36,6 +37,7 @@ def identity_router(auth: Auth) -> APIRouter:
             groups=sorted(caller.groups),
             admin=caller.admin,
             key_id=caller.key_id,
+            makes_keys=caller.makes_keys,
         )
 
     @router.get("/v1/login")

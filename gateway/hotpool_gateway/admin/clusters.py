@@ -1,7 +1,7 @@
-"""Listing, draining and resuming clusters."""
+"""Listing, draining and resuming clusters, and declaring their maintenance."""
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
@@ -15,6 +15,7 @@ from hotpool_scheduler.fleet import ClusterState
 class ClusterView(BaseModel):
     name: str
     state: ClusterState
+    draining: bool = Field(description="Also during maintenance, when its state does not say so.")
     message: str
     scheduler: str
     transport: str
@@ -28,6 +29,13 @@ class ClusterView(BaseModel):
     typical_queue_wait: float | None = Field(description="Seconds, of its last jobs.")
     longest_queue_wait: float | None
     maintenance: list[Window]
+    declared_maintenance: list[Window] = Field(description="Those of them that admins have declared.")
+
+
+class Maintenance(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    windows: list[Window] = Field(max_length=100)
 
 
 class ClusterList(BaseModel):
@@ -40,10 +48,11 @@ def clusters_router(settings: Settings, fleet: GatewayFleet) -> APIRouter:
     def view(name: str) -> ClusterView:
         cluster, (state, contact) = settings.clusters[name], fleet.cluster(name)
         own = [record for record in fleet.live if record.cluster == name and record.managed]
-        waits = fleet.latest.timings.queue_wait(name)
+        waits, declared = fleet.latest.timings.queue_wait(name), list(fleet.latest.maintenance.get(name, ()))
         return ClusterView(
             name=name,
             state=state,
+            draining=name in fleet.latest.draining,
             message=contact.problem or "",
             scheduler=cluster.scheduler,
             transport=cluster.transport,
@@ -56,12 +65,16 @@ def clusters_router(settings: Settings, fleet: GatewayFleet) -> APIRouter:
             typical_queue_wait=waits.typical if waits else None,
             longest_queue_wait=waits.longest if waits else None,
             free_nodes=contact.free_nodes,
-            maintenance=cluster.maintenance,
+            maintenance=[*cluster.maintenance, *declared],
+            declared_maintenance=declared,
         )
 
-    async def set_draining(name: str, caller: Caller, *, draining: bool) -> ClusterView:
+    def require(name: str) -> None:
         if name not in settings.clusters:
             raise ApiError(404, f"The clusters are: {', '.join(settings.clusters)}.", code="cluster_not_found")
+
+    async def set_draining(name: str, caller: Caller, *, draining: bool) -> ClusterView:
+        require(name)
         entry = audit.entry(caller, "cluster.drain" if draining else "cluster.resume", name)
         await fleet.records.controls.set_draining(name, entry, draining=draining)
         await fleet.reread_controls()
@@ -70,6 +83,20 @@ def clusters_router(settings: Settings, fleet: GatewayFleet) -> APIRouter:
     @router.get("")
     async def list_clusters() -> ClusterList:
         return ClusterList(data=[view(name) for name in settings.clusters])
+
+    @router.get("/{cluster}")
+    async def retrieve_cluster(cluster: str) -> ClusterView:
+        require(cluster)
+        return view(cluster)
+
+    @router.put("/{cluster}/maintenance")
+    async def declare_maintenance(cluster: str, wanted: Maintenance, caller: CurrentCaller) -> ClusterView:
+        """Replace the windows that admins have declared. Those in the settings file stay."""
+        require(cluster)
+        entry = audit.entry(caller, "cluster.maintenance", cluster, **wanted.model_dump(mode="json"))
+        await fleet.records.controls.set_maintenance(cluster, wanted.windows, entry)
+        await fleet.reread_controls()
+        return view(cluster)
 
     @router.post("/{cluster}/drain")
     async def drain_cluster(cluster: str, caller: CurrentCaller) -> ClusterView:

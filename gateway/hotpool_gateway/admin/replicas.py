@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from hotpool_core.errors import ApiError
 from hotpool_core.replicas import State
 from hotpool_gateway import audit
+from hotpool_gateway.admin.models import Text
 from hotpool_gateway.auth.caller import CurrentCaller
 from hotpool_gateway.database import Database
 from hotpool_gateway.upstreams.fleet import GatewayFleet
@@ -36,10 +37,13 @@ class ReplicaView(BaseModel):
     transport: str = "link"
     connected: bool = False
     message: str = ""
+    managed: bool = True
+    concurrency: int = 0
     running: int = 0
     waiting: int = 0
     kv_cache_usage: float = 0
     created_at: float
+    running_since: float | None = None
     ready_at: float | None = None
     ended_at: float | None = None
 
@@ -54,30 +58,31 @@ def replicas_router(fleet: GatewayFleet, database: Database) -> APIRouter:
     @router.get("")
     async def list_replicas(
         ended_within: Annotated[float, Query(ge=0, le=1e9, description="Seconds for which ended ones stay.")] = 3600,
+        model: Text = None,
+        cluster: Text = None,
     ) -> ReplicaList:
-        return ReplicaList(data=await replica_views(fleet, ended_since=time.time() - ended_within))
+        since = time.time() - ended_within
+        return ReplicaList(data=await replica_views(fleet, ended_since=since, model=model, cluster=cluster))
 
-    async def find(replica: str) -> ReplicaRecord:
-        record = await fleet.records.replicas.get(replica) if replica.isprintable() else None
-        if record is None:
-            raise ApiError(404, f"Hotpool started no replica `{replica}`.", code="replica_not_found")
-        return record
+    @router.get("/{replica}")
+    async def retrieve_replica(replica: str) -> ReplicaView:
+        return _stored_view(await find_replica(fleet, replica), fleet)
 
     @router.post("/{replica}/drain")
     async def drain_replica(replica: str, caller: CurrentCaller) -> ReplicaView:
         """Let its running requests finish, then stop it. The scheduler replaces it if the model needs that."""
-        record = await find(replica)
+        record = await find_replica(fleet, replica)
         await database.change(audit.entry(caller, "replica.drain", replica, model=record.model))
         if record.joined_at is None:
             await fleet.advance(replica, State.STOPPED, "an admin drained it")
         else:
             await fleet.advance(replica, State.DRAINING)
-        return _stored_view(await find(replica), fleet)
+        return _stored_view(await find_replica(fleet, replica), fleet)
 
     @router.post("/{replica}/restart")
     async def restart_replica(replica: str, caller: CurrentCaller) -> ReplicaView:
         """Start a successor, and drain this one when that is ready."""
-        record = await find(replica)
+        record = await find_replica(fleet, replica)
         if not record.managed:
             raise ApiError(409, "An operator started this node, so only they can start another.", code="not_managed")
         await database.change(audit.entry(caller, "replica.restart", replica, model=record.model))
@@ -87,14 +92,29 @@ def replicas_router(fleet: GatewayFleet, database: Database) -> APIRouter:
     return router
 
 
-async def replica_views(fleet: GatewayFleet, *, ended_since: float) -> list[ReplicaView]:
-    stored = await fleet.records.replicas.recent(ended_since=ended_since)
+async def find_replica(fleet: GatewayFleet, replica: str) -> ReplicaRecord:
+    record = await fleet.records.replicas.get(replica) if replica.isprintable() else None
+    if record is None:
+        raise ApiError(404, f"Hotpool started no replica `{replica}`.", code="replica_not_found")
+    return record
+
+
+async def replica_views(
+    fleet: GatewayFleet, *, ended_since: float, model: str | None = None, cluster: str | None = None
+) -> list[ReplicaView]:
+    stored = await fleet.records.replicas.recent(ended_since=ended_since, model=model, cluster=cluster)
     views = [_stored_view(record, fleet) for record in stored if not record.is_probe]
-    for replica, model in fleet.servers.models.items():
-        record = ReplicaRecord(
-            id=replica.id, model=model, cluster=replica.cluster, state=State.LOADING, created_at=fleet.started_at
-        )
-        views.append(_view(record, replica).model_copy(update={"transport": "direct", "connected": replica.ready}))
+    for replica, served in fleet.servers.models.items():
+        if model in (None, served) and cluster in (None, replica.cluster):
+            record = ReplicaRecord(
+                id=replica.id,
+                model=served,
+                cluster=replica.cluster,
+                state=State.LOADING,
+                created_at=fleet.started_at,
+                managed=False,
+            )
+            views.append(_view(record, replica).model_copy(update={"transport": "direct", "connected": replica.ready}))
     return views
 
 
@@ -108,9 +128,11 @@ def _view(record: ReplicaRecord, live: Replica | None) -> ReplicaView:
     view = ReplicaView.model_validate(
         dataclasses.asdict(record) | {"gpu_hours": round(record.gpu_hours(time.time()), 4)}
     )
+    view.running_since = record.running_since
     if live and not record.state.ended:
         status = live.status
         view.connected, view.state, view.message = True, status.state, status.message
         view.running, view.waiting = live.running + status.elsewhere, status.waiting
         view.kv_cache_usage, view.suspended = status.kv_cache_usage, status.suspended
+        view.concurrency = status.concurrency
     return view

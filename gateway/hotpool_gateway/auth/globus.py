@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import globus_sdk
 import msgspec
+from globus_sdk.services.auth import GlobusAuthorizationCodeFlowManager
 from globus_sdk.transport import RequestsTransport, RetryConfig
 
 from hotpool_core.settings.access import Globus
@@ -106,6 +107,21 @@ class GlobusAuth:
             return self._groups(tokens["access_token"]), tokens["refresh_token"] or refresh_token
 
         return await self._run(call)
+
+    def sign_in_url(self, redirect_uri: str, state: str) -> str:
+        settings = self._settings
+        rules = {
+            "session_required_single_domain": ",".join(settings.domains),
+            "session_required_policies": ",".join(map(str, settings.policies)),
+        }
+        # A flow of its own: the client would keep one for everybody.
+        flow = GlobusAuthorizationCodeFlowManager(self._client, redirect_uri, settings.required_scope, state=state)
+        return flow.get_authorize_url({name: rule for name, rule in rules.items() if rule})
+
+    async def exchange_code(self, code: str, redirect_uri: str) -> str:
+        """The access token for this service."""
+        flow = GlobusAuthorizationCodeFlowManager(self._client, redirect_uri, self._settings.required_scope)
+        return str((await self._run(lambda: flow.exchange_code_for_tokens(code)))["access_token"])
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

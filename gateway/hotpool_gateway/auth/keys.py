@@ -66,6 +66,7 @@ class Key(BaseModel):
     id: str
     name: str
     person: str
+    owner: str = Field(default="", description="The person's name, in listings.")
     personal: bool
     parent_id: str | None = None
     admin: bool = False
@@ -116,7 +117,9 @@ class Keys:
         )
 
     async def find(self, *conditions: sa.ColumnElement[bool]) -> Sequence[Key]:
-        rows = await self._database.read(keys.select().where(*conditions).order_by(keys.c.created_at))
+        owner = sa.func.coalesce(owners.c.username, keys.c.person).label("owner")
+        query = sa.select(keys, owner).select_from(keys.outerjoin(owners, owners.c.person == keys.c.person))
+        rows = await self._database.read(query.where(*conditions).order_by(keys.c.created_at))
         return [Key.model_validate(row._asdict()) for row in rows]
 
     async def revoke(

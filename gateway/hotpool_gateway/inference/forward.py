@@ -36,19 +36,19 @@ async def forward(call: Call, model: str, replica: Replica, extras: dict[str, An
     )
     try:
         if exchange.status != 200:
-            raise engine_error(await _whole(exchange), exchange.status, exchange.headers)
+            raise engine_error(await read_whole(exchange), exchange.status, exchange.headers)
         rename = _renamer(own_name, model) if own_name else None
         content_type = exchange.headers.get("content-type", "application/json")
         if reader and content_type.startswith(EVENT_STREAM):
             return await _stream(call, exchange, reader, rename, listener)
-        reply = await _whole(exchange)
+        reply = await read_whole(exchange)
         call.outcome.usage, call.outcome.answered = usage_of(reply), True
         return Reply(rename(reply) if rename else reply, content_type)
     finally:
         exchange.close()
 
 
-async def _whole(exchange: Exchange) -> bytes:
+async def read_whole(exchange: Exchange) -> bytes:
     pieces, size = [], 0
     while not exchange.finished:
         pieces.append(await exchange.read())

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import NamedTuple
 
+from hotpool_core.calendar import DAY, month_start
 from hotpool_core.settings import Settings
 from hotpool_core.settings.access import Limits
 
@@ -43,5 +43,5 @@ def _limit(limits: Limits, groups: frozenset[str], kind: Kind) -> float | None:
 
 def month_of(moment: float) -> tuple[int, int]:
     """When the calendar month around a moment starts and ends, in UTC."""
-    start = datetime.fromtimestamp(moment, UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
-    return int(start.timestamp()), int((start + timedelta(days=32)).replace(day=1).timestamp())
+    start = month_start(moment)
+    return start, month_start(start + 32 * DAY)

@@ -1,4 +1,4 @@
-"""What admins have set while the service runs: draining clusters, and overrides of `replicas` settings."""
+"""What admins have set while the service runs: draining clusters, maintenance, and overrides of `replicas` settings."""
 
 import json
 from collections import defaultdict
@@ -9,17 +9,20 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
+from hotpool_core.settings.clusters import Window
 from hotpool_core.settings.scaling import Reservation
 from hotpool_gateway.database import Database
 from hotpool_gateway.shared_state import facts
 
-_DRAINING, _OVERRIDE = "draining cluster ", "override "
+_DRAINING, _MAINTENANCE, _OVERRIDE = "draining cluster ", "maintenance of ", "override "
+_WINDOWS = TypeAdapter(list[Window])
 _RESERVATIONS = TypeAdapter(list[Reservation])
 
 
 class Wishes(NamedTuple):
     draining: frozenset[str]
     overrides: dict[str, dict[str, Any]]  # by model and setting
+    maintenance: Mapping[str, list[Window]] = {}  # by cluster
 
 
 class Controls:
@@ -29,18 +32,23 @@ class Controls:
         self._database = database
 
     async def read(self) -> Wishes:
-        ours = facts.c.key.startswith(_DRAINING) | facts.c.key.startswith(_OVERRIDE)
-        draining, overrides = set(), defaultdict[str, dict[str, Any]](dict)
+        ours = sa.or_(*map(facts.c.key.startswith, (_DRAINING, _MAINTENANCE, _OVERRIDE)))
+        draining, maintenance, overrides = set(), {}, defaultdict[str, dict[str, Any]](dict)
         for key, value in await self._database.read(facts.select().where(ours)):
             if key.startswith(_DRAINING):
                 draining.add(key.removeprefix(_DRAINING))
+            elif key.startswith(_MAINTENANCE):
+                maintenance[key.removeprefix(_MAINTENANCE)] = _WINDOWS.validate_python(json.loads(value))
             else:
                 setting, model = key.removeprefix(_OVERRIDE).split(" ", 1)
                 overrides[model][setting] = _parse(setting, value)
-        return Wishes(frozenset(draining), dict(overrides))
+        return Wishes(frozenset(draining), dict(overrides), maintenance)
 
     async def set_draining(self, cluster: str, entry: sa.Insert, *, draining: bool) -> None:
         await self._set({_DRAINING + cluster: "yes" if draining else None}, entry)
+
+    async def set_maintenance(self, cluster: str, windows: list[Window], entry: sa.Insert) -> None:
+        await self._set({_MAINTENANCE + cluster: _WINDOWS.dump_json(windows).decode() if windows else None}, entry)
 
     async def override(self, model: str, values: Mapping[str, Any], entry: sa.Insert) -> None:
         """The values are JSON's. None gives a setting back to the file."""

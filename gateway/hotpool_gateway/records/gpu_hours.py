@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
+from hotpool_core.calendar import month_start
 from hotpool_gateway.database import Database, metadata
 from hotpool_gateway.records.replicas import replicas
 
@@ -32,9 +32,7 @@ class GpuHours:
         """Add what each replica has held since it was last charged: once, however many processes do this."""
         now = time.time()
         if unpaid := await self._database.read(replicas.select().where(replicas.c.gpus > 0, _STARTED, _UNPAID)):
-            insert = self._database.upsert(gpu_time)
-            more = {"gpu_seconds": gpu_time.c.gpu_seconds + insert.excluded.gpu_seconds}
-            add = insert.on_conflict_do_update(index_elements=list(gpu_time.primary_key), set_=more)
+            add = self._database.add_to(gpu_time, ["gpu_seconds"])
             async with self._database.write() as connection:
                 for row in sorted(unpaid, key=lambda row: row.id):
                     mine = (replicas.c.id == row.id) & replicas.c.charged_until.is_not_distinct_from(row.charged_until)
@@ -48,9 +46,8 @@ class GpuHours:
                     for hour, seconds in _by_hour(since, min(until, row.ends_at or until)):
                         where = {"hour": hour, "model": row.model, "cluster": row.cluster}
                         await connection.execute(add, where | {"gpu_seconds": seconds * row.gpus})
-        month = datetime.fromtimestamp(now, UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
         key = gpu_time.c.model, gpu_time.c.cluster
-        sums = sa.select(*key, sa.func.sum(gpu_time.c.gpu_seconds)).where(gpu_time.c.hour >= int(month.timestamp()))
+        sums = sa.select(*key, sa.func.sum(gpu_time.c.gpu_seconds)).where(gpu_time.c.hour >= month_start(now))
         rows = await self._database.read(sums.group_by(*key))
         self.this_month = {(model, cluster): seconds / 3600 for model, cluster, seconds in rows}
 

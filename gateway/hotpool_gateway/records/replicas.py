@@ -60,8 +60,9 @@ class ReplicaRecords:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def recent(self, *, ended_since: float) -> list[ReplicaRecord]:
-        return await self._select(_LIVE | (replicas.c.ended_at > ended_since))
+    async def recent(self, *, ended_since: float, **equal: str | None) -> list[ReplicaRecord]:
+        chosen = [replicas.c[name] == value for name, value in equal.items() if value]
+        return await self._select(sa.and_(_LIVE | (replicas.c.ended_at > ended_since), *chosen))
 
     async def live_on(self, cluster: str) -> list[ReplicaRecord]:
         return await self._select(_LIVE & replicas.c.managed & (replicas.c.cluster == cluster))

@@ -15,7 +15,16 @@ from hotpool_gateway.upstreams.links import Links
 from hotpool_gateway.upstreams.node_link import NodeLink
 from hotpool_gateway.upstreams.pool import Pool
 from hotpool_gateway.upstreams.servers import Servers
-from hotpool_scheduler.fleet import Backlog, ClusterState, Contact, Demand, Snapshot, cluster_state, limits_of
+from hotpool_scheduler.fleet import (
+    Backlog,
+    ClusterState,
+    Contact,
+    Demand,
+    Snapshot,
+    cluster_state,
+    limits_of,
+    with_maintenance,
+)
 from hotpool_scheduler.outlook import Outlook, Wait
 from hotpool_scheduler.replica_record import ReplicaRecord
 from hotpool_scheduler.timings import Timings
@@ -42,7 +51,8 @@ class GatewayFleet:
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
-        self.settings = settings
+        self._configured = settings
+        self.settings = with_maintenance(settings, self.latest.maintenance)
         for name in self.pools.keys() - settings.models.keys():
             self.pools.pop(name).turn_away(ApiError(404, f"{name} is no longer served.", code="model_not_found"))
         for name in settings.models:
@@ -139,7 +149,8 @@ class GatewayFleet:
 
     async def reread_controls(self) -> None:
         wishes = await self.records.controls.read()
-        self.latest = replace(self.latest, draining=wishes.draining, overrides=wishes.overrides)
+        self.latest = replace(self.latest, **wishes._asdict())
+        self.settings = with_maintenance(self._configured, wishes.maintenance)
 
     async def exchange_demand(self) -> None:
         await self.records.demand.exchange(self._own_demand())

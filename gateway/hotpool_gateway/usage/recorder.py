@@ -10,9 +10,11 @@ import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from hotpool_core.calendar import day_of
 from hotpool_core.settings.access import Usage
 from hotpool_gateway.database import Database
-from hotpool_gateway.usage.tables import COUNTS, DIMENSIONS, SECONDS, UsageRecord, hours, requests
+from hotpool_gateway.usage.latency import SUMS, latency, latency_rows
+from hotpool_gateway.usage.tables import COUNTS, DIMENSIONS, SECONDS, UsageRecord, days, hours, requests
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +64,9 @@ class UsageRecorder:
         oldest = sa.select(sa.func.min(requests.c.time))
         while (first := (await self._database.read(oldest))[0][0]) is not None and first < cutoff:
             await self._database.change(requests.delete().where(requests.c.time < min(cutoff, first + _PRUNE_STEP)))
+        await self._database.change(latency.delete().where(latency.c.time < int(cutoff)))
         await self._database.change(hours.delete().where(hours.c.hour < int(now - self._settings.keep_hours)))
+        await self._database.change(days.delete().where(days.c.day < day_of(now - self._settings.keep_hours)))
 
     def _isolate(self, refused: list[UsageRecord]) -> list[list[UsageRecord]]:
         """What to try in place of a batch that the database refuses, so that one bad row loses no other."""
@@ -85,10 +89,12 @@ class UsageRecorder:
 
 async def store_usage(database: Database, connection: AsyncConnection, records: list[UsageRecord]) -> None:
     """In the caller's transaction."""
-    upsert = database.upsert(hours)
-    sums = {name: hours.c[name] + upsert.excluded[name] for name in COUNTS + SECONDS}
     await connection.execute(requests.insert(), [asdict(record) for record in records])
-    await connection.execute(upsert.on_conflict_do_update(index_elements=DIMENSIONS, set_=sums), _by_hour(records))
+    await connection.execute(database.add_to(hours, COUNTS + SECONDS), by_hour := _by_hour(records))
+    if slots := latency_rows(records):
+        await connection.execute(database.add_to(latency, SUMS), slots)
+    if (first := day_of(by_hour[0]["hour"])) < day_of(time.time()):  # held up by an outage, so its day is summed anew
+        await connection.execute(days.delete().where(days.c.day >= first))
 
 
 def _without_nul(record: UsageRecord) -> UsageRecord:

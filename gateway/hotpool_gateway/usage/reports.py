@@ -7,16 +7,18 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
+from hotpool_core.calendar import DAY, HOUR, day_of
 from hotpool_core.errors import ApiError
 from hotpool_gateway.database import Database
 from hotpool_gateway.records.gpu_hours import gpu_time
+from hotpool_gateway.usage.charging import AMOUNTS, FOR_EVER, Charging, day_column
+from hotpool_gateway.usage.latency import latency
 from hotpool_gateway.usage.recorder import UsageRecorder
-from hotpool_gateway.usage.tables import COUNTS, SECONDS, hours, requests
+from hotpool_gateway.usage.tables import COUNTS, hours, requests
 
 Dimension = Literal["person", "group", "model", "cluster", "hour", "day"]
 
 MAX_ROWS = 100_000
-_WEIGHT = hours.c.input_tokens + hours.c.output_tokens + hours.c.requests  # never zero
 _TEXT = r"^[^\x00]*$"
 
 
@@ -38,25 +40,18 @@ class UsageReports:
     def __init__(self, database: Database, recorder: UsageRecorder) -> None:
         self._database = database
         self._recorder = recorder
+        self.charging = Charging(database)
 
     async def sums(
         self, selection: Selection, by: Sequence[Dimension], *, owner: str | None = None
     ) -> list[dict[str, Any]]:
         """Sums over the whole hours that the period touches."""
-        day, rates = _day(hours), _gpu_hours_per_weight(selection)
-        same = (rates.c.day == day) & (rates.c.model == hours.c.model) & (rates.c.cluster == hours.c.cluster)
-        gpu_hours = sa.func.coalesce(sa.func.sum(_WEIGHT * rates.c.rate), 0).label("gpu_hours")
-        dimensions = [day if name == "day" else hours.c[name] for name in dict.fromkeys(by)]
-        names = [sa.func.max(hours.c.name).label("name")] if "person" in by else []
-        sums = [sa.func.coalesce(sa.func.sum(hours.c[name]), 0).label(name) for name in COUNTS + SECONDS]
-        query = (
-            sa.select(*dimensions, *names, *sums, gpu_hours)
-            .select_from(hours.outerjoin(rates, same))
-            .where(*_conditions(hours, hours.c.hour, selection, span=3600))
-            .where(sa.true() if owner is None else hours.c.person == owner)
-            .group_by(*dimensions)
-            .order_by(*dimensions)
-        )
+        await self._recorder.flush()
+        source = await self._source(selection, by, owner)
+        dimensions = [source.c[name] for name in dict.fromkeys(by)]
+        names = [sa.func.max(source.c.name).label("name")] if "person" in by else []
+        sums = [sa.func.coalesce(sa.func.sum(source.c[name]), 0).label(name) for name in AMOUNTS]
+        query = sa.select(*dimensions, *names, *sums).group_by(*dimensions).order_by(*dimensions)
         rows = await self._read(query.limit(MAX_ROWS + 1))
         if len(rows) > MAX_ROWS:
             raise ApiError(400, f"That is over {MAX_ROWS:,} rows. Choose a shorter period.", code="too_many_rows")
@@ -64,7 +59,7 @@ class UsageReports:
 
     async def gpu_hours(self, period: Period) -> list[dict[str, Any]]:
         """All that replicas held, by day, model and cluster: also on days when nobody used them."""
-        key = _day(gpu_time), gpu_time.c.model, gpu_time.c.cluster
+        key = day_column(gpu_time), gpu_time.c.model, gpu_time.c.cluster
         query = sa.select(*key, (sa.func.sum(gpu_time.c.gpu_seconds) / 3600).label("gpu_hours"))
         query = query.where(*_conditions(gpu_time, gpu_time.c.hour, Selection(**dict(period)), span=3600))
         rows = await self._read(query.group_by(*key).order_by(*key))
@@ -82,34 +77,31 @@ class UsageReports:
         rows = await self._database.read(query.group_by(hours.c.person, hours.c.model))
         return [(person, model, int(total)) for person, model, total in rows]
 
+    async def latency(self, model: str, since: int) -> list[dict[str, Any]]:
+        return await self._read(latency.select().where(latency.c.model == model, latency.c.time >= since))
+
+    async def _source(self, selection: Selection, by: Sequence[Dimension], owner: str | None) -> sa.Subquery:
+        since = epoch(selection.since) if selection.since else 0
+        until = epoch(selection.until) if selection.until else day_of(FOR_EVER)
+        whole_days = day_of(since), day_of(until + DAY - 1e-3)
+        everyone = not (owner or selection.person or selection.group or selection.model or selection.cluster)
+        if (
+            everyone
+            and whole_days == (since, until)
+            and (daily := await self.charging.by_day(*whole_days, by)) is not None
+        ):
+            return daily
+        hourly = await self.charging.by_hour(*whole_days)
+        owned = sa.true() if owner is None else hourly.c.person == owner
+        return hourly.select().where(owned, *_conditions(hourly, hourly.c.hour, selection, span=HOUR)).subquery()
+
     async def _read(self, query: sa.Executable) -> list[dict[str, Any]]:
         await self._recorder.flush()
         return [row._asdict() for row in await self._database.read(query)]
 
 
-def _day(table: sa.Table) -> sa.Label[int]:
-    return (table.c.hour - table.c.hour % sa.literal_column("86400")).label("day")
-
-
-def _gpu_hours_per_weight(period: Period) -> sa.Subquery:
-    """A day's GPU-hours of a model on a cluster, the idle ones too, are shared out over that day's usage there."""
-
-    def daily(table: sa.Table, amount: sa.ColumnElement[Any]) -> sa.Subquery:
-        key = _day(table), table.c.model, table.c.cluster
-        since = int(epoch(period.since)) // 86400 * 86400 if period.since else 0
-        query = sa.select(*key, sa.func.sum(amount).label("total")).where(table.c.hour >= since)
-        if period.until:
-            query = query.where(table.c.hour < int(epoch(period.until)) + 86400)
-        return query.group_by(*key).subquery()
-
-    held, used = daily(gpu_time, gpu_time.c.gpu_seconds), daily(hours, _WEIGHT)
-    same = sa.and_(*(held.c[name] == used.c[name] for name in ("day", "model", "cluster")))
-    rate = (held.c.total / 3600 / sa.cast(used.c.total, sa.Double)).label("rate")
-    return sa.select(held.c.day, held.c.model, held.c.cluster, rate).select_from(held.join(used, same)).subquery()
-
-
 def _conditions(
-    table: sa.Table, time: sa.Column[Any], selection: Selection, *, span: int
+    table: sa.FromClause, time: sa.ColumnElement[Any], selection: Selection, *, span: int
 ) -> list[sa.ColumnElement[bool]]:
     """Each row covers `span` seconds from its time."""
     conditions = [

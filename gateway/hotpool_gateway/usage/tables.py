@@ -1,4 +1,4 @@
-"""A row for each request, kept for a while, and their sums by the hour, kept for long."""
+"""A row for each request, kept for a while, and their sums by the hour and by the day, kept for long."""
 
 import sqlalchemy as sa
 from msgspec import Struct
@@ -54,4 +54,16 @@ hours = sa.Table(
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in COUNTS),
     *(sa.Column(name, sa.Double, nullable=False) for name in SECONDS),
     sa.Index("ix_usage_hours_person", "person", "hour"),
+)
+
+# Each past day, summed in three ways. The dimensions that a `kind` leaves out are empty.
+days = sa.Table(
+    "usage_days",
+    metadata,
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("day", sa.BigInteger, primary_key=True),
+    *(sa.Column(name, sa.Text, primary_key=True) for name in DIMENSIONS[1:]),
+    sa.Column("name", sa.Text, nullable=False),
+    *(sa.Column(name, sa.BigInteger, nullable=False) for name in COUNTS),
+    *(sa.Column(name, sa.Double, nullable=False) for name in (*SECONDS, "gpu_hours")),
 )

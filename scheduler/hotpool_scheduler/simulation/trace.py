@@ -8,10 +8,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from hotpool_core.calendar import DAY as DAY
 from hotpool_core.settings.values import nearest
 from hotpool_core.textfiles import BadFile, Table, naming, read_lines
 
-DAY, WEEK = 86400, 7 * 86400
+WEEK = 7 * DAY
 MONDAY = datetime(2024, 1, 8, tzinfo=UTC).timestamp()  # where a drawn week, or a trace that counts from 0, begins
 LONGEST = 400 * DAY
 USUAL_DURATION = 15.0

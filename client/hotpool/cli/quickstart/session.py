@@ -59,7 +59,8 @@ def _settings_text(models: Models) -> str:
 async def _announce(gateway: Gateway, settings: Settings) -> None:
     key = await _admin_key(gateway, settings.data_dir / "admin.key")
     await _until_hot(gateway, settings)
-    print(_instructions(gateway.url, key, settings), flush=True)
+    link = await gateway.sessions.link("service:admin", key)
+    print(_instructions(gateway.url, key, link, settings), flush=True)
     await asyncio.Future()
 
 
@@ -84,7 +85,7 @@ async def _until_hot(gateway: Gateway, settings: Settings) -> None:
             await asyncio.sleep(0.2)
 
 
-def _instructions(url: str, key: str, settings: Settings) -> str:
+def _instructions(url: str, key: str, link: str, settings: Settings) -> str:
     model = next(iter(settings.models))
     embeds = "pooling" in settings.models[model].args
     route, request = ("embeddings", {"input": "Paris"}) if embeds else ("chat/completions", {"messages": _QUESTION})
@@ -97,6 +98,7 @@ Hotpool is up.
 URL:     {url}/v1
 Key:     {key}
 Models:  {", ".join(settings.models)}
+Console: {url}{link}  (signs in once)
 Docs:    {url}/docs
 Log:     {settings.data_dir / "hotpool.log"}
 

@@ -1,0 +1,15 @@
+"""Days and months, in UTC and in epoch seconds."""
+
+from datetime import UTC, datetime
+
+HOUR = 3600
+DAY = 86400
+
+
+def day_of(moment: float) -> int:
+    """When its day began."""
+    return int(moment) // DAY * DAY
+
+
+def month_start(moment: float) -> int:
+    return int(datetime.fromtimestamp(day_of(moment), UTC).replace(day=1).timestamp())

@@ -1,0 +1,81 @@
+"""The admins' pages for what people have done: usage, batches, speculation, keys and the audit log."""
+
+import time
+from datetime import UTC
+from typing import Literal
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Response
+
+from hotpool_core.calendar import DAY, day_of, month_start
+from hotpool_gateway.console.rendering import compact, show
+from hotpool_gateway.console.timeline import Timeline
+from hotpool_gateway.console.visit import CurrentVisit
+
+router = APIRouter(prefix="/console/admin")
+
+Period = Literal["today", "week", "month", "last_month", "year"]
+
+_PERIODS = {"today": "Today", "week": "7 days", "month": "This month", "last_month": "Last month", "year": "365 days"}
+_PAGE = 100
+_TOTALS = ("requests", "failed", "input_tokens", "output_tokens")
+
+
+@router.get("/usage")
+async def usage(
+    visit: CurrentVisit,
+    by: Literal["person", "group", "model", "cluster"] = "person",
+    period: Period = "month",
+    q: str = "",
+) -> Response:
+    days = _days(period)
+    bounds = {"since": days.start, "until": days.stop}
+    rows = await visit.rows("/admin/v1/usage", by=by, **bounds)
+    daily = {row["day"]: row for row in await visit.rows("/admin/v1/usage", by="day", **bounds)}
+    held = sum(row["gpu_hours"] for row in await visit.rows("/admin/v1/usage/gpu-hours", **bounds))
+    totals = {name: sum(row[name] for row in rows) for name in _TOTALS} | {"gpu_hours": held}
+    timeline = Timeline([{"time": day, "requests": 0} | daily.get(day, {}) for day in days], DAY, UTC)
+    timeline.add("Requests a day", {"requests": "requests"}, compact)
+    rows = [row | {"label": row.get("name") or row[by]} for row in rows]
+    rows = [row for row in rows if q.lower() in row["label"].lower()]
+    rows.sort(key=lambda row: (-row["gpu_hours"], -row["requests"]))
+    values = {"by": by, "period": period, "periods": _PERIODS, "q": q, "totals": totals, "timeline": timeline}
+    csv = urlencode({"by": by, **bounds, "format": "csv"})
+    return await show(visit, "all_usage", rows=rows[:_PAGE], count=len(rows), csv=csv, **values)
+
+
+@router.get("/batches")
+async def batches(visit: CurrentVisit, after: str = "", unfinished: bool = False) -> Response:
+    page = await visit.get("/admin/v1/batches", after=after, unfinished=unfinished, limit=_PAGE // 2)
+    return await show(visit, "all_batches", page=page, unfinished=unfinished)
+
+
+@router.get("/speculation")
+async def speculation(visit: CurrentVisit, period: Period = "month") -> Response:
+    days = _days(period)
+    rows = await visit.rows("/admin/v1/speculation", since=days.start, until=days.stop)
+    return await show(visit, "speculation", rows=rows, period=period, periods=_PERIODS)
+
+
+@router.get("/keys")
+async def keys(visit: CurrentVisit, q: str = "") -> Response:
+    everyones = reversed(await visit.rows("/admin/v1/keys"))
+    found = [
+        key for key in everyones if q.lower() in f"{key['id']} {key['name']} {key['owner']} {key['person']}".lower()
+    ]
+    return await show(visit, "all_keys", keys=found[:_PAGE], count=len(found), q=q)
+
+
+@router.get("/audit")
+async def audit(visit: CurrentVisit, before: str = "") -> Response:
+    entries = await visit.rows("/admin/v1/audit", before=before, limit=_PAGE + 1)
+    return await show(visit, "audit", entries=entries[:_PAGE], has_more=len(entries) > _PAGE)
+
+
+def _days(period: Period) -> range:
+    """In UTC, as budgets are."""
+    today = day_of(time.time())
+    if period == "last_month":
+        return range(month_start(month_start(today) - DAY), month_start(today), DAY)
+    first = {"today": today, "week": today - 6 * DAY, "month": month_start(today), "year": today - 364 * DAY}
+    return range(first[period], today + DAY, DAY)

@@ -1,0 +1,89 @@
+"""The admins' pages for the fleet, a model, a cluster and a replica."""
+
+import time
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Literal
+
+from fastapi import APIRouter, Response
+
+from hotpool_core.calendar import DAY, HOUR
+from hotpool_core.errors import ApiError
+from hotpool_core.replicas import State
+from hotpool_gateway.console.problems import problems
+from hotpool_gateway.console.rendering import number, show, span, zone_of
+from hotpool_gateway.console.timeline import Timeline
+from hotpool_gateway.console.visit import CurrentVisit, Json
+
+router = APIRouter(prefix="/console/admin")
+
+_RANGES = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY}
+_HEAT = ("hot", "starting", "cold")
+
+
+@router.get("")
+async def fleet(visit: CurrentVisit, q: str = "") -> Response:
+    models, clusters, replicas = [await visit.rows(f"/admin/v1/{name}") for name in ("models", "clusters", "replicas")]
+    found = problems(models, clusters, replicas, time.time())
+    troubled = {problem.name: problem.level for problem in reversed(found) if problem.kind == "models"}
+    cells = defaultdict(list)
+    for replica in filter(_is_live, replicas):
+        cells[replica["model"], replica["cluster"]].append(replica)
+    shown = [model for model in models if q.lower() in " ".join([model["id"], *model["aliases"]]).lower()]
+    shown.sort(key=lambda m: (troubled.get(m["id"], "~"), _HEAT.index(m["status"]), m["id"].lower()))
+    # Servers that already run, and operators' nodes, may name clusters that the settings do not have.
+    others = {name for model in models for name in model["clusters"]} | {name for _, name in cells}
+    columns = list(dict.fromkeys([*(cluster["name"] for cluster in clusters), *sorted(others)]))
+    values = {"problems": found, "troubled": troubled, "cells": dict(cells), "columns": columns}
+    return await show(visit, "fleet", models=models, clusters=clusters, shown=shown, q=q, **values)
+
+
+@router.get("/models/{name:path}")
+async def model(visit: CurrentVisit, name: str, range: Literal["1h", "6h", "24h", "7d"] = "6h") -> Response:
+    found = await visit.get(f"/admin/v1/models/{name}")
+    history = await visit.get("/admin/v1/history", model=found["id"], seconds=_RANGES[range])
+    timeline = Timeline(history["data"], history["step"], zone_of(visit.request))
+    timeline.add("Requests at once", {"peak": "peak"}, number)
+    timeline.add("Ready replicas", {"ready": "replicas"}, number)
+    lines = {"whole answer": "duration", "first token": "time_to_first_token", "wait": "wait"}
+    timeline.add("Mean latency", lines, span, least=0.1)
+    replicas = await visit.rows("/admin/v1/replicas", model=found["id"], ended_within=DAY)
+    return await show(
+        visit,
+        "model",
+        model=found,
+        problems=problems([found], [], replicas, time.time()),
+        replicas=_live_first(replicas),
+        decisions=await visit.rows("/admin/v1/decisions", model=found["id"], since=history["data"][0]["time"]),
+        timeline=timeline,
+        ranges=[(name, name) for name in _RANGES],
+        range=range,
+    )
+
+
+@router.get("/clusters/{name}")
+async def cluster(visit: CurrentVisit, name: str) -> Response:
+    found = await visit.get(f"/admin/v1/clusters/{name}")
+    for windows in (found["maintenance"], found["declared_maintenance"]):
+        windows[:] = [window for window in windows if datetime.fromisoformat(window["end"]) > datetime.now(UTC)]
+    replicas = await visit.rows("/admin/v1/replicas", cluster=name, ended_within=DAY)
+    return await show(visit, "cluster", cluster=found, replicas=_live_first(replicas))
+
+
+@router.get("/replicas/{replica}")
+async def replica(visit: CurrentVisit, replica: str) -> Response:
+    found, log, problem = await visit.get(f"/admin/v1/replicas/{replica}"), "", ""
+    try:
+        log = (await visit.get(f"/admin/v1/replicas/{replica}/log"))["text"]
+    except ApiError as error:
+        problem = error.message
+    return await show(visit, "replica", replica=found, log=log, problem=problem)
+
+
+def _is_live(replica: Json) -> bool:
+    return not State(replica["state"]).ended or replica["transport"] == "direct"
+
+
+def _live_first(replicas: list[Json], most_ended: int = 15) -> list[Json]:
+    ended = [replica for replica in reversed(replicas) if not _is_live(replica)]
+    return [*filter(_is_live, replicas), *ended[:most_ended]]

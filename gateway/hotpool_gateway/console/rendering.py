@@ -1,0 +1,106 @@
+"""Templates, and how they write numbers, times and links. All that they are given is escaped."""
+
+import math
+import time
+from datetime import UTC, datetime, tzinfo
+from typing import Any
+from urllib.parse import quote, unquote, urlencode
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+
+from hotpool_gateway.console.sessions import csrf_token
+from hotpool_gateway.console.visit import COOKIE, Visit
+
+NOTHING = "\N{EN DASH}"
+
+
+async def show(visit: Visit, template: str, **values: Any) -> HTMLResponse:
+    return render(visit.request, template, me=await visit.get("/v1/whoami"), **values)
+
+
+def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    def here(**changes: Any) -> str:
+        return "?" + urlencode({name: value for name, value in {**request.query_params, **changes}.items() if value})
+
+    shared = {
+        "me": None,
+        "now": time.time(),
+        "zone": zone_of(request),
+        "path": request.scope["path"],
+        "here": here,
+        "theme": request.cookies.get("hotpool_theme", ""),
+        "csrf": csrf_token(request.cookies.get(COOKIE, "")),
+    }
+    return HTMLResponse(_templates.get_template(f"{template}.html").render(shared | values), status)
+
+
+def zone_of(request: Request) -> tzinfo:
+    """The browser's, which the page's script puts in a cookie."""
+    try:
+        return ZoneInfo(unquote(request.cookies.get("hotpool_zone", "UTC")))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return UTC
+
+
+def span(seconds: float | None) -> str:
+    """Roughly."""
+    if seconds is None:
+        return NOTHING
+    if (seconds := max(0, seconds)) < 10:
+        return f"{seconds * 1000:.0f} ms" if 0 < seconds < 1 else f"{seconds:.2g} s"
+    for below, size, unit in ((120, 1, "s"), (7200, 60, "min"), (172800, 3600, "h")):
+        if seconds < below:
+            return f"{seconds / size:.{int(unit == 'h')}f} {unit}".replace(".0", "")
+    return f"{seconds / 86400:.0f} days"
+
+
+def duration(seconds: float) -> str:
+    """Exactly, as the settings have it."""
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    return next(
+        (f"{seconds / size:g}{unit}" for unit, size in units if seconds and not seconds % size), f"{seconds:g}s"
+    )
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return NOTHING
+    return f"{value:,.0f}" if value == int(value) or value >= 100 else f"{value:.{1 if value >= 1 else 2}f}"
+
+
+def compact(value: float) -> str:
+    if value < 10_000:
+        return number(value)
+    power = min(int(math.log10(value)) // 3, 4)
+    return f"{value / 1000**power:.1f}".removesuffix(".0") + " kMBT"[power]
+
+
+@pass_context
+def _clock(context: Context, moment: float | str | None) -> str:
+    if not moment:
+        return NOTHING
+    when = datetime.fromisoformat(moment) if isinstance(moment, str) else datetime.fromtimestamp(moment, UTC)
+    try:
+        when = when.astimezone(context["zone"])
+    except OverflowError:
+        return when.isoformat()
+    return f"{when.day} {when:%b}{'' if when.year == datetime.now(UTC).year else f' {when.year}'}, {when:%H:%M}"
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
+_templates.filters.update(
+    {
+        "span": span,
+        "duration": duration,
+        "number": number,
+        "compact": compact,
+        "clock": _clock,
+        "segment": lambda name: quote(name, safe=""),
+    }
+)

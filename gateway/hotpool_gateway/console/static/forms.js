@@ -1,0 +1,114 @@
+// Sends a form to the API as JSON, and shows a refusal beside the field that it is about.
+//
+//   data-send           the method and the URL
+//   data-body           JSON that the fields are added to; with data-append, as a new item of that list in it
+//   data-only-changes   leaves out the fields that were not edited, and sends an emptied one as null
+//   data-confirm        what to ask first; data-confirm-lower asks only if a value goes down
+//   data-done           what to say afterwards; data-then is a page to go to instead
+//   data-as             on a field: how its text is read
+
+import { call } from "./api.js";
+import { refresh } from "./live.js";
+
+// What cannot be read is sent as it was typed, for the API to explain.
+const number = (text) => (Number.isFinite(Number(text)) ? Number(text) : text);
+const READERS = {
+  text: (text) => text,
+  number,
+  days: (text) => (typeof number(text) === "number" ? number(text) * 86400 : text),
+  list: (text) => text.split(/[\s,]+/).filter(Boolean),
+  moment: (text) => new Date(text).toJSON() ?? text,
+};
+
+export function valuesOf(form) {
+  const values = {}, onlyChanges = "onlyChanges" in form.dataset;
+  for (const field of form.querySelectorAll("[data-as]")) {
+    const text = field.value.trim();
+    if (field.dataset.as === "flag") values[field.name] = field.checked;
+    else if (onlyChanges ? text !== field.defaultValue : text) values[field.name] = text ? READERS[field.dataset.as](text) : null;
+  }
+  return values;
+}
+
+export async function submit(form, more = {}) {
+  const { send, body: given = "{}", append, done, then } = form.dataset;
+  const [method, url] = send.split(" "), values = { ...valuesOf(form), ...more }, body = JSON.parse(given);
+  if (append) body[append].push(values);
+  else Object.assign(body, values);
+  const question = form.dataset.confirm ?? (lowers(form, values) && form.dataset.confirmLower);
+  if (question && !(await confirmed(form.querySelector("button").textContent, question))) return;
+  await attempt(form, async () => {
+    const response = await call(method, url, method === "DELETE" ? undefined : body);
+    if (then) return location.replace(then);
+    const reply = await response.json();
+    if (reply.key) showKey(reply.key);
+    await refresh();
+    form.reset();
+    if (done) toast(done);
+  });
+}
+
+/** Runs a form's work, once at a time. */
+export async function attempt(form, work) {
+  if (form.ariaBusy) return;
+  clearErrors(form);
+  form.ariaBusy = "true";
+  try {
+    await work();
+  } catch (error) {
+    if (!showError(form, error)) toast(error.message, "bad");
+  } finally {
+    form.ariaBusy = null;
+  }
+}
+
+export function clearErrors(form) {
+  for (const note of form.querySelectorAll(".error")) note.textContent = "";
+  for (const field of form.elements) field.ariaInvalid = null;
+}
+
+/** Whether the error is about one of the form's fields. */
+export function showError(form, error) {
+  const names = error.param?.split(".") ?? (form.id === "sign-in" ? ["key"] : []);
+  const field = names.map((name) => form.elements.namedItem(name)).findLast(Boolean);
+  const note = field?.closest("label").querySelector(".error");
+  if (!note) return false;
+  const text = error.message.replace(/^`[\w.\[\]()', -]+`: /, "").replaceAll("`", "");
+  note.textContent = text[0].toUpperCase() + text.slice(1);
+  field.ariaInvalid = "true";
+  field.focus();
+  return true;
+}
+
+let toastTimer;
+
+export function toast(text, level = "") {
+  const note = document.getElementById("toast");
+  Object.assign(note, { textContent: text, className: `notice ${level}`, hidden: false });
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (note.hidden = true), level ? 12_000 : 4000);
+}
+
+/** Unless both values are numbers, a change may be one downwards. */
+function lowers(form, values) {
+  return Object.entries(values).some(([name, value]) => {
+    const before = form.elements.namedItem(name)?.defaultValue;
+    return !(before && typeof value === "number" && value >= Number(before));
+  });
+}
+
+function confirmed(action, question) {
+  const dialog = document.getElementById("confirm");
+  dialog.querySelector("p").textContent = question;
+  dialog.querySelector("[value=yes]").textContent = `Yes, ${action.toLowerCase()}`;
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }));
+}
+
+function showKey(key) {
+  for (const slot of document.querySelectorAll("[data-key-slot]")) slot.textContent = key;
+  const panel = document.getElementById("new-key");
+  panel.hidden = false;
+  panel.querySelector("button").focus();
+}

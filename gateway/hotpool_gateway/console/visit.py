@@ -1,0 +1,90 @@
+"""A browser's request, as one to the API with its session's secret."""
+
+import hmac
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+import msgspec
+from fastapi import Depends, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hotpool_core.errors import ApiError
+from hotpool_gateway.auth.caller import unauthenticated
+from hotpool_gateway.console.sessions import Sessions, csrf_token
+
+COOKIE = "hotpool_session"
+Json = dict[str, Any]
+
+_CREDENTIALS = (b"authorization", b"x-api-key", b"cookie")
+
+
+@dataclass
+class Visit:
+    request: Request
+    secret: str
+
+    async def get(self, path: str, **params: Any) -> Json:
+        """Raises the API's own errors."""
+        query = urlencode({name: value for name, value in params.items() if value not in (None, "")})
+        scope = self._scope(path)
+        scope.update(method="GET", query_string=query.encode(), state={"unlogged": True})
+        scope["headers"] = [(name, value) for name, value in scope["headers"] if name != b"content-length"]
+        sent: list[Message] = []
+
+        async def receive() -> Message:
+            return {"type": "http.request", "body": b""}
+
+        async def send(message: Message) -> None:
+            sent.append(message)
+
+        await self._api(scope, receive, send)
+        status, body = sent[0]["status"], b"".join(message["body"] for message in sent[1:])
+        if 300 <= status < 400:  # a name that ends in a slash
+            raise ApiError(404, "There is no such page.")
+        reply: Json = msgspec.json.decode(body)
+        if status != 200:
+            raise ApiError(status, reply["error"]["message"], code=reply["error"].get("code"))
+        return reply
+
+    async def rows(self, path: str, **params: Any) -> list[Json]:
+        return list((await self.get(path, **params))["data"])
+
+    async def pass_on(self, path: str, receive: Receive, send: Send) -> None:
+        await self._api(self._scope(path), receive, send)
+
+    @property
+    def _api(self) -> ASGIApp:
+        api: ASGIApp = self.request.app.state.api
+        return api
+
+    def _scope(self, path: str) -> dict[str, Any]:
+        own = self.request.scope
+        kept = ("type", "asgi", "http_version", "method", "scheme", "client", "server", "query_string")
+        headers = [(name, value) for name, value in own["headers"] if name not in _CREDENTIALS]
+        headers.append((b"authorization", f"Bearer {self.secret}".encode()))
+        return {name: own[name] for name in kept} | {"path": path, "root_path": "", "headers": headers, "state": {}}
+
+
+async def signed_in(request: Request) -> Visit:
+    sessions: Sessions = request.app.state.sessions
+    cookie = request.cookies.get(COOKIE, "")
+    if not (secret := await sessions.secret_of(cookie)):
+        raise unauthenticated("Your session has ended. Sign in again.", "session_ended")
+    sent = request.headers.get("x-csrf-token", "")
+    if request.method not in ("GET", "HEAD") and not hmac.compare_digest(sent.encode(), csrf_token(cookie).encode()):
+        raise ApiError(403, "This page is from another session. Reload it.", code="csrf_token")
+    return Visit(request, secret)
+
+
+CurrentVisit = Annotated[Visit, Depends(signed_in)]
+
+
+class ApiProxy:
+    """The API under `/console/api`. Only here does a cookie count as a credential."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visit, path = await signed_in(Request(scope)), "/" + scope["path_params"]["path"]
+        if not path.startswith(("/v1/", "/admin/v1/")):
+            raise ApiError(404, "The console has no such route.", code="unknown_route")
+        await visit.pass_on(path, receive, send)

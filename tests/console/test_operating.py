@@ -1,0 +1,134 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import confirm, only_refusals, press, tab
+from tests.support.waiting import eventually
+
+MARKUP = "<img/src=x/onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def gateway(module_lab):
+    def cold(cluster, *flags):
+        return module_lab.model(*flags, clusters={cluster: {}}, replicas={"min": 0, "max": 3})
+
+    models = {
+        "org/m": cold("east"),
+        "moving": cold("west"),
+        MARKUP: cold("east", "--fail-start", f"no {MARKUP} memory"),
+    }
+    models["moving"]["clusters"]["spare"] = {}
+    return module_lab.serve(hot=False, clusters={"east": {}, "west": {}, "spare": {}}, models=models)
+
+
+def test_raising_a_minimum_brings_a_replica_that_can_be_read_restarted_and_drained(admin, gateway):
+    watching = admin.context.new_page()
+    watching.goto("admin")
+    admin.get_by_role("link", name="org/m").click()
+    admin.get_by_label("Min").fill("1")
+    press(admin, "Save")
+    expect(admin.locator("#replicas .badge")).to_have_text(["ready"])
+    expect(watching.locator("tr", has_text="org/m").locator(".chip b")).to_have_text(["ready"])
+    [first] = gateway.replicas(model="org/m")
+    [decision] = gateway.get("/admin/v1/decisions", model="org/m")["data"]
+    expect(admin.locator("#decisions")).to_contain_text(decision["reason"])
+    expect(admin.locator(".marks circle title")).to_contain_text(decision["reason"])
+    assert gateway.get("/admin/v1/models/org/m")["overrides"] == {"min": 1}
+
+    admin.get_by_role("link", name=first["id"]).click()
+    expect(admin.get_by_role("region", name="Engine log")).to_contain_text("The scripted engine is loading")
+    press(admin, "Restart")
+    confirm(admin)
+    [second] = gateway.until_replicas("ready", replaces=first["id"])
+    admin.goto(f"admin/replicas/{second['id']}")
+    press(admin, "Drain")
+    confirm(admin)
+    expect(admin.locator("h1 .badge")).to_have_text("stopped")
+    admin.goto("admin/audit")
+    expect(admin.locator("tbody .mono").first).to_have_text("replica.drain")
+
+
+def test_draining_a_cluster_asks_first_and_works_by_keyboard(admin, gateway):
+    admin.get_by_role("link", name="west up").click()
+    for keys, state in ((["Escape"], "up"), (["Tab", "Enter"], "draining")):
+        admin.get_by_role("button", name="Drain the cluster").press("Enter")
+        expect(admin.get_by_role("dialog")).to_contain_text("Nothing more starts on west")
+        for key in keys:
+            admin.keyboard.press(key)
+        expect(admin.locator("h1 .badge")).to_have_text(state)
+        assert gateway.get("/admin/v1/clusters/west")["state"] == state
+    press(admin, "Resume")
+    expect(admin.locator("h1 .badge")).to_have_text("up")
+
+
+def test_a_declared_window_is_in_the_browsers_time_and_keeps_jobs_away(browser, admin, gateway):
+    with tab(browser, gateway.url, timezone_id="Asia/Tokyo", storage_state=admin.context.storage_state()) as page:
+        page.goto("admin/clusters/west")
+        for label, hours in (("Start", 9 - 1), ("End", 9 + 1)):
+            page.get_by_label(label).fill(f"{datetime.now(UTC) + timedelta(hours=hours):%Y-%m-%dT%H:%M}")
+        press(page, "Declare a window")
+        confirm(page)
+        expect(page.locator("h1 .badge")).to_have_text("maintenance")
+        assert gateway.chat("moving").headers["x-hotpool-cluster"] == "spare"
+        press(page, "Remove")
+        expect(page.locator("h1 .badge")).to_have_text("up")
+
+
+@pytest.mark.parametrize(
+    ("label", "value", "words"),
+    [("Min", "-1", "greater than"), ("Min", "two", "integer"), ("Min", "9", "less than"), ("Idle", "soon", "duration")],
+)
+def test_a_wrong_value_gets_a_message_beside_its_field_and_changes_nothing(admin, gateway, label, value, words):
+    admin.goto("admin/models/moving")
+    admin.get_by_label("Max").fill("4")
+    admin.get_by_label(label).fill(value)
+    press(admin, "Save")
+    if value in ("-1", "two", "soon"):
+        confirm(admin)
+    expect(admin.locator("#scaling .error", has_text=words)).to_be_visible()
+    assert gateway.get("/admin/v1/models/moving")["overrides"] == {}
+    only_refusals(admin, 400)
+
+
+def test_a_reservation_is_added_and_removed_and_typing_outlasts_a_refresh(admin, gateway):
+    admin.goto("admin/models/moving")
+    admin.get_by_text("Add a reservation").click()
+    admin.get_by_label("Days").fill("2031-01-31, someday")
+    press(admin, "Add")
+    expect(admin.locator("label", has_text="Days")).to_contain_text("Must be a weekday")
+    only_refusals(admin, 400)
+    admin.get_by_label("Days").fill("2031-01-31")
+    for _ in range(2):
+        with admin.expect_response(admin.url):
+            pass
+    expect(admin.get_by_label("Days")).to_be_focused()
+    press(admin, "Add")
+    expect(admin.locator("#reservations li")).to_contain_text("1 ready, 2031-01-31")
+    press(admin, "Remove")
+    confirm(admin)
+    eventually(lambda: gateway.get("/admin/v1/models/moving")["reservations"] == [])
+
+
+def test_a_failure_comes_first_with_the_engines_words_and_markup_stays_text(admin):
+    admin.get_by_role("link", name=MARKUP).click()
+    press(admin, "Warm now")
+    admin.get_by_role("link", name="Fleet").first.click()
+    expect(admin.locator("main > section").first).to_contain_text(f"no {MARKUP} memory")
+    expect(admin.locator("tbody th a").first).to_have_text(MARKUP)
+    expect(admin.locator("main img")).to_have_count(0)
+    admin.get_by_role("link", name="Read the log").click()
+    expect(admin.get_by_role("region", name="Engine log")).to_contain_text(f"no {MARKUP} memory")
+    expect(admin.locator("main img")).to_have_count(0)
+
+
+def test_a_lost_connection_is_shown_and_recovers(admin, gateway):
+    gateway.stop()
+    expect(admin.locator("#connection")).to_contain_text("lost")
+    gateway.start()
+    gateway.http.post("/admin/v1/clusters/east/drain")
+    expect(admin.locator("#connection")).to_be_hidden()
+    expect(admin.locator("#cluster-east .badge")).to_have_text("draining")
+    assert all("net::ERR_" in error for error in admin.errors)
+    admin.errors.clear()

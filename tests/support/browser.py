@@ -1,0 +1,53 @@
+"""Real headless Chromium, in which nothing but loopback resolves."""
+
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.programs import require
+
+USER_PAGES = ["models", "chat", "batches", "keys", "usage"]
+ADMIN_PAGES = ["admin", "admin/usage", "admin/batches", "admin/speculation", "admin/keys", "admin/audit"]
+
+
+@contextmanager
+def chromium():
+    program = require("chromium")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        args = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+        yield playwright.chromium.launch(executable_path=program, args=args)
+
+
+@contextmanager
+def tab(browser, url, **options):
+    """A page with cookies of its own. Its `errors` are those of the browser's console."""
+    with browser.new_context(base_url=f"{url}/console/", **options) as context:
+        page = context.new_page()
+        page.errors = []
+        page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
+        page.on("pageerror", lambda error: page.errors.append(str(error)))
+        yield page
+
+
+def sign_in(page, key):
+    page.goto("/console")
+    page.get_by_label("API key").fill(key)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    return page
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def confirm(page):
+    page.get_by_role("dialog").get_by_role("button", name="Yes").click()
+
+
+def only_refusals(page, status):
+    """Chromium reports every refused request as an error, also one that the page then explains."""
+    assert page.errors
+    assert all(f"status of {status}" in error for error in page.errors), page.errors
+    page.errors.clear()
