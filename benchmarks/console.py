@@ -16,6 +16,7 @@ from pathlib import Path
 
 from hotpool_core.calendar import HOUR, month_start
 from hotpool_core.settings import load
+from hotpool_endpoints.engines.engine import free_port
 from hotpool_gateway.database import Database
 from hotpool_gateway.records.gpu_hours import gpu_time
 from hotpool_gateway.records.load import load as load_table
@@ -28,7 +29,7 @@ from tests.support.browser import ADMIN_PAGES, USER_PAGES, chromium, sign_in, ta
 from tests.support.lab import Lab
 from tests.support.slurm import slurm_cluster
 
-FAMILIES = ["openai/gpt-oss", "meta-llama/Llama-3.1", "Qwen/Qwen3", "google/gemma-3", "ibm-granite/granite-4.0"]
+FAMILIES = [f"example/{name}" for name in ("chat", "coder", "reasoner", "vision", "protein")]
 MODELS = [f"{family}-{size}b" for size in (120, 70, 32, 27, 20, 14, 8, 4) for family in FAMILIES]
 CLUSTERS = ["aspen", "birch", "cedar", "elm", "fir"]
 HOT = 11
@@ -48,7 +49,10 @@ def settings(lab, slurms):
         name: slurm.settings(lab, walltime="8h", max_gpus=12) for name, slurm in zip(CLUSTERS, slurms, strict=False)
     }
     clusters |= {"cedar": {"max_gpus": 32}, "elm": {"max_gpus": 16}}
-    clusters["fir"] = slurms[0].settings(lab, max_gpus=24, env={"SLURM_CONF": "/dev/null"})
+    clusters["fir"] = slurms[0].settings(lab, max_gpus=24, env={"SLURM_CONF": lab.folder / "gone.conf"})
+    (lab.folder / "gone.conf").write_text(
+        f"ClusterName=fir\nSlurmctldHost=localhost(127.0.0.1)\nSlurmctldPort={free_port()}\n"
+    )
     models = {}
     for index, name in enumerate(MODELS):
         flags = ["--fail-start", "torch.OutOfMemoryError: CUDA out of memory."] if index == 3 else []

@@ -132,3 +132,13 @@ def test_a_lost_connection_is_shown_and_recovers(admin, gateway):
     expect(admin.locator("#cluster-east .badge")).to_have_text("draining")
     assert all("net::ERR_" in error for error in admin.errors)
     admin.errors.clear()
+
+
+def test_a_models_history_has_its_demand_replicas_and_latency(gateway):
+    gateway.http.post("/admin/v1/clusters/east/resume")
+    gateway.chat("org/m", stream=True, script={"delay": 0.2}).raise_for_status()
+    points = gateway.get("/admin/v1/history", model="org/m", seconds=3600)["data"]
+    [busy] = (point for point in points if point["requests"])
+    assert busy["duration"] > busy["time_to_first_token"] + 1
+    assert max(point["peak"] for point in points) == 1
+    assert (points[0]["replicas"], busy["replicas"] > 0) == (0, True)

@@ -132,6 +132,7 @@ def test_every_page_has_a_strict_policy_loads_nothing_from_elsewhere_and_fits_a_
         policy = admin.goto(path).headers["content-security-policy"]
         assert ("default-src 'none'" in policy, "unsafe" in policy) == (True, False)
         assert admin.evaluate("document.documentElement.scrollWidth") <= 360, path
+        assert admin.evaluate("[...document.images].every(image => image.naturalWidth)")
     assert all(url.startswith(gateway.url) for url in asked)
 
 

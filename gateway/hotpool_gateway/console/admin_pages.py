@@ -1,5 +1,6 @@
 """The admins' pages for what people have done: usage, batches, speculation, keys and the audit log."""
 
+import asyncio
 import time
 from datetime import UTC
 from typing import Literal
@@ -30,9 +31,12 @@ async def usage(
 ) -> Response:
     days = _days(period)
     bounds = {"since": days.start, "until": days.stop}
-    rows = await visit.rows("/admin/v1/usage", by=by, **bounds)
-    daily = {row["day"]: row for row in await visit.rows("/admin/v1/usage", by="day", **bounds)}
-    held = sum(row["gpu_hours"] for row in await visit.rows("/admin/v1/usage/gpu-hours", **bounds))
+    rows, by_day, gpu_time = await asyncio.gather(
+        visit.rows("/admin/v1/usage", by=by, **bounds),
+        visit.rows("/admin/v1/usage", by="day", **bounds),
+        visit.rows("/admin/v1/usage/gpu-hours", **bounds),
+    )
+    daily, held = {row["day"]: row for row in by_day}, sum(row["gpu_hours"] for row in gpu_time)
     totals = {name: sum(row[name] for row in rows) for name in _TOTALS} | {"gpu_hours": held}
     timeline = Timeline([{"time": day, "requests": 0} | daily.get(day, {}) for day in days], DAY, UTC)
     timeline.add("Requests a day", {"requests": "requests"}, compact)

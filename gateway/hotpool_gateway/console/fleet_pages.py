@@ -18,7 +18,7 @@ from hotpool_gateway.console.visit import CurrentVisit, Json
 router = APIRouter(prefix="/console/admin")
 
 _RANGES = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY}
-_HEAT = ("hot", "starting", "cold")
+_HEAT = ("starting", "hot", "cold")
 
 
 @router.get("")

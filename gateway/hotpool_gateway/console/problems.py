@@ -50,18 +50,22 @@ def _of_model(model: Json, replicas: Sequence[Json], now: float) -> Iterator[Pro
     if model["holds"] and not failed:
         yield Problem("warn", "models", name, "cannot scale", "; ".join(model["holds"]))
     for replica in replicas:
-        if trouble := _of_replica(replica, now):
+        if trouble := _of_replica(replica, now, hot=hot):
             yield Problem("warn", "models", name, *trouble)
 
 
-def _of_replica(replica: Json, now: float) -> tuple[str, str] | None:
+def _of_replica(replica: Json, now: float, *, hot: bool) -> tuple[str, str] | None:
     where = replica["cluster"]
     if replica["suspended"]:
         return f"has a suspended replica on {where}", replica["message"]
     if replica["state"] == State.READY and not replica["connected"]:
         return f"has lost the link to a replica on {where}", ""
-    if replica["state"] == State.QUEUED and replica["managed"] and (age := now - replica["created_at"]) > _LONG_QUEUE:
-        return f"has been queued on {where} for {span(age)}", replica["job_reason"]
+    if replica["state"] == State.QUEUED and replica["managed"]:
+        reason = replica["job_reason"] and f"The cluster's reason: {replica['job_reason']}"
+        if not hot and (left := (replica["expected_start"] or now) - now) > _LONG_QUEUE:
+            return f"is not expected to start on {where} for {span(left)}", reason
+        if (age := now - replica["created_at"]) > _LONG_QUEUE:
+            return f"has been queued on {where} for {span(age)}", reason
     return None
 
 
