@@ -52,6 +52,8 @@ class Assignment(Struct, frozen=True, kw_only=True):
     start_timeout: float
     drain_timeout: float
     stuck_after: float = 180
+    tool_cache: str = "gateway"
+    draft_tokens: int = 0
 
 
 class Blueprint(Struct, frozen=True):
@@ -72,6 +74,8 @@ class Blueprint(Struct, frozen=True):
         "env",
         "concurrency",
     )
+    # Only with `tool_cache: engine`, so that other blueprints have the versions that earlier releases gave them.
+    PLUGIN_FIELDS: ClassVar = ("tool_cache", "draft_tokens")
     JOB_FIELDS: ClassVar = (
         "nodes",
         "gpus",

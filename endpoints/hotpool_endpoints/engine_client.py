@@ -8,11 +8,12 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
+from hotpool_endpoints.vllm_plugin import GUESSES
+
 REPLY_HEADERS = ("content-type", "retry-after")
 _KEEP_ALIVE = 4  # under vLLM's 5 s, so that we are usually the side that closes an idle connection
 _STALE_WITHIN = 1
-_NEED_NO_MODEL = ("/tokenize", "/v1/messages/count_tokens")
-_PROBE_TIMEOUT = aiohttp.ClientTimeout(total=10)
+_NEED_NO_MODEL = ("/tokenize", "/v1/messages/count_tokens", GUESSES)
 
 
 class EngineError(Exception):
@@ -105,9 +106,10 @@ class EngineClient:
             raise EngineError(f"the engine did not answer ({type(error).__name__})") from error
         return EngineReply(response, work)
 
-    async def get(self, path: str) -> tuple[int, bytes]:
+    async def get(self, path: str, *, patience: float = 10) -> tuple[int, bytes]:
+        timeout = aiohttp.ClientTimeout(total=patience)
         try:
-            async with self._fresh.get(self._root + path, timeout=_PROBE_TIMEOUT, allow_redirects=False) as response:
+            async with self._fresh.get(self._root + path, timeout=timeout, allow_redirects=False) as response:
                 return response.status, await response.read()
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise EngineError(str(error) or f"no answer to GET {path}") from error

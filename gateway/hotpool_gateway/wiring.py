@@ -25,6 +25,7 @@ from hotpool_gateway.admin.models import admin_models_router
 from hotpool_gateway.admin.replicas import replicas_router
 from hotpool_gateway.admin.speculation import speculation_router
 from hotpool_gateway.admin.usage import usage_router
+from hotpool_gateway.agents.guesses import Guesses
 from hotpool_gateway.agents.memory import Memory
 from hotpool_gateway.agents.metrics import SpeculationMetrics
 from hotpool_gateway.agents.service import Agents
@@ -45,6 +46,7 @@ from hotpool_gateway.batches.workshop import Workshop
 from hotpool_gateway.console.app import Console
 from hotpool_gateway.console.sessions import Sessions
 from hotpool_gateway.database import Database
+from hotpool_gateway.expiring.notifications import Notifications
 from hotpool_gateway.expiring.redis_store import RedisStore
 from hotpool_gateway.expiring.store import ExpiringStore, MemoryStore
 from hotpool_gateway.inference.accounting import record_usage
@@ -115,6 +117,7 @@ class Parts:
         cleanup.push_async_callback(self.memory.aclose)
         self.local_stores: list[MemoryStore] = []
         self._tool_cache = ToolCache(self._expiring_store("tools"))
+        self._guesses = Guesses(self._expiring_store("guesses"), Notifications())
         self._responses = self._expiring_store("responses")
         self.workshop = Workshop(database, settings)
         self.batch_runner = Runner(self.workshop, self.fleet)
@@ -158,6 +161,8 @@ class Parts:
         owned = OwnedFields(self._vault.derive("cache salts"))
         inference = Inference(catalog, fleet, self.limiter, owned, settings.media_hosts, meters)
         self.workshop.configure(settings, catalog, inference, self._absent)
+        plugged = any(model.tool_cache == "engine" for model in settings.models.values())
+        self._tool_cache.guesses = self._guesses if plugged else None
         stored = StoredResponses(self._responses, settings.responses)
         agents = Agents(settings, catalog, inference, self._tool_cache, stored, self.memory, self._speculation)
         routers = [

@@ -142,3 +142,22 @@ def test_a_models_history_has_its_demand_replicas_and_latency(gateway):
     assert busy["duration"] > busy["time_to_first_token"] + 1
     assert max(point["peak"] for point in points) == 1
     assert (points[0]["replicas"], busy["replicas"] > 0) == (0, True)
+
+
+def test_an_edit_keeps_what_another_admin_has_changed_meanwhile(admin, gateway):
+    def reserve(*days):
+        reservations = [{"replicas": 1, "days": [day], "start": "9:00", "end": "10:00"} for day in days]
+        gateway.http.patch("/admin/v1/models/moving", json={"reservations": reservations}).raise_for_status()
+
+    reserve("2031-01-01")
+    admin.goto("admin/models/moving")
+    press(admin, "Remove")
+    reserve("2032-01-01", "2031-01-01")
+    confirm(admin)
+    expect(admin.locator("#toast")).to_contain_text("removed")
+    assert [each["days"] for each in gateway.get("/admin/v1/models/moving")["reservations"]] == [["2032-01-01"]]
+    for text in ("5", "3"):
+        admin.get_by_label("Max").fill(text)
+    gateway.http.patch("/admin/v1/models/moving", json={"max": 7})
+    expect(admin.get_by_label("Max")).to_have_value("7")
+    expect(admin.locator("#scaling")).to_contain_text("file: 3")

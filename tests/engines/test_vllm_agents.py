@@ -3,9 +3,7 @@
 import pytest
 
 import hotpool
-from hotpool.cli.quickstart.presets import CPU_ARGS, CPU_ENV, GRANITE
-from hotpool_endpoints.engines.install import VLLM_CPU
-from tests.support.programs import require_engine
+from tests.support.granite import granite
 
 pytestmark = [pytest.mark.engine, pytest.mark.timeout(900)]
 
@@ -17,14 +15,7 @@ ENTRY = {"name": "get_weather", "params": {"city": "Paris"}, "output": "It is 17
 
 @pytest.fixture(scope="module")
 def gateway(module_lab):
-    require_engine(VLLM_CPU)
-    args = ["--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--max-model-len", "4096", *CPU_ARGS]
-    model = {
-        "path": GRANITE,
-        "executable": VLLM_CPU.executable,
-        "args": args,
-        "env": CPU_ENV | {"OMP_NUM_THREADS": "1"},
-    }
+    model = granite()
     server = {"url": module_lab.tool_server().url, "tools": ["get_weather"], "speculate": ["get_weather"]}
     agents = {"forecaster": {"model": "m", "tool_servers": ["weather"]}}
     gateway = module_lab.serve(hot=False, models={"m": model}, tool_servers={"weather": server}, agents=agents)

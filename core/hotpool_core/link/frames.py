@@ -87,6 +87,7 @@ class Status(Frame, tag=20):
     concurrency: int = 0
     suspended: bool = False  # ready, but it failed a probe and takes no requests until it passes one
     time_left: float | None = None  # until it drains, ahead of its walltime
+    abilities: dict[str, str | None] = {}  # the vLLM plugin's; for each, why it is off
 
 
 class Response(Frame, tag=21):

@@ -102,6 +102,8 @@ class Model(Section):
     allow: Members | None = None
     limits: Limits = Limits()
     share_prefix_cache: bool = False
+    tool_cache: Literal["gateway", "engine"] = "gateway"
+    draft_tokens: Annotated[int, Field(ge=0, le=64)] = 32
 
     @model_validator(mode="after")
     def _one_way_to_start(self) -> Self:
@@ -109,6 +111,8 @@ class Model(Section):
             raise Misplaced("give either `engine` or `command`, not both", "command")
         if self.command and not any("{port}" in word or "{socket}" in word for word in self.command + self.args):
             raise Misplaced('must say where to listen, with "{port}" or "{socket}" (in quotes)', "command")
+        if self.tool_cache == "engine" and (self.command or self.engine != "vllm" or (self.urls and not self.clusters)):
+            raise Misplaced("`engine` needs replicas that Hotpool starts with `engine: vllm`", "tool_cache")
         return self
 
 
@@ -213,8 +217,9 @@ class Settings(Section):
     def blueprint(self, name: str, cluster: str) -> Blueprint:
         """What a replica would be made from today."""
         assignment, job = self.assignment("", name, cluster), self.job(name, cluster)
+        fields = Blueprint.ENGINE_FIELDS + (Blueprint.PLUGIN_FIELDS if assignment.tool_cache == "engine" else ())
         return Blueprint(
-            engine={field: getattr(assignment, field) for field in Blueprint.ENGINE_FIELDS},
+            engine={field: getattr(assignment, field) for field in fields},
             job={field: getattr(job, field) for field in Blueprint.JOB_FIELDS},
         )
 
@@ -250,5 +255,7 @@ class Settings(Section):
             start_timeout=model.start_timeout,
             drain_timeout=self.drain_timeout,
             stuck_after=model.stuck_after,
+            tool_cache=model.tool_cache,
+            draft_tokens=model.draft_tokens,
         )
-        return replace(assignment, **blueprint.engine) if blueprint else assignment
+        return replace(assignment, **{"tool_cache": "gateway"} | blueprint.engine) if blueprint else assignment

@@ -1,6 +1,7 @@
 """One replica's life on its node: start the engine, watch it, drain, stop."""
 
 import asyncio
+import dataclasses
 import logging
 import os
 import tempfile
@@ -18,6 +19,7 @@ from hotpool_core.tasks import first_of
 from hotpool_endpoints.engine_client import EngineClient, EngineError
 from hotpool_endpoints.engines import ENGINES
 from hotpool_endpoints.engines.engine import Engine, Launch, Site
+from hotpool_endpoints.engines.plugin import abilities_of, all_off, with_plugin
 from hotpool_endpoints.engines.vllm import accepted_by
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.process import EngineProcess
@@ -46,6 +48,7 @@ class LocalReplica:
         self._on_change = on_change
         self._client: EngineClient | None = None
         self._processes: list[EngineProcess] = []
+        self._was_ready = False
         self._draining = asyncio.Event()
         self._drains_at: float | None = None
 
@@ -72,42 +75,53 @@ class LocalReplica:
 
     async def run(self, assignment: Assignment) -> None:
         """Returns when the engine is gone, with the status `stopped` or `failed`."""
-        engine = ENGINES[assignment.engine]
         if self._allocation.ends_at is not None:
             left = self._allocation.ends_at - time.time()
             self._drains_at = time.monotonic() + time_to_serve(left, assignment.drain_timeout)
+        plugin = assignment.tool_cache == "engine"
+        ending = await self._run_engine(assignment, plugin=plugin)
+        if plugin and not self._was_ready and not self._draining.is_set():
+            # Some version of vLLM may refuse the plugin, and the gateway can continue responses without it.
+            last_line = self._processes[0].last_line
+            self._report(abilities=all_off(f"vLLM did not start with the plugin: {last_line}"))
+            ending = await self._run_engine(assignment, plugin=False)
+        self._report(state=ending.state, message=ending.message)
+
+    async def _run_engine(self, assignment: Assignment, *, plugin: bool) -> Status:
+        engine = ENGINES[assignment.engine]
         async with AsyncExitStack() as stack:
             private = Path(stack.enter_context(_private_folder(assignment)))
             site = Site(private, 1 + len(self._allocation.other_hosts), self._allocation.address)
             launch = engine.launch(assignment, site)
+            launch = dataclasses.replace(launch, env=launch.env | assignment.env)
+            launch = with_plugin(launch, assignment, site) if plugin else launch
             processes = self._processes = [
-                await stack.enter_async_context(EngineProcess.start(argv, launch.env | assignment.env))
+                await stack.enter_async_context(EngineProcess.start(argv, launch.env))
                 for argv in self._commands(launch, assignment)
             ]
             self._client = await stack.enter_async_context(aclosing(launch.client()))
             try:
                 await first_of(
-                    self._serve(engine, processes[0], assignment),
+                    self._serve(engine, processes[0], assignment, plugin=plugin),
                     *map(self._exit_of, processes),
                     self._drained(assignment),
                 )
-                ending = self._after_drain
+                return self._after_drain
             except EngineFailed as failure:
-                ending = Status(
-                    State.FAILED, f"{failure}. Its last lines:\n{(failure.process or processes[0]).last_lines}"
-                )
                 self.slots.limit = 0
                 # Not yet `failed`, or its replacement would start while this engine still holds the GPUs.
                 self._report(state=State.LOADING, message=f"{failure}, and is being stopped.")
-        self._report(state=ending.state, message=ending.message)
+                return Status(
+                    State.FAILED, f"{failure}. Its last lines:\n{(failure.process or processes[0]).last_lines}"
+                )
 
     def _commands(self, launch: Launch, assignment: Assignment) -> Iterator[list[str]]:
         yield [*assignment.container, *launch.argv]
-        env = {**os.environ, **launch.env, **assignment.env}
+        env = {**os.environ, **launch.env}
         for index, argv in enumerate(launch.followers):
             yield self._allocation.on_other_host(index, [*assignment.container, *argv], env)
 
-    async def _serve(self, engine: Engine, process: EngineProcess, assignment: Assignment) -> NoReturn:
+    async def _serve(self, engine: Engine, process: EngineProcess, assignment: Assignment, *, plugin: bool) -> NoReturn:
         own_name = engine.own_name(assignment)
         watchdog = Watchdog(self.client(), own_name or assignment.model, assignment.stuck_after)
         try:
@@ -119,6 +133,9 @@ class LocalReplica:
         except TimeoutError:
             raise EngineFailed(f"The engine was not ready after {assignment.start_timeout:g} s") from None
         served = await self.client().describe(own_name or assignment.model)
+        if plugin:
+            self._report(abilities=await abilities_of(self.client()))
+        self._was_ready = True
         if not self._draining.is_set():
             self.slots.limit = assignment.concurrency
             self._report(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from hotpool_core.link import frames
 from hotpool_core.link.channel import BodySender
 from hotpool_endpoints.engine_client import EngineClient, EngineError, EngineReply
+from hotpool_endpoints.vllm_plugin import GUESSES
 
 log = logging.getLogger(__name__)
 
@@ -50,11 +51,12 @@ class Streams:
         self._open: dict[int, _Stream] = {}
 
     def __len__(self) -> int:
-        return len(self._open)
+        """Those that hold a slot."""
+        return sum(stream.request.path != GUESSES for stream in self._open.values())
 
     def handle(self, frame: frames.ToNode) -> None:
         match frame:
-            case frames.Request() if self._slots.take():
+            case frames.Request() if frame.path == GUESSES or self._slots.take():
                 stream = self._open[frame.stream] = _Stream(frame)
                 self._receive(stream, frame.body, frame.more)
             case frames.Request():
@@ -84,7 +86,7 @@ class Streams:
             stream.task.cancel()
 
     def _close(self, number: int) -> _Stream | None:
-        if stream := self._open.pop(number, None):
+        if (stream := self._open.pop(number, None)) and stream.request.path != GUESSES:
             self._slots.give_back()
         return stream
 

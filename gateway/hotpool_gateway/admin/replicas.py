@@ -5,7 +5,7 @@ import time
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from hotpool_core.errors import ApiError
 from hotpool_core.replicas import State
@@ -39,6 +39,7 @@ class ReplicaView(BaseModel):
     message: str = ""
     managed: bool = True
     concurrency: int = 0
+    abilities: dict[str, str | None] = Field(default={}, description="The vLLM plugin's; for each, why it is off.")
     running: int = 0
     waiting: int = 0
     kv_cache_usage: float = 0
@@ -134,5 +135,5 @@ def _view(record: ReplicaRecord, live: Replica | None) -> ReplicaView:
         view.connected, view.state, view.message = True, status.state, status.message
         view.running, view.waiting = live.running + status.elsewhere, status.waiting
         view.kv_cache_usage, view.suspended = status.kv_cache_usage, status.suspended
-        view.concurrency = status.concurrency
+        view.concurrency, view.abilities = status.concurrency, status.abilities
     return view

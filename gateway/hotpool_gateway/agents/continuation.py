@@ -1,5 +1,7 @@
 """Continues a response for as long as the tool cache has every output that it asks for."""
 
+from collections.abc import Callable
+
 from hotpool_core.errors import ApiError
 from hotpool_core.speculation.calls import calls_in
 from hotpool_gateway.agents.metrics import SpeculationMetrics
@@ -11,15 +13,28 @@ from hotpool_gateway.inference.call import Call, Reply
 _MOST_TURNS = 32
 
 
-async def continue_from_cache(call: Call, turns: Turns, cache: ToolCache, metrics: SpeculationMetrics) -> Reply:
-    person, seen = call.caller.person, set[str]()
+async def continue_from_cache(
+    call: Call, turns: Turns, cache: ToolCache, metrics: SpeculationMetrics, *, in_engine: bool = False
+) -> Reply:
+    """`in_engine`: its replicas may have the plugin. That only makes the same turns quicker."""
 
     def ids() -> set[str]:
         own = turns.weaver.response_id if call.body.stream else None
         return {name for name in (call.response_id, own) if name and RESPONSE_ID.fullmatch(name)}
 
+    if not (in_engine and cache.guesses and "tools" in call.body.fields and (call.body.stream or call.response_id)):
+        return await _continue(call, turns, cache, metrics, ids)
+    async with cache.guesses.passed_on(call, ids) as turns.on_placed:
+        return await _continue(call, turns, cache, metrics, ids)
+
+
+async def _continue(
+    call: Call, turns: Turns, cache: ToolCache, metrics: SpeculationMetrics, ids: Callable[[], set[str]]
+) -> Reply:
+    person, seen = call.caller.person, set[str]()
+
     async def has_entries() -> bool:
-        seen.update(found := await cache.entries(person, ids()))
+        seen.update(found := await cache.entries(person, ids()) if "tools" in call.body.fields else {})
         return bool(found)
 
     await turns.next(turns.weaver.request(), has_entries)

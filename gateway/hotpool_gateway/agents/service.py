@@ -38,6 +38,8 @@ class Agents:
         metrics: SpeculationMetrics,
     ) -> None:
         self._agents = settings.agents
+        plugged = ((name, *model.aliases) for name, model in settings.models.items() if model.tool_cache == "engine")
+        self._with_plugin = {name for names in plugged for name in names}
         self._planner = Planner(settings, catalog)
         self._inference = inference
         self._cache = cache
@@ -72,6 +74,7 @@ class Agents:
 
     async def _weave(self, call: Call, turns: Turns) -> Reply:
         if not (plan := await self._planner.plan(call)):
-            return await continue_from_cache(call, turns, self._cache, self._metrics)
+            in_engine = call.body.model in self._with_plugin
+            return await continue_from_cache(call, turns, self._cache, self._metrics, in_engine=in_engine)
         call.caller = replace(call.caller, models=None)  # a key for an agent is one for its models
         return await ToolLoop(call, plan, turns, self._inference).run(self._memory, self._metrics)

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Request
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.secrets import digest
 from hotpool_core.speculation.calls import ToolCall, as_output
+from hotpool_gateway.agents.guesses import Guesses
 from hotpool_gateway.auth.caller import CurrentCaller
 from hotpool_gateway.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
 
@@ -29,16 +30,14 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True):
 class ToolCache:
     """When its store is down, it holds nothing."""
 
-    def __init__(self, store: ExpiringStore) -> None:
+    def __init__(self, store: ExpiringStore, guesses: Guesses | None = None) -> None:
+        self.guesses = guesses  # if any model has the vLLM plugin
         self._store = store
 
     async def post(self, person: str, response_id: str, entries: Sequence[Entry]) -> None:
-        items = {
-            digest(ToolCall.of(entry.name, entry.params or {}).key): Item(
-                as_output(entry.output).encode(), min(entry.keep_alive or 60, _LONGEST_KEEP_ALIVE)
-            )
-            for entry in entries
-        }
+        calls = {ToolCall.of(entry.name, entry.params or {}): entry for entry in entries}
+        lives = {call: min(entry.keep_alive or 60, _LONGEST_KEEP_ALIVE) for call, entry in calls.items()}
+        items = {digest(call.key): Item(as_output(entry.output).encode(), lives[call]) for call, entry in calls.items()}
         try:
             fits = await self._store.put(person, response_id, items, CAPS)
         except StoreUnavailable:
@@ -48,6 +47,8 @@ class ToolCache:
                 f"Your tool cache is full: it holds {CAPS.items:,} entries or {CAPS.size >> 20} MB. Lower `keep_alive`."
             )
             raise ApiError(413, message, code="tool_cache_full")
+        if self.guesses:
+            await self.guesses.add(person, response_id, lives)
 
     async def entries(self, person: str, response_ids: Collection[str]) -> dict[str, bytes]:
         found: dict[str, bytes] = {}
@@ -68,6 +69,8 @@ class ToolCache:
         with suppress(StoreUnavailable):
             for response_id in response_ids:
                 await self._store.delete(person, response_id, keys)
+                if self.guesses:
+                    await self.guesses.forget(person, response_id, keys)
 
 
 def tool_cache_router(cache: ToolCache) -> APIRouter:

@@ -25,6 +25,7 @@ class Turns:
         self.has_spoken = False  # in this turn
         self.held: list[Event] = []  # from this turn's first tool call on
         self.on_call: Callable[[ToolCall], None] = lambda call: None
+        self.on_placed: Callable[[], None] = lambda: None
         self._call = self._turn = call
         self._client = client
         self._inference = inference
@@ -68,6 +69,7 @@ class Turns:
     def placed(self) -> None:
         whole, turn = self._call.outcome, self._turn.outcome
         whole.replica, whole.headers = turn.replica, whole.headers | turn.headers
+        self.on_placed()
 
     def expect_stream(self) -> None:
         self._client.expect_stream()

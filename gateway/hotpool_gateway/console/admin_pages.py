@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from datetime import UTC
 from typing import Literal
 from urllib.parse import urlencode
@@ -11,7 +12,7 @@ from fastapi import APIRouter, Response
 from hotpool_core.calendar import DAY, day_of, month_start
 from hotpool_gateway.console.rendering import compact, show
 from hotpool_gateway.console.timeline import Timeline
-from hotpool_gateway.console.visit import CurrentVisit
+from hotpool_gateway.console.visit import CurrentVisit, Json
 
 router = APIRouter(prefix="/console/admin")
 
@@ -38,13 +39,14 @@ async def usage(
     )
     daily, held = {row["day"]: row for row in by_day}, sum(row["gpu_hours"] for row in gpu_time)
     totals = {name: sum(row[name] for row in rows) for name in _TOTALS} | {"gpu_hours": held}
+    idle = _idle(rows, gpu_time, by)
     timeline = Timeline([{"time": day, "requests": 0} | daily.get(day, {}) for day in days], DAY, UTC)
     timeline.add("Requests a day", {"requests": "requests"}, compact)
-    rows = [row | {"label": row.get("name") or row[by]} for row in rows]
+    rows = [row | {"label": row.get("name") or row[by]} for row in rows] + idle
     rows = [row for row in rows if q.lower() in row["label"].lower()]
     rows.sort(key=lambda row: (-row["gpu_hours"], -row["requests"]))
     values = {"by": by, "period": period, "periods": _PERIODS, "q": q, "totals": totals, "timeline": timeline}
-    csv = urlencode({"by": by, **bounds, "format": "csv"})
+    csv = urlencode({**bounds, "format": "csv"})
     return await show(visit, "all_usage", rows=rows[:_PAGE], count=len(rows), csv=csv, **values)
 
 
@@ -74,6 +76,16 @@ async def keys(visit: CurrentVisit, q: str = "") -> Response:
 async def audit(visit: CurrentVisit, before: str = "") -> Response:
     entries = await visit.rows("/admin/v1/audit", before=before, limit=_PAGE + 1)
     return await show(visit, "audit", entries=entries[:_PAGE], has_more=len(entries) > _PAGE)
+
+
+def _idle(rows: list[Json], gpu_time: list[Json], by: str) -> list[Json]:
+    """Rows for the GPU-hours of days on which a model had no request on a cluster, and so nobody to charge."""
+    left: dict[str, float] = defaultdict(float)
+    for sign, listing in ((1, gpu_time), (-1, rows)):
+        for row in listing:
+            left[f"{row[by]} (unused)" if by in ("model", "cluster") else "(unused)"] += sign * row["gpu_hours"]
+    nothing = dict.fromkeys(_TOTALS, 0) | {"mean_wait": None}
+    return [nothing | {"label": label, "gpu_hours": hours} for label, hours in left.items() if hours >= 0.1]
 
 
 def _days(period: Period) -> range:

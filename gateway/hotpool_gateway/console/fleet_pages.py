@@ -18,6 +18,7 @@ from hotpool_gateway.console.visit import CurrentVisit, Json
 router = APIRouter(prefix="/console/admin")
 
 _RANGES = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY}
+_MOST_DECISIONS = 2000
 _HEAT = ("starting", "hot", "cold")
 
 
@@ -42,19 +43,21 @@ async def fleet(visit: CurrentVisit, q: str = "") -> Response:
 async def model(visit: CurrentVisit, name: str, range: Literal["1h", "6h", "24h", "7d"] = "6h") -> Response:
     found = await visit.get(f"/admin/v1/models/{name}")
     history = await visit.get("/admin/v1/history", model=found["id"], seconds=_RANGES[range])
+    replicas = await visit.rows("/admin/v1/replicas", model=found["id"], ended_within=DAY)
+    since = history["data"][0]["time"]
     timeline = Timeline(history["data"], history["step"], zone_of(visit.request))
     timeline.add("Requests at once", {"peak": "peak"}, number)
-    timeline.add("Ready replicas", {"ready": "replicas"}, number)
+    if any(replica["transport"] != "direct" for replica in replicas) or not replicas:  # those leave no history
+        timeline.add("Ready replicas", {"ready": "replicas"}, number)
     lines = {"whole answer": "duration", "first token": "time_to_first_token", "wait": "wait"}
     timeline.add("Mean latency", lines, span, least=0.1)
-    replicas = await visit.rows("/admin/v1/replicas", model=found["id"], ended_within=DAY)
     return await show(
         visit,
         "model",
         model=found,
         problems=problems([found], [], replicas, time.time()),
         replicas=_live_first(replicas),
-        decisions=await visit.rows("/admin/v1/decisions", model=found["id"], since=history["data"][0]["time"]),
+        decisions=await visit.rows("/admin/v1/decisions", model=found["id"], since=since, limit=_MOST_DECISIONS),
         timeline=timeline,
         ranges=[(name, name) for name in _RANGES],
         range=range,

@@ -132,6 +132,9 @@ class ReplicaRecords:
         if await self._update(replica, replicas.c.state.in_(order[: order.index(state)]), **values):
             level = logging.ERROR if state is State.FAILED else logging.INFO
             log.log(level, "a replica is %s", state, extra={"replica": replica, "detail": values["message"]})
+            for ability, why in report.abilities.items() if report and state is State.READY else ():
+                if why:
+                    log.warning("the plugin's %s is off: %s", ability, why, extra={"replica": replica})
 
     async def prune(self) -> None:
         now = time.time()

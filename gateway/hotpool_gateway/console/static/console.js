@@ -40,6 +40,10 @@ document.addEventListener("click", (event) => {
   }
 });
 
+// Or the next refresh might choose another model, while its snippet is being read.
+const address = document.querySelector("[data-address]")?.dataset.address;
+if (address) history.replaceState(null, "", address);
+
 remember("zone", Intl.DateTimeFormat().resolvedOptions().timeZone);
 const current = document.querySelector(".side [aria-current]");
 if (current) current.parentElement.scrollLeft = current.offsetLeft - innerWidth / 3; // on a phone, the menu scrolls

@@ -31,13 +31,16 @@ export function valuesOf(form) {
 }
 
 export async function submit(form, more = {}) {
-  const { send, body: given = "{}", append, done, then } = form.dataset;
-  const [method, url] = send.split(" "), values = { ...valuesOf(form), ...more }, body = JSON.parse(given);
-  if (append) body[append].push(values);
-  else Object.assign(body, values);
+  const { send, append, done, then } = form.dataset;
+  const [method, url] = send.split(" "), values = { ...valuesOf(form), ...more };
   const question = form.dataset.confirm ?? (lowers(form, values) && form.dataset.confirmLower);
   if (question && !(await confirmed(form.querySelector("button").textContent, question))) return;
   await attempt(form, async () => {
+    if (form.dataset.body && method !== "POST") await refresh(); // it replaces a list, which others may have changed
+    if (!form.isConnected) throw new Error("That has changed in the meantime, so nothing was done.");
+    const body = JSON.parse(form.dataset.body ?? "{}");
+    if (append) body[append].push(values);
+    else Object.assign(body, values);
     const response = await call(method, url, method === "DELETE" ? undefined : body);
     if (then) return location.replace(then);
     const reply = await response.json();
@@ -56,7 +59,7 @@ export async function attempt(form, work) {
   try {
     await work();
   } catch (error) {
-    if (!showError(form, error)) toast(error.message, "bad");
+    if (!showError(form, error)) toast(error.message.replaceAll("`", ""), "bad");
   } finally {
     form.ariaBusy = null;
   }
@@ -70,10 +73,12 @@ export function clearErrors(form) {
 /** Whether the error is about one of the form's fields. */
 export function showError(form, error) {
   const names = error.param?.split(".") ?? (form.id === "sign-in" ? ["key"] : []);
+  if (error.param === "reservations" && form.dataset.append) names.push("replicas"); // more of them than `max`
   const field = names.map((name) => form.elements.namedItem(name)).findLast(Boolean);
   const note = field?.closest("label").querySelector(".error");
   if (!note) return false;
-  const text = error.message.replace(/^`[\w.\[\]()', -]+`: /, "").replaceAll("`", "");
+  const inDays = (seconds) => (field.dataset.as === "days" ? seconds / 86400 : seconds);
+  const text = error.message.replace(/\d{6,}/, inDays).replace(/^`[\w.\[\]()', -]+`: /, "").replaceAll("`", "");
   note.textContent = text[0].toUpperCase() + text.slice(1);
   field.ariaInvalid = "true";
   field.focus();

@@ -50,6 +50,7 @@ function morph(old, fresh) {
     return;
   }
   if (old.hasAttribute("data-keep")) return;
+  if (old.nodeName === "INPUT" && old.value === old.defaultValue && old.value !== fresh.value) old.value = fresh.value;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (["open", "aria-invalid", "aria-busy"].includes(name) || value === old.getAttribute(name)) continue;

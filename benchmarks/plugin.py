@@ -1,0 +1,136 @@
+"""A tool turn on real vLLM with Granite, in four ways, and what the plugin costs requests without tools."""
+
+import argparse
+import asyncio
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import openai
+
+import hotpool
+from hotpool_core.speculation.calls import ToolCall
+from tests.support.granite import OwnSocket, granite
+from tests.support.lab import Lab
+
+CITIES = [
+    "Paris",
+    "Rome",
+    "Berlin",
+    "Madrid",
+    "Lisbon",
+    "Vienna",
+    "Oslo",
+    "Dublin",
+    "Prague",
+    "Athens",
+    "Cairo",
+    "Tokyo",
+]
+CITIES += [
+    "London",
+    "Moscow",
+    "Sydney",
+    "Toronto",
+    "Chicago",
+    "Boston",
+    "Dubai",
+    "Delhi",
+    "Seoul",
+    "Bangkok",
+    "Warsaw",
+    "Helsinki",
+]
+WAYS = {
+    "ordinary loop": ("plain", {"speculate": False}),
+    "client-side speculation": ("plain", {"tool_cache": False}),
+    "tool cache at the gateway": ("plain", {}),
+    "plugin": ("plugged", {}),
+}
+SYSTEM = {"role": "system", "content": "You are a weather service. Use your tools, and answer in one short sentence."}
+
+
+class Guessing:
+    """Right for four turns in five, at once and at no cost."""
+
+    def __init__(self, number, city):
+        self.call = ToolCall.of("get_weather", {"city": "Lima" if number % 5 == 4 else city})
+
+    async def predict(self, turn):
+        if turn.messages[-1]["role"] == "user":
+            turn.guess(self.call, 0.8)
+
+
+async def task(client, way, agents, number, tool_time):
+    """From a question, through one call, to the end of the answer."""
+    (model, options), city, tools = WAYS[way], CITIES[number] if number >= 0 else "Denver", hotpool.Toolbox()
+
+    @tools.add(speculate=True)
+    async def get_weather(city: str):
+        """Get the current weather in a city"""
+        await asyncio.sleep(tool_time)
+        return f"It is 17 degrees and raining in {city}."
+
+    messages = [SYSTEM, {"role": "user", "content": f"What is the weather in {city}?"}]
+    options = options | {"predictors": [Guessing(number, city)], "temperature": 0, "max_tokens": 100}
+    options["extra_body"] = {"cache_salt": f"{way} {agents}"}  # or it would find earlier answers in the prefix cache
+    began = time.monotonic()
+    result = await hotpool.run_agent(client, model=model, messages=messages, tools=tools, **options)
+    assert [message["role"] for message in result.messages[2:]] == ["assistant", "tool", "assistant"], result.messages
+    return time.monotonic() - began, result.text, result.cache_hits
+
+
+async def compare(client, agents, tool_time):
+    results = {way: [] for way in WAYS}
+    for first in range(0, len(CITIES), agents):  # the ways take turns, so that a slow minute slows them all
+        for way in WAYS:
+            results[way] += await asyncio.gather(
+                *(task(client, way, agents, first + n, tool_time) for n in range(agents))
+            )
+    means = {way: statistics.mean(seconds for seconds, _, _ in found) for way, found in results.items()}
+    for way, found in results.items():
+        same = sum(ours[1] == theirs[1] for ours, theirs in zip(found, results["ordinary loop"], strict=True))
+        saved = 1 - means[way] / means["client-side speculation"]
+        hits = sum(hit for _, _, hit in found)
+        print(f"{agents} agents, {way:26} {means[way]:6.2f} s  {saved:+6.1%} saved  {hits} cache hits  {same} the same")
+
+
+async def without_tools(client, streams):
+    async def seconds(model):
+        options = {"messages": [SYSTEM], "max_tokens": 24, "temperature": 0, "extra_body": {"ignore_eos": True}}
+        began = time.monotonic()
+        await asyncio.gather(*(client.chat.completions.create(model=model, **options) for _ in range(streams)))
+        return time.monotonic() - began
+
+    ratios = [await seconds("plugged") / await seconds("plain") for _ in range(7)]
+    low, middle, high = min(ratios), statistics.median(ratios), max(ratios)
+    print(f"{streams} requests without tools take {middle:.3f} times as long ({low:.3f} to {high:.3f})")
+
+
+async def measure(gateway, tool_time):
+    async with openai.AsyncOpenAI(base_url=f"{gateway.url}/v1", api_key=gateway.key) as client:
+        for agents in (1, 8):
+            for way in WAYS:  # which warms each prefix cache
+                await task(client, way, agents, -1, 0)
+            await compare(client, agents, tool_time)
+            await without_tools(client, agents)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tool-time", type=float, default=1)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
+        args = ["--block-size", "32"]
+        gateway = lab.serve(hot=False, models={"plain": granite(*args), "plugged": granite(*args, tool_cache="engine")})
+        gateway.until_hot(600)
+        asyncio.run(measure(gateway, options.tool_time))
+        accepted, drafted = (
+            OwnSocket(gateway, "plugged").counter(f"spec_decode_num_{n}_tokens_total") for n in ("accepted", "draft")
+        )
+        print(f"vLLM accepted {accepted:.0f} of {drafted:.0f} draft tokens")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Gives vLLM the plugin, with nothing installed, and asks what that can do."""
+
+import dataclasses
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import msgspec
+
+from hotpool_core.replicas import Assignment
+from hotpool_endpoints import vllm_plugin
+from hotpool_endpoints.engine_client import EngineClient, EngineError
+from hotpool_endpoints.engines.engine import Launch, Site
+from hotpool_endpoints.vllm_plugin import ABILITIES, EARLY_EXIT, PACKAGE, RESIDENCY
+
+Abilities = dict[str, str | None]  # for each, why it is off
+
+_OWN_DRAFTS = re.compile(r"(--spec(ulative)?[-_]\S+|-sc|--scheduler[-_]cls)([=.].*)?", re.DOTALL)
+_LONGER_THAN_ANY_PROMPT = 1 << 30
+_TRIALS_TAKE = 150
+
+
+def with_plugin(launch: Launch, assignment: Assignment, site: Site) -> Launch:
+    folder = site.private / "plugin"
+    shutil.copytree(Path(vllm_plugin.__file__).parent, folder / PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
+    flags, env = ["--middleware", f"{PACKAGE}.middleware.Middleware"], dict(launch.env)
+    if assignment.draft_tokens and site.nodes == 1 and not any(map(_OWN_DRAFTS.fullmatch, assignment.args)):
+        # Every version has `ngram`. It makes vLLM verify drafts, and is set never to find one of its own.
+        never = dict.fromkeys(("prompt_lookup_min", "prompt_lookup_max"), _LONGER_THAN_ANY_PROMPT)
+        config = {"method": "ngram", "num_speculative_tokens": assignment.draft_tokens, **never}
+        flags += ["--speculative-config", json.dumps(config), "--no-async-scheduling"]
+        flags += ["--scheduler-cls", f"{PACKAGE}.hooks.DraftingScheduler"]
+        env["VLLM_USE_V2_MODEL_RUNNER"] = "0"
+    inherited = (os.environ | launch.env).get("PYTHONPATH")
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), inherited]))
+    return dataclasses.replace(launch, argv=[*launch.argv, *flags], env=env)
+
+
+async def abilities_of(client: EngineClient) -> Abilities:
+    try:
+        return msgspec.json.decode((await client.get(ABILITIES, patience=_TRIALS_TAKE))[1], type=Abilities)
+    except (EngineError, msgspec.DecodeError):
+        return all_off("the engine does not answer for the plugin")
+
+
+def all_off(reason: str) -> Abilities:
+    return dict.fromkeys((RESIDENCY, EARLY_EXIT), reason)
