@@ -46,6 +46,7 @@ WAYS = {
     "ordinary loop": ("plain", {"speculate": False}),
     "client-side speculation": ("plain", {"tool_cache": False}),
     "tool cache at the gateway": ("plain", {}),
+    "client-side, plugin's engine": ("plugged", {"tool_cache": False}),  # two engines differ in speed by themselves
     "plugin": ("plugged", {}),
 }
 SYSTEM = {"role": "system", "content": "You are a weather service. Use your tools, and answer in one short sentence."}
@@ -91,9 +92,9 @@ async def compare(client, agents, tool_time):
     means = {way: statistics.mean(seconds for seconds, _, _ in found) for way, found in results.items()}
     for way, found in results.items():
         same = sum(ours[1] == theirs[1] for ours, theirs in zip(found, results["ordinary loop"], strict=True))
-        saved = 1 - means[way] / means["client-side speculation"]
+        saved = 1 - means[way] / means["client-side speculation" if WAYS[way][0] == "plain" else "client-side, plugin's engine"]
         hits = sum(hit for _, _, hit in found)
-        print(f"{agents} agents, {way:26} {means[way]:6.2f} s  {saved:+6.1%} saved  {hits} cache hits  {same} the same")
+        print(f"{agents} agents, {way:28} {means[way]:6.2f} s  {saved:+6.1%} saved  {hits} cache hits  {same} the same")
 
 
 async def without_tools(client, streams):

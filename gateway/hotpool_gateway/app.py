@@ -1,5 +1,6 @@
 """The ASGI application: inference and links go their own short ways; all else goes through a guard to FastAPI."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from hotpool_gateway.http import Bodies, ClientLeft, internal_error, new_request
 from hotpool_gateway.inference.call import CLIENT_LEFT
 from hotpool_gateway.inference.dialects import DIALECTS
 from hotpool_gateway.inference.first_routes import first_openapi_paths, match_inference
-from hotpool_gateway.inference.route import InferenceRoute, openapi_paths
+from hotpool_gateway.inference.route import InferenceRoute, InFlight, openapi_paths
 from hotpool_gateway.request_log import Entry, RequestLog
 from hotpool_gateway.upstreams.link_route import LinkRoute
 
@@ -61,7 +62,10 @@ class App:
 class GuardedApi:
     """The caller is checked here, not in a dependency, because FastAPI reads a body before it runs those."""
 
-    def __init__(self, routers: Sequence[APIRouter], gate: Gate, request_log: RequestLog) -> None:
+    def __init__(
+        self, routers: Sequence[APIRouter], gate: Gate, request_log: RequestLog, in_flight: InFlight | None = None
+    ) -> None:
+        self._in_flight = InFlight() if in_flight is None else in_flight
         self._api = _fastapi(routers)
         self._gate = gate
         self._bodies = Bodies(each=1 << 20, together=256 << 20)
@@ -78,6 +82,9 @@ class GuardedApi:
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
             await send(message)
 
+        task = asyncio.current_task()
+        assert task
+        self._in_flight.add(task)
         try:
             if path not in PUBLIC and not path.startswith(f"{_DOCS_FILES}/"):
                 headers = dict(scope["headers"])
@@ -97,6 +104,7 @@ class GuardedApi:
         except Exception:  # FastAPI has answered 500 by now, unless the guard itself failed
             log.exception("a request failed", extra={"request_id": request_id})
         finally:
+            self._in_flight.discard(task)
             self._bodies.release(body)
             if path not in PUBLIC and "unlogged" not in scope["state"]:
                 self._request_log.add(

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -21,19 +22,32 @@ metadata = sa.MetaData()
 
 _MIGRATION_LOCK = 0x486F74706F6F6C
 _PATIENCE = 10
+LONGEST_IDLE_TRANSACTION = 5  # so that a frozen process holds no lock for long
 _OUTAGES = (sa.exc.OperationalError, sa.exc.TimeoutError, OSError)
-# PostgreSQL's classes for a lost connection, a rollback, a lack of resources, a shutdown and a read-only standby.
-_OUTAGE_STATES = ("08", "40", "53", "57", "25006")
+# PostgreSQL's classes for a lost connection, a rollback, a lack of resources, a shutdown, a read-only standby
+# and a transaction that was idle for too long.
+_OUTAGE_STATES = ("08", "40", "53", "57", "25006", "25P03")
 
 
 class DatabaseUnavailable(HotpoolError):
     pass
 
 
+class Deposed(DatabaseUnavailable):
+    """A write was refused, because this process no longer leads."""
+
+
+# While this is set, each write first runs the query, and goes on only if that finds a row.
+fence: ContextVar[sa.Select[Any] | None] = ContextVar("fence", default=None)
+
+
 class Database:
     def __init__(self, engine: AsyncEngine) -> None:
         self._engine = engine
         self.is_sqlite = engine.dialect.name == "sqlite"
+        # The database's clock, in epoch seconds, on which hosts agree even if their own clocks do not.
+        now = "(julianday('now') - 2440587.5) * 86400" if self.is_sqlite else "date_part('epoch', clock_timestamp())"
+        self.now = sa.literal_column(f"({now})", sa.Double)
 
     @classmethod
     @asynccontextmanager
@@ -44,6 +58,7 @@ class Database:
         try:
             async with AsyncFileLock(settings.data_dir / "migrate.lock"), database.write() as connection:
                 if not database.is_sqlite:
+                    await connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5min'")
                     await connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
                 await connection.run_sync(_migrate)
             yield database
@@ -55,12 +70,14 @@ class Database:
             return list(await asyncio.wait_for(connection.execute(query), 3 * _PATIENCE))
 
     @asynccontextmanager
-    async def write(self) -> AsyncIterator[AsyncConnection]:
+    async def write(self, *, fenced: bool = True) -> AsyncIterator[AsyncConnection]:
         """A transaction, committed at the end of the block."""
         async with self._connect() as connection, connection.begin():
             if self.is_sqlite:
                 # Taken later, the write lock is refused at once rather than waited for.
                 await connection.exec_driver_sql("BEGIN IMMEDIATE")
+            if fenced and (check := fence.get()) is not None and await connection.scalar(check) is None:
+                raise Deposed("Another gateway process leads now.")
             yield connection
 
     async def change(self, statement: sa.Executable) -> int:
@@ -89,7 +106,8 @@ class Database:
         except _OUTAGES as error:
             raise self._unavailable(error) from error
         except sa.exc.DBAPIError as error:
-            if error.connection_invalidated or str(getattr(error.orig, "sqlstate", "")).startswith(_OUTAGE_STATES):
+            lost = error.connection_invalidated or connection.invalidated
+            if lost or str(getattr(error.orig, "sqlstate", "")).startswith(_OUTAGE_STATES):
                 raise self._unavailable(error) from error
             raise
         finally:
@@ -118,7 +136,10 @@ def _engine(settings: Settings) -> AsyncEngine:
         if mode := url.query.get("sslmode"):
             options["ssl"] = mode
         url = url.set(drivername="postgresql+asyncpg").difference_update_query(["sslmode"])
-        return create_async_engine(url, pool_pre_ping=True, hide_parameters=True, connect_args=options)
+        engine = create_async_engine(url, pool_pre_ping=True, hide_parameters=True, connect_args=options)
+        limit = f"SET idle_in_transaction_session_timeout = '{LONGEST_IDLE_TRANSACTION}s'"
+        sa.event.listen(engine.sync_engine, "connect", lambda new, _: new.run_async(lambda raw: raw.execute(limit)))
+        return engine
 
     file = settings.data_dir / (url.database or "hotpool.db")
     engine = create_async_engine(

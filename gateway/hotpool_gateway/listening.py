@@ -7,6 +7,8 @@ import ssl
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -14,6 +16,8 @@ from starlette.types import ASGIApp
 from hotpool_core.errors import HotpoolError
 from hotpool_core.link import frames
 from hotpool_core.settings.schema import Tls
+
+_FIRST_BYTE_WITHIN = 1
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -47,7 +51,28 @@ def tls_context(tls: Tls) -> ssl.SSLContext:
     return context
 
 
-class _Server(uvicorn.Server):
+class Server(uvicorn.Server):
+    async def stop_accepting(self, listener: socket.socket) -> None:
+        """Refuse new connections, which makes a proxy try another gateway, and end each open one after its request."""
+        loop, config = asyncio.get_running_loop(), self.config
+        http: Any = config.http_protocol_class
+        protocol = partial(http, config=config, server_state=self.server_state, app_state={})
+        # Closing resets the connections that wait to be accepted, and a proxy would not repeat their requests.
+        with listener.dup() as last:
+            for server in self.servers:
+                server.close()
+            listener.close()
+            last.setblocking(False)
+            waiting = []
+            with suppress(OSError):
+                while True:
+                    waiting.append(last.accept()[0])
+        accepting = (loop.connect_accepted_socket(protocol, client, ssl=config.ssl) for client in waiting)
+        await asyncio.gather(*accepting, asyncio.sleep(_FIRST_BYTE_WITHIN), return_exceptions=True)
+        for connection in list(self.server_state.connections):
+            if isinstance(connection, http):  # links carry the answers that are on their way
+                connection.shutdown()
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Signals are ours: uvicorn would close the links at once, and with them every stream."""
@@ -55,10 +80,10 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serving(app: ASGIApp, listener: socket.socket, tls: Tls | None) -> AsyncIterator[None]:
+async def serving(app: ASGIApp, listener: socket.socket, tls: Tls | None) -> AsyncIterator[Server]:
     _allow_many_connections()
     context = tls_context(tls) if tls else None
-    server = _Server(
+    server = Server(
         uvicorn.Config(
             app,
             interface="asgi3",
@@ -78,7 +103,7 @@ async def serving(app: ASGIApp, listener: socket.socket, tls: Tls | None) -> Asy
     )
     task = asyncio.create_task(server.serve([listener]))
     try:
-        yield
+        yield server
     finally:
         server.should_exit = True
         await task

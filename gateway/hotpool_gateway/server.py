@@ -5,32 +5,37 @@ import logging
 import signal
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from filelock import FileLock, Timeout
-
-from hotpool_core.errors import HotpoolError, SettingsError
+from hotpool_core.errors import SettingsError
 from hotpool_core.settings import Settings, load
 from hotpool_core.settings.reload import require_reloadable
 from hotpool_core.tasks import in_background
-from hotpool_gateway.database import Database, DatabaseUnavailable, make_data_dir
+from hotpool_gateway.database import Database, DatabaseUnavailable
 from hotpool_gateway.limits.ledger import SYNC_INTERVAL
 from hotpool_gateway.limits.quotas import month_of
 from hotpool_gateway.listening import serving, url_of
+from hotpool_gateway.peers.admission import folder_lock
+from hotpool_gateway.peers.metrics import SHARE_INTERVAL
+from hotpool_gateway.peers.roll import REPORT_INTERVAL
 from hotpool_gateway.records.demand import EXCHANGE_INTERVAL
 from hotpool_gateway.records.gpu_hours import CHARGE_INTERVAL
 from hotpool_gateway.shared_state import SqlSharedState
 from hotpool_gateway.usage.recorder import FLUSH_INTERVAL
 from hotpool_gateway.wiring import Parts
+from hotpool_scheduler.reconciler import STEP
 from hotpool_scheduler.sites import deployment_id
 
 log = logging.getLogger(__name__)
 
 
 class Gateway:
+    _stop_accepting: Callable[[], Awaitable[None]]
+
     def __init__(
         self,
         settings: Settings,
@@ -42,7 +47,6 @@ class Gateway:
     ) -> None:
         self.url = url
         self._public_url = settings.public_url or url
-        self._draining = False
         self._require_reachable(settings)
         self._parts = Parts(settings, database, deployment, self._public_url, log_stream, self._why_not_ready, cleanup)
         self.keys, self.fleet, self.sessions = self._parts.keys, self._parts.fleet, self._parts.sessions
@@ -54,21 +58,22 @@ class Gateway:
     ) -> AsyncIterator["Gateway"]:
         """Serve for the length of the block. Replicas outlive it, unless `stop_replicas`."""
         async with AsyncExitStack() as stack:
-            stack.enter_context(_only_gateway(settings))
+            stack.enter_context(folder_lock(settings))
             database = await stack.enter_async_context(Database.open(settings))
             deployment = await deployment_id(SqlSharedState(database))
             gateway = cls(settings, database, deployment, url_of(listener, settings.tls), log_stream, stack)
             parts = gateway._parts
             await stack.enter_async_context(parts.fleet.running())
             await gateway._restore_budgets()
-            await parts.batch_runner.report_backlogs()
-            stack.push_async_callback(gateway._write_last_counts)
+            await parts.standing.join()
+            stack.push_async_callback(gateway._leave)
             await stack.enter_async_context(in_background(*gateway._chores()))
-            await stack.enter_async_context(serving(parts, listener, settings.tls))
+            server = await stack.enter_async_context(serving(parts, listener, settings.tls))
+            gateway._stop_accepting = partial(server.stop_accepting, listener)
             if stop_replicas:
                 stack.push_async_callback(parts.reconciler.stop_all)
             stack.push_async_callback(parts.in_flight.abort_all)
-            await stack.enter_async_context(in_background(parts.reconciler.run(), parts.batch_runner.run()))
+            await stack.enter_async_context(in_background(parts.standing.seek_the_lead()))
             log.info("listening on %s", gateway.url, extra={"url": gateway.url})
             yield gateway
 
@@ -86,9 +91,14 @@ class Gateway:
 
     async def drain(self) -> None:
         """Fail `/ready`, and wait for the requests in flight, at most for `drain_timeout`."""
-        self._draining = True
+        standing, settings = self._parts.standing, self._parts.settings
+        standing.draining = True
+        if standing.roll.serving:  # the last process serves on for as long as it can
+            standing.resign()
+            await asyncio.sleep(settings.drain_notice)
+            await self._stop_accepting()
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._parts.settings.drain_timeout):
+            async with asyncio.timeout(settings.drain_timeout):
                 await self._parts.in_flight.idle()
 
     def _require_reachable(self, settings: Settings) -> None:
@@ -106,7 +116,10 @@ class Gateway:
             _every(EXCHANGE_INTERVAL, self.fleet.exchange_demand),
             _every(CHARGE_INTERVAL, records.gpu_hours.charge),
             _every(5, parts.scheduled.forget_old_blueprints),
-            _every(60, records.load.flush),
+            _every(REPORT_INTERVAL, parts.standing.report),
+            _every(STEP, parts.standing.follow),
+            _every(1, parts.notifications.listen),
+            *([_every(SHARE_INTERVAL, parts.shared_metrics.share)] if parts.shared_metrics else []),
             _every(60, self._restore_budgets),
             _every(10, parts.workshop.batches.tidy),
             _every(60, parts.workshop.prune),
@@ -123,18 +136,25 @@ class Gateway:
         start, _ = month_of(time.time())
         self._parts.limiter.restore_month(start, await self._parts.reports.tokens_since(start))
 
+    async def _leave(self) -> None:
+        await self._write_last_counts()
+        await self._parts.standing.leave()
+        if self._parts.shared_metrics:
+            await self._parts.shared_metrics.leave()
+
     async def _write_last_counts(self) -> None:
         await self._parts.ledger.sync()
         try:
             await self._parts.usage.flush()
             await self._parts.tally.flush()
             await self.fleet.exchange_demand()
-            await self.fleet.records.load.flush()
+            if not self._parts.standing.roll.serving:
+                await self.fleet.records.load.flush()
         except DatabaseUnavailable as error:
             log.error("%d usage records are lost: %s", self._parts.usage.buffered, error)
 
     def _why_not_ready(self) -> str | None:
-        if self._draining:
+        if self._parts.standing.draining:
             return "This gateway is shutting down."
         return None if self.fleet.settled else "This gateway is still finding its replicas."
 
@@ -151,21 +171,6 @@ class Signals:
 
     async def next(self) -> None:
         await self._received.acquire()
-
-
-@contextmanager
-def _only_gateway(settings: Settings) -> Iterator[None]:
-    """Two schedulers on one set of records would each submit the other's jobs."""
-    make_data_dir(settings.data_dir)
-    lock = FileLock(settings.data_dir / "serve.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise HotpoolError(f"Another Hotpool uses {settings.data_dir}. Stop it, or use another data folder.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:

@@ -1,4 +1,4 @@
-"""The scheduler's `SharedState`, in SQL."""
+"""The scheduler's `SharedState`, in SQL. Any process may write it, whether it leads or not."""
 
 import time
 
@@ -23,7 +23,8 @@ class SqlSharedState:
         return next((row.value for row in await self._database.read(facts.select().where(facts.c.key == key))), None)
 
     async def remember(self, key: str, value: str) -> str:
-        await self._database.change(self._database.upsert(facts).values(key=key, value=value).on_conflict_do_nothing())
+        async with self._database.write(fenced=False) as connection:
+            await connection.execute(self._database.upsert(facts).values(key=key, value=value).on_conflict_do_nothing())
         return await self.recall(key) or value
 
     async def reserve_turn(self, key: str, pace: float) -> float:
@@ -32,7 +33,7 @@ class SqlSharedState:
         reserve = self._database.upsert(turns).values(key=key, last_at=now)
         reserve = reserve.on_conflict_do_update(index_elements=["key"], set_={"last_at": following})
         try:
-            async with self._database.write() as connection:
+            async with self._database.write(fenced=False) as connection:
                 turn = (await connection.execute(reserve.returning(turns.c.last_at))).scalar_one()
         except DatabaseUnavailable:  # relayed replicas serve on, at this process's own pace
             turn = max(now, self._own_turns.get(key, 0) + pace)

@@ -1,6 +1,6 @@
 """The routes for load balancers and monitoring. They need no key."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
@@ -8,7 +8,9 @@ from fastapi.responses import RedirectResponse
 from hotpool_core.errors import unavailable
 
 
-def status_router(why_not_ready: Callable[[], str | None], metrics: Callable[[], bytes]) -> APIRouter:
+def status_router(
+    why_not_ready: Callable[[], str | None], metrics: Callable[[], bytes | Awaitable[bytes]]
+) -> APIRouter:
     router = APIRouter(tags=["status"])
 
     @router.get("/", include_in_schema=False)
@@ -29,6 +31,7 @@ def status_router(why_not_ready: Callable[[], str | None], metrics: Callable[[],
 
     @router.get("/metrics", response_class=Response)
     async def prometheus_metrics() -> Response:
-        return Response(metrics(), media_type="text/plain; version=0.0.4")
+        text = metrics()
+        return Response(text if isinstance(text, bytes) else await text, media_type="text/plain; version=0.0.4")
 
     return router

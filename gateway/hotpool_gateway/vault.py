@@ -5,6 +5,7 @@ import hmac
 from pathlib import Path
 
 from cryptography.fernet import Fernet, InvalidToken
+from filelock import FileLock
 
 from hotpool_core.secrets import new_secret, write_private
 from hotpool_core.settings import Settings
@@ -39,6 +40,7 @@ class Vault:
 
 
 def _kept_in(file: Path) -> str:
-    if not file.exists():
-        write_private(file, new_secret("hps").encode())
+    with FileLock(file.with_name("secret.lock")):  # several processes may start together
+        if not file.exists():
+            write_private(file, new_secret("hps").encode())
     return file.read_text().strip()

@@ -18,6 +18,7 @@ from hotpool_gateway.account.keys import keys_router
 from hotpool_gateway.account.usage import own_usage_router
 from hotpool_gateway.admin.batches import admin_batches_router
 from hotpool_gateway.admin.clusters import clusters_router
+from hotpool_gateway.admin.gateways import gateways_router
 from hotpool_gateway.admin.history import history_router
 from hotpool_gateway.admin.keys import admin_keys_router
 from hotpool_gateway.admin.logs import logs_router
@@ -46,7 +47,7 @@ from hotpool_gateway.batches.workshop import Workshop
 from hotpool_gateway.console.app import Console
 from hotpool_gateway.console.sessions import Sessions
 from hotpool_gateway.database import Database
-from hotpool_gateway.expiring.notifications import Notifications
+from hotpool_gateway.expiring.notifications import Notifications, RedisNotifications
 from hotpool_gateway.expiring.redis_store import RedisStore
 from hotpool_gateway.expiring.store import ExpiringStore, MemoryStore
 from hotpool_gateway.inference.accounting import record_usage
@@ -61,9 +62,11 @@ from hotpool_gateway.limits.counters import Counters, MemoryCounters
 from hotpool_gateway.limits.ledger import Ledger
 from hotpool_gateway.limits.limiter import Limiter
 from hotpool_gateway.limits.redis_counters import RedisCounters
+from hotpool_gateway.peers.metrics import SharedMetrics
 from hotpool_gateway.records import Records
 from hotpool_gateway.request_log import RequestLog
 from hotpool_gateway.shared_state import SqlSharedState
+from hotpool_gateway.standing import Standing
 from hotpool_gateway.status_routes import status_router
 from hotpool_gateway.upstreams.fleet import GatewayFleet
 from hotpool_gateway.upstreams.link_route import LinkRoute
@@ -116,11 +119,20 @@ class Parts:
         self.memory = Memory(settings.data_dir / "patterns")
         cleanup.push_async_callback(self.memory.aclose)
         self.local_stores: list[MemoryStore] = []
+        self._redis = _redis(settings, cleanup)
+        self.notifications = RedisNotifications(self._redis) if self._redis else Notifications()
         self._tool_cache = ToolCache(self._expiring_store("tools"))
-        self._guesses = Guesses(self._expiring_store("guesses"), Notifications())
+        self._guesses = Guesses(self._expiring_store("guesses"), self.notifications)
         self._responses = self._expiring_store("responses")
         self.workshop = Workshop(database, settings)
         self.batch_runner = Runner(self.workshop, self.fleet)
+        self.standing = Standing(settings, database, self._vault, self.fleet, self.reconciler, self.batch_runner)
+        self._metrics.registry.register(self.standing)
+        self.shared_metrics = (
+            SharedMetrics(self._metrics.registry, RedisStore(self._redis, "metrics"), self.standing.roll.id)
+            if self._redis
+            else None
+        )
         self._make_gate()
         self._make_app()
 
@@ -137,12 +149,10 @@ class Parts:
         await self._app(scope, receive, send)
 
     def _expiring_store(self, kind: str) -> ExpiringStore:
-        if not self.settings.redis:
-            self.local_stores.append(store := MemoryStore(_LOCAL_STORE_SIZE))
-            return store
-        redis = Redis.from_url(self.settings.redis.get_secret_value())
-        self._cleanup.push_async_callback(redis.aclose)
-        return RedisStore(redis, kind)
+        if self._redis:
+            return RedisStore(self._redis, kind)
+        self.local_stores.append(store := MemoryStore(_LOCAL_STORE_SIZE))
+        return store
 
     def _make_gate(self) -> None:
         auth, owners, tokens = self.settings.auth, None, None
@@ -180,14 +190,15 @@ class Parts:
             replicas_router(fleet, self._database),
             logs_router(fleet, self._sites.launcher),
             history_router(catalog, fleet, self.reports),
+            gateways_router(self._database),
             speculation_router(self.tally),
             clusters_router(settings, fleet),
             admin_keys_router(self.keys, gate, catalog),
             usage_router(self.reports, self._database),
-            status_router(self._why_not_ready, self._metrics.render),
+            status_router(self._why_not_ready, (self.shared_metrics or self._metrics).render),
         ]
         route = InferenceRoute(settings, gate, agents, self.request_log, self.in_flight)
-        self._app = App(route, LinkRoute(fleet), GuardedApi(routers, gate, self.request_log))
+        self._app = App(route, LinkRoute(fleet), GuardedApi(routers, gate, self.request_log, self.in_flight))
         self._app.console = Console(self._app, self.sessions, self._globus, self._public_url)
 
 
@@ -197,3 +208,11 @@ def _counters(settings: Settings, cleanup: AsyncExitStack) -> Counters:
     counters = RedisCounters(settings.redis.get_secret_value())
     cleanup.push_async_callback(counters.aclose)
     return counters
+
+
+def _redis(settings: Settings, cleanup: AsyncExitStack) -> Redis | None:
+    if not settings.redis:
+        return None
+    redis = Redis.from_url(settings.redis.get_secret_value())
+    cleanup.push_async_callback(redis.aclose)
+    return redis

@@ -71,16 +71,18 @@ class ClusterJobs:
         self._fleet.note_contact(self.name, contact)
 
     async def _step(self) -> Contact:
-        # Only this method submits, and it reads the records first, so each job in the poll has its record here.
         live = {replica.id: replica for replica in await self._fleet.live_on(self.name)}
         linked = set(filter(self._fleet.has_link, live))
         poll = await self._launcher.poll({r.id: r.job_id for r in live.values() if r.job_id})
+        # A replica is stored before its job exists. So only a reading after the poll can show a job to be stray:
+        # we may have been paused in between, while another process led and submitted.
+        wanted = {replica.id for replica in await self._fleet.live_on(self.name)} if poll.jobs.keys() - live else live
         vanished = [job for job in self.jobs.values() if job.replica not in poll.jobs and job.replica not in live]
         self.jobs = poll.jobs
         # Together, so that through Globus Compute they share one submission.
         await _all(
             *(self._tend(replica, replica.id in linked) for replica in live.values()),
-            *(self._launcher.cancel(job) for job in poll.jobs.values() if job.replica not in live),
+            *(self._launcher.cancel(job) for job in poll.jobs.values() if job.replica not in wanted),
             *(self._add_verdict(job) for job in vanished),
         )
         return Contact(free_nodes=poll.free_nodes)

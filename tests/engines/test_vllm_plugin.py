@@ -65,7 +65,7 @@ def entries(function, *values):
 
 
 def converse(gateway, body, cached=None):
-    """An ordinary tool loop, whose first request may have entries in the tool cache. Returns all that the model said."""
+    """An ordinary tool loop, which may post entries to the tool cache first. Returns the conversation."""
     messages, headers = list(body["messages"]), {}
     if cached is not None:
         headers["x-response-id"] = secrets.token_hex(8)

@@ -48,6 +48,7 @@ ROUTES = {
     "GET /admin/v1/decisions": ADMIN,
     "GET /admin/v1/usage/gpu-hours": ADMIN,
     "GET /admin/v1/history": ADMIN,
+    "GET /admin/v1/gateways": ADMIN,
     "GET /admin/v1/speculation": ADMIN,
     "GET /admin/v1/replicas": ADMIN,
     "GET /admin/v1/replicas/{replica}": ADMIN,

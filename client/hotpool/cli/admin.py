@@ -102,6 +102,12 @@ def clusters(as_json: AsJson = False) -> None:
 
 
 @app.command()
+def gateways(as_json: AsJson = False) -> None:
+    """List the gateway processes."""
+    show(_list("gateways"), ["id", "host", "pid", "release", "leader", "draining", "links"], as_json=as_json)
+
+
+@app.command()
 def resume(cluster: str, as_json: AsJson = False) -> None:
     """Use a drained cluster again."""
     show([call("post", _path("clusters", cluster, "resume"))], _CLUSTER, as_json=as_json)

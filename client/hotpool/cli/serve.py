@@ -1,6 +1,7 @@
 """`hotpool serve` and `hotpool check`."""
 
 import dataclasses
+import socket
 import sys
 from typing import Annotated
 
@@ -16,18 +17,21 @@ def serve(
     config: SettingsFile,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Port = 8000,
-    workers: Annotated[int, typer.Option(min=1, help="Gateway processes.")] = 1,
+    workers: Annotated[int, typer.Option(min=1, help="Gateway processes. More than one needs `redis`.")] = 1,
+    worker_on: Annotated[int | None, typer.Option(hidden=True, help="A listening socket's descriptor.")] = None,
 ) -> None:
     """Run the gateway and the scheduler. SIGHUP reloads the settings. Replicas keep running when it stops."""
     from hotpool_core import logs
     from hotpool_core.settings import load
     from hotpool_core.tasks import first_of
     from hotpool_gateway.listening import bind
+    from hotpool_gateway.peers.admission import NEEDS_REDIS
     from hotpool_gateway.server import Gateway, Signals
+    from hotpool_gateway.workers import Workers, orphaned
 
     settings = load(config)
-    if workers > 1:
-        raise HotpoolError("This release runs one gateway process. Leave out --workers.")
+    if workers > 1 and (not settings.redis or sys.platform == "win32"):
+        raise HotpoolError("--workers needs Linux or macOS." if settings.redis else NEEDS_REDIS)
 
     async def main() -> None:
         stop, hang_up = Signals("SIGINT", "SIGTERM"), Signals("SIGHUP")
@@ -38,12 +42,13 @@ def serve(
                 await gateway.reload(config)
 
         async with Gateway.running(settings, listener, sys.stderr.buffer) as gateway:
-            await first_of(stop.next(), reload_when_told())
+            await first_of(stop.next(), reload_when_told(), *([] if worker_on is None else [orphaned()]))
             await first_of(gateway.drain(), stop.next())
 
     logs.configure()
-    with bind(host, port) as listener:
-        run(main())
+    with bind(host, port) if worker_on is None else socket.socket(fileno=worker_on) as listener:
+        command = [sys.executable, "-P", "-m", "hotpool", "serve", "-c", str(config), "--worker-on"]
+        run(main() if workers == 1 else Workers(command, listener).run(workers))
 
 
 def check(

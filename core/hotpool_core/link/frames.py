@@ -12,6 +12,8 @@ PATH = "/link"
 VERSION = "hotpool.link.v1"
 LOG = "/hotpool/log"  # the node answers a request for this path itself, and needs no slot for it
 
+# A dial names the processes that its node has links to. Those answer with this status, and the node dials again.
+LINKED_HEADER, ALREADY_LINKED = "x-hotpool-linked", 409
 # The close code by which a gateway tells a node to exit. An HTTP status would not do: a proxy may send any of those.
 DISOWNED = 4403
 
@@ -27,6 +29,8 @@ class Frame(Struct, array_like=True, gc=False):
 
 class Heartbeat(Frame, tag=0):
     """Either way: this side is alive."""
+
+    processes: list[str] = []  # from a gateway, when they change: all those that a node should hold a link to
 
 
 class Data(Frame, tag=1):
@@ -49,6 +53,8 @@ class Welcome(Frame, tag=10):
 
     assignment: Assignment
     heartbeat: float
+    process: str = ""  # empty where there can be only one
+    processes: list[str] = []
 
 
 class Request(Frame, tag=11):
@@ -101,7 +107,7 @@ class Response(Frame, tag=21):
 
 
 class Busy(Frame, tag=22):
-    """The node has no slot for this request, and has not shown it to the engine."""
+    """The node has no slot for this request, or has given it to a more urgent one. Nothing of an answer was sent."""
 
     stream: int
 

@@ -24,6 +24,7 @@ class Exchange(msgspec.Struct):
     session: str
     data: bytes = b""
     disowned: str | None = None
+    process: str = ""  # each of several has a session of its own
 
 
 class Answer(msgspec.Struct):

@@ -136,6 +136,7 @@ class Settings(Section):
     max_silent_wait: Interval | None = None
     max_waiting: Positive = 10_000
     drain_timeout: Duration = 120
+    drain_notice: Duration = 5
     stream_heartbeat: Interval = 15
     media_hosts: list[str] = []
     clusters: dict[Name, Cluster] = {"local": Cluster()}

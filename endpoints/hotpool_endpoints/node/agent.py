@@ -1,11 +1,9 @@
-"""The node agent's top level: keep a link to the gateway, and a replica behind it."""
+"""The node agent's top level: keep links to the gateway, and a replica behind them."""
 
 import asyncio
 import logging
 import os
-import random
 import signal
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -16,27 +14,26 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.link import frames
-from hotpool_core.link.channel import Channel, LinkLost
+from hotpool_core.link.channel import Channel
 from hotpool_core.link.relay import HEARTBEAT
 from hotpool_core.replicas import Assignment, JoinFile, State
 from hotpool_core.tasks import first_of
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.dialler import Dialler, Disowned
+from hotpool_endpoints.node.links import Links
 from hotpool_endpoints.node.relay import RelayListener
 from hotpool_endpoints.node.replica import LocalReplica
 from hotpool_endpoints.node.streams import Streams
 
 log = logging.getLogger(__name__)
 
-_FIRST_REDIAL, _LONGEST_REDIAL = 0.1, 5.0
-_WELCOME_WITHIN = 15
+_SHARED_LOAD_INTERVAL = 0.25
 _LAST_WORDS = 5  # how long an ended replica waits for the gateway to store why
 
 
 class NodeAgent:
     def __init__(self, join: JoinFile, allocation: Allocation, on_joined: Callable[[], None]) -> None:
         loop = asyncio.get_running_loop()
-        self._give_up_after = join.give_up_after
         self._allocation = allocation
         self._on_joined = on_joined
         self._replica = LocalReplica(allocation, on_change=self._report)
@@ -47,12 +44,13 @@ class NodeAgent:
         self._way = (
             RelayListener(allocation, self._replica.slots.all_free, self._stop_now) if join.relay else Dialler(join)
         )
+        self._gateways = Links(self._way, self._serve_link, join.give_up_after)
 
     async def run(self) -> None:
         """Returns after a drain. Any other end is a `HotpoolError`. Either way the engine is gone."""
         try:
             async with self._way.prepared():
-                await first_of(self._run_replica(), self._stay_linked(), self._stopped())
+                await first_of(self._run_replica(), self._gateways.run(), self._report_shared_load(), self._stopped())
         except Disowned:
             # Disowning an ended replica is how the gateway says that it has stored its last status.
             if not self._replica.status.state.ended:
@@ -83,32 +81,6 @@ class NodeAgent:
         await self._replica.run(await asyncio.shield(self._assignment))
         await asyncio.sleep(self._last_words)
 
-    async def _stay_linked(self) -> None:
-        last_heard, pause, last_problem = time.monotonic(), _FIRST_REDIAL, ""
-        while True:
-            linked_at = None
-            try:
-                async with self._way.connect() as channel:
-                    welcome, early = await _welcome(channel)
-                    self._way.welcomed()
-                    linked_at, last_problem = time.monotonic(), ""
-                    await self._serve_link(channel, welcome, early)
-            except LinkLost as lost:
-                if str(lost) != last_problem:
-                    log.warning("no link to %s: %s", self._way, lost)
-                last_problem = str(lost)
-            if linked_at is not None:
-                last_heard = time.monotonic()
-                if last_heard - linked_at > 1:  # a link that breaks at once earns no quick redial
-                    pause = _FIRST_REDIAL
-            if time.monotonic() - last_heard > self._give_up_after:
-                raise HotpoolError(
-                    f"No gateway answered at {self._way} for {self._give_up_after:g} s: {last_problem}. "
-                    "Check `public_url`, and the cluster's `proxy` and `ca_file`."
-                )
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, _LONGEST_REDIAL)
-
     async def _serve_link(
         self, channel: Channel[frames.ToNode], welcome: frames.Welcome, early: list[frames.ToNode]
     ) -> None:
@@ -121,6 +93,8 @@ class NodeAgent:
         def handle(frame: frames.ToNode) -> None:
             if isinstance(frame, frames.Drain):
                 self._replica.drain()
+            elif isinstance(frame, frames.Heartbeat) and frame.processes:
+                self._gateways.want(frame.processes)
             elif isinstance(frame, frames.Request) and frame.path == frames.LOG:
                 channel.put(frames.Response(frame.stream, 200, {}, self._replica.log.encode()[-frames.PIECE :], False))
             else:
@@ -134,22 +108,20 @@ class NodeAgent:
         finally:
             self._links.pop(channel).cancel_all()
 
+    async def _report_shared_load(self) -> None:
+        """A gateway process sees only its own requests."""
+        reported: list[int] = []
+        while True:
+            await asyncio.sleep(_SHARED_LOAD_INTERVAL)
+            # Over a relay each report would cost a Globus task.
+            elsewhere = [self._replica.slots.taken - len(streams) for streams in self._links.values()]
+            if reported != (reported := elsewhere) and not self._way.listens:
+                self._report()
+
     def _report(self) -> None:
         for channel, streams in self._links.items():
             elsewhere = self._replica.slots.taken - len(streams)
             channel.put(replace(self._replica.status, elsewhere=elsewhere, time_left=self._replica.time_left))
-
-
-async def _welcome(channel: Channel[frames.ToNode]) -> tuple[frames.Welcome, list[frames.ToNode]]:
-    """The gateway's first frame, and those that came with it."""
-    try:
-        welcome, *rest = await asyncio.wait_for(channel.receive(), _WELCOME_WITHIN)
-    except TimeoutError:
-        raise LinkLost("the gateway sent no welcome") from None
-    if not isinstance(welcome, frames.Welcome):
-        raise LinkLost("the gateway's first frame was not a welcome")
-    channel.heartbeat = welcome.heartbeat
-    return welcome, rest
 
 
 def read_join_file(path: Path) -> JoinFile:

@@ -2,12 +2,12 @@
 
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from urllib.parse import urlsplit
 
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import ConnectionClosed, InvalidProxy, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidProxy, InvalidStatus, WebSocketException
 from websockets.typing import Subprotocol
 
 from hotpool_core.errors import HotpoolError
@@ -27,8 +27,14 @@ class Disowned(HotpoolError):
         return cls(f"The gateway disowned this node: {reason}.")
 
 
+class AlreadyLinked(LinkLost):
+    """The dial reached a gateway process that this node has a link to."""
+
+
 class Dialler:
     """It uses `websockets`, which always tunnels by CONNECT: most proxies do not pass a plain HTTP upgrade."""
+
+    listens = False
 
     def __init__(self, join: JoinFile) -> None:
         self._url = "ws" + join.url.rstrip("/").removeprefix("http") + frames.PATH
@@ -46,20 +52,20 @@ class Dialler:
         return nullcontext()
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator[Channel[frames.ToNode]]:
+    async def connect(self, linked: Collection[str] = ()) -> AsyncIterator[Channel[frames.ToNode]]:
         """It and its channel raise `LinkLost` or `Disowned`."""
-        async with await self._connect() as socket:
+        async with await self._connect(linked) as socket:
             yield _channel(socket)
 
     def welcomed(self) -> None:
         self._token = None
 
-    async def _connect(self) -> ClientConnection:
+    async def _connect(self, linked: Collection[str]) -> ClientConnection:
         secrets = f"{self._credential}:{self._token}" if self._token else self._credential
         try:
             return await connect(
                 self._url,
-                additional_headers={"authorization": f"Bearer {secrets}"},
+                additional_headers={"authorization": f"Bearer {secrets}", frames.LINKED_HEADER: " ".join(linked)},
                 subprotocols=[Subprotocol(frames.VERSION)],
                 proxy=self._proxy,
                 ssl=self._tls,
@@ -72,6 +78,8 @@ class Dialler:
         except InvalidProxy as error:
             raise HotpoolError(f"The proxy's URL cannot be used: {error.msg}.") from None
         except (WebSocketException, OSError, EOFError) as error:
+            if isinstance(error, InvalidStatus) and error.response.status_code == frames.ALREADY_LINKED and linked:
+                raise AlreadyLinked from None
             raise LinkLost(str(error) or type(error).__name__) from error
 
 

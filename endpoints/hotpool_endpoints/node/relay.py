@@ -2,7 +2,7 @@
 
 import asyncio
 import hmac
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 
 import msgspec
@@ -21,13 +21,15 @@ _SESSION_WAIT = 5
 
 
 class RelayListener:
+    listens = True
+
     def __init__(self, allocation: Allocation, idle: asyncio.Event, on_disowned: Callable[[Disowned], None]) -> None:
         self._allocation = allocation
         self._idle = idle
         self._on_disowned = on_disowned
         self._secret = new_secret("hpr")
-        self._session, self._pipe = "", RelayPipe()
-        self._session_began = asyncio.Event()
+        self._sessions: dict[str, tuple[str, RelayPipe]] = {}  # by gateway process
+        self._begun: asyncio.Queue[RelayPipe] = asyncio.Queue()
 
     def __str__(self) -> str:
         return "the relay through Globus Compute"
@@ -52,13 +54,11 @@ class RelayListener:
             await runner.cleanup()
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator[Channel[frames.ToNode]]:
+    async def connect(self, linked: Collection[str] = ()) -> AsyncIterator[Channel[frames.ToNode]]:
         try:
-            await asyncio.wait_for(self._session_began.wait(), _SESSION_WAIT)
+            pipe = await asyncio.wait_for(self._begun.get(), _SESSION_WAIT)
         except TimeoutError:
             raise LinkLost("no task has come from the gateway") from None
-        self._session_began.clear()
-        pipe = self._pipe
         try:
             yield pipe.channel(TO_NODE)
         finally:
@@ -79,13 +79,14 @@ class RelayListener:
         if exchange.disowned:
             self._on_disowned(Disowned.because(exchange.disowned))
             return Answer()
-        if exchange.session != self._session:
+        session, pipe = self._sessions.get(exchange.process) or ("", RelayPipe())
+        if exchange.session != session:
             if not exchange.data:
                 return Answer()
-            self._pipe.close(LinkLost("the gateway began a new session"))
-            self._session, self._pipe = exchange.session, RelayPipe()
-            self._session_began.set()
-        pipe = self._pipe
+            pipe.close(LinkLost("the gateway began a new session"))
+            self._begun.put_nowait(pipe := RelayPipe())
+            self._sessions = {process: other for process, other in self._sessions.items() if not other[1].closed}
+            self._sessions[exchange.process] = exchange.session, pipe
         if pipe.closed:
             return Answer(problem="the node ended the session")
         pipe.give(exchange.data)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from hotpool_core.link import frames
 from hotpool_core.link.channel import BodySender
@@ -21,8 +22,15 @@ class Slots:
         self.taken = 0
         self.all_free = asyncio.Event()
         self.all_free.set()
+        # How to ask for each batch line's or guess's slot back, by its link and stream; oldest first.
+        self.yielding: dict[tuple[object, int], Callable[[], None]] = {}
 
-    def take(self) -> bool:
+    def take(self, *, urgent_on: object = None) -> bool:
+        """An urgent request may take a slot from another link. On its own link, its gateway sees to that."""
+        if urgent_on is not None and self.taken == self.limit:
+            others = (give_way for (link, _), give_way in reversed(self.yielding.items()) if link is not urgent_on)
+            if give_way := next(others, None):
+                give_way()
         if self.taken >= self.limit:
             return False
         self.taken += 1
@@ -56,7 +64,7 @@ class Streams:
 
     def handle(self, frame: frames.ToNode) -> None:
         match frame:
-            case frames.Request() if frame.path == GUESSES or self._slots.take():
+            case frames.Request() if frame.path == GUESSES or self._take_a_slot(frame):
                 stream = self._open[frame.stream] = _Stream(frame)
                 self._receive(stream, frame.body, frame.more)
             case frames.Request():
@@ -73,6 +81,16 @@ class Streams:
         for number in list(self._open):
             self._cancel(number)
 
+    def _take_a_slot(self, request: frames.Request) -> bool:
+        taken = self._slots.take(urgent_on=None if request.urgency else self)
+        if taken and request.urgency:
+            self._slots.yielding[self, request.stream] = partial(self._give_way, request.stream)
+        return taken
+
+    def _give_way(self, number: int) -> None:
+        self._cancel(number)
+        self._put(frames.Busy(number))
+
     def _receive(self, stream: _Stream, piece: bytes, more: bool) -> None:
         stream.pieces.append(piece)
         if more:
@@ -86,6 +104,7 @@ class Streams:
             stream.task.cancel()
 
     def _close(self, number: int) -> _Stream | None:
+        self._slots.yielding.pop((self, number), None)
         if (stream := self._open.pop(number, None)) and stream.request.path != GUESSES:
             self._slots.give_back()
         return stream
@@ -109,6 +128,7 @@ class Streams:
 
     async def _send_reply(self, stream: _Stream, reply: EngineReply) -> None:
         number = stream.request.stream
+        self._slots.yielding.pop((self, number), None)  # an answer that has begun cannot be taken back
         body = await reply.read() if reply.arrived else b""
         first = body[: frames.PIECE]
         more = len(body) > len(first) or not reply.finished

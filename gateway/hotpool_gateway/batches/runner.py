@@ -27,7 +27,7 @@ class Runner:
         self._fleet.backlogs = await self._shop.batches.backlogs()
 
     async def run(self) -> None:
-        store = self._shop.batches
+        store, self._runs = self._shop.batches, {}
         async with asyncio.TaskGroup() as group:
             while True:
                 store.changed.clear()

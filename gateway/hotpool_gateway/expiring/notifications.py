@@ -2,7 +2,13 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+_CHANNEL = "hotpool:notices"
+_PATIENCE = 2
 
 
 class Notifications:
@@ -15,6 +21,9 @@ class Notifications:
         for event in self._watchers.get(topic, ()):
             event.set()
 
+    async def listen(self) -> None:
+        await asyncio.Future()
+
     @contextmanager
     def watch(self, topic: str, event: asyncio.Event) -> Iterator[None]:
         self._watchers.setdefault(topic, set()).add(event)
@@ -24,3 +33,25 @@ class Notifications:
             self._watchers[topic].discard(event)
             if not self._watchers[topic]:
                 del self._watchers[topic]
+
+
+class RedisNotifications(Notifications):
+    """Across processes. Keep `listen` running."""
+
+    def __init__(self, redis: Redis) -> None:
+        super().__init__()
+        self._redis = redis
+
+    async def publish(self, topic: str) -> None:
+        await super().publish(topic)
+        with suppress(RedisError, OSError):
+            await asyncio.wait_for(self._redis.publish(_CHANNEL, topic), _PATIENCE)
+
+    async def listen(self) -> None:
+        """Returns when Redis is lost."""
+        with suppress(RedisError, OSError):
+            async with self._redis.pubsub(ignore_subscribe_messages=True) as channel:
+                await channel.subscribe(_CHANNEL)
+                while True:
+                    if message := await channel.get_message(timeout=_PATIENCE):
+                        await super().publish(message["data"].decode())

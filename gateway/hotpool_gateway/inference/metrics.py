@@ -1,5 +1,6 @@
 """Prometheus metrics. Labels hold only names from the settings, so that no client can add a series."""
 
+import asyncio
 from collections.abc import Iterator, Mapping
 from functools import cache
 
@@ -61,6 +62,7 @@ class _CurrentState(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("hotpool_usage_buffered", "Usage records not yet written.", self._usage.buffered)
+        yield GaugeMetricFamily("hotpool_tasks", "The event loop's tasks.", _tasks())
         yield CounterMetricFamily("hotpool_usage_dropped", "Usage records that were lost.", self._usage.dropped)
         running = GaugeMetricFamily("hotpool_requests_running", "Requests at a replica.", labels=["model"])
         waiting = GaugeMetricFamily("hotpool_requests_waiting", "Requests that wait for a replica.", labels=["model"])
@@ -70,3 +72,10 @@ class _CurrentState(Collector):
             waiting.add_metric([name], pool.waiting)
             ready.add_metric([name], sum(replica.ready for replica in pool.replicas))
         yield from (running, waiting, ready)
+
+
+def _tasks() -> int:
+    try:
+        return len(asyncio.all_tasks())
+    except RuntimeError:  # no loop runs
+        return 0

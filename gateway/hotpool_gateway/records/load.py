@@ -47,7 +47,11 @@ class LoadLog:
         ]
         if rows:
             insert = self._database.upsert(load)
-            newer = {name: insert.excluded[name] for name in ("peak", "busy")}
+            # A process that took the lead has seen only part of the slots before that.
+            newer = {
+                name: sa.case((insert.excluded[name] > load.c[name], insert.excluded[name]), else_=load.c[name])
+                for name in ("peak", "busy")
+            }
             async with self._database.write() as connection:
                 await connection.execute(
                     insert.on_conflict_do_update(index_elements=["time", "model"], set_=newer), rows

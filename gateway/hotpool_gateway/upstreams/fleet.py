@@ -44,6 +44,7 @@ class GatewayFleet:
         self.backlogs: dict[str, list[Backlog]] = {}  # by model
         self.last_ready: dict[str, ReplicaRecord] = {}  # by model
         self.started_at = time.time()
+        self.has_the_last_word = True  # false beside a leader, whose settings may be newer
         self._timings = Timings()
         self.latest = Snapshot([], contacts=self.contacts, timings=self._timings)
         self._waits: dict[tuple[str, frozenset[str]], Wait | None] = {}
@@ -118,10 +119,12 @@ class GatewayFleet:
         if record.state.ended:
             return f"its replica has {record.state}"
         if record.model not in self.pools:
-            return "it was only a check, which passed" if record.is_probe else "its model is no longer in the settings"
+            if record.is_probe:
+                return "it was only a check, which passed"
+            return "its model is no longer in the settings" if self.has_the_last_word else None
         assignment = self.settings.assignment(record.id, record.model, record.cluster, blueprint)
         link = NodeLink(channel, assignment, self.pools[record.model], self.records.replicas, managed=record.managed)
-        link.welcome(heartbeat or self.settings.link.heartbeat)
+        link.welcome(heartbeat or self.settings.link.heartbeat, self.links.process, self.links.processes)
         return await self.links.serve(link)
 
     async def refresh(self, *, ended_since: float) -> Snapshot:

@@ -22,6 +22,10 @@ class LinkRoute:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await receive()
+        linked = dict(scope["headers"]).get(frames.LINKED_HEADER.encode(), b"").decode("latin-1").split()
+        if self._fleet.links.process in linked:
+            await PlainTextResponse("Dial again.", frames.ALREADY_LINKED)(scope, receive, send)
+            return
         with suppress(OSError):  # the node left in the meantime
             try:
                 disowned = await self._serve(scope, receive, send)

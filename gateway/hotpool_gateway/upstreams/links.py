@@ -11,8 +11,26 @@ from hotpool_scheduler.replica_record import ReplicaRecord
 
 class Links:
     def __init__(self) -> None:
+        self.process = ""  # its name among several
+        self.processes: list[str] = []
+        self.linked_elsewhere: set[str] = set()  # replicas
         self._links: dict[str, NodeLink] = {}
         self._unlinked_since: dict[str, float] = {}
+
+    @property
+    def replicas(self) -> list[str]:
+        return list(self._links)
+
+    def is_linked(self, replica: str) -> bool:
+        """To any process."""
+        return replica in self._links or replica in self.linked_elsewhere
+
+    def introduce(self, others: Sequence[str]) -> None:
+        """Tell the nodes which processes there are, so that they dial until they have a link to each."""
+        if self.process and self.processes != (processes := sorted([self.process, *others])):
+            self.processes = processes
+            for link in self._links.values():
+                link.introduce(processes)
 
     def replica(self, replica: str) -> Replica | None:
         link = self._links.get(replica)
@@ -34,7 +52,7 @@ class Links:
         """Tell the nodes what their records say. Returns since when each that has joined has had no link."""
         for record in stored:
             self.tell(record.id, record.state)
-        unlinked = (r.id for r in stored if r.joined_at and not r.state.ended and r.id not in self._links)
+        unlinked = (r.id for r in stored if r.joined_at and not r.state.ended and not self.is_linked(r.id))
         self._unlinked_since = {replica: self._unlinked_since.get(replica, time.time()) for replica in unlinked}
         return dict(self._unlinked_since)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -48,9 +49,12 @@ class NodeLink:
             self._pool.remove(self.replica)
             self._upstream.fail_all()
 
-    def welcome(self, heartbeat: float) -> None:
+    def welcome(self, heartbeat: float, process: str = "", processes: Sequence[str] = ()) -> None:
         self._channel.heartbeat = heartbeat
-        self._channel.put(frames.Welcome(self._assignment, heartbeat))
+        self._channel.put(frames.Welcome(self._assignment, heartbeat, process, list(processes)))
+
+    def introduce(self, processes: list[str]) -> None:
+        self._channel.put(frames.Heartbeat(processes))
 
     def drain(self) -> None:
         self._draining = True

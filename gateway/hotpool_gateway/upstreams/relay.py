@@ -87,4 +87,5 @@ class Relays:
             pipe.close(lost)
 
     async def _exchange(self, record: ReplicaRecord, exchange: Exchange) -> Answer:
+        exchange.process = self._fleet.links.process
         return await exchange_with(self._sites, self._fleet.settings, record.cluster, record.id, exchange)

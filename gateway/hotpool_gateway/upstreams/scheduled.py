@@ -46,7 +46,7 @@ class ScheduledFleet:
             return await self._records.replicas.live_on(cluster)
 
     def has_link(self, replica: str) -> bool:
-        return self._fleet.links.replica(replica) is not None
+        return self._fleet.links.is_linked(replica)
 
     async def blueprint(self, replica: ReplicaRecord) -> Blueprint | None:
         with _as_fleet_error():

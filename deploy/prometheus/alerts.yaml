@@ -1,0 +1,53 @@
+groups:
+  - name: hotpool
+    rules:
+      - alert: HotpoolDown
+        expr: absent(hotpool_leader)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No gateway can be scraped."
+      - alert: HotpoolHasNoLeader
+        expr: max(hotpool_leader) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No gateway runs the scheduler and the batches. Is the database up?"
+      - alert: HotpoolDatabaseDown
+        expr: min(hotpool_database_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A gateway cannot write to the database. Known callers are served for auth.grace."
+      - alert: HotpoolRedisDown
+        expr: min(hotpool_redis_up) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis does not answer, so each gateway applies the limits by itself."
+      - alert: HotpoolClusterUnreachable
+        expr: max by (cluster) (hotpool_cluster_reachable) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }} is unreachable, so no job can start there."
+      - alert: HotpoolModelIsStuck
+        expr: sum by (model) (hotpool_requests_waiting) > 0 and max by (model) (hotpool_replicas_ready) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests have waited for {{ $labels.model }} for half an hour."
+      - alert: HotpoolRequestsFail
+        expr: >-
+          sum by (model) (rate(hotpool_requests_total{status=~"500|502|504"}[5m]))
+          / sum by (model) (rate(hotpool_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the requests for {{ $labels.model }} fail."
+      - alert: HotpoolLosesUsage
+        expr: sum(increase(hotpool_usage_dropped_total[10m])) > 0
+        for: 0m
+        labels: {severity: warning}
+        annotations:
+          summary: "Usage records are being dropped."

@@ -1,0 +1,76 @@
+"""Several gateway processes on one listening socket, and the process that keeps them running."""
+
+import asyncio
+import logging
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from hotpool_core.errors import HotpoolError
+
+log = logging.getLogger(__name__)
+
+_START = 30  # a worker that gives up this soon will not do better next time
+_RESTART_PAUSE = 1
+
+
+class Workers:
+    def __init__(self, command: Sequence[str], listener: socket.socket) -> None:
+        """The command is given the listener's descriptor. It must stop when its standard input ends."""
+        self._command = [*command, str(listener.fileno())]
+        self._listener = listener
+        self._running: set[asyncio.subprocess.Process] = set()
+        self._stopping = False
+        self._failed = False
+
+    async def run(self, count: int) -> None:
+        """Passes on SIGHUP, SIGINT and SIGTERM, and returns when those have ended all workers."""
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, self._pass_on, number)
+        await asyncio.gather(*(self._keep_one(time.monotonic()) for _ in range(count)))
+        if self._failed:
+            raise HotpoolError("A gateway process could not start, for the reason above.")
+
+    async def _keep_one(self, since: float) -> None:
+        while not self._stopping:
+            # In a session of its own, or it would get each Ctrl-C twice, and the second ends a drain.
+            worker = await asyncio.create_subprocess_exec(
+                *self._command,
+                stdin=asyncio.subprocess.PIPE,
+                pass_fds=[self._listener.fileno()],
+                start_new_session=True,
+            )
+            self._running.add(worker)
+            if self._stopping:
+                worker.terminate()
+            status = await worker.wait()
+            self._running.discard(worker)
+            if self._stopping:
+                return
+            if status > 0 and time.monotonic() - since < _START:
+                self._failed = True
+                self._pass_on(signal.SIGTERM)
+            else:
+                log.error("a gateway process ended with status %d, and is replaced", status)
+                await asyncio.sleep(_RESTART_PAUSE)
+
+    def _pass_on(self, number: signal.Signals) -> None:
+        if number != signal.SIGHUP:
+            self._stopping = True
+            self._listener.close()  # or it would take connections after the workers have stopped doing so
+        for worker in self._running:
+            with suppress(ProcessLookupError):
+                worker.send_signal(number)
+
+
+async def orphaned() -> None:
+    """In a worker: returns when the process that started it is gone."""
+    loop, gone = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(0, gone.set)
+    try:
+        await gone.wait()
+    finally:
+        loop.remove_reader(0)

@@ -1,0 +1,14 @@
+import pytest
+
+from tests.support.production import FAULTS, production, suffer
+
+COSTLESS = ("restart redis", "restart postgres", "restart the gateways in turn")
+
+
+@pytest.mark.timeout(600)
+def test_every_request_and_batch_line_is_accounted_for_through_every_fault(lab):
+    with production(lab) as site:
+        outcomes = {fault: counts for fault, _, counts in suffer(site, FAULTS, lines=700)}
+    assert all(counts["whole"] for counts in outcomes.values()), outcomes
+    assert [list(outcomes[fault]) for fault in COSTLESS] == [["whole"]] * len(COSTLESS), outcomes
+    assert not [line for gateway in site.gateways for line in gateway.log() if "exception" in line]

@@ -1,0 +1,64 @@
+"""What earlier releases stored, and what they say on the link."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+
+import msgspec
+import pytest
+
+from hotpool_core.link import frames
+from hotpool_core.link.channel import TO_GATEWAY, TO_NODE
+from hotpool_core.replicas import Assignment, State
+from tests.support import batches, stored
+from tests.support.lab import ROOT
+from tests.support.servers import postgres
+
+
+@pytest.mark.parametrize("folder", sorted(stored.FIXTURES.glob("*-*")), ids=lambda folder: folder.name)
+def test_what_a_release_stored_opens_whole_and_its_batch_goes_on(lab, folder):
+    with postgres(lab) if folder.name.endswith("postgresql") else nullcontext() as server:
+        expected = stored.restore(folder, lab, server)
+        gateway = lab.serve(**stored.settings(lab, server))
+        for path, rows in expected["listings"].items():
+            found = gateway.ask(expected["key"], "GET", path).json()["data"]
+            assert all(any(row.items() <= now.items() for now in found) for row in rows), path
+        assert gateway.get("/admin/v1/models/m")["overrides"] == {"max": 3, "idle": 7200}
+        assert gateway.get("/admin/v1/clusters/spare")["state"] == "draining"
+        (lab.folder / "open").touch()
+        client = gateway.openai_as(expected["key"])
+        resumed, finished = (batches.ended(client, batch) for batch in client.batches.list())
+        assert batches.answers(client, resumed) == batches.echoes(range(4))
+        assert (batches.answers(client, finished), len(batches.errors(client, finished))) == (batches.echoes([0]), 1)
+        assert len(lab.journal("request")) == 2
+
+
+def test_the_newest_format_has_its_fixtures():
+    newest = max((ROOT / "gateway" / "hotpool_gateway" / "migrations" / "versions").glob("v*.py")).name[1:5]
+    assert len(list(stored.FIXTURES.glob(f"{newest}-*"))) == 2, "run python -m tests.support.stored"
+
+
+def test_processes_that_start_together_migrate_postgresql_once_from_separate_hosts(lab):
+    with postgres(lab) as server, ThreadPoolExecutor() as threads:
+        stored.restore(min(stored.FIXTURES.glob("*-postgresql")), lab, server)
+        for host in "abc":
+            (lab.folder / f"{host}.yaml").write_text(f"{{models: {{}}, data_dir: {host}, database: '{server.url}'}}")
+        results = threads.map(lambda host: lab.hotpool("keys", "create", host, "-c", f"{host}.yaml"), "abc")
+        assert [result.stderr for result in results] == [""] * 3
+
+
+ASSIGNMENT = {"replica": "r", "model": "m", "cluster": "c", "engine": "vllm", "path": "p"}
+ASSIGNMENT |= {"concurrency": 1, "start_timeout": 1.0, "drain_timeout": 1.0}
+STATUS = [20, "ready", "", 0, 0, 0.0, None, [], None, 4, False, None]
+
+
+def test_the_first_releases_frames_are_read_and_so_are_a_later_ones():
+    welcome = frames.Welcome(Assignment(**ASSIGNMENT), 10.0)
+    for heartbeat, more in (([0], []), ([0, [], "new"], ["", [], "new"])):
+        sent = [heartbeat, [10, ASSIGNMENT | ({"new": 1} if more else {}), 10.0, *more]]
+        assert TO_NODE.decode(msgspec.msgpack.encode(sent)) == [frames.Heartbeat(), welcome]
+    assert TO_GATEWAY.decode(msgspec.msgpack.encode([STATUS])) == [frames.Status(State.READY, concurrency=4)]
+
+
+def test_the_first_release_finds_its_fields_where_they_were():
+    sent = msgspec.msgpack.decode(msgspec.msgpack.encode(frames.Status(State.READY, concurrency=4)))
+    assert sent[: len(STATUS)] == STATUS
