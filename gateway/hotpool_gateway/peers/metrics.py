@@ -56,7 +56,7 @@ class SharedMetrics:
     def _own(self) -> bytes:
         return msgspec.msgpack.encode(
             [
-                _Family(m.name, m.documentation, m.type, [(s.name, s.labels, s.value) for s in m.samples])
+                _Family(m.name, m.documentation, m.type, [(s.name, s.labels, float(s.value)) for s in m.samples])
                 for m in self._registry.collect()
             ]
         )
