@@ -174,9 +174,14 @@ class Production:
             submitted = Counter(slurm.run("squeue", "-h", "--states=all", "-o", "%k").split())
             assert set(submitted.values()) <= {1}, submitted
             assert submitted.keys() <= {replica["id"] for replica in stored if replica["cluster"] == name}
-        # Each is answered only once its engine is full.
+        gate, before = self.lab.folder / "all slots taken", len(self.lab.journal("request"))
         with ThreadPoolExecutor(2 * SLOTS) as threads:
-            assert set(threads.map(lambda n: ask(self.client, n, gather=SLOTS), range(2 * SLOTS))) == {"whole"}
+            outcomes = threads.map(lambda number: ask(self.client, number, gate=str(gate)), range(2 * SLOTS))
+            try:
+                eventually(lambda: len(self.lab.journal("request")) == before + 2 * SLOTS)
+            finally:
+                gate.touch()
+            assert set(outcomes) == {"whole"}
 
 
 FAULTS = [
