@@ -1,92 +1,100 @@
-"""CPU time per request and per streamed chunk: Hotpool beside vllm-router, against the same scripted engine."""
+"""What the gateway costs, beside vllm-router and LiteLLM, and how it scales. Name parts to run only those."""
 
 import argparse
-import os
 import statistics
 import tempfile
-import time
 from collections import defaultdict
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-import httpx2
-import psutil
 import uvloop
 
-from benchmarks import load
-from hotpool_endpoints.engines.engine import free_port
-from hotpool_endpoints.engines.install import Recipe
-from tests.support.lab import Lab, listens
-from tests.support.waiting import eventually
-
-ROUTER = Recipe("vllm-router-0.1.17", "vllm-router", "vllm-router", lambda env: env.pip_install("vllm-router==0.1.17"))
-WORKLOADS = {"1 KB request": load.small_requests, "streamed chunk": load.streams}
+from benchmarks import capacity, load, targets
+from benchmarks.load import spread
+from hotpool_core.charts import bars
+from tests.support.lab import Lab
+from tests.support.servers import Redis, postgres
 
 
-def start_router(lab, engine):
-    port = free_port()
-    router = lab.spawn(
-        *(ROUTER.executable, "--host", "127.0.0.1", "--port", port, "--worker-urls", engine.url.removesuffix("/v1")),
-        *("--prometheus-host", "127.0.0.1", "--prometheus-port", free_port(), "--policy", "round_robin"),
-        log="router.log",
-        env={"TOKIO_WORKER_THREADS": "1"},
-    )
-    url = f"http://127.0.0.1:{port}"
-    eventually(lambda: listens(port) and httpx2.get(f"{url}/health", trust_env=False).status_code == 200)
-    return load.Target("vllm-router", url, "none", "scripted", {"gateway": psutil.Process(router.pid)})
-
-
-def start_hotpool(lab, engine):
-    gateway = lab.serve(models={"linked": lab.model("--journal", ""), "scripted": {"urls": [engine.url]}})
-    process = {"gateway": psutil.Process(gateway.process.pid)}
-    node = {"node agent": psutil.Process(int(gateway.replicas(model="linked")[0]["job_id"]))}
-    return [
-        load.Target("Hotpool, link", gateway.url, gateway.key, "linked", process | node),
-        load.Target("Hotpool, direct", gateway.url, gateway.key, "scripted", process),
-    ]
-
-
-def cpu_seconds(process):
-    return sum(process.cpu_times()[:2])
-
-
-async def measure(targets, runs):
-    """Microseconds of CPU for each unit of work, by workload, target and process. The targets take turns."""
+async def measure(everyone, engine, runs):
+    """The targets take turns in each run. Returns the samples by measure, target and process."""
     samples = defaultdict(list)
-    for target in targets:
-        await load.small_requests(target, count=640)
+    for target in everyone:
+        await load.small_requests(target, count=1280)
     for _ in range(runs):
-        for name, workload in WORKLOADS.items():
-            for target in targets:
-                before = {role: cpu_seconds(process) for role, process in target.processes.items()}
-                units = await workload(target)
-                for role, process in target.processes.items():
-                    samples[name, target.name, role].append((cpu_seconds(process) - before[role]) / units * 1e6)
+        for name, workload in (("1 KB request", load.small_requests), ("200 KB request", load.agent_requests)):
+            for target in everyone:
+                for role, cost in (await load.cpu_per_unit(target, workload)).items():
+                    samples[name, target.name, role].append(cost)
+        for target in (engine, *everyone):
+            times = await load.requests(target, target.body(1024), 40 if target.slow else 400, clients=1)
+            samples["latency", target.name, ""].append(statistics.median(times) * 1e6)
+            if not target.slow:
+                gaps = []
+                for role, cost in (await load.cpu_per_unit(target, partial(load.streams, gaps=gaps))).items():
+                    samples["streamed chunk", target.name, role].append(cost)
+                samples["median gap", target.name, ""].append(statistics.median(gaps) * 1e6)
+                samples["p99 gap", target.name, ""].append(statistics.quantiles(gaps, n=100)[-1] * 1e6)
     return samples
 
 
 def report(samples):
-    print("| Work | Through | Process | CPU µs, median | Times vllm-router, median (range) |\n|---|---|---|--:|--:|")
-    for (workload, target, role), values in samples.items():
-        ratios = [
-            ours / theirs for ours, theirs in zip(values, samples[workload, "vllm-router", "gateway"], strict=True)
+    def each(combine, *keys):
+        return [combine(*values) for values in zip(*(samples[key] for key in keys), strict=True)]
+
+    for work, target, role in list(samples):
+        if role == "node agent":
+            samples[work, target, "both"] = each(float.__add__, (work, target, "gateway"), (work, target, role))
+    print("| Work | Through | Process | CPU µs | Times vllm-router |\n|---|---|---|--:|--:|")
+    for key in sorted(key for key in samples if key[2]):
+        ratios = each(float.__truediv__, key, (key[0], "vllm-router", "gateway"))
+        print("", *key, f"{statistics.median(samples[key]):,.0f}", spread(ratios), "", sep=" | ")
+    print("\n| Measure | Through | Added to calling the engine, µs |\n|---|---|--:|")
+    for measure, target, _ in sorted(key for key in samples if not key[2] and key[1] != "engine"):
+        samples["added " + measure, target, ""] = added = each(
+            float.__sub__, (measure, target, ""), (measure, "engine", "")
+        )
+        print("", measure, target, spread(added, 0), "", sep=" | ")
+    for name, role in (("1 KB request", "gateway"), ("added latency", "")):
+        ratios = each(float.__truediv__, (name, "LiteLLM", role), (name, "Hotpool, link", role))
+        print(f"LiteLLM's {name} is {spread(ratios, 0)} times Hotpool's.")
+
+
+def cost(lab, options):
+    with ExitStack() as stack:
+        engine, linked = lab.engine("--journal", ""), {"linked": lab.model("--journal", "")}
+        simple = lab.serve(limits=targets.LIMITS, models=linked | {"scripted": {"urls": [engine.url]}})
+        servers = {"database": stack.enter_context(postgres(lab)).url, "redis": Redis(lab).url}
+        shared = lab.serve(limits=targets.LIMITS, data_dir="shared", models=linked, **servers)
+        everyone = [
+            targets.router(lab, engine),
+            link := targets.hotpool("Hotpool, link", simple, "linked"),
+            targets.hotpool("Hotpool, link, PostgreSQL and Redis", shared, "linked"),
+            targets.hotpool("Hotpool, direct", simple, "scripted"),
+            targets.litellm(lab, engine),
         ]
-        spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(f"| {workload} | {target} | {role} | {statistics.median(values):.0f} | {spread} |")
+        itself = load.Target("engine", engine.url.removesuffix("/v1"), "none", "scripted", {})
+        report(samples := uvloop.run(measure(everyone, itself, options.runs)))
+        pauses = [uvloop.run(load.longest_pause_beside(link, 30_000_000)) * 1000 for _ in range(options.runs)]
+        print(f"Longest pause in a stream beside a 30 MB request on its link: {spread(pauses, 0)} ms.")
+    if options.chart:
+        costs = {target.name: statistics.median(samples["1 KB request", target.name, "gateway"]) for target in everyone}
+        options.chart.write_text(bars("The gateway's CPU time for a 1 KB request, in µs (logarithmic)", costs))
+
+
+PARTS = {"cost": cost, **capacity.PARTS}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
     parser.add_argument("--runs", type=int, default=5)
-    runs = parser.parse_args().runs
-    ROUTER.install(lambda line: None)
-    with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
-        engine = lab.engine("--journal", "")
-        router, (link, direct) = start_router(lab, engine), start_hotpool(lab, engine)
-        started = time.monotonic()
-        report(uvloop.run(measure([router, link, direct], runs)))
-        pause = statistics.median(uvloop.run(load.longest_pause_beside(link, 30_000_000)) for _ in range(runs))
-        print(f"\nLongest pause in a stream beside a 30 MB request on its link: {pause * 1000:.0f} ms (median).")
-        print(f"{runs} runs in {time.monotonic() - started:.0f} s on {os.cpu_count()} cores.")
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
+    options = parser.parse_args()
+    for part in [PARTS[name] for name in options.parts or PARTS]:
+        with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
+            part(lab, options)
 
 
 if __name__ == "__main__":

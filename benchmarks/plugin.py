@@ -92,7 +92,11 @@ async def compare(client, agents, tool_time):
     means = {way: statistics.mean(seconds for seconds, _, _ in found) for way, found in results.items()}
     for way, found in results.items():
         same = sum(ours[1] == theirs[1] for ours, theirs in zip(found, results["ordinary loop"], strict=True))
-        saved = 1 - means[way] / means["client-side speculation" if WAYS[way][0] == "plain" else "client-side, plugin's engine"]
+        saved = (
+            1
+            - means[way]
+            / means["client-side speculation" if WAYS[way][0] == "plain" else "client-side, plugin's engine"]
+        )
         hits = sum(hit for _, _, hit in found)
         print(f"{agents} agents, {way:28} {means[way]:6.2f} s  {saved:+6.1%} saved  {hits} cache hits  {same} the same")
 

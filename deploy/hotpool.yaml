@@ -3,7 +3,7 @@ public_url: ${PUBLIC_URL}
 data_dir: /var/lib/hotpool
 database: ${DATABASE_URL}
 redis: ${REDIS_URL}
-trusted_proxies: [172.28.0.0/24]  # where nginx is
+trusted_proxies: [127.0.0.1, 172.28.0.0/24]  # where nginx is: on this host, or in Compose
 
 limits: {requests_per_minute: 600, tokens_per_minute: 500000, concurrent: 128}
 

@@ -11,10 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from hotpool_core.errors import SettingsError
+from hotpool_core.errors import SettingsError, unavailable
 from hotpool_core.settings import Settings, load
 from hotpool_core.settings.reload import require_reloadable
-from hotpool_core.tasks import in_background
+from hotpool_core.tasks import first_of, in_background
+from hotpool_gateway.chores import every
 from hotpool_gateway.database import Database, DatabaseUnavailable
 from hotpool_gateway.limits.ledger import SYNC_INTERVAL
 from hotpool_gateway.limits.quotas import month_of
@@ -31,6 +32,8 @@ from hotpool_scheduler.reconciler import STEP
 from hotpool_scheduler.sites import deployment_id
 
 log = logging.getLogger(__name__)
+
+_LAST_WRITES = 12
 
 
 class Gateway:
@@ -93,13 +96,20 @@ class Gateway:
         """Fail `/ready`, and wait for the requests in flight, at most for `drain_timeout`."""
         standing, settings = self._parts.standing, self._parts.settings
         standing.draining = True
+        chores = []
         if standing.roll.serving:  # the last process serves on for as long as it can
             standing.resign()
             await asyncio.sleep(settings.drain_notice)
             await self._stop_accepting()
+            chores.append(every(0.5, self._send_away_the_cold))
         with suppress(TimeoutError):
-            async with asyncio.timeout(settings.drain_timeout):
-                await self._parts.in_flight.idle()
+            await asyncio.wait_for(first_of(self._parts.in_flight.idle(), *chores), settings.drain_timeout)
+
+    async def _send_away_the_cold(self) -> None:
+        """No new replica can link to this process any more. The SDK's retry goes to another."""
+        error = unavailable("This gateway is shutting down. Try again.", code="shutting_down", retry_after=1)
+        for pool in self.fleet.pools.values():
+            pool.turn_away(error, only_cold=True)
 
     def _require_reachable(self, settings: Settings) -> None:
         for cluster in settings.clusters:
@@ -110,26 +120,25 @@ class Gateway:
         return [
             parts.request_log.run(),
             parts.relays.run(),
-            _every(SYNC_INTERVAL, parts.ledger.sync),
-            _every(FLUSH_INTERVAL, parts.usage.flush),
-            _every(1, lambda: parts.gate.forget_revoked()),  # a reload may replace the gate
-            _every(EXCHANGE_INTERVAL, self.fleet.exchange_demand),
-            _every(CHARGE_INTERVAL, records.gpu_hours.charge),
-            _every(5, parts.scheduled.forget_old_blueprints),
-            _every(REPORT_INTERVAL, parts.standing.report),
-            _every(STEP, parts.standing.follow),
-            _every(1, parts.notifications.listen),
-            *([_every(SHARE_INTERVAL, parts.shared_metrics.share)] if parts.shared_metrics else []),
-            _every(60, self._restore_budgets),
-            _every(10, parts.workshop.batches.tidy),
-            _every(60, parts.workshop.prune),
-            *(_every(30, store.prune) for store in parts.local_stores),
-            _every(60, parts.memory.save),
-            _every(60, records.prune),
-            _every(600, parts.keys.prune),
-            _every(600, parts.usage.prune),
-            _every(60, parts.reports.charging.settle),
-            _every(5, parts.tally.flush),
+            every(SYNC_INTERVAL, parts.ledger.sync),
+            every(FLUSH_INTERVAL, parts.usage.flush),
+            every(1, lambda: parts.gate.forget_revoked()),  # a reload may replace the gate
+            every(EXCHANGE_INTERVAL, self.fleet.exchange_demand),
+            every(CHARGE_INTERVAL, records.gpu_hours.charge),
+            every(REPORT_INTERVAL, parts.standing.report),
+            every(STEP, parts.standing.follow),
+            every(1, parts.notifications.listen),
+            *([every(SHARE_INTERVAL, parts.shared_metrics.share)] if parts.shared_metrics else []),
+            every(60, self._restore_budgets),
+            every(10, parts.workshop.batches.tidy),
+            every(60, parts.workshop.prune),
+            *(every(30, store.prune) for store in parts.local_stores),
+            every(60, parts.memory.save),
+            every(60, records.prune),
+            every(600, parts.keys.prune),
+            every(600, parts.usage.prune),
+            every(60, parts.reports.charging.settle),
+            every(5, parts.tally.flush),
         ]
 
     async def _restore_budgets(self) -> None:
@@ -137,10 +146,14 @@ class Gateway:
         self._parts.limiter.restore_month(start, await self._parts.reports.tokens_since(start))
 
     async def _leave(self) -> None:
-        await self._write_last_counts()
-        await self._parts.standing.leave()
-        if self._parts.shared_metrics:
-            await self._parts.shared_metrics.leave()
+        try:
+            async with asyncio.timeout(_LAST_WRITES):
+                await self._write_last_counts()
+                await self._parts.standing.leave()
+                if self._parts.shared_metrics:
+                    await self._parts.shared_metrics.leave()
+        except TimeoutError:
+            log.error("%d usage records are lost: the database does not answer", self._parts.usage.buffered)
 
     async def _write_last_counts(self) -> None:
         await self._parts.ledger.sync()
@@ -171,14 +184,3 @@ class Signals:
 
     async def next(self) -> None:
         await self._received.acquire()
-
-
-async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        try:
-            await chore()
-        except DatabaseUnavailable:
-            pass  # the scheduler logs the outage, and each chore catches up after it
-        except Exception:
-            log.exception("a background task failed, and will be tried again")
-        await asyncio.sleep(seconds)

@@ -12,12 +12,14 @@ from prometheus_client.registry import Collector
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import first_of
 from hotpool_gateway.batches.runner import Runner
+from hotpool_gateway.chores import every
 from hotpool_gateway.database import Database, DatabaseUnavailable
 from hotpool_gateway.peers import admission
 from hotpool_gateway.peers.lease import Lease
 from hotpool_gateway.peers.roll import GONE_AFTER, Report, Roll
 from hotpool_gateway.upstreams.fleet import GatewayFleet
-from hotpool_gateway.vault import Vault
+from hotpool_gateway.upstreams.scheduled import ScheduledFleet
+from hotpool_gateway.vault import Vault, kept_in
 from hotpool_scheduler.fleet import ClusterState
 from hotpool_scheduler.reconciler import Reconciler
 
@@ -29,6 +31,7 @@ class Standing(Collector):
         database: Database,
         vault: Vault,
         fleet: GatewayFleet,
+        scheduled: ScheduledFleet,
         scheduler: Reconciler,
         batches: Runner,
     ) -> None:
@@ -36,6 +39,7 @@ class Standing(Collector):
         self.draining = False
         self._lease = Lease(database, self.roll.id)
         self._fleet = fleet
+        self._scheduled = scheduled
         self._scheduler = scheduler
         self._batches = batches
         self._resigned = asyncio.Event()
@@ -43,6 +47,7 @@ class Standing(Collector):
         self._own = Report(
             release=version("hotpool"),
             data_dir=str(settings.data_dir),
+            folder=kept_in(settings.data_dir / "folder.id"),
             secret_key=vault.derive("fingerprint").hex()[:16],
             shares=bool(settings.redis),
         )
@@ -84,7 +89,9 @@ class Standing(Collector):
 
     def collect(self) -> Iterator[Metric]:
         answers = time.monotonic() - self._reported_at < GONE_AFTER
-        yield GaugeMetricFamily("hotpool_leader", "Whether it runs the scheduler and the batches.", self.leads)
+        yield GaugeMetricFamily(
+            "hotpool_leader", "Whether it runs the scheduler and the batches.", self.leads and answers
+        )
         yield GaugeMetricFamily("hotpool_database_up", "Whether it can write to the database.", answers)
         reachable = GaugeMetricFamily("hotpool_cluster_reachable", "As of the leader's last poll.", labels=["cluster"])
         for name in self._fleet.settings.clusters:
@@ -102,10 +109,9 @@ class Standing(Collector):
 
     async def _lead(self) -> None:
         await self._batches.report_backlogs()
-        await first_of(self._scheduler.run(), self._batches.run(), self._keep_history())
-
-    async def _keep_history(self) -> None:
-        while True:
-            await asyncio.sleep(60)
-            with suppress(DatabaseUnavailable):
-                await self._fleet.records.load.flush()
+        await first_of(
+            self._scheduler.run(),
+            self._batches.run(),
+            every(60, self._fleet.records.load.flush),
+            every(5, self._scheduled.forget_old_blueprints),  # by its settings, which another's may lag behind
+        )

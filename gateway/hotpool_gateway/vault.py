@@ -19,9 +19,7 @@ class Vault:
     @classmethod
     def of(cls, settings: Settings) -> "Vault":
         key = (
-            settings.secret_key.get_secret_value()
-            if settings.secret_key
-            else _kept_in(settings.data_dir / "secret.key")
+            settings.secret_key.get_secret_value() if settings.secret_key else kept_in(settings.data_dir / "secret.key")
         )
         return cls(key.encode())
 
@@ -39,7 +37,8 @@ class Vault:
             return None
 
 
-def _kept_in(file: Path) -> str:
+def kept_in(file: Path) -> str:
+    """A random text, made at the first call."""
     with FileLock(file.with_name("secret.lock")):  # several processes may start together
         if not file.exists():
             write_private(file, new_secret("hps").encode())

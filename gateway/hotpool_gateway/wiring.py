@@ -126,7 +126,9 @@ class Parts:
         self._responses = self._expiring_store("responses")
         self.workshop = Workshop(database, settings)
         self.batch_runner = Runner(self.workshop, self.fleet)
-        self.standing = Standing(settings, database, self._vault, self.fleet, self.reconciler, self.batch_runner)
+        self.standing = Standing(
+            settings, database, self._vault, self.fleet, self.scheduled, self.reconciler, self.batch_runner
+        )
         self._metrics.registry.register(self.standing)
         self.shared_metrics = (
             SharedMetrics(self._metrics.registry, RedisStore(self._redis, "metrics"), self.standing.roll.id)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 
 from tests.support.lab import ANSWER, QUESTION, data_of, text_of
+from tests.support.servers import Redis
 from tests.support.waiting import eventually
 
 
@@ -41,3 +42,16 @@ def test_a_relayed_replica_serves_streams_late_and_outlives_the_gateway_and_glob
     gateway.until_replicas("stopped")
     eventually(lambda: not slurm.jobs())
     assert compute.most_calls_in_10_s() <= 20
+
+
+def test_two_gateways_share_a_relayed_replica(lab, slurm, compute):
+    cluster = slurm.settings(lab, **compute.site(), transport="relay", poll_interval="10s")
+    settings = compute.settings | {
+        "redis": Redis(lab).url,
+        "clusters": {"walled": cluster},
+        "models": {"m": lab.model()},
+    }
+    both = [lab.serve(hot=False, **settings) for _ in range(2)]
+    with ThreadPoolExecutor() as threads:
+        replies = list(threads.map(lambda gateway: gateway.chat("m", stream=True, script={"delay": 0.3}), both * 2))
+    assert [text_of(reply.text) for reply in replies] == [ANSWER] * 4

@@ -9,8 +9,9 @@ import psutil
 import pytest
 
 from tests.support import batches
-from tests.support.lab import ANSWER, HOTPOOL, ROOT, alive, listens
+from tests.support.lab import ANSWER, HOTPOOL, ROOT, alive, listens, text_of
 from tests.support.nginx import Nginx
+from tests.support.production import traffic
 from tests.support.servers import Redis, postgres
 from tests.support.waiting import eventually
 
@@ -28,6 +29,7 @@ def pair(module_lab, servers):
     settings = {"public_url": nginx.url, "database": servers[0].url, "redis": servers[1].url}
     settings |= {"limits": {"groups": {"few": {"concurrent": 1}}}, "clusters": {"local": {"ca_file": nginx.ca_file}}}
     settings["models"] = {"m": lab.model(replicas={"concurrency": 4}), "cold": lab.model(replicas={"min": 0})}
+    settings["models"]["never"] = {"clusters": {}}
     both = [lab.gateway(**settings) for _ in range(2)]
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda gateway: gateway.start(), both))
@@ -87,6 +89,13 @@ def test_the_leaders_batch_gives_way_to_a_request_at_the_other(pair, module_lab)
     assert batches.answers(other.openai, batches.ended(other.openai, batch)) == batches.echoes(range(6))
 
 
+def test_a_busy_gateway_does_not_keep_a_full_replica_from_the_other(pair):
+    busy, other = pair
+    with traffic(busy.openai, clients=8):
+        other.until_replicas("ready", model="m", running=4)
+        assert [other.chat("m", {"prefer": "wait=10"}).status_code for _ in range(3)] == [200] * 3
+
+
 def test_the_alerts_and_the_dashboard_name_only_metrics_that_exist(pair):
     with pair[0].stream("m") as reply:
         reply.read()
@@ -97,9 +106,15 @@ def test_the_alerts_and_the_dashboard_name_only_metrics_that_exist(pair):
 
 
 @pytest.mark.parametrize(
-    ("change", "words"), [({"redis": None}, "needs `redis`"), ({"secret_key": "k" * 32}, "another `secret_key`")]
+    ("change", "words"),
+    [
+        ({"redis": None}, "needs `redis`"),
+        ({"secret_key": "k" * 32}, "another `secret_key`"),
+        (None, "another `data_dir`"),
+    ],
 )
 def test_a_process_that_cannot_work_with_the_others_is_refused(pair, lab, change, words):
+    change = change or {"secret_key": (pair[0].lab.folder / "state" / "secret.key").read_text()}
     settings = {name: value for name, value in (pair[0].settings | change).items() if value}
     (lab.folder / "other.yaml").write_text(json.dumps(settings, default=str))
     refused = lab.hotpool("serve", "-c", "other.yaml", "--port", 0)
@@ -124,6 +139,19 @@ def test_without_the_database_known_callers_are_served_and_counted_afterwards(pa
     servers[0].start()
     eventually(lambda: gateway.ask(known, "GET", "/v1/usage").json().get("requests") == 2)
     assert gateway.chat("m", key=unknown).status_code == 200
+
+
+def test_a_draining_gateway_finishes_its_streams_and_sends_away_who_waits_for_a_cold_model(pair, module_lab):
+    (staying, leaving), gate = pair, module_lab.folder / "drained"
+    with ThreadPoolExecutor() as threads, leaving.stream("m", script={"gate": str(gate), "gate_after": 2}) as stream:
+        cold = threads.submit(leaving.chat, "never")
+        eventually(lambda: staying.get("/admin/v1/models/never")["waiting"])
+        leaving.process.terminate()
+        eventually(lambda: leaving.http.get("/ready").status_code == 503)
+        assert cold.result().json()["error"]["code"] == "shutting_down"
+        gate.touch()
+        assert text_of(stream.read().decode()) == ANSWER
+    assert leaving.process.wait(30) == 0
 
 
 def test_workers_need_redis(lab):

@@ -34,7 +34,8 @@ class OwnSocket:
     def __init__(self, gateway, model):
         [replica] = gateway.replicas("ready", model=model)
         argv = psutil.Process(int(replica["job_id"])).children()[0].cmdline()
-        transport = httpx2.HTTPTransport(uds=argv[argv.index("--uds") + 1])
+        self.path = argv[argv.index("--uds") + 1]
+        transport = httpx2.HTTPTransport(uds=self.path)
         self.http = httpx2.Client(transport=transport, base_url="http://localhost", timeout=120)
 
     def counter(self, name):

@@ -44,6 +44,8 @@ class NodeAgent:
         self._way = (
             RelayListener(allocation, self._replica.slots.all_free, self._stop_now) if join.relay else Dialler(join)
         )
+        if isinstance(self._way, RelayListener):  # or a gateway without requests would poll for another's
+            self._way.has_requests = lambda channel: bool(self._links.get(channel))
         self._gateways = Links(self._way, self._serve_link, join.give_up_after)
 
     async def run(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import hmac
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import msgspec
 from aiohttp import web
@@ -17,6 +17,7 @@ from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.dialler import Disowned
 
 _HOLD = 0.6  # how long an exchange waits for running requests, so that a quick one needs no second task
+_LOOK_EVERY = 0.05
 _SESSION_WAIT = 5
 
 
@@ -24,8 +25,9 @@ class RelayListener:
     listens = True
 
     def __init__(self, allocation: Allocation, idle: asyncio.Event, on_disowned: Callable[[Disowned], None]) -> None:
+        self.has_requests: Callable[[Channel[frames.ToNode]], bool] = lambda channel: not idle.is_set()
+        self._channels: dict[RelayPipe, Channel[frames.ToNode]] = {}
         self._allocation = allocation
-        self._idle = idle
         self._on_disowned = on_disowned
         self._secret = new_secret("hpr")
         self._sessions: dict[str, tuple[str, RelayPipe]] = {}  # by gateway process
@@ -60,8 +62,9 @@ class RelayListener:
         except TimeoutError:
             raise LinkLost("no task has come from the gateway") from None
         try:
-            yield pipe.channel(TO_NODE)
+            yield self._channels.setdefault(pipe, pipe.channel(TO_NODE))
         finally:
+            del self._channels[pipe]
             pipe.close(LinkLost("the node ended the session"))
 
     def welcomed(self) -> None:
@@ -90,8 +93,13 @@ class RelayListener:
         if pipe.closed:
             return Answer(problem="the node ended the session")
         pipe.give(exchange.data)
-        await asyncio.sleep(0.05)  # for what was given to be read
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._idle.wait(), _HOLD)
+
+        def busy() -> bool:
+            return pipe in self._channels and self.has_requests(self._channels[pipe])
+
+        for _ in range(round(_HOLD / _LOOK_EVERY)):
+            await asyncio.sleep(_LOOK_EVERY)  # the first time, for what was given to be read
+            if not busy():
+                break
         await asyncio.sleep(0)  # for the last frames to be written
-        return Answer(pipe.take(), more=pipe.has_outgoing.is_set() or not self._idle.is_set())
+        return Answer(pipe.take(), more=pipe.has_outgoing.is_set() or busy())

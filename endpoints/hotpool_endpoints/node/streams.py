@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +13,8 @@ from hotpool_endpoints.engine_client import EngineClient, EngineError, EngineRep
 from hotpool_endpoints.vllm_plugin import GUESSES
 
 log = logging.getLogger(__name__)
+
+_RETRIES_WITHIN = 0.25
 
 
 class Slots:
@@ -24,18 +27,28 @@ class Slots:
         self.all_free.set()
         # How to ask for each batch line's or guess's slot back, by its link and stream; oldest first.
         self.yielding: dict[tuple[object, int], Callable[[], None]] = {}
+        self._refused: dict[object, float] = {}  # when each link last was, in the order of their first refusals
 
-    def take(self, *, urgent_on: object = None) -> bool:
+    def take(self, link: object = None, *, urgent: bool = False) -> bool:
         """An urgent request may take a slot from another link. On its own link, its gateway sees to that."""
-        if urgent_on is not None and self.taken == self.limit:
-            others = (give_way for (link, _), give_way in reversed(self.yielding.items()) if link is not urgent_on)
+        owed = self._owed_before(link) if self._refused else 0
+        if urgent and 0 < self.limit <= self.taken + owed:
+            others = (give_way for (other, _), give_way in reversed(self.yielding.items()) if other is not link)
             if give_way := next(others, None):
                 give_way()
-        if self.taken >= self.limit:
+        if self.taken + owed >= self.limit:
+            if urgent:
+                self._refused[link] = time.monotonic()
             return False
+        self._refused.pop(link, None)
         self.taken += 1
         self.all_free.clear()
         return True
+
+    def _owed_before(self, link: object) -> int:
+        """Links take turns on a full replica. Otherwise the one that frees a slot would always fill it again."""
+        self._refused = {other: at for other, at in self._refused.items() if time.monotonic() - at < _RETRIES_WITHIN}
+        return [*self._refused, link].index(link)
 
     def give_back(self) -> None:
         self.taken -= 1
@@ -82,7 +95,7 @@ class Streams:
             self._cancel(number)
 
     def _take_a_slot(self, request: frames.Request) -> bool:
-        taken = self._slots.take(urgent_on=None if request.urgency else self)
+        taken = self._slots.take(self, urgent=not request.urgency)
         if taken and request.urgency:
             self._slots.yielding[self, request.stream] = partial(self._give_way, request.stream)
         return taken

@@ -2,8 +2,10 @@
 
 import asyncio
 import copy
+import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
@@ -103,6 +105,7 @@ class Engine:
         self._client = state.engine_client
         self._generate = self._client.generate
         self._config = self._client.vllm_config
+        self._tokens_of = lru_cache(maxsize=256)(self._render_call)  # each message repeats the calls of the last
         self.slots: int = self._config.scheduler_config.max_num_seqs
         self.longest: int = self._config.model_config.max_model_len
 
@@ -146,12 +149,12 @@ class Engine:
         if not self._drafts_are_ours:
             raise Off("`draft_tokens` is 0, or `args` choose a scheduler or a method of speculative decoding")
         self._tokenizer = copy.deepcopy(self._client.renderer.tokenizer)  # vLLM's own is in use by its threads
-        if "hotpool_trial" not in self._tokenizer.decode(self._tokens_of({"name": "hotpool_trial", "arguments": {}})):
+        if "hotpool_trial" not in self._tokenizer.decode(self._tokens_of('{"name": "hotpool_trial", "arguments": {}}')):
             raise Off("the model's chat template does not write tool calls")
         await self.offer("", [])
 
     async def offer(self, tag: str, calls: list[Mapping[str, Any]]) -> None:
-        drafts = [tokens for call in calls if (tokens := self._tokens_of(call))]
+        drafts = [tokens for call in calls if (tokens := self._tokens_of(json.dumps(call)))]
         await self._client.engine_core.call_utility_async("hotpool_offer", tag, drafts)
 
     @property
@@ -159,7 +162,7 @@ class Engine:
         chosen = str(self._config.scheduler_config.scheduler_cls)
         return bool(self._config.speculative_config) and DraftingScheduler.__name__ in chosen
 
-    def _tokens_of(self, call: Mapping[str, Any]) -> list[int]:
+    def _render_call(self, call: str) -> list[int]:
         """As the model's own template writes the call, from where that departs from an answer in words."""
 
         def render(**said: Any) -> list[int]:
@@ -168,7 +171,7 @@ class Engine:
             text = self._tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False)
             return list(self._tokenizer.encode(text, add_special_tokens=False))
 
-        calling = render(content="", tool_calls=[{"id": "000000000", "type": "function", "function": call}])
+        calling = render(content="", tool_calls=[{"id": "000000000", "type": "function", "function": json.loads(call)}])
         shared = takewhile(lambda pair: pair[0] == pair[1], zip(calling, render(content="Yes"), strict=False))
         return calling[len(list(shared)) :][:_LONGEST_CALL]
 

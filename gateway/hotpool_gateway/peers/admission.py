@@ -59,4 +59,6 @@ def _conflict(own: Report, other: Report) -> str | None:
         return NEEDS_REDIS
     if own.secret_key != other.secret_key:
         return "It has another `secret_key`. Give all the same one, and a `data_dir` that they share."
+    if own.folder != other.folder:
+        return "It has another `data_dir`. Put that on a file system that all share, for the batches' files."
     return None

@@ -58,8 +58,9 @@ class Lease:
 
     async def give_up(self) -> None:
         """So that another need not wait for the term's end. `run` must have ended."""
-        with suppress(DatabaseUnavailable):
-            await self._database.change(leader.update().where(leader.c.holder == self._holder).values(expires_at=0))
+        release = leader.update().where(leader.c.holder == self._holder).values(expires_at=0)
+        with suppress(DatabaseUnavailable, TimeoutError):
+            await asyncio.wait_for(self._database.change(release), _INTERVAL * 2)
 
     async def _take(self, *, by_force: bool) -> int | None:
         now = self._database.now
@@ -92,7 +93,7 @@ class Lease:
             self.epoch = 0
 
     async def _renew(self, epoch: int) -> None:
-        """Returns when another has the lease. An outage alone ends nothing, since nobody can write during it."""
+        """Returns when another has the lease. Without the database it goes on: its work can neither write nor begin."""
         renewal = leader.update().where(leader.c.epoch == epoch).values(expires_at=self._database.now + self._term)
         while True:
             await asyncio.sleep(_INTERVAL)

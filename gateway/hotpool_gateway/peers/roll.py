@@ -31,6 +31,7 @@ class Report(msgspec.Struct, kw_only=True):
     pid: int = msgspec.field(default_factory=os.getpid)
     release: str = ""
     data_dir: str = ""
+    folder: str = ""  # a mark in it, which is the same wherever it is mounted
     secret_key: str = ""  # a fingerprint
     shares: bool = False  # it has Redis
     draining: bool = False

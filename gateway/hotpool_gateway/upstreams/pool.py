@@ -90,10 +90,11 @@ class Pool:
         self.interest_of(claim).note(claim.confined_to)
         self._dispatch()
 
-    def turn_away(self, error: ApiError) -> None:
+    def turn_away(self, error: ApiError, *, only_cold: bool = False) -> None:
         for turn, claim in self._queue.everyone():
-            self._queue.discard(turn, claim)
-            turn.set_exception(error.copy())
+            if not (only_cold and self.is_hot(claim.filter)):
+                self._queue.discard(turn, claim)
+                turn.set_exception(error.copy())
 
     def add(self, replica: Replica) -> None:
         self.replicas.append(replica)

@@ -1,0 +1,20 @@
+"""Work that is repeated in the background."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from hotpool_gateway.database import DatabaseUnavailable
+
+log = logging.getLogger(__name__)
+
+
+async def every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await chore()
+        except DatabaseUnavailable:
+            pass  # the scheduler logs the outage, and each chore catches up after it
+        except Exception:
+            log.exception("a background task failed, and will be tried again")
+        await asyncio.sleep(seconds)
