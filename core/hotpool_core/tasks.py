@@ -1,6 +1,7 @@
-"""Structured concurrency that asyncio lacks."""
+"""What asyncio lacks for a long-running server."""
 
 import asyncio
+import gc
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -25,3 +26,9 @@ async def first_of(*work: Coroutine[Any, Any, Result]) -> Result:
     async with in_background(*work) as tasks:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         return next(task for task in tasks if task in done).result()
+
+
+def collect_garbage_less() -> None:
+    """For a server that has started: what it has loaded stays, and most of what it makes has no cycles."""
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)

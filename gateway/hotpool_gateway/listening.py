@@ -16,6 +16,7 @@ from starlette.types import ASGIApp
 from hotpool_core.errors import HotpoolError
 from hotpool_core.link import frames
 from hotpool_core.settings.schema import Tls
+from hotpool_gateway.single_write import SingleWriteProtocol
 
 _FIRST_BYTE_WITHIN = 1
 
@@ -87,6 +88,7 @@ async def serving(app: ASGIApp, listener: socket.socket, tls: Tls | None) -> Asy
         uvicorn.Config(
             app,
             interface="asgi3",
+            http=SingleWriteProtocol,
             lifespan="off",
             log_config=None,
             access_log=False,

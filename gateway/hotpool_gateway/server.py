@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 from hotpool_core.errors import SettingsError, unavailable
 from hotpool_core.settings import Settings, load
 from hotpool_core.settings.reload import require_reloadable
-from hotpool_core.tasks import first_of, in_background
+from hotpool_core.tasks import collect_garbage_less, first_of, in_background
 from hotpool_gateway.chores import every
 from hotpool_gateway.database import Database, DatabaseUnavailable
 from hotpool_gateway.limits.ledger import SYNC_INTERVAL
@@ -77,6 +77,7 @@ class Gateway:
                 stack.push_async_callback(parts.reconciler.stop_all)
             stack.push_async_callback(parts.in_flight.abort_all)
             await stack.enter_async_context(in_background(parts.standing.seek_the_lead()))
+            collect_garbage_less()
             log.info("listening on %s", gateway.url, extra={"url": gateway.url})
             yield gateway
 

@@ -1,7 +1,7 @@
 """One end of a link, apart from its socket: frames in and out, heartbeats, and each stream's byte credit."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sized
 from typing import Generic, TypeVar
 
 import msgspec
@@ -14,6 +14,8 @@ Incoming = TypeVar("Incoming")
 TO_NODE: msgspec.msgpack.Decoder[list[ToNode]] = msgspec.msgpack.Decoder(list[ToNode])
 TO_GATEWAY: msgspec.msgpack.Decoder[list[ToGateway]] = msgspec.msgpack.Decoder(list[ToGateway])
 MISSED_HEARTBEATS = 3
+# A message costs both ends more than its frames do. With this many streams, frames wait a moment for company.
+_CROWD, _LINGER = 16, 0.001
 
 
 class LinkLost(Exception):
@@ -36,6 +38,7 @@ class Channel(Generic[Incoming]):
         self._filled = asyncio.Event()
         self._missed = 0
         self.heartbeat = 10.0
+        self.open_streams: Sized = ()
 
     def put(self, frame: Frame) -> None:
         """Never waits: byte credit bounds what each stream can have in the outbox."""
@@ -63,6 +66,8 @@ class Channel(Generic[Incoming]):
         encode = msgspec.msgpack.Encoder().encode
         while True:
             await self._filled.wait()
+            if len(self.open_streams) >= _CROWD:
+                await asyncio.sleep(_LINGER)
             self._filled.clear()
             frames, self._outbox = self._outbox, []
             for start in range(0, len(frames), BATCH):

@@ -17,7 +17,7 @@ from hotpool_core.link import frames
 from hotpool_core.link.channel import Channel
 from hotpool_core.link.relay import HEARTBEAT
 from hotpool_core.replicas import Assignment, JoinFile, State
-from hotpool_core.tasks import first_of
+from hotpool_core.tasks import collect_garbage_less, first_of
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.dialler import Dialler, Disowned
 from hotpool_endpoints.node.links import Links
@@ -91,6 +91,7 @@ class NodeAgent:
             self._assignment.set_result(welcome.assignment)
             self._on_joined()
         streams = self._links[channel] = Streams(channel.put, self._replica.client, self._replica.slots)
+        channel.open_streams = streams
 
         def handle(frame: frames.ToNode) -> None:
             if isinstance(frame, frames.Drain):
@@ -116,13 +117,16 @@ class NodeAgent:
         while True:
             await asyncio.sleep(_SHARED_LOAD_INTERVAL)
             # Over a relay each report would cost a Globus task.
-            elsewhere = [self._replica.slots.taken - len(streams) for streams in self._links.values()]
+            elsewhere = list(map(self._elsewhere, self._links.values()))
             if reported != (reported := elsewhere) and not self._way.listens:
                 self._report()
 
+    def _elsewhere(self, streams: Streams) -> int:
+        return sum(len(other) for other in self._links.values() if other is not streams)
+
     def _report(self) -> None:
         for channel, streams in self._links.items():
-            elsewhere = self._replica.slots.taken - len(streams)
+            elsewhere = self._elsewhere(streams)
             channel.put(replace(self._replica.status, elsewhere=elsewhere, time_left=self._replica.time_left))
 
 
@@ -149,6 +153,7 @@ def run(join: JoinFile, join_file: Path | None = None) -> None:
         loop.add_signal_handler(signal.SIGUSR1, agent.drain)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, agent.drain_or_stop)
+        collect_garbage_less()
         await agent.run()
 
     uvloop.run(main())

@@ -72,8 +72,7 @@ class Streams:
         self._open: dict[int, _Stream] = {}
 
     def __len__(self) -> int:
-        """Those that hold a slot."""
-        return sum(stream.request.path != GUESSES for stream in self._open.values())
+        return len(self._open)
 
     def handle(self, frame: frames.ToNode) -> None:
         match frame:

@@ -5,6 +5,7 @@ import itertools
 from typing import Any, TypeVar
 
 import msgspec
+import stringzilla
 from msgspec import Raw
 
 from hotpool_core.errors import ApiError
@@ -64,6 +65,10 @@ class Body:
             return msgspec.json.decode(raw, type=kind)
         except msgspec.DecodeError as error:
             raise ApiError(400, f"`{name}` is not valid: {error}.", param=name, code="invalid_value") from None
+
+    def mentions(self, text: bytes) -> bool:
+        """Anywhere in its bytes. On an agent's history, Python's own search would be a third of the request's cost."""
+        return bool(stringzilla.contains(self.raw, text))
 
     def for_engine(self, owned: dict[str, Any]) -> bytes:
         """The one place where a body is edited: the gateway's own fields are dropped, then set from `owned`."""

@@ -13,12 +13,15 @@ _BYTES_PER_TOKEN = 4
 _TOKENS_PER_MEDIUM = 1000
 _UNSTATED_OUTPUT = 64
 _TOKENS_PER_SECOND = 20
+_SIZE_THE_OUTPUT = frozenset({"max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of", "prompt"})
 _MANY_PROMPTS = re.compile(rb'\[\s*["\[]')
 _MEDIUM = re.compile(rb'(?:;base64,|"data":\s*")[A-Za-z0-9+/=\\]{4000,}')
 
 
 def input_tokens(body: Body) -> int:
-    media = [found.end() - found.start() for found in _MEDIUM.finditer(body.raw)] if b"base64" in body.raw else []
+    if not body.mentions(b"base64"):
+        return len(body.raw) // _BYTES_PER_TOKEN
+    media = [found.end() - found.start() for found in _MEDIUM.finditer(body.raw)]
     return (len(body.raw) - sum(media)) // _BYTES_PER_TOKEN + len(media) * _TOKENS_PER_MEDIUM
 
 
@@ -30,6 +33,8 @@ def _most_output(call: Call, unstated: float = _UNSTATED_OUTPUT) -> int:
     body = call.body
     if not call.dialect.reader:
         return 0
+    if _SIZE_THE_OUTPUT.isdisjoint(body.fields):
+        return int(unstated)
     stated = [body.get(name, float) for name in ("max_tokens", "max_completion_tokens", "max_output_tokens")]
     each = max((limit for limit in stated if limit and limit > 0), default=unstated)
     choices = max(1, body.get("n", float) or 1, body.get("best_of", float) or 1)

@@ -13,14 +13,14 @@ _PROMPT_FIELDS = frozenset(
     {"messages", "system", "input", "previous_input_messages", "prompt"}
     | {"query", "queries", "documents", "items", "text_1", "text_2", "data_1", "data_2"}
 )
-_ESCAPED_LETTER = re.compile(rb"\\u00[67]")
+_SIGNS_OF_A_URL = (b'url"', rb"\u006", rb"\u007")  # the last two begin its letters, escaped
 # Stricter than any URL parser, so that the engine's cannot see another host than we do.
 _PLAIN_URL = re.compile(r"https?://([a-z0-9.-]+(?::\d+)?)(?:[/?][^\s\\]*)?", re.IGNORECASE | re.ASCII)
 
 
 def check_media(body: Body, allowed_hosts: Sequence[str]) -> None:
     # Every key that matters ends in `url`, so most bodies need no decoding at all.
-    if b'url"' not in body.raw and not _ESCAPED_LETTER.search(body.raw):
+    if not any(map(body.mentions, _SIGNS_OF_A_URL)):
         return
     for name in body.fields.keys() & _PROMPT_FIELDS:
         for url in _media_urls(body.get(name, object)):

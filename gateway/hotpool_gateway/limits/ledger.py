@@ -28,12 +28,13 @@ class Account:
     floor: float = 0
 
     def read(self, now: float) -> float:
-        self.level = max(self.floor, self.level - self.drain * (now - self.measured_at))
-        self.measured_at = now
+        level = self.level - self.drain * (now - self.measured_at)
+        self.level, self.measured_at = level if level > self.floor else self.floor, now  # `max` takes twice as long
         return self.level
 
     def add(self, amount: float, now: float) -> None:
-        self.level = max(self.floor, self.read(now) + amount)
+        level = self.read(now) + amount
+        self.level = level if level > self.floor else self.floor
         self.own += amount
         self.used_at = now
 

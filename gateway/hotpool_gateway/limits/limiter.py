@@ -46,6 +46,7 @@ class Limiter:
     def configure(self, settings: Settings) -> None:
         self._settings = settings
         self.quotas = lru_cache(maxsize=4096)(lambda groups, model: tuple(quotas(settings, groups, model)))
+        self._floor = lru_cache(maxsize=50_000)(self._recorded_under)
 
     def admit(self, caller: Caller, model: str, estimate: Callable[[], int], *, only_budgets: bool = False) -> Lease:
         """Reserve a slot, a request and the estimated tokens: all of them, or none and a 429."""
@@ -65,10 +66,12 @@ class Limiter:
                 continue
             if only_budgets and spent + amount <= quota.limit:  # running requests hold more than they will use
                 raise unavailable("The rest of your budget is reserved for other requests.", code="budget_reserved")
-            raise self._refusal(quota, used, amount, _headers(charges, now))
+            for _, other, _ in charges:
+                other.read(now)
+            raise self._refusal(quota, used, amount, _headers(charges))
         for _, account, amount in charges:
             account.add(amount, now)
-        return Lease(caller, charges, _headers(charges, now))
+        return Lease(caller, charges, _headers(charges))
 
     def settle(self, lease: Lease, tokens: int) -> None:
         """Give the slot back, and replace the estimate by the true count."""
@@ -95,6 +98,7 @@ class Limiter:
     def restore_month(self, start: int, spent: Iterable[tuple[str, str, int]]) -> None:
         """`spent` has the tokens that the database knows of, by person and model."""
         self._recorded = {}
+        self._floor.cache_clear()
         for person, model, tokens in spent:
             self._recorded.setdefault((start, person), {})[model] = tokens
 
@@ -109,9 +113,12 @@ class Limiter:
         if self._calendar() >= self._month[1]:
             self._month = month_of(self._calendar())
         account = self._ledger.account(_key(f"spent-{self._month[0]}", quota.model, caller.person), now)
-        recorded = self._recorded.get((self._month[0], caller.person), {})
-        account.floor = sum(tokens for model, tokens in recorded.items() if quota in self.quotas(caller.groups, model))
+        account.floor = self._floor(self._month[0], caller.person, caller.groups, quota)
         return account
+
+    def _recorded_under(self, month: int, person: str, groups: frozenset[str], quota: Quota) -> int:
+        recorded = self._recorded.get((month, person), {})
+        return sum(tokens for model, tokens in recorded.items() if quota in self.quotas(groups, model))
 
     def _refusal(self, quota: Quota, used: float, amount: int, headers: dict[str, str]) -> ApiError:
         limit = f"your limit of {quota.limit:,} {_IN_WORDS[quota.kind]}" + (
@@ -137,15 +144,16 @@ class Limiter:
         return ApiError(429, message, code=code, headers=headers)
 
 
+@lru_cache(maxsize=50_000)
 def _key(kind: str, model: str, person: str) -> str:
     return f"{kind} {model} {person}"  # a model's name has no space, so no two keys can read the same
 
 
-def _headers(charges: list[Charge], now: float) -> dict[str, str]:
+def _headers(charges: list[Charge]) -> dict[str, str]:
     headers = {}
     for quota, account, _ in charges:
         if names := _HEADER_NAMES.get(quota.kind):
-            level = account.read(now)
+            level = account.level  # which `admit` has just brought up to date
             headers[names[0]] = str(quota.limit)
             headers[names[1]] = str(max(0, int(quota.limit - level)))
             headers[names[2]] = f"{math.ceil(level / account.drain) if account.drain else 0}s"

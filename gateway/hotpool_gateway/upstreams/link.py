@@ -18,6 +18,9 @@ class LinkUpstream:
         self._open: dict[int, LinkExchange] = {}
         self._lost = False
 
+    def __len__(self) -> int:
+        return len(self._open)
+
     async def send(self, request: UpstreamRequest) -> "LinkExchange":
         if self._lost:
             raise UpstreamFailed("the link to the node was lost")

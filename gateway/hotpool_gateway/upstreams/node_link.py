@@ -34,6 +34,7 @@ class NodeLink:
         self._pool = pool
         self._records = records
         self._upstream = LinkUpstream(channel.put)
+        channel.open_streams = self._upstream
         self._reported = frames.Status(State.LOADING)
         self._state_changed = asyncio.Event()
         self._draining = False

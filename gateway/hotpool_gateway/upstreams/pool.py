@@ -103,6 +103,7 @@ class Pool:
     def remove(self, replica: Replica) -> None:
         replica.status = Status(State.STOPPED)
         self.replicas.remove(replica)
+        self._router.forget(replica)
 
     def update(self, replica: Replica, status: Status) -> None:
         replica.status = status

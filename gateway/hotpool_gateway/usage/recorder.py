@@ -4,6 +4,8 @@ import asyncio
 import logging
 import time
 from collections import deque
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 FLUSH_INTERVAL = 1
 _BATCH = 1000
 _PRUNE_STEP = 3600  # of history in one transaction, so that SQLite's write lock is never held for long
+_in_column_order = attrgetter(*requests.c.keys())
 
 
 class UsageRecorder:
@@ -89,12 +92,18 @@ class UsageRecorder:
 
 async def store_usage(database: Database, connection: AsyncConnection, records: list[UsageRecord]) -> None:
     """In the caller's transaction."""
-    await connection.execute(requests.insert(), [asdict(record) for record in records])
+    await connection.exec_driver_sql(_insert_request(connection.dialect), list(map(_in_column_order, records)))
     await connection.execute(database.add_to(hours, COUNTS + SECONDS), by_hour := _by_hour(records))
     if slots := latency_rows(records):
         await connection.execute(database.add_to(latency, SUMS), slots)
     if (first := day_of(by_hour[0]["hour"])) < day_of(time.time()):  # held up by an outage, so its day is summed anew
         await connection.execute(days.delete().where(days.c.day >= first))
+
+
+@cache
+def _insert_request(dialect: sa.Dialect) -> str:
+    """As the driver takes it: SQLAlchemy's work on each row would cost more than the database's."""
+    return str(requests.insert().compile(dialect=dialect))
 
 
 def _without_nul(record: UsageRecord) -> UsageRecord:
