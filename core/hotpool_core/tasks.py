@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -32,3 +32,9 @@ def collect_garbage_less() -> None:
     """For a server that has started: what it has loaded stays, and most of what it makes has no cycles."""
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
+
+
+async def wait_for(work: Awaitable[Result], seconds: float | None) -> Result:
+    """Python 3.11's own loses a cancellation that comes just as the work ends, and its task then never stops."""
+    async with asyncio.timeout(seconds):
+        return await work

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from hotpool_core.tasks import first_of
+from hotpool_core.tasks import first_of, wait_for
 from hotpool_endpoints.engine_client import EngineClient, EngineError
 
 TRIAL_ID = "hotpool-trial"
@@ -104,7 +104,7 @@ class Watchdog:
                 await asyncio.sleep(self._interval)
 
         try:
-            problem = await asyncio.wait_for(first_of(self.trial(), anybody_progresses()), patience)
+            problem = await wait_for(first_of(self.trial(), anybody_progresses()), patience)
         except TimeoutError:
             problem = f"no answer in {patience:.3g} s"
         if problem and not await self._progressed():

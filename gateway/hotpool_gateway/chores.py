@@ -10,11 +10,12 @@ log = logging.getLogger(__name__)
 
 
 async def every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
-    while True:
+    task = asyncio.current_task()
+    while task and not task.cancelling():  # a driver may have swallowed the cancellation
         try:
             await chore()
         except DatabaseUnavailable:
             pass  # the scheduler logs the outage, and each chore catches up after it
         except Exception:
             log.exception("a background task failed, and will be tried again")
-        await asyncio.sleep(seconds)
+        await asyncio.sleep(0 if task.cancelling() else seconds)

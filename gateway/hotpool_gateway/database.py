@@ -17,6 +17,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import Settings
+from hotpool_core.tasks import wait_for
 
 metadata = sa.MetaData()
 
@@ -67,7 +68,7 @@ class Database:
 
     async def read(self, query: sa.Executable) -> list[sa.Row[*tuple[Any, ...]]]:
         async with self._connect() as connection:
-            return list(await asyncio.wait_for(connection.execute(query), 3 * _PATIENCE))
+            return list(await wait_for(connection.execute(query), 3 * _PATIENCE))
 
     @asynccontextmanager
     async def write(self, *, fenced: bool = True) -> AsyncIterator[AsyncConnection]:

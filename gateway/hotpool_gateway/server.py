@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 from hotpool_core.errors import SettingsError, unavailable
 from hotpool_core.settings import Settings, load
 from hotpool_core.settings.reload import require_reloadable
-from hotpool_core.tasks import collect_garbage_less, first_of, in_background
+from hotpool_core.tasks import collect_garbage_less, first_of, in_background, wait_for
 from hotpool_gateway.chores import every
 from hotpool_gateway.database import Database, DatabaseUnavailable
 from hotpool_gateway.limits.ledger import SYNC_INTERVAL
@@ -104,7 +104,7 @@ class Gateway:
             await self._stop_accepting()
             chores.append(every(0.5, self._send_away_the_cold))
         with suppress(TimeoutError):
-            await asyncio.wait_for(first_of(self._parts.in_flight.idle(), *chores), settings.drain_timeout)
+            await wait_for(first_of(self._parts.in_flight.idle(), *chores), settings.drain_timeout)
 
     async def _send_away_the_cold(self) -> None:
         """No new replica can link to this process any more. The SDK's retry goes to another."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from hotpool_core.tasks import wait_for
 from hotpool_scheduler.compute_api import ComputeApi, Lane, Task
 from hotpool_scheduler.fleet import FleetUnavailable
 from hotpool_scheduler.launcher import Unreachable
@@ -74,7 +75,7 @@ class GlobusCompute:
             self._watching = True
             self._spawn(self._watch())
         try:
-            outcome = await asyncio.wait_for(ended, patience)
+            outcome = await wait_for(ended, patience)
         except TimeoutError:
             raise Unreachable(f"The endpoint {endpoint} gave no answer in {patience:g} s. Is it running?") from None
         finally:
@@ -123,7 +124,7 @@ class GlobusCompute:
         """The longer even the newest task has taken, the more rarely we ask, so a hung cluster uses few calls."""
         self._new_task.clear()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._new_task.wait(), min((time.monotonic() - self._newest_at) / 3, _LATEST_LOOK))
+            await wait_for(self._new_task.wait(), min((time.monotonic() - self._newest_at) / 3, _LATEST_LOOK))
         await asyncio.sleep(_SOONEST_LOOK)
 
     async def _look(self) -> None:

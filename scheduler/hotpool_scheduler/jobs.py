@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
+from hotpool_core.tasks import wait_for
 from hotpool_scheduler.fleet import Contact, Fleet, Snapshot
 from hotpool_scheduler.launcher import Job, JobRequest, Launcher, LaunchError, Unreachable
 from hotpool_scheduler.replica_record import ReplicaRecord
@@ -53,7 +54,7 @@ class ClusterJobs:
         longest = _LOCAL_POLL if self._cluster.scheduler == "local" else self._cluster.poll_interval
         self._pause = min(max(2 * self._pause, _POLL_AFTER_CHANGE), longest)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._changed.wait(), self._pause)
+            await wait_for(self._changed.wait(), self._pause)
             self._pause = 0
         self._changed.clear()
 

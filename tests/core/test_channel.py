@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from hotpool_core.link import frames
 from hotpool_core.link.channel import TO_GATEWAY, Channel, LinkLost
-from hotpool_core.tasks import in_background
+from hotpool_core.tasks import in_background, wait_for
 
 
 def channel_with_queues():
@@ -46,3 +46,13 @@ def test_fields_that_a_newer_release_adds_are_ignored():
 @given(st.lists(st.builds(frames.Data, st.integers(0, 2**63), st.binary(), st.booleans())))
 def test_frames_survive_the_wire(sent):
     assert TO_GATEWAY.decode(msgspec.msgpack.encode(sent)) == sent
+
+
+async def test_a_cancellation_that_comes_just_as_the_awaited_work_ends_is_kept():
+    work = asyncio.get_running_loop().create_future()
+    waiting = asyncio.create_task(wait_for(work, 60))
+    await asyncio.sleep(0)
+    work.set_result(None)
+    waiting.cancel()
+    await asyncio.wait([waiting])
+    assert waiting.cancelled()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import socket
 
 import aiohttp
 import pytest
@@ -174,3 +175,13 @@ def test_status_routes_and_docs_need_no_key(service):
         assert nobody.get(path).status_code == 200, path
     assert "https://" not in nobody.get("/docs").text
     assert {"/v1/chat/completions", "/tokenize", "/v1/models"} <= nobody.get("/openapi.json").json()["paths"].keys()
+
+
+def test_a_client_that_waits_for_leave_to_send_its_body_gets_it(service):
+    body = json.dumps({"model": "linked", "messages": QUESTION}).encode()
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {service.key}\r\n"
+    with socket.create_connection(("127.0.0.1", service.port), timeout=30) as client:
+        client.sendall(f"{head}expect: 100-continue\r\ncontent-length: {len(body)}\r\n\r\n".encode())
+        assert client.recv(100).startswith(b"HTTP/1.1 100")
+        client.sendall(body)
+        assert client.recv(100).startswith(b"HTTP/1.1 200")

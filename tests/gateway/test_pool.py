@@ -98,3 +98,15 @@ def test_conversations_that_come_and_go_keep_their_replicas_and_spread_evenly(se
         served[replica] += 1
     assert sum(stayed) >= 0.9 * len(stayed)
     assert max(served.values()) <= 1.5 * served.total() / 4
+
+
+def test_a_large_pool_is_sampled_yet_stays_level_keeps_conversations_and_fills_every_slot():
+    random.seed(1)
+    pool = pool_of(200, 4)
+    home = pool.take(Claim("p", conversation=Conversation(1, continued=False)))
+    assert pool.take(Claim("p", conversation=Conversation(1, continued=True))) is home
+    for _ in range(398):
+        pool.take(Claim("p"))
+    assert Counter(replica.running for replica in pool.replicas)[2] > 120
+    assert all(pool.take(Claim("p")) for _ in range(400))
+    assert pool.take(Claim("p")) is None

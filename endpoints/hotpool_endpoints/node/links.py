@@ -10,7 +10,7 @@ from contextlib import suppress
 from hotpool_core.errors import HotpoolError
 from hotpool_core.link import frames
 from hotpool_core.link.channel import Channel, LinkLost
-from hotpool_core.tasks import first_of
+from hotpool_core.tasks import first_of, wait_for
 from hotpool_endpoints.node.dialler import AlreadyLinked, Dialler
 from hotpool_endpoints.node.relay import RelayListener
 
@@ -58,7 +58,7 @@ class Links:
             self._news.clear()
             if self._linked and self._wanted.issubset(self._linked) and not self._way.listens:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), max(self._pause, 1))
+                    await wait_for(self._news.wait(), max(self._pause, 1))
                 continue
             dialled = asyncio.Event()
             self._tasks.add(task := asyncio.create_task(self._hold_a_link(dialled)))
@@ -72,7 +72,7 @@ class Links:
             if not self._way.listens:
                 await asyncio.sleep(_FIRST_REDIAL * random.uniform(0.2, 1))
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), (self._pause - _FIRST_REDIAL) * random.uniform(0.5, 1))
+                    await wait_for(self._news.wait(), (self._pause - _FIRST_REDIAL) * random.uniform(0.5, 1))
 
     async def _hold_a_link(self, dialled: asyncio.Event) -> None:
         try:
@@ -121,7 +121,7 @@ class Links:
 async def _welcome(channel: Channel[frames.ToNode]) -> tuple[frames.Welcome, list[frames.ToNode]]:
     """The gateway's first frame, and those that came with it."""
     try:
-        welcome, *rest = await asyncio.wait_for(channel.receive(), _WELCOME_WITHIN)
+        welcome, *rest = await wait_for(channel.receive(), _WELCOME_WITHIN)
     except TimeoutError:
         raise LinkLost("the gateway sent no welcome") from None
     if not isinstance(welcome, frames.Welcome):

@@ -13,6 +13,7 @@ from hotpool_core.link import frames
 from hotpool_core.link.channel import TO_NODE, Channel, LinkLost
 from hotpool_core.link.relay import SLICE, Answer, Exchange, RelayPipe
 from hotpool_core.secrets import new_secret, write_private
+from hotpool_core.tasks import wait_for
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.dialler import Disowned
 
@@ -58,7 +59,7 @@ class RelayListener:
     @asynccontextmanager
     async def connect(self, linked: Collection[str] = ()) -> AsyncIterator[Channel[frames.ToNode]]:
         try:
-            pipe = await asyncio.wait_for(self._begun.get(), _SESSION_WAIT)
+            pipe = await wait_for(self._begun.get(), _SESSION_WAIT)
         except TimeoutError:
             raise LinkLost("no task has come from the gateway") from None
         try:

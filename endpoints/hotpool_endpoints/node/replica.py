@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import Assignment, State, time_to_serve
-from hotpool_core.tasks import first_of
+from hotpool_core.tasks import first_of, wait_for
 from hotpool_endpoints.engine_client import EngineClient, EngineError
 from hotpool_endpoints.engines import ENGINES
 from hotpool_endpoints.engines.engine import Engine, Launch, Site
@@ -184,11 +184,11 @@ class LocalReplica:
 
     async def _drained(self, assignment: Assignment) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._draining.wait(), self.time_left)
+            await wait_for(self._draining.wait(), self.time_left)
         loaded = self.status.state is State.READY
         self.drain(failure=None if loaded else "Its walltime ran out before the engine was ready.")
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.slots.all_free.wait(), assignment.drain_timeout)
+            await wait_for(self.slots.all_free.wait(), assignment.drain_timeout)
 
     def _report(self, **changes: Any) -> None:
         before, self.status = self.status, replace(self.status, **changes)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from hotpool_core.errors import ApiError
+from hotpool_core.tasks import wait_for
 from hotpool_gateway.auth.caller import Caller, IdentityUnavailable, Verdict
 
 Value = TypeVar("Value")
@@ -64,7 +65,7 @@ class VerdictCache:
             if now < entry.fresh_until or now - entry.failed_at < min(_OUTAGE_MEMORY, self._recheck):
                 return entry.caller
             try:
-                return await asyncio.wait_for(asyncio.shield(running), _PATIENCE)
+                return await wait_for(asyncio.shield(running), _PATIENCE)
             except (TimeoutError, IdentityUnavailable):
                 entry.failed_at = self._clock()
                 return entry.caller

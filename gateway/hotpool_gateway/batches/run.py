@@ -12,7 +12,7 @@ import msgspec
 import sqlalchemy as sa
 
 from hotpool_core.errors import ApiError
-from hotpool_core.tasks import first_of
+from hotpool_core.tasks import first_of, wait_for
 from hotpool_gateway.auth.caller import Caller, IdentityUnavailable
 from hotpool_gateway.batches.feeder import Feeder
 from hotpool_gateway.batches.journal import Journal
@@ -54,7 +54,7 @@ class BatchRun:
                 await journal.flush()
             except asyncio.CancelledError:  # what is lost here runs again after the restart
                 with suppress(DatabaseUnavailable, OSError, TimeoutError):
-                    await asyncio.wait_for(journal.flush(), _LAST_FLUSH)
+                    await wait_for(journal.flush(), _LAST_FLUSH)
                 raise
             values: dict[str, Any] = {"ending": ending.status, "errors": msgspec.to_builtins(ending.problems) or None}
             if not await batches.advance(batch, [Status.IN_PROGRESS], Status.FINALIZING, **values):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 
+from hotpool_core.tasks import wait_for
 from hotpool_gateway.batches.run import BatchRun
 from hotpool_gateway.batches.tables import UNFINISHED, Status, batches
 from hotpool_gateway.batches.workshop import Workshop
@@ -41,7 +42,7 @@ class Runner:
                         elif row.status == Status.CANCELLING and row.id in self._runs:
                             self._runs[row.id].cancelled.set()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(store.changed.wait(), _LOOK_EVERY)
+                    await wait_for(store.changed.wait(), _LOOK_EVERY)
 
     async def _attend(self, batch: str) -> None:
         try:

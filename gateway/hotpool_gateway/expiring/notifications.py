@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from hotpool_core.tasks import wait_for
+
 _CHANNEL = "hotpool:notices"
 _PATIENCE = 2
 
@@ -45,7 +47,7 @@ class RedisNotifications(Notifications):
     async def publish(self, topic: str) -> None:
         await super().publish(topic)
         with suppress(RedisError, OSError):
-            await asyncio.wait_for(self._redis.publish(_CHANNEL, topic), _PATIENCE)
+            await wait_for(self._redis.publish(_CHANNEL, topic), _PATIENCE)
 
     async def listen(self) -> None:
         """Returns when Redis is lost."""

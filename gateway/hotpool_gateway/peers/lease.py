@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from hotpool_core.tasks import first_of
+from hotpool_core.tasks import first_of, wait_for
 from hotpool_gateway.database import LONGEST_IDLE_TRANSACTION, Database, DatabaseUnavailable, fence, metadata
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Lease:
         """So that another need not wait for the term's end. `run` must have ended."""
         release = leader.update().where(leader.c.holder == self._holder).values(expires_at=0)
         with suppress(DatabaseUnavailable, TimeoutError):
-            await asyncio.wait_for(self._database.change(release), _INTERVAL * 2)
+            await wait_for(self._database.change(release), _INTERVAL * 2)
 
     async def _take(self, *, by_force: bool) -> int | None:
         now = self._database.now

@@ -10,7 +10,7 @@ from hotpool_core.link.channel import TO_GATEWAY, LinkLost
 from hotpool_core.link.relay import HEARTBEAT, Answer, Exchange, RelayPipe
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
-from hotpool_core.tasks import in_background
+from hotpool_core.tasks import in_background, wait_for
 from hotpool_gateway.database import DatabaseUnavailable
 from hotpool_gateway.upstreams.fleet import GatewayFleet
 from hotpool_scheduler.launcher import Unreachable
@@ -82,7 +82,7 @@ class Relays:
                     settled = replica is not None and replica.status.state is State.READY
                     quiet = HEARTBEAT if settled else min(quiet * 1.2, HEARTBEAT / 3)
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(pipe.has_outgoing.wait(), quiet)
+                        await wait_for(pipe.has_outgoing.wait(), quiet)
         except LinkLost as lost:
             pipe.close(lost)
 
