@@ -12,7 +12,7 @@ up: $(INSTALLED)
 		$(call option,--port,PORT) $(call option,--data-dir,DATA_DIR)
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -16,6 +16,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The long files first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("engines", "production", "clusters", "scheduler"))
+
+
 @pytest.fixture
 def lab(tmp_path):
     with Lab(tmp_path) as lab:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -143,11 +144,12 @@ def _fastapi(routers: Sequence[APIRouter]) -> FastAPI:
         api.include_router(router)
     for kind in (ApiError, HTTPException, RequestValidationError, DatabaseUnavailable, ClientLeft, Exception):
         api.add_exception_handler(kind, _handle)
-    _complete_openapi(api.openapi())
+    generate = api.openapi
+    api.openapi = cache(lambda: _completed(generate()))  # type: ignore[method-assign]  # FastAPI's own way
     return api
 
 
-def _complete_openapi(schema: dict[str, Any]) -> None:
+def _completed(schema: dict[str, Any]) -> dict[str, Any]:
     schema["paths"] = openapi_paths() | schema["paths"] | first_openapi_paths(openapi_paths())
     schema.setdefault("components", {})["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
     for path, operations in schema["paths"].items():
@@ -156,6 +158,7 @@ def _complete_openapi(schema: dict[str, Any]) -> None:
             operation["responses"]["default"] = {"description": "An error, with a message that says what to do."}
             if path not in PUBLIC:
                 operation["security"] = [{"bearer": []}]
+    return schema
 
 
 async def _handle(request: Request, error: Exception) -> JSONResponse:

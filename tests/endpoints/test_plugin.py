@@ -11,6 +11,7 @@ from hotpool_core.settings import parse
 from hotpool_endpoints.vllm_plugin import residency
 from hotpool_endpoints.vllm_plugin.drafts import Drafts
 from hotpool_endpoints.vllm_plugin.residency import Residents
+from tests.support.waiting import eventually
 
 OPEN, STOP = 1, 0
 NEWEST, OLDER, OTHER_TOOL = (OPEN, 10, 21, 9, STOP, 7), (OPEN, 10, 22, 9, STOP, 7), (OPEN, 11, 23, 9, STOP, 7)
@@ -113,6 +114,7 @@ def test_an_engine_that_refuses_the_plugin_serves_without_it_and_that_is_said_on
     reply = gateway.chat("m", {"x-response-id": "mine"}, tools=[], script={"turns": [{"calls": [["f", {}]]}, {}]})
     assert len(reply.json()["tool_turns"]) == 2
     why = "vLLM did not start with the plugin: unrecognized arguments: --middleware"
+    eventually(lambda: any("early exit is off" in line["message"] for line in gateway.log()))
     said = [line["message"] for line in gateway.log() if why in line["message"]]
     assert said == [f"the plugin's {ability} is off: {why}" for ability in ("residency", "early exit")]
     gateway.http.post("/console/sign-in", json={"key": gateway.key})

@@ -29,7 +29,7 @@ class Nginx:
         temporary = "".join(
             f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         )
-        frame = f"daemon off; pid {folder}/nginx.pid; events {{ worker_connections 4096; }}"
+        frame = f"daemon off; master_process off; pid {folder}/nginx.pid; events {{ worker_connections 4096; }}"
         (folder / "nginx.conf").write_text(f"{frame} http {{ {temporary}\n{site} }}")
         process = self.lab.spawn(require("nginx"), "-e", "stderr", "-c", folder / "nginx.conf", log="nginx.log")
         eventually(lambda: listens(self.port) or process.poll() is not None)

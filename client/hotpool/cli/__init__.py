@@ -1,5 +1,6 @@
 """The `hotpool` command. Each command imports what it needs when it runs, so that all of them start quickly."""
 
+import gc
 import sys
 from importlib.metadata import version as installed_version
 from typing import Annotated
@@ -52,6 +53,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # collecting during imports would add a fifth to each start
     try:
         app(prog_name="hotpool")
     except HotpoolError as error:

@@ -66,7 +66,7 @@ class Key(BaseModel):
     id: str
     name: str
     person: str
-    owner: str = Field(default="", description="The person's name, in listings.")
+    owner: str = Field(default="", description="The person's Globus username, or else their id.")
     personal: bool
     parent_id: str | None = None
     admin: bool = False
@@ -154,13 +154,15 @@ class Keys:
     async def _create(self, actor: audit.Actor, **fields: Any) -> NewKey:
         secret, now = new_secret(PREFIX), time.time()
         fields |= {"id": f"key_{secrets.token_hex(8)}", "created_at": now}
-        key = NewKey(key=secret, **fields)
+        key = NewKey(
+            key=secret, owner=actor.name if fields["person"].startswith("globus:") else fields["person"], **fields
+        )
         async with self._database.write() as connection:
             held = await connection.scalar(sa.select(sa.func.count()).where(keys.c.person == key.person, _live(now)))
             if (held or 0) >= MAX_PER_PERSON:
                 raise ApiError(400, f"You have {held} keys already. Revoke one first.", code="too_many_keys")
             await connection.execute(keys.insert().values(digest=digest(secret), **fields))
-            details = key.model_dump(exclude={"key", "id", "created_at"}, exclude_defaults=True)
+            details = key.model_dump(exclude={"key", "id", "owner", "created_at"}, exclude_defaults=True)
             await connection.execute(audit.entry(actor, "key.create", key.id, **details))
         return key
 
