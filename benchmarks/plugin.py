@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import re
 import statistics
 import tempfile
 import time
@@ -14,34 +15,11 @@ from hotpool_core.speculation.calls import ToolCall
 from tests.support.granite import OwnSocket, granite
 from tests.support.lab import Lab
 
-CITIES = [
-    "Paris",
-    "Rome",
-    "Berlin",
-    "Madrid",
-    "Lisbon",
-    "Vienna",
-    "Oslo",
-    "Dublin",
-    "Prague",
-    "Athens",
-    "Cairo",
-    "Tokyo",
-]
-CITIES += [
-    "London",
-    "Moscow",
-    "Sydney",
-    "Toronto",
-    "Chicago",
-    "Boston",
-    "Dubai",
-    "Delhi",
-    "Seoul",
-    "Bangkok",
-    "Warsaw",
-    "Helsinki",
-]
+CITIES = re.findall(
+    r"\w+",
+    "Paris Rome Berlin Madrid Lisbon Vienna Oslo Dublin Prague Athens Cairo Tokyo "
+    "London Moscow Sydney Toronto Chicago Boston Dubai Delhi Seoul Bangkok Warsaw Helsinki",
+)
 WAYS = {
     "ordinary loop": ("plain", {"speculate": False}),
     "client-side speculation": ("plain", {"tool_cache": False}),

@@ -107,6 +107,9 @@ class Database:
         except _OUTAGES as error:
             raise self._unavailable(error) from error
         except sa.exc.DBAPIError as error:
+            # asyncpg says this of a connection that the server ended while it was idle.
+            if "cannot switch to state" in str(error.orig):
+                await connection.invalidate()
             lost = error.connection_invalidated or connection.invalidated
             if lost or str(getattr(error.orig, "sqlstate", "")).startswith(_OUTAGE_STATES):
                 raise self._unavailable(error) from error

@@ -52,6 +52,7 @@ def test_raising_a_minimum_brings_a_replica_that_can_be_read_restarted_and_drain
 
 def test_draining_a_cluster_asks_first_and_works_by_keyboard(admin, gateway):
     admin.get_by_role("link", name="west up").click()
+    admin.wait_for_url("**/clusters/west")
     for keys, state in ((["Escape"], "up"), (["Tab", "Enter"], "draining")):
         admin.get_by_role("button", name="Drain the cluster").press("Enter")
         expect(admin.get_by_role("dialog")).to_contain_text("Nothing more starts on west")

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -14,11 +13,10 @@ EXAMPLES = os.environ.get("HOTPOOL_TEST_EXAMPLES", "10")  # for each route
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_schemathesis_gets_no_500(lab, kind):
-    with postgres(lab) if kind == "postgresql" else nullcontext() as server:
+def test_schemathesis_gets_no_500(lab):
+    with postgres(lab) as server:  # which refuses more values than SQLite does
         model = {"urls": [lab.engine().url]}
-        gateway = lab.serve(models={"m": model}, **{"database": server.url} if server else {})
+        gateway = lab.serve(models={"m": model}, database=server.url)
         # Only these few values lead past a 404.
         (lab.folder / "schemathesis.toml").write_text(
             '[parameters]\n"path.model" = "m"\n"query.model" = "m"\n"path.cluster" = "local"\n'
@@ -27,7 +25,7 @@ def test_schemathesis_gets_no_500(lab, kind):
             "--checks",
             "not_a_server_error",
             "--phases",
-            "coverage,fuzzing" if server else "fuzzing",
+            "coverage,fuzzing",
             "--seed",
             "1",
         ]

@@ -35,10 +35,12 @@ def sign_in(page, key):
     page.get_by_label("API key").fill(key)
     page.keyboard.press("Enter")
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    page.wait_for_load_state()
     return page
 
 
 def press(scope, name):
+    getattr(scope, "page", scope).wait_for_load_state()
     scope.get_by_role("button", name=name, exact=True).click()
 
 

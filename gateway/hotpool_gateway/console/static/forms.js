@@ -5,6 +5,7 @@
 //   data-only-changes   leaves out the fields that were not edited, and sends an emptied one as null
 //   data-confirm        what to ask first; data-confirm-lower asks only if a value goes down
 //   data-done           what to say afterwards; data-then is a page to go to instead
+//   method="dialog"     makes the browser itself send nothing, not even before this script has loaded
 //   data-as             on a field: how its text is read
 
 import { call } from "./api.js";
