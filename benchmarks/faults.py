@@ -12,7 +12,7 @@ from tests.support.production import FAULTS, production, suffer
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     chance, totals = random.Random(options.seed), defaultdict(Counter)

@@ -43,6 +43,7 @@ class Production:
             "database": self.postgres.url,
             "redis": self.redis.url,
             "drain_notice": "1s",
+            "drain_timeout": "10s",  # the batch's last line holds a slot until the end
             "link": {"heartbeat": "2s"},
             "limits": {"concurrent": 2 * SLOTS},
             "batches": {"attempts": 20},
