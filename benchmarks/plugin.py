@@ -20,11 +20,11 @@ CITIES = re.findall(
     "Paris Rome Berlin Madrid Lisbon Vienna Oslo Dublin Prague Athens Cairo Tokyo "
     "London Moscow Sydney Toronto Chicago Boston Dubai Delhi Seoul Bangkok Warsaw Helsinki",
 )
+TURNS = 20  # rounded up to whole rounds of agents
 WAYS = {
     "ordinary loop": ("plain", {"speculate": False}),
     "client-side speculation": ("plain", {"tool_cache": False}),
     "tool cache at the gateway": ("plain", {}),
-    "client-side, plugin's engine": ("plugged", {"tool_cache": False}),  # two engines differ in speed by themselves
     "plugin": ("plugged", {}),
 }
 SYSTEM = {"role": "system", "content": "You are a weather service. Use your tools, and answer in one short sentence."}
@@ -62,7 +62,7 @@ async def task(client, way, agents, number, tool_time):
 
 async def compare(client, agents, tool_time):
     results = {way: [] for way in WAYS}
-    for first in range(0, len(CITIES), agents):  # the ways take turns, so that a slow minute slows them all
+    for first in range(0, TURNS, agents):  # the ways take turns, so that a slow minute slows them all
         for way in WAYS:
             results[way] += await asyncio.gather(
                 *(task(client, way, agents, first + n, tool_time) for n in range(agents))
@@ -70,11 +70,7 @@ async def compare(client, agents, tool_time):
     means = {way: statistics.mean(seconds for seconds, _, _ in found) for way, found in results.items()}
     for way, found in results.items():
         same = sum(ours[1] == theirs[1] for ours, theirs in zip(found, results["ordinary loop"], strict=True))
-        saved = (
-            1
-            - means[way]
-            / means["client-side speculation" if WAYS[way][0] == "plain" else "client-side, plugin's engine"]
-        )
+        saved = 1 - means[way] / means["client-side speculation"]
         hits = sum(hit for _, _, hit in found)
         print(f"{agents} agents, {way:28} {means[way]:6.2f} s  {saved:+6.1%} saved  {hits} cache hits  {same} the same")
 
@@ -86,7 +82,7 @@ async def without_tools(client, streams):
         await asyncio.gather(*(client.chat.completions.create(model=model, **options) for _ in range(streams)))
         return time.monotonic() - began
 
-    ratios = [await seconds("plugged") / await seconds("plain") for _ in range(7)]
+    ratios = [await seconds("plugged") / await seconds("plain") for _ in range(5)]
     low, middle, high = min(ratios), statistics.median(ratios), max(ratios)
     print(f"{streams} requests without tools take {middle:.3f} times as long ({low:.3f} to {high:.3f})")
 

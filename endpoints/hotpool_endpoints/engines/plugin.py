@@ -33,6 +33,8 @@ def with_plugin(launch: Launch, assignment: Assignment, site: Site) -> Launch:
         flags += ["--speculative-config", json.dumps(config), "--no-async-scheduling"]
         flags += ["--scheduler-cls", f"{PACKAGE}.hooks.DraftingScheduler"]
         env["VLLM_USE_V2_MODEL_RUNNER"] = "0"
+        # `ngram` sets Numba's threads at each step, which under OpenMP would set PyTorch's too.
+        env.setdefault("NUMBA_THREADING_LAYER", "workqueue")
     inherited = (os.environ | launch.env).get("PYTHONPATH")
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), inherited]))
     return dataclasses.replace(launch, argv=[*launch.argv, *flags], env=env)
