@@ -78,7 +78,8 @@ def test_a_refusal_reaches_the_operator_and_another_cluster_is_tried(lab, site):
 def test_a_job_that_slurm_accepts_but_can_never_start_gives_way_to_another_cluster(lab, slurm):
     clusters = {"hpc": slurm.settings(lab, walltime="24h"), "other": slurm.settings(lab)}
     doomed, serving = lab.serve(clusters=clusters, models={"m": lab.model()}).replicas()
-    assert "PartitionTimeLimit" in doomed["message"]
+    # Slurm gives the first reason at the submit, and the second from its next scheduling pass on.
+    assert doomed["message"].endswith(("can never start: PartitionConfig.", "can never start: PartitionTimeLimit."))
     eventually(lambda: slurm.jobs() == [serving["job_id"]])
 
 
