@@ -3,15 +3,16 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 
-import aiohttp
 import msgspec
 
+from hotpool_endpoints.connections import Connection, Connections
 from hotpool_endpoints.vllm_plugin import GUESSES
 
 REPLY_HEADERS = ("content-type", "retry-after")
-_KEEP_ALIVE = 4  # under vLLM's 5 s, so that we are usually the side that closes an idle connection
+_PASSED = {name: name.encode() for name in REPLY_HEADERS}
 _STALE_WITHIN = 1
 _NEED_NO_MODEL = ("/tokenize", "/v1/messages/count_tokens", GUESSES)
 
@@ -29,29 +30,31 @@ class Work(msgspec.Struct):
 
 
 class EngineReply:
-    __slots__ = ("_begun", "_response", "_work", "headers", "status")
+    __slots__ = ("_begun", "_connection", "_pool", "_work", "headers", "status")
 
-    def __init__(self, response: aiohttp.ClientResponse, work: Work) -> None:
-        self._response = response
+    def __init__(self, connection: Connection, pool: Connections, work: Work) -> None:
+        self._connection = connection
+        self._pool = pool
         self._work = work
         self._begun = False
-        self.status = response.status
-        self.headers = {name: value for name in REPLY_HEADERS if (value := response.headers.get(name))}
+        self.status = connection.status
+        found = connection.headers
+        self.headers = {name: value.decode("latin-1") for name, key in _PASSED.items() if (value := found.get(key))}
 
     @property
     def arrived(self) -> bool:
         """Whether the rest of the body is here, so that `read` will not wait."""
-        return self._response.content.is_eof()
+        return self._connection.arrived
 
     @property
     def finished(self) -> bool:
-        return self._response.content.at_eof()
+        return self._connection.finished
 
     async def read(self) -> bytes:
         """The next piece of the body; empty at its end."""
         try:
-            piece = await self._response.content.readany()
-        except (aiohttp.ClientError, OSError) as error:
+            piece = await self._connection.read()
+        except OSError as error:
             self._work.failures_in_a_row += 1
             raise EngineError("the engine broke off its answer") from error
         # A stream's first piece may be only an announcement.
@@ -67,52 +70,57 @@ class EngineReply:
             self._work.failures_in_a_row += 1
         elif self.status == 200 and self.finished:
             self._work.failures_in_a_row = 0
-        self._response.release()
+        self._pool.give_back(self._connection)
 
 
 class EngineClient:
-    """It never uses a proxy, follows no redirect and has no limit on connections."""
-
     def __init__(self, root: str, *, socket: Path | None = None, api_key: str | None = None) -> None:
         self.work = Work()
-        self._root = root
-        headers = {"content-type": "application/json", "accept-encoding": "identity"}
+        headers = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "hotpool"}
         if api_key:
             headers["authorization"] = f"Bearer {api_key}"
-        self._pooled = _session(socket, headers, reuse=True)
-        self._fresh = _session(socket, headers, reuse=False)
+        self._pool = Connections(root, socket, headers)
 
     async def post(self, path: str, headers: Mapping[str, str], body: bytes) -> EngineReply:
-        url = self._root + path
-        data, sent_at = aiohttp.BytesPayload(body), time.monotonic()
         work = Work() if path in _NEED_NO_MODEL else self.work
         work.open += 1
         try:
-            try:
-                response = await self._pooled.post(url, headers=headers, data=data, allow_redirects=False)
-            except aiohttp.ClientConnectorError:
-                raise
-            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
-                # The engine may close an idle connection just as it is reused. That shows within a round trip;
-                # a later loss means that the request was running, and it must not run twice.
-                if time.monotonic() - sent_at > _STALE_WITHIN:
-                    raise
-                response = await self._fresh.post(url, headers=headers, data=data, allow_redirects=False)
+            connection = await self._ask(self._pool.head("POST", path, headers, len(body)), body)
         except BaseException as error:
             work.open -= 1
-            if not isinstance(error, aiohttp.ClientError | OSError):
+            if not isinstance(error, OSError):
                 raise
             work.failures_in_a_row += 1
             raise EngineError(f"the engine did not answer ({type(error).__name__})") from error
-        return EngineReply(response, work)
+        return EngineReply(connection, self._pool, work)
 
     async def get(self, path: str, *, patience: float = 10) -> tuple[int, bytes]:
-        timeout = aiohttp.ClientTimeout(total=patience)
+        """On a new connection, since a health check should show that one can be had."""
         try:
-            async with self._fresh.get(self._root + path, timeout=timeout, allow_redirects=False) as response:
-                return response.status, await response.read()
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+            async with asyncio.timeout(patience):
+                with closing(await self._pool.new()) as connection:
+                    await connection.ask(self._pool.head("GET", path, {}, 0), b"")
+                    pieces = []
+                    while not connection.finished:
+                        pieces.append(await connection.read())
+                    return connection.status, b"".join(pieces)
+        except (OSError, ValueError) as error:
             raise EngineError(str(error) or f"no answer to GET {path}") from error
+
+    async def _ask(self, head: bytes, body: bytes) -> Connection:
+        idle, sent_at = self._pool.idle(), time.monotonic()
+        while True:
+            connection = idle or await self._pool.new()
+            try:
+                await connection.ask(head, body)
+                return connection
+            except BaseException as error:
+                connection.close()
+                # The engine may close an idle connection just as it is reused. That shows within a round trip;
+                # a later loss means that the request was running, and it must not run twice.
+                if not (idle and isinstance(error, OSError) and time.monotonic() - sent_at < _STALE_WITHIN):
+                    raise
+            idle = None
 
     async def describe(self, model: str) -> "ServedModel":
         """What the engine's own listing says of a model. Many servers say little, or have no listing."""
@@ -124,7 +132,7 @@ class EngineClient:
         return next((entry for entry in listing.data if entry.id == model), unlisted)
 
     async def aclose(self) -> None:
-        await asyncio.gather(self._pooled.close(), self._fresh.close())
+        self._pool.close()
 
 
 class ServedModel(msgspec.Struct):
@@ -135,18 +143,3 @@ class ServedModel(msgspec.Struct):
 
 class ModelListing(msgspec.Struct):
     data: list[ServedModel]
-
-
-def _session(socket: Path | None, headers: dict[str, str], *, reuse: bool) -> aiohttp.ClientSession:
-    keep_alive = _KEEP_ALIVE if reuse else None
-    connector = (
-        aiohttp.UnixConnector(str(socket), limit=0, force_close=not reuse, keepalive_timeout=keep_alive)
-        if socket
-        else aiohttp.TCPConnector(limit=0, force_close=not reuse, keepalive_timeout=keep_alive)
-    )
-    return aiohttp.ClientSession(
-        connector=connector,
-        headers=headers,
-        timeout=aiohttp.ClientTimeout(sock_connect=10),
-        cookie_jar=aiohttp.DummyCookieJar(),
-    )
