@@ -11,7 +11,7 @@ import aiohttp
 
 from tests.support.lab import ANSWER, text_of
 
-STREAMS, CHUNKS, TOKEN_INTERVAL = 200, 150, 0.02
+STREAMS, CHUNKS, TOKEN_INTERVAL = 200, 300, 0.02
 
 
 @dataclass
@@ -60,8 +60,8 @@ async def requests(target, body, count, clients):
     return times
 
 
-async def small_requests(target, count=6400, clients=32):
-    return len(await requests(target, target.body(1024), count // 40 if target.slow else count, clients))
+async def small_requests(target, count=16_000, clients=32):
+    return len(await requests(target, target.body(1024), count // 100 if target.slow else count, clients))
 
 
 async def agent_requests(target):
@@ -90,7 +90,7 @@ async def agent_requests(target):
         ]
     body = json.dumps({"model": target.model, "messages": messages, "tools": tools}).encode()
     assert 195_000 < len(body) < 215_000, len(body)
-    return len(await requests(target, aiohttp.BytesPayload(body), 32 if target.slow else 640, 16))
+    return len(await requests(target, aiohttp.BytesPayload(body), 64 if target.slow else 2400, 16))
 
 
 async def streams(target, gaps=None):
