@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 HEARTBEAT = b": keep-alive\n\n"
+_CR, _LF = b"\r\n"  # a search for bytes first fails to take them as a number, which is slow
 
 
 class EventTooLarge(Exception):
@@ -34,7 +35,7 @@ class Decoder:
         self._after_cr = False
 
     def feed(self, piece: bytes) -> list[Event]:
-        if piece and (self._after_cr or b"\r" in piece):
+        if piece and (self._after_cr or _CR in piece):
             piece = self._with_lf_endings(piece)
         if self._pending:
             searched = len(self._pending) - 1
@@ -44,11 +45,11 @@ class Decoder:
                 return []
             piece = bytes(self._pending)
             self._pending.clear()
-        *blocks, rest = piece.split(b"\n\n")
-        if rest:
+        blocks = piece.split(b"\n\n")
+        if rest := blocks.pop():
             self._pending += rest
             self._check_size()
-        return [event for block in blocks if (event := _parse(block)) is not None]
+        return list(filter(None, map(_parse, blocks)))
 
     def _with_lf_endings(self, piece: bytes) -> bytes:
         completes_crlf = self._after_cr and piece.startswith(b"\n")
@@ -61,7 +62,7 @@ class Decoder:
 
 
 def _parse(block: bytes) -> Event | None:
-    if block.startswith(b"data: ") and b"\n" not in block:
+    if block.startswith(b"data: ") and _LF not in block:
         return Event(block[6:]) if len(block) > 6 else None
     name, lines = b"", []
     for line in block.split(b"\n"):

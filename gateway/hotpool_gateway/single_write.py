@@ -1,36 +1,44 @@
-"""uvicorn writes a reply's head and its body apart. Joined, they cost one system call and wake the client once."""
+"""An ASGI extension that sends a whole reply at once.
 
-import asyncio
-from typing import Any, cast
+uvicorn checks each header apart, and writes a head and a body apart. Together that is a tenth of a request's cost.
+"""
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+import weakref
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from starlette.types import Scope
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+
+_KEY = "hotpool.single_write"
+
+# Takes a status, headers and a body. It returns False, having written nothing, where ASGI's own `send` is needed.
+SingleWrite = Callable[[int, Mapping[str, str], bytes], bool]
 
 
 class SingleWriteProtocol(HttpToolsProtocol):
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        if cycle.scope["method"] == "POST":  # whose replies, unlike downloads, have a body at once
-            cycle.transport = cast(asyncio.Transport, _HoldsTheHead(cycle))
+        # Held weakly: a cycle of references would keep each request until the garbage collector's next round.
+        cycle.scope["state"][_KEY] = weakref.ref(cycle)
         super()._start_asgi_task(cycle, app)
 
 
-class _HoldsTheHead:
-    """The cycle's transport until the first piece of the body."""
+def single_write(scope: Scope) -> SingleWrite | None:
+    """None under another server."""
+    cycle = scope.get("state", {}).get(_KEY)
+    return partial(_write, cycle()) if cycle else None
 
-    __slots__ = ("_cycle", "_head", "_transport")
 
-    def __init__(self, cycle: RequestResponseCycle) -> None:
-        self._cycle = cycle
-        self._transport = cycle.transport
-        self._head = b""
-
-    def write(self, data: bytes) -> None:
-        if not self._cycle.response_started:  # `100 Continue`
-            self._transport.write(data)
-        elif not self._head:
-            self._head = data
-        else:
-            self._cycle.transport = self._transport
-            self._transport.writelines((self._head, data))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
+def _write(cycle: RequestResponseCycle, status: int, headers: Mapping[str, str], body: bytes) -> bool:
+    if cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive:
+        return False
+    if not "".join(headers.values()).isprintable():
+        return False
+    common = b"".join([b"%b: %b\r\n" % header for header in cycle.default_headers])
+    own = "\r\n".join(map(": ".join, headers.items())).encode()
+    cycle.transport.write(b"%b%b%b\r\n\r\n%b" % (STATUS_LINE[status], common, own, body))
+    cycle.response_started = cycle.response_complete = True
+    cycle.message_event.set()
+    cycle.on_response()
+    return True

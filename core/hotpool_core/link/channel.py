@@ -98,14 +98,17 @@ class BodySender:
         if self._granted is not None and not self._granted.done():
             self._granted.set_result(None)
 
-    async def send(self, body: bytes, *, more: bool, start: int = 0) -> None:
-        while True:
-            piece = body[start : start + PIECE]
-            while self._credit < len(piece):
-                self._granted = asyncio.get_running_loop().create_future()
-                await self._granted
+    def offer(self, body: bytes, *, more: bool, start: int = 0) -> int | None:
+        """Sends what the credit allows. Returns where the rest starts, if there is any."""
+        while self._credit >= len(piece := body[start : start + PIECE]):
             self._credit -= len(piece)
             start += PIECE
             self._put(Data(self._stream, piece, more or start < len(body)))
             if start >= len(body):
-                return
+                return None
+        return start
+
+    async def send(self, body: bytes, *, more: bool, start: int = 0) -> None:
+        while (rest := self.offer(body, more=more, start=start)) is not None:
+            start, self._granted = rest, asyncio.get_running_loop().create_future()
+            await self._granted

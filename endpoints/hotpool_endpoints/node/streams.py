@@ -15,6 +15,7 @@ from hotpool_endpoints.vllm_plugin import GUESSES
 log = logging.getLogger(__name__)
 
 _RETRIES_WITHIN = 0.25
+_CREDIT_STEP = frames.WINDOW // 2
 
 
 class Slots:
@@ -60,6 +61,7 @@ class Slots:
 class _Stream:
     request: frames.Request
     pieces: list[bytes] = field(default_factory=list)
+    unacknowledged: int = 0
     task: asyncio.Task[None] | None = None
     sender: BodySender | None = None
 
@@ -105,10 +107,12 @@ class Streams:
 
     def _receive(self, stream: _Stream, piece: bytes, more: bool) -> None:
         stream.pieces.append(piece)
-        if more:
-            self._put(frames.Credit(stream.request.stream, len(piece)))
-        else:
+        stream.unacknowledged += len(piece)
+        if not more:
             stream.task = asyncio.create_task(self._serve(stream))
+        elif stream.unacknowledged >= _CREDIT_STEP:
+            self._put(frames.Credit(stream.request.stream, stream.unacknowledged))
+            stream.unacknowledged = 0
 
     def _cancel(self, number: int) -> None:
         # The slot comes back at once, not when the task has ended: the very next frame may be a request for it.

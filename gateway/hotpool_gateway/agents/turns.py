@@ -52,6 +52,8 @@ class Turns:
             if error.code != "replica_gone":
                 raise
             reply = await self._run(body, None)
+        finally:
+            self._holds_calls = None  # which may refer to this object, and so would keep the body after the request
         await self._announce()
         self.weaver.end_turn(reply, self._turn)
 

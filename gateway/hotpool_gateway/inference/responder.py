@@ -11,6 +11,7 @@ from hotpool_core import sse
 from hotpool_core.errors import ApiError
 from hotpool_gateway.inference.call import Outcome, Reply
 from hotpool_gateway.inference.dialects import Dialect
+from hotpool_gateway.single_write import SingleWrite
 
 # Watching costs a task, as much as a fifth of a quick request. Those are over before anyone could leave.
 _WATCH_AFTER = 0.05
@@ -21,11 +22,20 @@ _STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cac
 class Responder:
     """Inside its `with` block, the task is cancelled when the client leaves; the block then ends quietly."""
 
-    def __init__(self, receive: Receive, send: Send, request_id: str, outcome: Outcome, heartbeat: float) -> None:
+    def __init__(
+        self,
+        receive: Receive,
+        send: Send,
+        request_id: str,
+        outcome: Outcome,
+        heartbeat: float,
+        single_write: SingleWrite | None = None,
+    ) -> None:
         self.begun = False
         self.client_left = False
         self._receive = receive
         self._send = send
+        self._single_write = single_write
         self._request_id = request_id
         self._outcome = outcome
         self._heartbeat = heartbeat
@@ -58,7 +68,7 @@ class Responder:
         self._streaming = True
 
     async def send(self, events: list[sse.Event]) -> None:
-        await self._write(b"".join([event.encode() for event in events]))
+        await self._write(b"".join(map(sse.Event.encode, events)))
 
     async def finish(self, reply: Reply) -> None:
         if reply.streamed:
@@ -77,23 +87,29 @@ class Responder:
 
     async def _whole(self, status: int, headers: dict[str, str], body: bytes) -> None:
         headers["content-length"] = str(len(body))
-        await self._start(status, headers)
-        await self._send({"type": "http.response.body", "body": body})
+        headers = self._begin(headers)
+        if not (self._single_write and self._single_write(status, headers, body)):
+            await self._start(status, headers)
+            await self._send({"type": "http.response.body", "body": body})
 
     async def _write(self, body: bytes, *, more: bool = True) -> None:
         self._writing = True
         if not self.begun:
-            await self._start(200, _STREAM_HEADERS)
+            await self._start(200, self._begin(_STREAM_HEADERS))
         await self._send({"type": "http.response.body", "body": body, "more_body": more})
         self._writing = False
         self._wrote_lately = True
 
-    async def _start(self, status: int, headers: dict[str, str]) -> None:
+    def _begin(self, headers: dict[str, str]) -> dict[str, str]:
+        """Adds those that every reply has."""
         self.begun = True
-        encoded = [(name.encode(), value.encode()) for name, value in (self._outcome.headers | headers).items()]
-        encoded.append((b"x-request-id", self._request_id.encode()))
+        headers = {**self._outcome.headers, **headers, "x-request-id": self._request_id}
         if replica := self._outcome.replica:
-            encoded += (b"x-hotpool-cluster", replica.cluster.encode()), (b"x-hotpool-replica", replica.id.encode())
+            headers["x-hotpool-cluster"], headers["x-hotpool-replica"] = replica.cluster, replica.id
+        return headers
+
+    async def _start(self, status: int, headers: dict[str, str]) -> None:
+        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
 
     def _start_watching(self) -> None:

@@ -17,6 +17,7 @@ from hotpool_gateway.inference.call import CLIENT_LEFT, Answerer, Call, Outcome
 from hotpool_gateway.inference.dialects import DIALECTS, Dialect
 from hotpool_gateway.inference.responder import Responder
 from hotpool_gateway.request_log import Entry, RequestLog
+from hotpool_gateway.single_write import single_write
 from hotpool_gateway.upstreams.upstream import Urgency
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ class InferenceRoute:
     async def __call__(self, dialect: Dialect, scope: Scope, receive: Receive, send: Send) -> None:
         started, request_id, outcome, person = time.monotonic(), new_request_id(), Outcome(), None
         headers: Headers = dict(scope["headers"])
-        responder = Responder(receive, send, request_id, outcome, self._settings.stream_heartbeat)
+        responder = Responder(receive, send, request_id, outcome, self._settings.stream_heartbeat, single_write(scope))
         raw, task = b"", asyncio.current_task()
         assert task
         self._in_flight.add(task)

@@ -11,7 +11,7 @@ from hotpool_gateway.limits.counters import Counters, CountersUnavailable, Fill,
 log = logging.getLogger(__name__)
 
 SYNC_INTERVAL = 0.5
-_WATCH_FOR = 120  # how long an unused account is kept up to date
+WATCH_FOR = 120  # how long an unused account is kept up to date
 _KEEP_UNDRAINING = 32 * 86400
 
 
@@ -33,7 +33,7 @@ class Account:
         return self.level
 
     def add(self, amount: float, now: float) -> None:
-        level = self.read(now) + amount
+        level = (self.level if self.measured_at == now else self.read(now)) + amount
         self.level = level if level > self.floor else self.floor
         self.own += amount
         self.used_at = now
@@ -87,7 +87,7 @@ class Ledger:
 
 
 def _matters(account: Account, now: float) -> bool:
-    return account.own != 0 or now - account.used_at < _WATCH_FOR
+    return account.own != 0 or now - account.used_at < WATCH_FOR
 
 
 def _change(key: str, account: Account) -> Fill | Share:

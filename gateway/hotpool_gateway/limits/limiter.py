@@ -9,7 +9,7 @@ from functools import lru_cache
 from hotpool_core.errors import LONGEST_RETRY_AFTER, ApiError, unavailable
 from hotpool_core.settings import Settings
 from hotpool_gateway.auth.caller import Caller
-from hotpool_gateway.limits.ledger import Account, Ledger
+from hotpool_gateway.limits.ledger import WATCH_FOR, Account, Ledger
 from hotpool_gateway.limits.quotas import Kind, Quota, month_of, quotas
 
 _HEADER_NAMES = {
@@ -23,7 +23,24 @@ _IN_WORDS = {
     Kind.MONTH: "tokens a month",
 }
 
-Charge = tuple[Quota, Account, int]
+
+class _Rule:
+    """A quota, with all that would otherwise be worked out from it for every request."""
+
+    __slots__ = ("drain", "header_names", "in_tokens", "key", "leased", "limit", "monthly", "quota")
+
+    def __init__(self, quota: Quota) -> None:
+        self.quota, self.limit = quota, quota.limit
+        self.key = f"{quota.kind} {quota.model} "  # a model's name has no space, so no two keys can read the same
+        self.monthly = quota.kind is Kind.MONTH
+        self.in_tokens = quota.kind in (Kind.TOKENS, Kind.MONTH)
+        # A month's reservations are leased like slots, or those of a process that crashed would stay all month.
+        self.leased = quota.kind in (Kind.CONCURRENT, Kind.MONTH)
+        self.drain = 0 if self.leased else quota.limit / 60
+        self.header_names = _HEADER_NAMES.get(quota.kind)
+
+
+Charge = tuple[_Rule, Account, int]
 
 
 @dataclass(slots=True)
@@ -46,29 +63,26 @@ class Limiter:
     def configure(self, settings: Settings) -> None:
         self._settings = settings
         self.quotas = lru_cache(maxsize=4096)(lambda groups, model: tuple(quotas(settings, groups, model)))
-        self._floor = lru_cache(maxsize=50_000)(self._recorded_under)
+        self._rules = lru_cache(maxsize=4096)(lambda groups, model: tuple(map(_Rule, self.quotas(groups, model))))
+        self._record = lru_cache(maxsize=50_000)(self._recorded_under)
 
     def admit(self, caller: Caller, model: str, estimate: Callable[[], int], *, only_budgets: bool = False) -> Lease:
         """Reserve a slot, a request and the estimated tokens: all of them, or none and a 429."""
-        now, tokens = self._ledger.clock(), None
+        now, tokens = self._ledger.clock(), 0
         charges: list[Charge] = []
-        for quota in self.quotas(caller.groups, model):
-            if only_budgets and quota.kind is not Kind.MONTH:
+        for rule in self._rules(caller.groups, model):
+            if rule.monthly or not only_budgets:
+                amount = (tokens := tokens or estimate()) if rule.in_tokens else 1
+                charges.append((rule, self._account(caller.person, rule, now), amount))
+        for rule, account, amount in reversed(charges):  # the limit that lasts longest is the one to name
+            spent = self._spent(caller, rule, now).read(now) if rule.monthly else 0
+            if (used := account.read(now) + spent) + amount <= rule.limit:
                 continue
-            if quota.kind in (Kind.TOKENS, Kind.MONTH):
-                amount = tokens = tokens or estimate()
-            else:
-                amount = 1
-            charges.append((quota, self._account(caller.person, quota, now), amount))
-        for quota, account, amount in reversed(charges):  # the limit that lasts longest is the one to name
-            spent = self._spent(caller, quota, now).read(now) if quota.kind is Kind.MONTH else 0
-            if (used := account.read(now) + spent) + amount <= quota.limit:
-                continue
-            if only_budgets and spent + amount <= quota.limit:  # running requests hold more than they will use
+            if only_budgets and spent + amount <= rule.limit:  # running requests hold more than they will use
                 raise unavailable("The rest of your budget is reserved for other requests.", code="budget_reserved")
             for _, other, _ in charges:
                 other.read(now)
-            raise self._refusal(quota, used, amount, _headers(charges))
+            raise self._refusal(rule.quota, used, amount, _headers(charges))
         for _, account, amount in charges:
             account.add(amount, now)
         return Lease(caller, charges, _headers(charges))
@@ -76,49 +90,48 @@ class Limiter:
     def settle(self, lease: Lease, tokens: int) -> None:
         """Give the slot back, and replace the estimate by the true count."""
         now = self._ledger.clock()
-        for quota, _, reserved in lease.charges:
-            # Looked up again, since the ledger may have dropped an account while a long request ran.
-            if quota.kind is not Kind.REQUESTS:
-                used = tokens if quota.kind is Kind.TOKENS else 0
-                self._account(lease.caller.person, quota, now).add(used - reserved, now)
-            if quota.kind is Kind.MONTH:
-                self._spent(lease.caller, quota, now).add(tokens, now)
+        for rule, account, reserved in lease.charges:
+            if rule.leased:
+                account.add(-reserved, now)
+            elif rule.in_tokens:
+                dropped = now - account.used_at >= WATCH_FOR  # by the ledger, while a long request ran
+                (self._account(lease.caller.person, rule, now) if dropped else account).add(tokens - reserved, now)
+            if rule.monthly:
+                self._spent(lease.caller, rule, now).add(tokens, now)
 
     def standing(self, caller: Caller, models: Iterable[str]) -> list[tuple[Quota, int]]:
         """Each limit that applies to a person, and how much of it is used."""
         now = self._ledger.clock()
 
-        def account(quota: Quota) -> Account:
-            monthly = quota.kind is Kind.MONTH
-            return self._spent(caller, quota, now) if monthly else self._account(caller.person, quota, now)
+        def account(rule: _Rule) -> Account:
+            return self._spent(caller, rule, now) if rule.monthly else self._account(caller.person, rule, now)
 
-        applying = dict.fromkeys(quota for model in (None, *models) for quota in self.quotas(caller.groups, model))
-        return [(quota, math.ceil(account(quota).read(now))) for quota in applying]
+        applying = {rule.quota: rule for model in (None, *models) for rule in self._rules(caller.groups, model)}
+        return [(quota, math.ceil(account(rule).read(now))) for quota, rule in applying.items()]
 
     def restore_month(self, start: int, spent: Iterable[tuple[str, str, int]]) -> None:
         """`spent` has the tokens that the database knows of, by person and model."""
         self._recorded = {}
-        self._floor.cache_clear()
+        self._record.cache_clear()
         for person, model, tokens in spent:
             self._recorded.setdefault((start, person), {})[model] = tokens
 
-    def _account(self, person: str, quota: Quota, now: float) -> Account:
-        """A month's reservations are leased like slots, or those of a process that crashed would stay all month."""
-        key = _key(quota.kind, quota.model, person)
-        if quota.kind in (Kind.CONCURRENT, Kind.MONTH):
-            return self._ledger.account(key, now, leased=True)
-        return self._ledger.account(key, now, drain=quota.limit / 60)
+    def _account(self, person: str, rule: _Rule, now: float) -> Account:
+        return self._ledger.account(rule.key + person, now, drain=rule.drain, leased=rule.leased)
 
-    def _spent(self, caller: Caller, quota: Quota, now: float) -> Account:
+    def _spent(self, caller: Caller, rule: _Rule, now: float) -> Account:
         if self._calendar() >= self._month[1]:
             self._month = month_of(self._calendar())
-        account = self._ledger.account(_key(f"spent-{self._month[0]}", quota.model, caller.person), now)
-        account.floor = self._floor(self._month[0], caller.person, caller.groups, quota)
+        key, floor = self._record(self._month[0], caller.person, caller.groups, rule)
+        account = self._ledger.account(key, now)
+        account.floor = floor
         return account
 
-    def _recorded_under(self, month: int, person: str, groups: frozenset[str], quota: Quota) -> int:
-        recorded = self._recorded.get((month, person), {})
-        return sum(tokens for model, tokens in recorded.items() if quota in self.quotas(groups, model))
+    def _recorded_under(self, month: int, person: str, groups: frozenset[str], rule: _Rule) -> tuple[str, int]:
+        """The key of the month's account, and the tokens that the database has for it."""
+        recorded, quota = self._recorded.get((month, person), {}), rule.quota
+        spent = sum(tokens for model, tokens in recorded.items() if quota in self.quotas(groups, model))
+        return f"spent-{month} {quota.model} {person}", spent
 
     def _refusal(self, quota: Quota, used: float, amount: int, headers: dict[str, str]) -> ApiError:
         limit = f"your limit of {quota.limit:,} {_IN_WORDS[quota.kind]}" + (
@@ -144,17 +157,13 @@ class Limiter:
         return ApiError(429, message, code=code, headers=headers)
 
 
-@lru_cache(maxsize=50_000)
-def _key(kind: str, model: str, person: str) -> str:
-    return f"{kind} {model} {person}"  # a model's name has no space, so no two keys can read the same
-
-
 def _headers(charges: list[Charge]) -> dict[str, str]:
     headers = {}
-    for quota, account, _ in charges:
-        if names := _HEADER_NAMES.get(quota.kind):
+    for rule, account, _ in charges:
+        if rule.header_names:
+            limit, remaining, reset = rule.header_names
             level = account.level  # which `admit` has just brought up to date
-            headers[names[0]] = str(quota.limit)
-            headers[names[1]] = str(max(0, int(quota.limit - level)))
-            headers[names[2]] = f"{math.ceil(level / account.drain) if account.drain else 0}s"
+            headers[limit] = f"{rule.limit}"
+            headers[remaining] = f"{int(rule.limit - level)}" if level < rule.limit else "0"
+            headers[reset] = f"{math.ceil(level / rule.drain) if rule.drain else 0}s"
     return headers

@@ -73,7 +73,8 @@ class LinkExchange:
         )
         if more:
             self._upload = BodySender(self._put, self._number, already_sent=len(first))
-            self._uploading = asyncio.create_task(self._upload.send(request.body, more=False, start=len(first)))
+            if rest := self._upload.offer(request.body, more=False, start=len(first)):
+                self._uploading = asyncio.create_task(self._upload.send(request.body, more=False, start=rest))
         while not self.status:
             await self._next_frame()
 
@@ -83,7 +84,7 @@ class LinkExchange:
 
     async def read(self) -> bytes:
         while not self._pieces:
-            if self.finished:
+            if self._error is None and self._number not in self._open:
                 return b""
             await self._next_frame()
         body = b"".join(self._pieces)
