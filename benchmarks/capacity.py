@@ -93,8 +93,8 @@ def replicas(lab, options):
 
     def rate(count):
         target, began = targets.hotpool("Hotpool", gateway, f"m{count}"), time.monotonic()
-        uvloop.run(load.requests(target, target.body(1024, script={"think": 0.2}), 160 * count, 16 * count))
-        return 160 * count / (time.monotonic() - began)
+        uvloop.run(load.requests(target, target.body(1024, script={"think": 0.2}), 480 * count, 16 * count))
+        return 480 * count / (time.monotonic() - began)
 
     rates = [(rate(1), rate(2), rate(4)) for _ in range(options.runs)]
     one = spread([run[0] for run in rates], 1)

@@ -18,6 +18,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import wait_for
+from hotpool_gateway.sqlite_reader import SqliteReader
 
 metadata = sa.MetaData()
 
@@ -46,6 +47,7 @@ class Database:
     def __init__(self, engine: AsyncEngine) -> None:
         self._engine = engine
         self.is_sqlite = engine.dialect.name == "sqlite"
+        self._reader = SqliteReader(engine.url, _PATIENCE) if self.is_sqlite else None
         # The database's clock, in epoch seconds, on which hosts agree even if their own clocks do not.
         now = "(julianday('now') - 2440587.5) * 86400" if self.is_sqlite else "date_part('epoch', clock_timestamp())"
         self.now = sa.literal_column(f"({now})", sa.Double)
@@ -64,9 +66,16 @@ class Database:
                 await connection.run_sync(_migrate)
             yield database
         finally:
+            if database._reader:
+                database._reader.close()
             await database._engine.dispose()
 
     async def read(self, query: sa.Executable) -> list[sa.Row[*tuple[Any, ...]]]:
+        if self._reader:
+            try:
+                return await wait_for(self._reader.read(query), 3 * _PATIENCE)
+            except _OUTAGES as error:
+                raise self._unavailable(error) from error
         async with self._connect() as connection:
             return list(await wait_for(connection.execute(query), 3 * _PATIENCE))
 

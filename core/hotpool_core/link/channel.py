@@ -14,8 +14,9 @@ Incoming = TypeVar("Incoming")
 TO_NODE: msgspec.msgpack.Decoder[list[ToNode]] = msgspec.msgpack.Decoder(list[ToNode])
 TO_GATEWAY: msgspec.msgpack.Decoder[list[ToGateway]] = msgspec.msgpack.Decoder(list[ToGateway])
 MISSED_HEARTBEATS = 3
-# A message costs both ends more than its frames do. With this many streams, frames wait a moment for company.
-_CROWD, _LINGER = 16, 0.001
+# A message costs both ends more than its frames do. In a crowd of streams, frames wait a moment for company.
+_CROWD = 16
+_LINGER_PER_STREAM, _SHORTEST_LINGER, _LONGEST_LINGER = 20e-6, 0.001, 0.004
 
 
 class LinkLost(Exception):
@@ -66,8 +67,8 @@ class Channel(Generic[Incoming]):
         encode = msgspec.msgpack.Encoder().encode
         while True:
             await self._filled.wait()
-            if len(self.open_streams) >= _CROWD:
-                await asyncio.sleep(_LINGER)
+            if (crowd := len(self.open_streams)) >= _CROWD:
+                await asyncio.sleep(min(max(_SHORTEST_LINGER, crowd * _LINGER_PER_STREAM), _LONGEST_LINGER))
             self._filled.clear()
             frames, self._outbox = self._outbox, []
             for start in range(0, len(frames), BATCH):

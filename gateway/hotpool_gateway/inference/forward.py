@@ -40,7 +40,8 @@ async def forward(call: Call, model: str, replica: Replica, extras: dict[str, An
         rename = _renamer(own_name, model) if own_name else None
         content_type = exchange.headers.get("content-type", "application/json")
         if reader and content_type.startswith(EVENT_STREAM):
-            return await _stream(call, exchange, reader, rename, listener)
+            # In a task of its own, a token wakes two frames, not all those of the request.
+            return await asyncio.create_task(_stream(call, exchange, reader, rename, listener))
         reply = await read_whole(exchange)
         call.outcome.usage, call.outcome.answered = usage_of(reply), True
         return Reply(rename(reply) if rename else reply, content_type)

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from typing import Any
 
 import msgspec
 from starlette.types import Receive, Send
@@ -30,12 +31,14 @@ class Responder:
         outcome: Outcome,
         heartbeat: float,
         single_write: SingleWrite | None = None,
+        task: asyncio.Task[Any] | None = None,
     ) -> None:
         self.begun = False
         self.client_left = False
         self._receive = receive
         self._send = send
         self._single_write = single_write
+        self._task = task
         self._request_id = request_id
         self._outcome = outcome
         self._heartbeat = heartbeat
@@ -45,8 +48,9 @@ class Responder:
         self._wrote_lately = False
 
     def __enter__(self) -> None:
-        self._task = asyncio.current_task()
-        self._watcher: asyncio.TimerHandle | asyncio.Task[None] = asyncio.get_running_loop().call_later(
+        self._task = self._task or asyncio.current_task()
+        assert self._task
+        self._watcher: asyncio.TimerHandle | asyncio.Task[None] = self._task.get_loop().call_later(
             _WATCH_AFTER, self._start_watching
         )
 

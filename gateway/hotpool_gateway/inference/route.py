@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 import time
+from functools import cached_property
 from typing import Any
 
 from starlette.types import Receive, Scope, Send
@@ -52,12 +53,16 @@ class InferenceRoute:
         self._inference = inference
         self._request_log = request_log
 
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
+
     async def __call__(self, dialect: Dialect, scope: Scope, receive: Receive, send: Send) -> None:
         started, request_id, outcome, person = time.monotonic(), new_request_id(), Outcome(), None
         headers: Headers = dict(scope["headers"])
-        responder = Responder(receive, send, request_id, outcome, self._settings.stream_heartbeat, single_write(scope))
-        raw, task = b"", asyncio.current_task()
+        raw, task, heartbeat = b"", asyncio.current_task(self._loop), self._settings.stream_heartbeat
         assert task
+        responder = Responder(receive, send, request_id, outcome, heartbeat, single_write(scope), task)
         self._in_flight.add(task)
         try:
             caller = await self._gate.admit(scope, headers)

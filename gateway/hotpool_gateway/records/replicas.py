@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import secrets
 import time
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -148,7 +149,14 @@ class ReplicaRecords:
 
     async def _select(self, condition: sa.ColumnElement[bool]) -> list[ReplicaRecord]:
         rows = await self._database.read(_RECORDS.where(condition).order_by(replicas.c.created_at))
-        return [ReplicaRecord(**{**row._asdict(), "state": State(row.state)}) for row in rows]
+        return [_record(tuple(row)) for row in rows]
+
+
+@lru_cache(maxsize=8192)  # the scheduler reads every replica twice a second, and few have changed
+def _record(row: tuple[Any, ...]) -> ReplicaRecord:
+    fields = dict(zip(_RECORDS.selected_columns.keys(), row, strict=True))
+    fields["state"] = State(fields["state"])
+    return ReplicaRecord(**fields)
 
 
 def _storable(text: str) -> str:

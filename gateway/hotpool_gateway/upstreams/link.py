@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Mapping
+from functools import cached_property
 
 from hotpool_core.link import frames
 from hotpool_core.link.channel import BodySender
@@ -18,13 +19,18 @@ class LinkUpstream:
         self._open: dict[int, LinkExchange] = {}
         self._lost = False
 
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        """Kept, since before Python 3.12 each look-up is a system call."""
+        return asyncio.get_running_loop()
+
     def __len__(self) -> int:
         return len(self._open)
 
     async def send(self, request: UpstreamRequest) -> "LinkExchange":
         if self._lost:
             raise UpstreamFailed("the link to the node was lost")
-        exchange = LinkExchange(self._put, next(self._numbers), self._open)
+        exchange = LinkExchange(self._put, next(self._numbers), self._open, self._loop)
         try:
             await exchange.begin(request)
         except BaseException:
@@ -47,15 +53,20 @@ class LinkExchange:
 
     __slots__ = (
         *("_error", "_number", "_open", "_pieces", "_put", "_unacknowledged", "_upload", "_uploading", "_wakeup"),
-        *("headers", "status"),
+        *("_loop", "headers", "status"),
     )
 
     def __init__(
-        self, put: Callable[[frames.Frame], None], number: int, open_streams: "dict[int, LinkExchange]"
+        self,
+        put: Callable[[frames.Frame], None],
+        number: int,
+        open_streams: "dict[int, LinkExchange]",
+        loop: asyncio.AbstractEventLoop | None = None,
     ) -> None:
         self.status = 0
         self.headers: Mapping[str, str] = {}
         self._put = put
+        self._loop = loop or asyncio.get_running_loop()
         self._number = number
         self._open = open_streams
         self._pieces: list[bytes] = []
@@ -125,5 +136,5 @@ class LinkExchange:
     def _next_frame(self) -> asyncio.Future[None]:
         if self._error is not None:
             raise self._error
-        self._wakeup = asyncio.get_running_loop().create_future()
+        self._wakeup = self._loop.create_future()
         return self._wakeup

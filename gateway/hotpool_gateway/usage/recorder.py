@@ -5,6 +5,7 @@ import logging
 import time
 from collections import deque
 from functools import cache
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 FLUSH_INTERVAL = 1
 _BATCH = 1000
+_ROWS_AT_ONCE = 25
 _PRUNE_STEP = 3600  # of history in one transaction, so that SQLite's write lock is never held for long
 _in_column_order = attrgetter(*requests.c.keys())
 
@@ -92,7 +94,7 @@ class UsageRecorder:
 
 async def store_usage(database: Database, connection: AsyncConnection, records: list[UsageRecord]) -> None:
     """In the caller's transaction."""
-    await connection.exec_driver_sql(_insert_request(connection.dialect), list(map(_in_column_order, records)))
+    await _insert_requests(connection, records)
     await connection.execute(database.add_to(hours, COUNTS + SECONDS), by_hour := _by_hour(records))
     if slots := latency_rows(records):
         await connection.execute(database.add_to(latency, SUMS), slots)
@@ -100,10 +102,19 @@ async def store_usage(database: Database, connection: AsyncConnection, records: 
         await connection.execute(days.delete().where(days.c.day >= first))
 
 
+async def _insert_requests(connection: AsyncConnection, records: list[UsageRecord]) -> None:
+    """Many rows to a statement: after each, SQLite's thread must win the interpreter back from the event loop."""
+    even = len(records) - len(records) % _ROWS_AT_ONCE
+    for size, part in ((_ROWS_AT_ONCE, records[:even]), (1, records[even:])):
+        groups = (part[start : start + size] for start in range(0, len(part), size))
+        if values := [tuple(chain.from_iterable(map(_in_column_order, group))) for group in groups]:
+            await connection.exec_driver_sql(_insert_statement(connection.dialect, size), values)
+
+
 @cache
-def _insert_request(dialect: sa.Dialect) -> str:
+def _insert_statement(dialect: sa.Dialect, rows: int) -> str:
     """As the driver takes it: SQLAlchemy's work on each row would cost more than the database's."""
-    return str(requests.insert().compile(dialect=dialect))
+    return str(requests.insert().values([dict.fromkeys(requests.c.keys(), 0)] * rows).compile(dialect=dialect))
 
 
 def _without_nul(record: UsageRecord) -> UsageRecord:
