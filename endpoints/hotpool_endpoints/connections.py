@@ -4,35 +4,48 @@ import asyncio
 import base64
 import ssl
 import time
+import zlib
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import cast
+from socket import SOCK_STREAM
+from typing import Self, cast
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 import httptools
+from aiohappyeyeballs import start_connection
 
 _CONNECT_WITHIN = 10
 _KEEP_ALIVE = 4  # under vLLM's 5 s, so that we are usually the side that closes an idle connection
+_NEXT_ADDRESS_AFTER = 0.25
 _MOST_UNREAD = 256 << 10
+_MOST_UNREAD_WITH_TLS = 16 << 20  # if the server closes while reading is paused, uvloop drops what it has not decrypted
 _LONGEST_HEAD = 1 << 20
 _KEPT_IN_PATHS = "/%:@!$&'()*+,;=?"
 
 
 class Connection(asyncio.Protocol):
-    """It carries one exchange at a time. `ask` and `read` raise `ConnectionError` once that cannot be completed."""
+    """It carries one exchange at a time, and is read like aiohttp's response.
+
+    `ask` and `readany` raise `ConnectionError` once the exchange cannot be completed.
+    """
 
     __slots__ = (
-        *("_head_size", "_lost", "_parser", "_pieces", "_transport", "_unread", "_wakeup"),
-        *("arrived", "headers", "idle_since", "reusable", "status"),
+        *("_give_back", "_head_size", "_inflate", "_loop", "_lost", "_most_unread", "_parser", "_pieces"),
+        *("_transport", "_unread", "_wakeup", "arrived", "headers", "idle_since", "reusable", "status"),
     )
 
-    def __init__(self) -> None:
+    def __init__(self, give_back: "Callable[[Connection], None]", most_unread: int) -> None:
         self.status = 0
-        self.headers: dict[bytes, bytes] = {}
-        self.arrived = True  # whether the whole body is here, so that `read` will not wait
+        self.headers: dict[str, str] = {}
+        self.arrived = True  # whether the whole body is here, so that `readany` will not wait
         self.reusable = False
         self.idle_since = 0.0
+        self._give_back = give_back
+        self._most_unread = most_unread
+        self._loop = asyncio.get_running_loop()
+        self._inflate: Callable[[bytes], bytes] | None = None
         self._parser = httptools.HttpResponseParser(self)
         self._pieces: list[bytes] = []
         self._head_size = self._unread = 0
@@ -49,26 +62,35 @@ class Connection(asyncio.Protocol):
             await self._news()
 
     @property
-    def finished(self) -> bool:
+    def content(self) -> Self:
+        return self
+
+    def is_eof(self) -> bool:
+        return self.arrived
+
+    def at_eof(self) -> bool:
         return self.arrived and not self._pieces
 
-    async def read(self) -> bytes:
+    async def readany(self) -> bytes:
         """The next piece of the body; empty at its end."""
         while not (self._pieces or self.arrived):
             await self._news()
-        if self._unread > _MOST_UNREAD and not self._transport.is_closing():
+        if self._unread > self._most_unread and not self._transport.is_closing():
             self._transport.resume_reading()
         piece, self._pieces, self._unread = b"".join(self._pieces), [], 0
         return piece
 
+    def release(self) -> None:
+        self._give_back(self)
+
     def close(self) -> None:
-        self.reusable = False
+        self._lost, self.reusable = True, False
         self._transport.abort()
 
     def _news(self) -> asyncio.Future[None]:
         if self._lost:
             raise ConnectionError("the connection was lost")
-        self._wakeup = asyncio.get_running_loop().create_future()
+        self._wakeup = self._loop.create_future()
         return self._wakeup
 
     def _wake(self) -> None:
@@ -89,16 +111,17 @@ class Connection(asyncio.Protocol):
             self._head_size += len(data)
             if self._head_size > _LONGEST_HEAD:
                 self.close()
-        elif self._unread > _MOST_UNREAD and not self._transport.is_closing():
+        elif self._unread > self._most_unread and not self._transport.is_closing():
             self._transport.pause_reading()
         self._wake()
 
     def eof_received(self) -> None:
-        if self.status and self.headers.keys().isdisjoint((b"content-length", b"transfer-encoding")):
-            self.arrived = True
         self.reusable = False
 
     def connection_lost(self, error: Exception | None) -> None:
+        ends_by_closing = self.status and self.headers.keys().isdisjoint(("content-length", "transfer-encoding"))
+        if ends_by_closing and not (error or self._lost):
+            self.arrived = True
         self._lost, self.reusable = True, False
         del self._parser  # which refers to this, and would leave both to the garbage collector
         self._wake()
@@ -110,15 +133,18 @@ class Connection(asyncio.Protocol):
             raise ConnectionError("the server answered what nobody asked")
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers[name.lower()] = value
+        self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:  # lower ones only announce the reply
             self.status = status
+            packed = self.headers.get("content-encoding") in ("gzip", "deflate")  # although we never ask for that
+            self._inflate = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress if packed else None
 
     def on_body(self, piece: bytes) -> None:
-        self._pieces.append(piece)
-        self._unread += len(piece)
+        if piece := self._inflate(piece) if self._inflate else piece:
+            self._pieces.append(piece)
+            self._unread += len(piece)
 
     def on_message_complete(self) -> None:
         if self.status:
@@ -133,7 +159,8 @@ class Connections:
         url = self._url = urlsplit(root)
         self._socket = socket
         self._tls = ssl.create_default_context() if url.scheme == "https" else None
-        own = {"host": url.netloc.rpartition("@")[2].encode("idna").decode()}
+        host = url.netloc.rpartition("@")[2]
+        own = {"host": host if host.isascii() else host.encode("idna").decode()}
         if url.username is not None:
             pair = unquote_to_bytes(f"{url.username}:{url.password or ''}")
             own["authorization"] = f"Basic {base64.b64encode(pair).decode()}"
@@ -158,16 +185,23 @@ class Connections:
 
     async def new(self) -> Connection:
         """Raises `OSError`."""
-        loop, tls = asyncio.get_running_loop(), self._tls
+        loop, tls, host = asyncio.get_running_loop(), self._tls, self._url.hostname or ""
+        protocol = partial(Connection, self.give_back, _MOST_UNREAD_WITH_TLS if tls else _MOST_UNREAD)
         async with asyncio.timeout(_CONNECT_WITHIN):
             if self._socket:
-                return (await loop.create_unix_connection(Connection, str(self._socket)))[1]
-            host, port = self._url.hostname or "", self._url.port or (443 if tls else 80)
-            return (await loop.create_connection(Connection, host, port, ssl=tls))[1]
+                return (await loop.create_unix_connection(protocol, str(self._socket)))[1]
+            try:
+                addresses = await loop.getaddrinfo(host, self._url.port or (443 if tls else 80), type=SOCK_STREAM)
+            except UnicodeError:
+                raise OSError(f"{host} is not a host name") from None
+            sock = await start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER)
+            return (await loop.create_connection(protocol, sock=sock, ssl=tls, server_hostname=host if tls else None))[
+                1
+            ]
 
     def give_back(self, connection: Connection) -> None:
         """One with an unfinished reply is closed."""
-        if not (connection.reusable and connection.finished):
+        if not (connection.reusable and connection.at_eof()):
             connection.close()
             return
         connection.idle_since = time.monotonic()

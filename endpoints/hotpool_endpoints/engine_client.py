@@ -5,14 +5,17 @@ import time
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from hotpool_endpoints.connections import Connection, Connections
 from hotpool_endpoints.vllm_plugin import GUESSES
 
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
+
 REPLY_HEADERS = ("content-type", "retry-after")
-_PASSED = {name: name.encode() for name in REPLY_HEADERS}
 _STALE_WITHIN = 1
 _NEED_NO_MODEL = ("/tokenize", "/v1/messages/count_tokens", GUESSES)
 
@@ -30,31 +33,30 @@ class Work(msgspec.Struct):
 
 
 class EngineReply:
-    __slots__ = ("_begun", "_connection", "_pool", "_work", "headers", "status")
+    __slots__ = ("_begun", "_content", "_response", "_work", "headers", "status")
 
-    def __init__(self, connection: Connection, pool: Connections, work: Work) -> None:
-        self._connection = connection
-        self._pool = pool
+    def __init__(self, response: "Connection | ClientResponse", work: Work) -> None:
+        self._response = response
+        self._content = response.content
         self._work = work
         self._begun = False
-        self.status = connection.status
-        found = connection.headers
-        self.headers = {name: value.decode("latin-1") for name, key in _PASSED.items() if (value := found.get(key))}
+        self.status = response.status
+        self.headers = {name: value for name in REPLY_HEADERS if (value := response.headers.get(name))}
 
     @property
     def arrived(self) -> bool:
         """Whether the rest of the body is here, so that `read` will not wait."""
-        return self._connection.arrived
+        return self._content.is_eof()
 
     @property
     def finished(self) -> bool:
-        return self._connection.finished
+        return self._content.at_eof()
 
     async def read(self) -> bytes:
         """The next piece of the body; empty at its end."""
         try:
-            piece = await self._connection.read()
-        except OSError as error:
+            piece = await self._content.readany()
+        except Exception as error:
             self._work.failures_in_a_row += 1
             raise EngineError("the engine broke off its answer") from error
         # A stream's first piece may be only an announcement.
@@ -70,7 +72,7 @@ class EngineReply:
             self._work.failures_in_a_row += 1
         elif self.status == 200 and self.finished:
             self._work.failures_in_a_row = 0
-        self._pool.give_back(self._connection)
+        self._response.release()
 
 
 class EngineClient:
@@ -92,7 +94,7 @@ class EngineClient:
                 raise
             work.failures_in_a_row += 1
             raise EngineError(f"the engine did not answer ({type(error).__name__})") from error
-        return EngineReply(connection, self._pool, work)
+        return EngineReply(connection, work)
 
     async def get(self, path: str, *, patience: float = 10) -> tuple[int, bytes]:
         """On a new connection, since a health check should show that one can be had."""
@@ -101,8 +103,8 @@ class EngineClient:
                 with closing(await self._pool.new()) as connection:
                     await connection.ask(self._pool.head("GET", path, {}, 0), b"")
                     pieces = []
-                    while not connection.finished:
-                        pieces.append(await connection.read())
+                    while not connection.at_eof():
+                        pieces.append(await connection.readany())
                     return connection.status, b"".join(pieces)
         except (OSError, ValueError) as error:
             raise EngineError(str(error) or f"no answer to GET {path}") from error

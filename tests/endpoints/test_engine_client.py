@@ -1,11 +1,15 @@
 """The engine client against servers that write given bytes, as servers other than vLLM may."""
 
 import asyncio
+import gzip
+import socket
 import ssl
+import threading
 from contextlib import aclosing, asynccontextmanager, closing, suppress
 
 import pytest
 import trustme
+import uvloop
 
 from hotpool_endpoints.engine_client import EngineClient, EngineError
 
@@ -54,6 +58,7 @@ async def post(client, **headers):
         OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n0\r\n\r\n",
         b"HTTP/1.0 200 OK\r\ncontent-type: text/plain\r\n\r\nhello",
         b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + HELLO,
+        OK + b"Content-Encoding: gzip\r\nConnection: close\r\n\r\n" + gzip.compress(b"hello", mtime=0),
     ],
 )
 async def test_each_way_to_frame_a_reply_is_read(reply):
@@ -121,3 +126,36 @@ async def test_a_servers_certificate_is_checked(monkeypatch, tmp_path):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
     async with answering(HELLO, root="https://127.0.0.1:{}", tls=tls) as (client, _):
         assert (await post(client))[2] == b"hello"
+
+
+@pytest.mark.parametrize("framing", [b"Content-Length: 700000", b"Connection: close"])
+def test_a_slow_reader_gets_all_that_a_tls_server_sent_before_it_hung_up(monkeypatch, tmp_path, framing):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+
+    def serve():
+        with tls.wrap_socket(listener.accept()[0], server_side=True) as client:
+            while not client.recv().endswith(b"{}"):
+                pass
+            client.sendall(OK + framing + b"\r\n\r\n" + b"x" * 700_000)
+
+    async def read_late():
+        async with aclosing(EngineClient(f"https://127.0.0.1:{listener.getsockname()[1]}")) as client:
+            with closing(await client.post("/v1/score", {}, b"{}")) as reply:
+                await asyncio.to_thread(server.join)
+                size = 0
+                while not reply.finished:
+                    size += len(await reply.read())
+                return size
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (server := threading.Thread(target=serve)).start()
+        assert uvloop.run(read_late()) == 700_000
+
+
+async def test_a_host_name_that_cannot_exist_is_an_engine_error():
+    async with aclosing(EngineClient("http://a..b:1")) as client:
+        with pytest.raises(EngineError):
+            await post(client)
