@@ -1,5 +1,6 @@
 import os
 import runpy
+import signal
 
 import pytest
 from hypothesis import settings
@@ -12,6 +13,8 @@ os.environ["no_proxy"] = "127.0.0.1,localhost"
 # Until a test points them at a stand-in, Globus's clients find nothing there.
 for service in ("AUTH", "GROUPS", "COMPUTE"):
     os.environ[f"GLOBUS_SDK_SERVICE_URL_{service}"] = "http://127.0.0.1:1"
+# A shell's background jobs ignore Ctrl-C, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

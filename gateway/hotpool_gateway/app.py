@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -42,19 +42,20 @@ class App:
         self._link = link
         self._api = api
 
-    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        """Not a coroutine itself: every token of a stream would pass through its frame."""
-        if scope["type"] != "http":
-            return (
-                self._link(scope, receive, send) if scope["path"] == frames.PATH else send({"type": "websocket.close"})
-            )
-        dialect = DIALECTS.get(scope["path"])
-        if not dialect and (first := match_inference(scope["path"])):
-            dialect, cluster = first
-            scope["headers"] = [*scope["headers"], (b"x-hotpool-cluster", cluster.encode())]
-        if dialect and scope["method"] == "POST":
-            return self._inference(dialect, scope, receive, send)
-        return (self.console if scope["path"].startswith("/console") else self._api)(scope, receive, send)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            dialect = DIALECTS.get(scope["path"])
+            if not dialect and (first := match_inference(scope["path"])):
+                dialect, cluster = first
+                scope["headers"] = [*scope["headers"], (b"x-hotpool-cluster", cluster.encode())]
+            if dialect and scope["method"] == "POST":
+                await self._inference(dialect, scope, receive, send)
+            else:
+                await (self.console if scope["path"].startswith("/console") else self._api)(scope, receive, send)
+        elif scope["path"] == frames.PATH:
+            await self._link(scope, receive, send)
+        else:
+            await send({"type": "websocket.close"})
 
 
 class GuardedApi:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -44,10 +44,11 @@ fence: ContextVar[sa.Select[Any] | None] = ContextVar("fence", default=None)
 
 
 class Database:
-    def __init__(self, engine: AsyncEngine) -> None:
+    def __init__(self, engine: AsyncEngine, reader: SqliteReader | None = None) -> None:
         self._engine = engine
         self.is_sqlite = engine.dialect.name == "sqlite"
-        self._reader = SqliteReader(engine.url, _PATIENCE) if self.is_sqlite else None
+        self._reader = reader
+        self._writing = asyncio.Lock()
         # The database's clock, in epoch seconds, on which hosts agree even if their own clocks do not.
         now = "(julianday('now') - 2440587.5) * 86400" if self.is_sqlite else "date_part('epoch', clock_timestamp())"
         self.now = sa.literal_column(f"({now})", sa.Double)
@@ -57,7 +58,9 @@ class Database:
     async def open(cls, settings: Settings) -> AsyncIterator["Database"]:
         """The settings' database, made if need be and brought to this release's schema."""
         make_data_dir(settings.data_dir)
-        database = cls(_engine(settings))
+        engine = _engine(settings)
+        reader = SqliteReader(engine.url, _PATIENCE) if engine.dialect.name == "sqlite" else None
+        database = cls(engine, reader)
         try:
             async with AsyncFileLock(settings.data_dir / "migrate.lock"), database.write() as connection:
                 if not database.is_sqlite:
@@ -66,9 +69,9 @@ class Database:
                 await connection.run_sync(_migrate)
             yield database
         finally:
-            if database._reader:
-                database._reader.close()
-            await database._engine.dispose()
+            if reader:
+                reader.close()
+            await engine.dispose()
 
     async def read(self, query: sa.Executable) -> list[sa.Row[*tuple[Any, ...]]]:
         if self._reader:
@@ -82,7 +85,7 @@ class Database:
     @asynccontextmanager
     async def write(self, *, fenced: bool = True) -> AsyncIterator[AsyncConnection]:
         """A transaction, committed at the end of the block."""
-        async with self._connect() as connection, connection.begin():
+        async with self._turn() if self.is_sqlite else nullcontext(), self._connect() as connection, connection.begin():
             if self.is_sqlite:
                 # Taken later, the write lock is refused at once rather than waited for.
                 await connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -104,6 +107,18 @@ class Database:
         insert = self.upsert(table)
         sums = {name: table.c[name] + insert.excluded[name] for name in columns}
         return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """SQLite's writers poll for its lock, so in a crowd one can miss it for ever. Ours stand in line."""
+        try:
+            await wait_for(self._writing.acquire(), 2 * _PATIENCE)
+        except TimeoutError as error:
+            raise self._unavailable(TimeoutError("too many writes wait")) from error
+        try:
+            yield
+        finally:
+            self._writing.release()
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[AsyncConnection]:

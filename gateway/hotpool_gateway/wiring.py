@@ -4,7 +4,7 @@ What holds state is made once. What only reads the settings is made anew at each
 the parts that it began with.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from functools import partial
 from typing import BinaryIO
@@ -147,8 +147,8 @@ class Parts:
             self._make_gate()
         self._make_app()
 
-    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        return self._app(scope, receive, send)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
 
     def _expiring_store(self, kind: str) -> ExpiringStore:
         if self._redis:

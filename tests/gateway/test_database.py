@@ -1,3 +1,4 @@
+import asyncio
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
@@ -32,3 +33,14 @@ def test_several_processes_can_make_the_database_together(lab):
     with ThreadPoolExecutor() as threads:
         results = list(threads.map(lambda name: lab.hotpool("keys", "create", name, "-c", "s.yaml"), "abcd"))
     assert [result.stderr for result in results] == [""] * 4
+
+
+async def test_a_crowd_of_writers_to_sqlite_is_served_in_order(tmp_path):
+    async def write(number):
+        async with database.write():
+            served.append(number)
+
+    served = []
+    async with Database.open(parse("models: {}", folder=tmp_path)) as database:
+        await asyncio.gather(*map(write, range(50)))
+    assert served == list(range(50))

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from hotpool_core.errors import LONGEST_RETRY_AFTER, ApiError, unavailable
 from hotpool_core.settings import Settings
@@ -40,7 +40,9 @@ class _Rule:
         self.header_names = _HEADER_NAMES.get(quota.kind)
 
 
-Charge = tuple[_Rule, Account, int]
+_rule_of = cache(_Rule)
+
+Charge = tuple[Quota, Account, int]
 
 
 @dataclass(slots=True)
@@ -63,13 +65,13 @@ class Limiter:
     def configure(self, settings: Settings) -> None:
         self._settings = settings
         self.quotas = lru_cache(maxsize=4096)(lambda groups, model: tuple(quotas(settings, groups, model)))
-        self._rules = lru_cache(maxsize=4096)(lambda groups, model: tuple(map(_Rule, self.quotas(groups, model))))
+        self._rules = lru_cache(maxsize=4096)(lambda groups, model: tuple(map(_rule_of, self.quotas(groups, model))))
         self._record = lru_cache(maxsize=50_000)(self._recorded_under)
 
     def admit(self, caller: Caller, model: str, estimate: Callable[[], int], *, only_budgets: bool = False) -> Lease:
         """Reserve a slot, a request and the estimated tokens: all of them, or none and a 429."""
         now, tokens = self._ledger.clock(), 0
-        charges: list[Charge] = []
+        charges: list[tuple[_Rule, Account, int]] = []
         for rule in self._rules(caller.groups, model):
             if rule.monthly or not only_budgets:
                 amount = (tokens := tokens or estimate()) if rule.in_tokens else 1
@@ -83,15 +85,17 @@ class Limiter:
             for _, other, _ in charges:
                 other.read(now)
             raise self._refusal(rule.quota, used, amount, _headers(charges))
-        for _, account, amount in charges:
+        held: list[Charge] = []
+        for rule, account, amount in charges:
             account.add(amount, now)
-        return Lease(caller, charges, _headers(charges))
+            held.append((rule.quota, account, amount))
+        return Lease(caller, held, _headers(charges))
 
     def settle(self, lease: Lease, tokens: int) -> None:
         """Give the slot back, and replace the estimate by the true count."""
         now = self._ledger.clock()
-        for rule, account, reserved in lease.charges:
-            if rule.leased:
+        for quota, account, reserved in lease.charges:
+            if (rule := _rule_of(quota)).leased:
                 account.add(-reserved, now)
             elif rule.in_tokens:
                 dropped = now - account.used_at >= WATCH_FOR  # by the ledger, while a long request ran
@@ -157,7 +161,7 @@ class Limiter:
         return ApiError(429, message, code=code, headers=headers)
 
 
-def _headers(charges: list[Charge]) -> dict[str, str]:
+def _headers(charges: list[tuple[_Rule, Account, int]]) -> dict[str, str]:
     headers = {}
     for rule, account, _ in charges:
         if rule.header_names:
