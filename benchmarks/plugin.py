@@ -6,6 +6,7 @@ import re
 import statistics
 import tempfile
 import time
+from collections import deque
 from pathlib import Path
 
 import openai
@@ -62,8 +63,10 @@ async def task(client, way, agents, number, tool_time):
 
 async def compare(client, agents, tool_time):
     results = {way: [] for way in WAYS}
+    ways = deque(WAYS)
     for first in range(0, TURNS, agents):  # the ways take turns, so that a slow minute slows them all
-        for way in WAYS:
+        ways.rotate()
+        for way in ways:
             results[way] += await asyncio.gather(
                 *(task(client, way, agents, first + n, tool_time) for n in range(agents))
             )
@@ -72,7 +75,10 @@ async def compare(client, agents, tool_time):
         same = sum(ours[1] == theirs[1] for ours, theirs in zip(found, results["ordinary loop"], strict=True))
         saved = 1 - means[way] / means["client-side speculation"]
         hits = sum(hit for _, _, hit in found)
-        print(f"{agents} agents, {way:28} {means[way]:6.2f} s  {saved:+6.1%} saved  {hits} cache hits  {same} the same")
+        pairs = zip(found, results["client-side speculation"], strict=True)
+        low, _, high = statistics.quantiles(1 - ours[0] / theirs[0] for ours, theirs in pairs)
+        print(f"{agents} agents, {way:28} {means[way]:6.2f} s  {saved:+6.1%} saved", end=" ")
+        print(f"(turns' quartiles {low:+.0%} to {high:+.0%})  {hits} cache hits  {same} the same")
 
 
 async def without_tools(client, streams):
@@ -87,27 +93,32 @@ async def without_tools(client, streams):
     print(f"{streams} requests without tools take {middle:.3f} times as long ({low:.3f} to {high:.3f})")
 
 
-async def measure(gateway, tool_time):
+async def measure(gateway, engine, tool_time):
     async with openai.AsyncOpenAI(base_url=f"{gateway.url}/v1", api_key=gateway.key) as client:
         for agents in (1, 8):
             for way in WAYS:  # which warms each prefix cache
                 await task(client, way, agents, -1, 0)
+            before = engine.counter("request_success_total")
             await compare(client, agents, tool_time)
+            print(f"The plugin's turns were {engine.counter('request_success_total') - before:.0f} requests to vLLM")
             await without_tools(client, agents)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tool-time", type=float, default=1)
+    parser.add_argument("--no-drafts", action="store_true", help="residency alone")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
         args = ["--block-size", "32"]
-        gateway = lab.serve(hot=False, models={"plain": granite(*args), "plugged": granite(*args, tool_cache="engine")})
+        plugged = granite(*args, tool_cache="engine", **({"draft_tokens": 0} if options.no_drafts else {}))
+        gateway = lab.serve(hot=False, models={"plain": granite(*args), "plugged": plugged})
         gateway.until_hot(600)
-        asyncio.run(measure(gateway, options.tool_time))
-        accepted, drafted = (
-            OwnSocket(gateway, "plugged").counter(f"spec_decode_num_{n}_tokens_total") for n in ("accepted", "draft")
-        )
+        abilities, engine = gateway.replicas(model="plugged")[0]["abilities"], OwnSocket(gateway, "plugged")
+        assert abilities["residency"] is None, abilities
+        print("Off:", {ability: why for ability, why in abilities.items() if why} or "nothing")
+        asyncio.run(measure(gateway, engine, options.tool_time))
+        accepted, drafted = (engine.counter(f"spec_decode_num_{n}_tokens_total") for n in ("accepted", "draft"))
         print(f"vLLM accepted {accepted:.0f} of {drafted:.0f} draft tokens")
 
 

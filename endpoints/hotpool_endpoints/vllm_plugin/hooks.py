@@ -21,6 +21,7 @@ MOST_TAGS = 4096
 
 _TAG = "hotpool_tag"  # in a request's `extra_args`, which reach the scheduler
 _LONGEST_CALL = 512
+_GENERATE = ("prompt", "sampling_params", "request_id")
 # A sequence keeps its first turn's logprobs, grammar, seed and budget, and cannot take the others at all.
 _UNFIT = ("logprobs", "prompt_logprobs", "structured_outputs", "seed", "thinking_token_budget")
 _ALSO_UNFIT = ("stop", "logprob_token_ids", "min_tokens")
@@ -110,8 +111,12 @@ class Engine:
         self.longest: int = self._config.model_config.max_model_len
 
     def intercept(self, handle: Callable[[Turn], AsyncIterator[Any]]) -> None:
-        def generate(prompt: Any, sampling_params: Any, request_id: str, **options: Any) -> AsyncIterator[Any]:
-            return handle(Turn(prompt, sampling_params, request_id, options))
+        def generate(*given: Any, **options: Any) -> Any:
+            named = dict(zip(_GENERATE, given, strict=False)) | options
+            if len(given) > len(_GENERATE) or not named.keys() >= set(_GENERATE):  # another version's convention
+                return self._generate(*given, **options)
+            prompt, params, request_id = map(named.pop, _GENERATE)
+            return handle(Turn(prompt, params, request_id, named))
 
         self._client.generate = generate
 

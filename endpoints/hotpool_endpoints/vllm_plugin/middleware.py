@@ -36,7 +36,8 @@ class Plugin:
                 self.off[ability] = None
             except Exception as error:  # whatever a version of vLLM does differently
                 self.off[ability] = _why(error)
-        self._engine.intercept(self._generate)
+        if None in self.off.values():
+            self._engine.intercept(self._generate)
 
     async def take_guesses(self, tag: str, calls: list[Any] | None) -> None:
         self._guessed.pop(tag, None)
