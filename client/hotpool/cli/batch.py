@@ -165,7 +165,7 @@ def _fetch(client: "OpenAI", found: "Run", output: Path, *, wait: bool) -> None:
         again = f"hotpool batch download {found.id} --wait -o {shlex.quote(str(output))}"
         say(f"\nThe batch goes on without you. To attach again:\n  {again}")
         raise typer.Exit(130) from None
-    say(f"{found.id} is {found.status}. {output} has {good:,} answers and {failed:,} failed lines.")
+    say(f"{found.id} is {found.status}. Lines in {output}: {good:,} answered, {failed:,} failed.")
     if failed and found.ended:
         say(f"To run those again: hotpool batch retry {found.id} -o {shlex.quote(str(output))}")
     if found.ended and (found.status != "completed" or found.problems):
