@@ -47,6 +47,7 @@ def test_a_job_that_queues_too_long_is_overtaken_on_another_cluster_and_cancelle
     with slurm_cluster(lab) as other:
         clusters = {"slow": slurm.settings(lab), "quick": other.settings(lab)}
         gateway = lab.serve(clusters=clusters, models={"m": lab.model(replicas={"max": 1, "hedge_after": "3s"})})
+        gateway.until_replicas("stopped")
         assert [(replica["cluster"], replica["state"]) for replica in gateway.replicas()] == [
             ("slow", "stopped"),
             ("quick", "ready"),
