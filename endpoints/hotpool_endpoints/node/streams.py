@@ -118,6 +118,7 @@ class Streams:
         # The slot comes back at once, not when the task has ended: the very next frame may be a request for it.
         if (stream := self._close(number)) and stream.task:
             stream.task.cancel()
+            stream.task = None  # its traceback will refer to the stream, and that cycle would keep the request's body
 
     def _close(self, number: int) -> _Stream | None:
         self._slots.yielding.pop((self, number), None)

@@ -56,6 +56,7 @@ class Responder:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
         self._watcher.cancel()
+        del self._watcher  # whose traceback will refer to this, and leave both to the garbage collector
         return (
             self.client_left and self._task is not None and not self._task.uncancel() and kind is asyncio.CancelledError
         )

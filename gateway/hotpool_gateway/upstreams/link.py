@@ -71,7 +71,7 @@ class LinkExchange:
         self._open = open_streams
         self._pieces: list[bytes] = []
         self._unacknowledged = 0
-        self._error: Exception | None = None
+        self._error: frames.Busy | frames.Failure | None = None  # an exception, once raised, would make a cycle
         self._wakeup: asyncio.Future[None] | None = None
         self._upload: BodySender | None = None
         self._uploading: asyncio.Task[None] | None = None
@@ -122,7 +122,7 @@ class LinkExchange:
             case frames.Credit() if self._upload:
                 self._upload.grant(frame.size)
             case frames.Busy() | frames.Failure():
-                self._error = UpstreamBusy() if isinstance(frame, frames.Busy) else UpstreamFailed(frame.reason)
+                self._error = frame
                 del self._open[self._number]
         if self._wakeup is not None and not self._wakeup.done():
             self._wakeup.set_result(None)
@@ -135,6 +135,6 @@ class LinkExchange:
 
     def _next_frame(self) -> asyncio.Future[None]:
         if self._error is not None:
-            raise self._error
+            raise UpstreamBusy() if isinstance(self._error, frames.Busy) else UpstreamFailed(self._error.reason)
         self._wakeup = self._loop.create_future()
         return self._wakeup

@@ -1,0 +1,57 @@
+"""The servers seldom collect garbage, so a request that has ended must be freed without that."""
+
+import asyncio
+import gc
+import sys
+import weakref
+from contextlib import suppress
+
+import pytest
+
+from hotpool_endpoints.node.streams import Slots, Streams
+from hotpool_gateway.inference.call import Outcome
+from hotpool_gateway.inference.responder import Responder
+from hotpool_gateway.upstreams.link import LinkUpstream
+from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamRequest, Urgency
+
+
+@pytest.fixture(autouse=True)
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+class SilentEngine:
+    async def post(self, *_):
+        await asyncio.Future()
+
+
+@pytest.mark.parametrize("free_slots", [0, 1], ids=["refused", "abandoned"])
+async def test_neither_end_of_a_link_keeps_a_requests_body(free_slots):
+    slots, body = Slots(), bytes(100)
+    slots.limit, references = free_slots, sys.getrefcount(body)
+    upstream = LinkUpstream(lambda frame: node.handle(frame))
+    node = Streams(upstream.handle, SilentEngine, slots)
+    with suppress(UpstreamBusy, TimeoutError):
+        async with asyncio.timeout(0.01):
+            await upstream.send(UpstreamRequest("/v1/completions", {}, body, "someone", Urgency.INTERACTIVE))
+    for _ in range(10):
+        await asyncio.sleep(0)
+    assert sys.getrefcount(body) == references
+
+
+async def test_watching_for_a_clients_departure_keeps_nothing_afterwards():
+    watched = asyncio.Event()
+
+    async def receive():
+        watched.set()
+        await asyncio.Future()
+
+    responder = Responder(receive, None, "id", Outcome(), heartbeat=60)
+    with responder:
+        await watched.wait()
+    responder = weakref.ref(responder)
+    for _ in range(10):
+        await asyncio.sleep(0)
+    assert responder() is None
