@@ -35,9 +35,11 @@ class Production:
             stack.enter_context(postgres(lab)),
         )
         self.slurms = {name: stack.enter_context(slurm_cluster(lab)) for name in ("east", "west")}
-        self.proxy = Proxy(lab)
-        clusters = {name: slurm.settings(lab, ca_file=self.nginx.ca_file) for name, slurm in self.slurms.items()}
-        clusters["west"]["proxy"] = self.proxy.url
+        self.proxies = {name: Proxy(lab) for name in self.slurms}
+        clusters = {
+            name: slurm.settings(lab, ca_file=self.nginx.ca_file, proxy=self.proxies[name].url)
+            for name, slurm in self.slurms.items()
+        }
         settings = {
             "public_url": self.nginx.url,
             "database": self.postgres.url,
@@ -128,10 +130,12 @@ class Production:
         self._outage(self.postgres, "hotpool_database_up")
 
     def cut_the_links_of_a_cluster(self):
-        self.proxy.process.kill()
-        self.proxy.process.wait()
+        """Of one that has a replica: after failures, the other may have none."""
+        proxy = self.proxies[self.gateways[0].replicas("ready")[0]["cluster"]]
+        proxy.process.kill()
+        proxy.process.wait()
         self.gateways[0].until_replicas(connected=False, state="ready")
-        self.proxy.start()
+        proxy.start()
 
     def restart_the_gateways_in_turn(self):
         for gateway in self.gateways:

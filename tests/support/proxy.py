@@ -11,11 +11,12 @@ class Proxy:
         self.lab, self.port = lab, free_port()
         self.url = f"http://site:pass%2Dword@127.0.0.1:{self.port}"
         settings = f"Port {self.port}\nListen 127.0.0.1\nLogLevel Connect\nBasicAuth site pass-word\n"
-        (lab.folder / "proxy.conf").write_text(settings)
+        self._config = lab.folder / f"proxy-{self.port}.conf"
+        self._config.write_text(settings)
         self.start()
 
     def start(self):
-        self.process = self.lab.spawn(require("tinyproxy"), "-d", "-c", "proxy.conf", log="proxy.log")
+        self.process = self.lab.spawn(require("tinyproxy"), "-d", "-c", self._config, log="proxy.log")
         eventually(lambda: listens(self.port))
 
     def requests(self):
