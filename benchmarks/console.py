@@ -16,7 +16,6 @@ from pathlib import Path
 
 from hotpool_core.calendar import HOUR, month_start
 from hotpool_core.settings import load
-from hotpool_endpoints.engines.engine import free_port
 from hotpool_gateway.database import Database
 from hotpool_gateway.records.gpu_hours import gpu_time
 from hotpool_gateway.records.load import load as load_table
@@ -27,6 +26,7 @@ from hotpool_scheduler.load_history import SLOT
 from tests.support.batches import CHAT, jsonl, request
 from tests.support.browser import ADMIN_PAGES, USER_PAGES, chromium, sign_in, tab
 from tests.support.lab import Lab
+from tests.support.ports import free_port
 from tests.support.slurm import slurm_cluster
 
 FAMILIES = [f"example/{name}" for name in ("chat", "coder", "reasoner", "vision", "protein")]

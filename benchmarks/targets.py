@@ -6,9 +6,9 @@ import httpx2
 import psutil
 
 from benchmarks.load import Target
-from hotpool_endpoints.engines.engine import free_port
 from hotpool_endpoints.engines.install import Recipe
 from tests.support.lab import listens
+from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 ROUTER = Recipe("vllm-router-0.1.17", "vllm-router", "vllm-router", lambda env: env.pip_install("vllm-router==0.1.17"))

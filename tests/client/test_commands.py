@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from hotpool_endpoints.engines.engine import free_port
 from tests.support.lab import ANSWER
+from tests.support.ports import free_port
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ import tomllib
 import pytest
 
 from hotpool.cli.configure import RECIPES, Client, Target
-from hotpool_endpoints.engines.engine import free_port
 from tests.support.lab import ANSWER
+from tests.support.ports import free_port
 
 AWKWARD = "org/\"m'\\$(echo)`x`#{env:HOME}{file:x}é"
 CONTEXT = 4096

@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from hotpool_endpoints.engines.engine import free_port
 from tests.support.lab import ANSWER, HOTPOOL
+from tests.support.ports import free_port
 from tests.support.programs import require
 from tests.support.up import Up
 from tests.support.waiting import eventually

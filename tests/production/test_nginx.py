@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import httpx2
 
-from hotpool_endpoints.engines.engine import free_port
 from tests.support.nginx import Nginx
+from tests.support.ports import free_port
 
 
 @contextmanager

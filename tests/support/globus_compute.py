@@ -9,10 +9,10 @@ import urllib.request
 import uuid
 from pathlib import Path
 
-from hotpool_endpoints.engines.engine import free_port
 from hotpool_endpoints.site.install import ENDPOINT
 from tests.support.globus_auth import CLIENT_ID, CLIENT_SECRET
 from tests.support.lab import listens
+from tests.support.ports import free_port
 from tests.support.programs import require_engine
 from tests.support.waiting import eventually
 from tests.support.web import Refusal, StandIn

@@ -19,9 +19,9 @@ import openai
 import psutil
 
 from hotpool_core.settings import load
-from hotpool_endpoints.engines.engine import free_port
 from hotpool_gateway.auth.keys import Keys, ServiceKeyRequest
 from hotpool_gateway.database import Database
+from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parent.parent.parent

@@ -4,8 +4,8 @@ import ssl
 
 import trustme
 
-from hotpool_endpoints.engines.engine import free_port
 from tests.support.lab import ROOT, listens
+from tests.support.ports import free_port
 from tests.support.programs import require
 from tests.support.waiting import eventually
 

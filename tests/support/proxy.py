@@ -1,5 +1,5 @@
-from hotpool_endpoints.engines.engine import free_port
 from tests.support.lab import listens
+from tests.support.ports import free_port
 from tests.support.programs import require
 from tests.support.waiting import eventually
 

@@ -8,8 +8,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from hotpool_endpoints.engines.engine import free_port
 from tests.support.lab import listens
+from tests.support.ports import free_port
 from tests.support.programs import require
 from tests.support.waiting import eventually
 
