@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -139,11 +139,17 @@ class Database:
                 raise self._unavailable(error) from error
             raise
         finally:
-            await asyncio.shield(connection.close())
+            await asyncio.shield(_give_back(connection))
 
     def _unavailable(self, error: Exception) -> DatabaseUnavailable:
         where = self._engine.url.database if self.is_sqlite else self._engine.url.set(query={}).render_as_string()
         return DatabaseUnavailable(f"Cannot use the database {where}: {getattr(error, 'orig', error) or 'no answer'}")
+
+
+async def _give_back(connection: AsyncConnection) -> None:
+    # The rollback fails if the server has ended the connection. The pool then drops it, and what it read still holds.
+    with suppress(sa.exc.DBAPIError):
+        await connection.close()
 
 
 def make_data_dir(folder: Path) -> None:
