@@ -13,6 +13,7 @@ from hotpool_gateway.inference.call import Outcome
 from hotpool_gateway.inference.responder import Responder
 from hotpool_gateway.upstreams.link import LinkUpstream
 from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamRequest, Urgency
+from tests.support.in_memory import SilentEngine, settle
 
 
 @pytest.fixture(autouse=True)
@@ -20,11 +21,6 @@ def no_collector():
     gc.disable()
     yield
     gc.enable()
-
-
-class SilentEngine:
-    async def post(self, *_):
-        await asyncio.Future()
 
 
 @pytest.mark.parametrize("free_slots", [0, 1], ids=["refused", "abandoned"])
@@ -36,8 +32,7 @@ async def test_neither_end_of_a_link_keeps_a_requests_body(free_slots):
     with suppress(UpstreamBusy, TimeoutError):
         async with asyncio.timeout(0.01):
             await upstream.send(UpstreamRequest("/v1/completions", {}, body, "someone", Urgency.INTERACTIVE))
-    for _ in range(10):
-        await asyncio.sleep(0)
+    await settle()
     assert sys.getrefcount(body) == references
 
 
@@ -52,6 +47,5 @@ async def test_watching_for_a_clients_departure_keeps_nothing_afterwards():
     with responder:
         await watched.wait()
     responder = weakref.ref(responder)
-    for _ in range(10):
-        await asyncio.sleep(0)
+    await settle()
     assert responder() is None

@@ -8,15 +8,11 @@ from hotpool_core.link import frames
 from hotpool_endpoints.node.streams import Slots, Streams
 from hotpool_gateway.upstreams.link import LinkUpstream
 from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed, UpstreamRequest, Urgency
+from tests.support.in_memory import SilentEngine, settle
 
 
 def request(body):
     return UpstreamRequest("/v1/completions", {}, body, "someone", Urgency.INTERACTIVE)
-
-
-async def settle():
-    for _ in range(10):
-        await asyncio.sleep(0)
 
 
 async def test_a_30_mb_request_puts_at_most_one_window_ahead_of_the_next_request():
@@ -38,12 +34,7 @@ async def test_a_full_node_says_busy_and_a_cancel_frees_its_slot_at_once():
     slots = Slots()
     slots.limit = 1
     upstream = LinkUpstream(lambda frame: node.handle(frame))
-    node = Streams(upstream.handle, engine=lambda: Silent(), slots=slots)
-
-    class Silent:
-        async def post(self, *_):
-            await asyncio.Future()
-
+    node = Streams(upstream.handle, engine=SilentEngine, slots=slots)
     first = asyncio.create_task(upstream.send(request(b"1")))
     await settle()
     with pytest.raises(UpstreamBusy):

@@ -1,14 +1,14 @@
 """A real Slurm cluster on loopback: two nodes with four make-believe GPUs each."""
 
 import os
-import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+from tests.support.ports import free_port
 from tests.support.programs import missing, require
 from tests.support.waiting import eventually
 
@@ -70,10 +70,7 @@ class Slurm:
 
     def _configure(self):
         folder = self.folder
-        with ExitStack() as stack:
-            controller, *ports = (
-                stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)
-            )
+        controller, *ports = (free_port() for _ in range(3))
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
         for gpu in range(4):
