@@ -11,8 +11,11 @@ x-gateway: &gateway
     DATABASE_URL: postgresql://hotpool:${POSTGRES_PASSWORD:?put it in deploy/.env}@postgres/hotpool
     REDIS_URL: redis://redis:6379/0
   volumes:
-    - ./hotpool.yaml:/etc/hotpool/hotpool.yaml:ro
+    # The whole folder: an editor replaces a file, and a reload would go on reading the one that was mounted.
+    - .:/etc/hotpool:ro
     - data:/var/lib/hotpool
+  tmpfs: [/etc/hotpool/tls]  # hides nginx's key
+  logging: {driver: local}  # which rotates; there is a line for each request
   depends_on:
     postgres: {condition: service_healthy}
     redis: {condition: service_started}
@@ -30,6 +33,7 @@ services:
     image: nginx:1.28
     restart: unless-stopped
     ports: ["443:443"]
+    logging: {driver: local}
     volumes:
       - ./nginx.conf:/etc/nginx/conf.d/default.conf:ro
       - ./tls:/etc/hotpool/tls:ro

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from ruamel.yaml import YAML
+
 from hotpool_core.settings import load
 from tests.support.lab import ROOT
 from tests.support.programs import require
@@ -82,3 +84,11 @@ def test_the_example_settings_take_what_compose_gives_them():
     }
     assert load(DEPLOY / "hotpool.yaml", given).redis.get_secret_value() == "redis://r"
     assert all(name in (DEPLOY / "compose.yaml").read_text() for name in given.keys() - {"PUBLIC_URL"})
+
+
+def test_compose_mounts_no_single_file_in_a_gateway_since_a_reload_would_miss_its_replacement():
+    services = YAML(typ="safe").load(DEPLOY / "compose.yaml")["services"]
+    for name in ("gateway-1", "gateway-2"):
+        mounts = dict(volume.split(":")[:2] for volume in services[name]["volumes"])
+        assert [(DEPLOY / source).is_file() for source in mounts] == [False, False]
+        assert mounts["."] == "/etc/hotpool"
