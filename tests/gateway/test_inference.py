@@ -185,3 +185,12 @@ def test_a_client_that_waits_for_leave_to_send_its_body_gets_it(service):
         assert client.recv(100).startswith(b"HTTP/1.1 100")
         client.sendall(body)
         assert client.recv(100).startswith(b"HTTP/1.1 200")
+
+
+def test_a_body_whose_chunks_arrive_together_is_read_whole(service):
+    body = json.dumps({"model": "linked", "messages": QUESTION}).encode()
+    chunks = b"".join(b"1\r\n%c\r\n" % byte for byte in body)
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {service.key}\r\n"
+    with socket.create_connection(("127.0.0.1", service.port), timeout=30) as client:
+        client.sendall(f"{head}transfer-encoding: chunked\r\n\r\n".encode() + chunks + b"0\r\n\r\n")
+        assert client.recv(100).startswith(b"HTTP/1.1 200")

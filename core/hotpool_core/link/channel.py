@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sized
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import msgspec
 
@@ -36,7 +36,7 @@ class Channel(Generic[Incoming]):
         self._receive = receive
         self._decoder = decoder
         self._outbox: list[Frame] = []
-        self._filled = asyncio.Event()
+        self._filled: asyncio.Future[None] | None = None  # an `Event` makes a system call for each wait
         self._missed = 0
         self.heartbeat = 10.0
         self.open_streams: Sized = ()
@@ -44,7 +44,8 @@ class Channel(Generic[Incoming]):
     def put(self, frame: Frame) -> None:
         """Never waits: byte credit bounds what each stream can have in the outbox."""
         self._outbox.append(frame)
-        self._filled.set()
+        if self._filled is not None and not self._filled.done():
+            self._filled.set_result(None)
 
     async def receive(self) -> list[Incoming]:
         try:
@@ -64,12 +65,13 @@ class Channel(Generic[Incoming]):
 
     async def _write(self) -> None:
         # All that was put during one turn of the loop leaves in one message, and so in one system call.
-        encode = msgspec.msgpack.Encoder().encode
+        encode, loop = msgspec.msgpack.Encoder().encode, asyncio.get_running_loop()
         while True:
-            await self._filled.wait()
+            if not self._outbox:
+                self._filled = loop.create_future()
+                await self._filled
             if (crowd := len(self.open_streams)) >= _CROWD:
                 await asyncio.sleep(min(max(_SHORTEST_LINGER, crowd * _LINGER_PER_STREAM), _LONGEST_LINGER))
-            self._filled.clear()
             frames, self._outbox = self._outbox, []
             for start in range(0, len(frames), BATCH):
                 await self._send(encode(frames[start : start + BATCH]))
@@ -81,6 +83,11 @@ class Channel(Generic[Incoming]):
             self.put(Heartbeat())
             await asyncio.sleep(self.heartbeat)
         raise LinkLost(f"nothing was heard for {MISSED_HEARTBEATS * self.heartbeat:g} s")
+
+
+def piece_of(body: bytes, start: int) -> bytes:
+    """What goes in one frame. Of a long body it is a view, which is encoded just as a copy would be."""
+    return body[start:] if len(body) <= PIECE else cast(bytes, memoryview(body)[start : start + PIECE])
 
 
 class BodySender:
@@ -101,7 +108,7 @@ class BodySender:
 
     def offer(self, body: bytes, *, more: bool, start: int = 0) -> int | None:
         """Sends what the credit allows. Returns where the rest starts, if there is any."""
-        while self._credit >= len(piece := body[start : start + PIECE]):
+        while self._credit >= len(piece := piece_of(body, start)):
             self._credit -= len(piece)
             start += PIECE
             self._put(Data(self._stream, piece, more or start < len(body)))

@@ -12,7 +12,7 @@ from hotpool_core import sse
 from hotpool_core.errors import ApiError
 from hotpool_gateway.inference.call import Outcome, Reply
 from hotpool_gateway.inference.dialects import Dialect
-from hotpool_gateway.single_write import SingleWrite
+from hotpool_gateway.single_write import ChunkWrite, SingleWrite
 
 # Watching costs a task, as much as a fifth of a quick request. Those are over before anyone could leave.
 _WATCH_AFTER = 0.05
@@ -35,6 +35,7 @@ class Responder:
     ) -> None:
         self.begun = False
         self.client_left = False
+        self.chunk_write: ChunkWrite | None = None
         self._receive = receive
         self._send = send
         self._single_write = single_write
@@ -73,7 +74,11 @@ class Responder:
         self._streaming = True
 
     async def send(self, events: list[sse.Event]) -> None:
-        await self._write(b"".join(map(sse.Event.encode, events)))
+        body = events[0].encode() if len(events) == 1 else b"".join(map(sse.Event.encode, events))
+        if self.chunk_write and self.chunk_write(body):
+            self._writing, self._wrote_lately = False, True
+        else:
+            await self._write(body)
 
     async def finish(self, reply: Reply) -> None:
         if reply.streamed:

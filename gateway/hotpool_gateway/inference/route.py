@@ -18,7 +18,7 @@ from hotpool_gateway.inference.call import CLIENT_LEFT, Answerer, Call, Outcome
 from hotpool_gateway.inference.dialects import DIALECTS, Dialect
 from hotpool_gateway.inference.responder import Responder
 from hotpool_gateway.request_log import Entry, RequestLog
-from hotpool_gateway.single_write import single_write
+from hotpool_gateway.single_write import chunk_write, single_write
 from hotpool_gateway.upstreams.upstream import Urgency
 
 log = logging.getLogger(__name__)
@@ -81,8 +81,10 @@ class InferenceRoute:
             )
             if not _AGENT_HEADERS.isdisjoint(headers):
                 _read_agent_headers(call, headers)
-            if self._settings.max_silent_wait and call.body.stream and dialect.reader:
-                responder.begin_within(self._settings.max_silent_wait)
+            if call.body.stream and dialect.reader:
+                responder.chunk_write = chunk_write(scope)
+                if self._settings.max_silent_wait:
+                    responder.begin_within(self._settings.max_silent_wait)
             with responder:
                 reply = await self._inference.run(call, responder)
             if not responder.client_left:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 
 from hotpool_core.link import frames
-from hotpool_core.link.channel import BodySender
+from hotpool_core.link.channel import BodySender, piece_of
 from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed, UpstreamRequest
 
 _CREDIT_STEP = frames.WINDOW // 4
@@ -78,7 +78,7 @@ class LinkExchange:
         open_streams[number] = self
 
     async def begin(self, request: UpstreamRequest) -> None:
-        first, more = request.body[: frames.PIECE], len(request.body) > frames.PIECE
+        first, more = piece_of(request.body, 0), len(request.body) > frames.PIECE
         self._put(
             frames.Request(self._number, request.path, request.headers, first, more, request.person, request.urgency)
         )
@@ -113,17 +113,16 @@ class LinkExchange:
             self._put(frames.Cancel(self._number))
 
     def handle(self, frame: frames.Response | frames.Data | frames.Credit | frames.Busy | frames.Failure) -> None:
-        match frame:
-            case frames.Data():
-                self._receive(frame.body, frame.more)
-            case frames.Response():
-                self.status, self.headers = frame.status, frame.headers
-                self._receive(frame.body, frame.more)
-            case frames.Credit() if self._upload:
-                self._upload.grant(frame.size)
-            case frames.Busy() | frames.Failure():
-                self._error = frame
-                del self._open[self._number]
+        if isinstance(frame, frames.Data):
+            self._receive(frame.body, frame.more)
+        elif isinstance(frame, frames.Response):
+            self.status, self.headers = frame.status, frame.headers
+            self._receive(frame.body, frame.more)
+        elif isinstance(frame, frames.Busy | frames.Failure):
+            self._error = frame
+            del self._open[self._number]
+        elif self._upload:
+            self._upload.grant(frame.size)
         if self._wakeup is not None and not self._wakeup.done():
             self._wakeup.set_result(None)
 
