@@ -6,10 +6,11 @@ import shutil
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, closing
 
-from hotpool_core.errors import HotpoolError
+from hotpool_core.errors import ApiError, HotpoolError
 from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Server, Settings
 from hotpool_endpoints.engines.install import find_program
+from hotpool_gateway.agents import tool_servers
 from hotpool_gateway.auth.globus_setup import Registration
 from hotpool_gateway.checks.clusters import ClusterCheck
 from hotpool_gateway.checks.finding import Finding, attempt
@@ -46,6 +47,8 @@ async def check(settings: Settings, *, launch_within: float | None = None) -> As
         for cluster in settings.placements(name):
             if settings.clusters[cluster].scheduler == "local":
                 yield await attempt(f"{name} on {cluster}", _local_engine(settings, name, cluster))
+    for name, tool_server in settings.tool_servers.items():
+        yield await attempt(f"tool server {name}", _tool_server(tool_servers.Server(name, tool_server)))
     if database_works.ok:
         async with open_sites(settings) as (sites, database):
             for name, site in settings.clusters.items():
@@ -81,6 +84,18 @@ async def _server(server: Server, model: str) -> str:
         if problem := await upstream.problem():
             raise HotpoolError(problem)
     return "healthy"
+
+
+async def _tool_server(server: tool_servers.Server) -> str:
+    try:
+        tools = await server.tools()
+    except ApiError:
+        raise HotpoolError("It does not list its tools. Check `url` and `headers`.") from None
+    settings = server.settings
+    named = [*settings.speculate, *settings.pure] if settings.tools is None else settings.tools
+    if missing := sorted(named - tools.keys()):
+        raise HotpoolError(f"The settings name tools that it does not offer: {', '.join(missing)}.")
+    return f"tools offered: {len(tools)}"
 
 
 async def _local_engine(settings: Settings, model: str, cluster: str) -> str:
