@@ -84,4 +84,5 @@ def test_the_command_replays_a_deployments_own_usage_and_its_export(lab):
             ("Hotpool", 3, 0),
             ("always on", 3, 0),
         ]
+    assert "until `gpus` is set" in done.stderr
     assert len(ElementTree.parse(lab.folder / "simulation.svg").findall("{*}polyline")) == 7

@@ -62,9 +62,13 @@ def simulate(
     else:
         period = traces.MONDAY, traces.MONDAY + traces.WEEK
 
-    say(f"Simulating {len(arrivals):,} requests. Every figure below is simulated.")
+    earlier = sum(arrival.time < period[0] for arrival in arrivals)
+    history = f", after {earlier:,} of the week before as history" if earlier else ""
+    say(f"Simulating {len(arrivals) - earlier:,} requests{history}. Every figure below is simulated.")
     [results] = compare(scenario, arrivals, [period], seed)
     show([{name: getattr(result, name) for name in _COLUMNS} for result in results], _COLUMNS, as_json=as_json)
+    if not any(result.gpu_hours for result in results):
+        say("No GPU-hours were used. A model takes none until `gpus` is set under its `clusters`.")
     try:
         chart.write_text(drawing.chart(results, *period))
     except OSError as error:
