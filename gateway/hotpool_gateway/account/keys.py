@@ -21,7 +21,8 @@ def keys_router(store: Keys, absent: AbsentCallers, gate: Gate, catalog: Catalog
     @router.post("")
     async def create_key(wanted: KeyRequest, caller: CurrentCaller, request: Request) -> NewKey:
         if not caller.makes_keys:
-            raise ApiError(403, "This key cannot make keys. Use `hotpool login` first.", code="login_required")
+            message = "This key cannot make keys. Use `hotpool login` first, or the service key that made it."
+            raise ApiError(403, message, code="login_required")
         if (wanted.expires_in or 0) > max_life:
             raise ApiError(400, f"A key lives for at most {max_life / 86400:g} days here.", param="expires_in")
         models = [catalog.name_of(name, caller) for name in wanted.models] if wanted.models else caller.models
