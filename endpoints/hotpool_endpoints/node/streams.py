@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from hotpool_core.link import frames
-from hotpool_core.link.channel import BodySender
+from hotpool_core.link.channel import BodySender, piece_of
 from hotpool_endpoints.engine_client import EngineClient, EngineError, EngineReply
 from hotpool_endpoints.vllm_plugin import GUESSES
 
@@ -147,7 +147,7 @@ class Streams:
         number = stream.request.stream
         self._slots.yielding.pop((self, number), None)  # an answer that has begun cannot be taken back
         body = await reply.read() if reply.arrived else b""
-        first = body[: frames.PIECE]
+        first = piece_of(body, 0)
         more = len(body) > len(first) or not reply.finished
         self._put(frames.Response(number, reply.status, reply.headers, first, more))
         if not more:
