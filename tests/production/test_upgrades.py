@@ -1,5 +1,6 @@
 """What earlier releases stored, and what they say on the link."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
@@ -9,27 +10,46 @@ import pytest
 from hotpool_core.link import frames
 from hotpool_core.link.channel import TO_GATEWAY, TO_NODE
 from hotpool_core.replicas import Assignment, State
+from hotpool_core.speculation.patterns import Patterns
 from tests.support import batches, stored
 from tests.support.lab import ROOT
 from tests.support.servers import postgres
 
 
-@pytest.mark.parametrize("folder", sorted(stored.FIXTURES.glob("*-*")), ids=lambda folder: folder.name)
-def test_what_a_release_stored_opens_whole_and_its_batch_goes_on(lab, folder):
-    with postgres(lab) if folder.name.endswith("postgresql") else nullcontext() as server:
-        expected = stored.restore(folder, lab, server)
-        gateway = lab.serve(**stored.settings(lab, server))
-        for path, rows in expected["listings"].items():
-            found = gateway.ask(expected["key"], "GET", path).json()["data"]
-            assert all(any(row.items() <= now.items() for now in found) for row in rows), path
-        assert gateway.get("/admin/v1/models/m")["overrides"] == {"max": 3, "idle": 7200}
-        assert gateway.get("/admin/v1/clusters/spare")["state"] == "draining"
-        (lab.folder / "open").touch()
-        client = gateway.openai_as(expected["key"])
-        resumed, finished = (batches.ended(client, batch) for batch in client.batches.list())
-        assert batches.answers(client, resumed) == batches.echoes(range(4))
-        assert (batches.answers(client, finished), len(batches.errors(client, finished))) == (batches.echoes([0]), 1)
-        assert len(lab.journal("request")) == 2
+@pytest.fixture(params=sorted(stored.FIXTURES.glob("*-*")), ids=lambda folder: folder.name)
+def release(request, lab):
+    """A fixture's database server, if it has one, and what it should give."""
+    with postgres(lab) if request.param.name.endswith("postgresql") else nullcontext() as server:
+        yield server, stored.restore(request.param, lab, server)
+
+
+def test_what_a_release_stored_opens_whole_and_its_batch_goes_on(lab, globus, release):
+    server, expected = release
+    stored.remind(globus, expected)
+    gateway = lab.serve(hot=False, **stored.settings(lab, server, globus))
+    for path, rows in expected["listings"].items():
+        found = gateway.ask(expected["key"], "GET", path).json()["data"]
+        assert rows, path
+        assert all(any(row.items() <= now.items() for now in found) for row in rows), path
+    assert gateway.get("/admin/v1/models/m")["overrides"] == {"max": 3, "idle": 7200}
+    assert gateway.get("/admin/v1/clusters/spare")["state"] == "draining"
+
+    token = lab.hotpool("token", env=globus.env | {"HOTPOOL_URL": expected["url"]}).stdout.strip()
+    assert token, "the saved login was not read"
+    owner = gateway.ask(expected["personal_key"], "GET", "/v1/whoami").json()
+    assert (owner["name"], owner["groups"]) == (stored.OWNER, ["physics", "users"])
+    browser = gateway.http_as(None, cookies={"hotpool_session": expected["cookie"]})
+    assert browser.get("/console/keys").status_code == 200
+    [patterns] = (lab.folder / "state" / "patterns").iterdir()
+    Patterns.load(patterns).save(lab.folder / "patterns.json")
+    assert json.loads((lab.folder / "patterns.json").read_text()) == json.loads(patterns.read_text())
+
+    (lab.folder / "open").touch()
+    client = gateway.openai_as(expected["key"])
+    resumed, finished = (batches.ended(client, batch) for batch in client.batches.list())
+    assert batches.answers(client, resumed) == batches.echoes(range(4))
+    assert (batches.answers(client, finished), len(batches.errors(client, finished))) == (batches.echoes([0]), 1)
+    assert len(lab.journal("request")) == 2
 
 
 def test_the_newest_format_has_its_fixtures():
