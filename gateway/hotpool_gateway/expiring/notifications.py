@@ -9,7 +9,6 @@ from redis.exceptions import RedisError
 
 from hotpool_core.tasks import wait_for
 
-_CHANNEL = "hotpool:notices"
 _PATIENCE = 2
 
 
@@ -40,20 +39,21 @@ class Notifications:
 class RedisNotifications(Notifications):
     """Across processes. Keep `listen` running."""
 
-    def __init__(self, redis: Redis) -> None:
+    def __init__(self, redis: Redis, deployment: str = "") -> None:
         super().__init__()
         self._redis = redis
+        self._channel = f"hotpool:{deployment}:notices"
 
     async def publish(self, topic: str) -> None:
         await super().publish(topic)
         with suppress(RedisError, OSError):
-            await wait_for(self._redis.publish(_CHANNEL, topic), _PATIENCE)
+            await wait_for(self._redis.publish(self._channel, topic), _PATIENCE)
 
     async def listen(self) -> None:
         """Returns when Redis is lost."""
         with suppress(RedisError, OSError):
             async with self._redis.pubsub(ignore_subscribe_messages=True) as channel:
-                await channel.subscribe(_CHANNEL)
+                await channel.subscribe(self._channel)
                 while True:
                     if message := await channel.get_message(timeout=_PATIENCE):
                         await super().publish(message["data"].decode())

@@ -64,8 +64,8 @@ _DELETE = "for _, field in ipairs(ARGV) do remove(field) end"
 class RedisStore:
     """A group's name has no control characters."""
 
-    def __init__(self, redis: Redis, kind: str) -> None:
-        self._kind = kind
+    def __init__(self, redis: Redis, kind: str, deployment: str = "") -> None:
+        self._prefix = f"hotpool:{deployment}:{kind}"
         self._put, self._get, self._delete = (redis.register_script(_COMMON + text) for text in (_PUT, _GET, _DELETE))
 
     async def put(self, owner: str, group: str, items: Mapping[str, Item], caps: Caps) -> bool:
@@ -81,7 +81,7 @@ class RedisStore:
         await self._run(self._delete, owner, *(f"{group}\n{key}" for key in keys))
 
     async def _run(self, script: AsyncScript, owner: str, *arguments: Any) -> Any:
-        keys = [f"hotpool:{self._kind}:{{{digest(owner)[:32]}}}:{part}" for part in ("values", "expiries", "names")]
+        keys = [f"{self._prefix}:{{{digest(owner)[:32]}}}:{part}" for part in ("values", "expiries", "names")]
         try:
             async with asyncio.timeout(_PATIENCE):
                 return await script(keys, arguments)

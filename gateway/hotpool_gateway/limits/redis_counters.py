@@ -40,17 +40,18 @@ return totals
 
 
 class RedisCounters:
-    def __init__(self, url: str, lease: int = LEASE) -> None:
+    def __init__(self, url: str, deployment: str = "", lease: int = LEASE) -> None:
         try:
             # No retries: a repeated exchange would count twice.
             self._redis = Redis.from_url(url, socket_timeout=2, socket_connect_timeout=2, retry=Retry(NoBackoff(), 0))
         except ValueError:
             raise HotpoolError("`redis` is not a URL like redis://:password@host:6379/0.") from None
         self._script = self._redis.register_script(_EXCHANGE)
+        self._prefix = f"hotpool:{deployment}:limit"
         self._lease = lease
 
     async def exchange(self, process: str, changes: Sequence[Fill | Share]) -> list[float]:
-        keys = [f"hotpool:limit:{change.key}" for change in changes]
+        keys = [f"{self._prefix}:{change.key}" for change in changes]
         try:
             totals = await self._script(keys, [process, self._lease, msgspec.json.encode(changes)])
         except (RedisError, OSError) as error:
