@@ -6,7 +6,9 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "No gateway can be scraped."
+          summary: >-
+            No gateway can be scraped. They are down, the metrics key has ended, or the database has been down for
+            longer than auth.grace.
       - alert: HotpoolHasNoLeader
         expr: max(hotpool_leader) == 0
         for: 1m

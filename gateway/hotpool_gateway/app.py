@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.link import frames
-from hotpool_gateway.auth.gate import Gate
+from hotpool_gateway.auth.gate import METRICS, Gate
 from hotpool_gateway.database import DatabaseUnavailable
 from hotpool_gateway.http import Bodies, ClientLeft, internal_error, new_request_id
 from hotpool_gateway.inference.call import CLIENT_LEFT
@@ -30,7 +30,7 @@ from hotpool_gateway.upstreams.link_route import LinkRoute
 log = logging.getLogger(__name__)
 
 # A route that is not named here needs a caller, so a new one is closed until someone opens it.
-PUBLIC = frozenset({"/", "/health", "/ready", "/metrics", "/docs", "/openapi.json", "/v1/login"})
+PUBLIC = frozenset({"/", "/health", "/ready", "/docs", "/openapi.json", "/v1/login"})
 _UPLOAD = ("POST", "/v1/files")  # it reads its own body, and bounds it
 _DOCS_FILES = "/docs/static"
 
@@ -105,7 +105,7 @@ class GuardedApi:
         finally:
             self._in_flight.discard(task)
             self._bodies.release(body)
-            if path not in PUBLIC and "unlogged" not in scope["state"]:
+            if path not in PUBLIC and (path, status) != (METRICS, 200) and "unlogged" not in scope["state"]:
                 self._request_log.add(
                     Entry(
                         level="info",

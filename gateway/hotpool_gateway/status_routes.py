@@ -1,11 +1,13 @@
-"""The routes for load balancers and monitoring. They need no key."""
+"""The routes for load balancers and monitoring."""
 
 from collections.abc import Awaitable, Callable
 
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
-from hotpool_core.errors import unavailable
+from hotpool_core.errors import ApiError, unavailable
+from hotpool_gateway.auth.caller import CurrentCaller
+from hotpool_gateway.auth.gate import METRICS
 
 
 def status_router(
@@ -29,8 +31,12 @@ def status_router(
             raise unavailable(reason, code="not_ready", retry_after=1)
         return {"status": "ready"}
 
-    @router.get("/metrics", response_class=Response)
-    async def prometheus_metrics() -> Response:
+    @router.get(METRICS, response_class=Response)
+    async def prometheus_metrics(caller: CurrentCaller) -> Response:
+        """For admins and metrics keys, since it names every model and cluster."""
+        if not (caller.admin or caller.metrics_only):
+            message = "The metrics need an admin's key, or one made with `hotpool keys create NAME --metrics`."
+            raise ApiError(403, message, code="not_allowed")
         text = metrics()
         return Response(text if isinstance(text, bytes) else await text, media_type="text/plain; version=0.0.4")
 

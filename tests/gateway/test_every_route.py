@@ -14,7 +14,7 @@ ROUTES = {
     "GET /resource_server/{cluster}/models": MEMBER,
     "GET /health": PUBLIC,
     "GET /ready": PUBLIC,
-    "GET /metrics": PUBLIC,
+    "GET /metrics": ADMIN,
     "GET /v1/login": PUBLIC,
     "GET /v1/models": MEMBER,
     "GET /v1/models/{model}": MEMBER,

@@ -171,7 +171,7 @@ def test_models_are_listed(service):
 
 def test_status_routes_and_docs_need_no_key(service):
     nobody = service.http_as(None)
-    for path in ("/health", "/ready", "/metrics", "/docs", "/docs/static/swagger-ui-bundle.js"):
+    for path in ("/health", "/ready", "/docs", "/docs/static/swagger-ui-bundle.js"):
         assert nobody.get(path).status_code == 200, path
     assert "https://" not in nobody.get("/docs").text
     assert {"/v1/chat/completions", "/tokenize", "/v1/models"} <= nobody.get("/openapi.json").json()["paths"].keys()

@@ -1,6 +1,7 @@
 """The files in `deploy/`, each checked by its own tool where that needs no container. nginx runs in the other tests."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -92,3 +93,9 @@ def test_compose_mounts_no_single_file_in_a_gateway_since_a_reload_would_miss_it
         mounts = dict(volume.split(":")[:2] for volume in services[name]["volumes"])
         assert [(DEPLOY / source).is_file() for source in mounts] == [False, False]
         assert mounts["."] == "/etc/hotpool"
+
+
+def test_promtool_takes_the_scrape_settings_once_the_key_is_there(tmp_path):
+    shutil.copytree(DEPLOY / "prometheus", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "hotpool.key").write_text("hp_key\n")
+    assert "1 rule files found" in run("promtool", "check", "config", tmp_path / "prometheus.yaml")

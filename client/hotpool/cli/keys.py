@@ -28,8 +28,11 @@ def create(
     name: Annotated[str, typer.Argument(help="Who or what the key is for.")],
     config: Config = None,
     expires: Annotated[str | None, typer.Option(help="Its life, such as 30d. Default: the longest allowed.")] = None,
-    model: Annotated[list[str] | None, typer.Option(help="Confine it to this model; may be repeated.")] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(help="Confine it to this model, and to what it makes itself; may be repeated.")
+    ] = None,
     admin: Annotated[bool, typer.Option("--admin", help="A service key that may use the admin routes.")] = False,
+    metrics: Annotated[bool, typer.Option("--metrics", help="A service key that can only read /metrics.")] = False,
     group: Annotated[list[str] | None, typer.Option(help="A service key in this group; may be repeated.")] = None,
     end_user_header: Annotated[str | None, typer.Option(help="A service key that names its end user there.")] = None,
 ) -> None:
@@ -40,7 +43,7 @@ def create(
         fields: dict[str, Any] = {"name": name, "expires_in": parse_duration(expires), "models": model or None}
     except ValueError as error:
         raise HotpoolError(f"--expires: {error}.") from None
-    service_fields = {"admin": admin, "groups": group or [], "end_user_header": end_user_header}
+    service_fields = {"admin": admin, "metrics": metrics, "groups": group or [], "end_user_header": end_user_header}
     if config:
         print(_create_as_operator(config, fields | service_fields))
     elif any(service_fields.values()):
@@ -56,7 +59,7 @@ def list_keys(config: Config = None, as_json: AsJson = False) -> None:
         rows = [key.model_dump() for key in _with_store(config, lambda store: store.find())]
     else:
         rows = call("get", "/v1/keys")["data"]
-    owner = ["person", "admin", "groups"] if config else []
+    owner = ["person", "admin", "metrics", "groups"] if config else []
     show(rows, ["id", "name", *owner, "models", "created_at", "expires_at", "revoked_at"], as_json=as_json)
 
 

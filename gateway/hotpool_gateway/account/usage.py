@@ -45,10 +45,14 @@ def own_usage_router(reports: UsageReports, limiter: Limiter, catalog: Catalog) 
 
     @router.get("/v1/usage")
     async def own_usage(period: Annotated[Period, Query()], caller: CurrentCaller) -> OwnUsage:
-        """By default, this calendar month in UTC."""
+        """By default, this calendar month in UTC. A key that is only for some models sees only those."""
         since = period.since or datetime.fromtimestamp(month_of(time.time())[0], UTC)
         rows = await reports.sums(Selection(since=since, until=period.until), ["model"], owner=caller.person)
-        standing = limiter.standing(caller, [model.name for model in catalog.open_to(caller)])
+        usable = [model.name for model in catalog.open_to(caller)]
+        if caller.confined_key:
+            shown = {*usable, *(model.name for model in catalog.agents_open_to(caller).values())}
+            rows = [row for row in rows if row["model"] in shown]
+        standing = limiter.standing(caller, usable)
         return OwnUsage(
             since=epoch(since),
             models=[ModelSums(**row) for row in rows],

@@ -18,6 +18,12 @@ class Caller(Struct, frozen=True, kw_only=True):
     makes_keys: bool = False
     models: frozenset[str] | None = None  # a key may be confined to some
     end_user_header: bytes | None = None
+    metrics_only: bool = False
+
+    @property
+    def confined_key(self) -> str | None:
+        """The id of a key that is only for some models. Of what its person has, it reaches only what it made."""
+        return None if self.models is None else self.key_id
 
 
 class Verdict(Struct, frozen=True):

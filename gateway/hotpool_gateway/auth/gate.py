@@ -18,6 +18,8 @@ from hotpool_gateway.auth.owners import Owners
 from hotpool_gateway.auth.throttle import Throttle
 from hotpool_gateway.http import Headers
 
+METRICS = "/metrics"
+
 
 class Gate:
     def __init__(
@@ -37,6 +39,8 @@ class Gate:
         secret = self.secret(headers)
         hashed = digest(secret)
         caller = self._cache.warm(hashed) or await self._look_up(secret, hashed, self._address(scope))
+        if caller.metrics_only and scope["path"] != METRICS:
+            raise ApiError(403, f"This key is only for {METRICS}.", code="not_allowed")
         if caller.end_user_header and (end_user := headers.get(caller.end_user_header)):
             return _as_end_user(caller, end_user)
         return caller

@@ -65,6 +65,7 @@ class KeyCheck:
             makes_keys=not key.personal and not key.end_user_header,
             models=None if key.models is None else frozenset(key.models),
             end_user_header=key.end_user_header.lower().encode() if key.end_user_header else None,
+            metrics_only=key.metrics,
         )
         return Verdict(caller, owner.checked_at, self._expiry(key))
 

@@ -40,6 +40,7 @@ keys = sa.Table(
     sa.Column("end_user_header", sa.Text),
     sa.Column("expires_at", sa.Double),
     sa.Column("revoked_at", sa.Double, index=True),
+    sa.Column("metrics", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 ModelName = Annotated[str, Field(pattern=r"^\S+$", max_length=200)]
@@ -58,6 +59,7 @@ class ServiceKeyRequest(KeyRequest):
     # A slash would let one service's name pass for another's end user.
     name: str = Field(pattern=r"^[^\x00-\x1f\x7f/]+$", max_length=100)
     admin: bool = False
+    metrics: bool = Field(default=False, description="It reads `/metrics`, and can do nothing else.")
     groups: list[Label] = []
     end_user_header: str | None = Field(default=None, pattern=r"^[A-Za-z0-9-]{1,100}$")
 
@@ -70,6 +72,7 @@ class Key(BaseModel):
     personal: bool
     parent_id: str | None = None
     admin: bool = False
+    metrics: bool = False
     groups: list[str] = []
     models: list[str] | None = None
     end_user_header: str | None = None
@@ -94,10 +97,15 @@ class Keys:
         """Service keys of one name share their limits and usage, so one can replace another."""
         if request.admin and request.end_user_header:
             raise ApiError(400, "A key that speaks for end users cannot be an admin's.", param="admin")
+        if request.metrics and (request.admin or request.groups or request.models or request.end_user_header):
+            message = "A key for metrics can do nothing else, so it takes no admin rights, groups, models or end users."
+            raise ApiError(400, message, param="metrics")
         if (request.end_user_header or "").lower() in _SECRET_HEADERS:
             raise ApiError(400, "That header holds secrets, which must not become names.", param="end_user_header")
         expires_at = time.time() + request.expires_in if request.expires_in else None
         fields = request.model_dump(exclude={"expires_in"}) | {"person": f"service:{request.name}"}
+        if request.metrics:
+            fields["models"] = []
         return await self._create(actor, **fields, personal=False, expires_at=expires_at)
 
     async def create_for(self, owner: Caller, name: str, models: list[str] | None, life: float) -> NewKey:

@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.batches.tables import UNFINISHED, batches, files
+from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.batches.tables import UNFINISHED, batches, files, files_open_to
 from hotpool_gateway.database import Database
 
 _MAX_PER_PERSON = 10_000
@@ -36,14 +37,15 @@ class Files:
     def path(self, file_id: str) -> Path:
         return self._folder / file_id
 
-    async def find(self, person: str, file_id: str) -> File | None:
-        rows = await self._database.read(_owned(person).where(files.c.id == file_id)) if file_id.isprintable() else []
+    async def find(self, caller: Caller, file_id: str) -> File | None:
+        query = _unexpired(files_open_to(caller), files.c.id == file_id)
+        rows = await self._database.read(query) if file_id.isprintable() else []
         return File(**rows[0]._asdict()) if rows else None
 
     async def page(
-        self, person: str, purpose: str | None, after: str | None, limit: int, *, ascending: bool
+        self, caller: Caller, purpose: str | None, after: str | None, limit: int, *, ascending: bool
     ) -> list[File]:
-        query = _owned(person).order_by(files.c.id if ascending else files.c.id.desc()).limit(limit)
+        query = _unexpired(files_open_to(caller)).order_by(files.c.id if ascending else files.c.id.desc()).limit(limit)
         if after:
             query = query.where(files.c.id > after if ascending else files.c.id < after)
         if purpose:
@@ -52,7 +54,7 @@ class Files:
 
     async def room_left(self, person: str, quota: int) -> int:
         """An unfinished batch holds a copy of its input."""
-        own = _owned(person).subquery()
+        own = _unexpired(files.c.person == person).subquery()
         [(count, size)] = await self._database.read(sa.select(sa.func.count(), sa.func.sum(own.c.bytes)))
         held = sa.select(sa.func.sum(batches.c.input_bytes)).where(
             batches.c.person == person, batches.c.status.in_(UNFINISHED)
@@ -60,11 +62,11 @@ class Files:
         [(inputs,)] = await self._database.read(held)
         return 0 if count >= _MAX_PER_PERSON else quota - int(size or 0) - int(inputs or 0)
 
-    async def add(self, person: str, file: File, quota: int) -> None:
+    async def add(self, caller: Caller, file: File, quota: int) -> None:
         """Its bytes are in place already, and are removed if it cannot be added."""
         try:
-            await self._database.change(row_for(person, file))
-            if await self.room_left(person, quota) < 0:  # another upload ended first
+            await self._database.change(row_for(caller.person, file).values(key_id=caller.key_id))
+            if await self.room_left(caller.person, quota) < 0:  # another upload ended first
                 await self.delete(file.id)
                 raise over_quota(quota)
         except BaseException:
@@ -106,5 +108,5 @@ def no_such_file(file_id: str, param: str | None = None) -> ApiError:
     )
 
 
-def _owned(person: str) -> sa.Select[*tuple[object, ...]]:
-    return files.select().where(files.c.person == person, files.c.expires_at > time.time())
+def _unexpired(*conditions: sa.ColumnElement[bool]) -> sa.Select[*tuple[object, ...]]:
+    return files.select().where(*conditions, files.c.expires_at > time.time())

@@ -9,13 +9,13 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.auth.caller import CurrentCaller
+from hotpool_gateway.auth.caller import Caller, CurrentCaller
 from hotpool_gateway.batches.disk import Draft, reporting_a_full_disk
 from hotpool_gateway.batches.files import File, no_such_file, over_quota
 from hotpool_gateway.batches.output import batch_of, describe
 from hotpool_gateway.batches.output import file_id as id_of_output
 from hotpool_gateway.batches.store import Row
-from hotpool_gateway.batches.tables import UNFINISHED, batches, new_id
+from hotpool_gateway.batches.tables import FILE, UNFINISHED, batches, batches_open_to, new_id
 from hotpool_gateway.batches.upload import Form, receive_form
 from hotpool_gateway.batches.views import After, page
 from hotpool_gateway.batches.workshop import Workshop
@@ -35,8 +35,8 @@ def files_router(shop: Workshop) -> APIRouter:
     router = APIRouter(prefix="/v1/files", tags=["batches"])
     uploading: Counter[str] = Counter()
 
-    async def receive(request: Request, person: str) -> File:
-        file_id, room = new_id("file-"), await files.room_left(person, limits.quota)
+    async def receive(request: Request, caller: Caller) -> File:
+        file_id, room = new_id(FILE), await files.room_left(caller.person, limits.quota)
         message = f"A file may have at most {limits.max_file_size:,} bytes. `hotpool batch run` splits a larger one."
         too_large = (
             over_quota(limits.quota) if room < limits.max_file_size else ApiError(413, message, code="file_too_large")
@@ -46,18 +46,18 @@ def files_router(shop: Workshop) -> APIRouter:
             form = await receive_form(kind, pieces_of(request.receive), draft, most, too_large)
             file = _described(file_id, form, draft.size, limits.keep)
             await asyncio.to_thread(draft.finish)
-        await files.add(person, file, limits.quota)
+        await files.add(caller, file, limits.quota)
         return file
 
-    async def find(file_id: str, person: str) -> File | tuple[Row, bool]:
+    async def find(file_id: str, caller: Caller) -> File | tuple[Row, bool]:
         """A stored file; or the unfinished batch whose results it will hold, and whether those are the good ones."""
         batch, ok = batch_of(file_id)
         if file_id.isprintable() and file_id == id_of_output(batch, ok=ok):
             for row in await store.find(
-                batches.c.id == batch, batches.c.person == person, batches.c.status.in_(UNFINISHED)
+                batches.c.id == batch, batches_open_to(caller), batches.c.status.in_(UNFINISHED)
             ):
                 return row, ok
-        if file := await files.find(person, file_id):
+        if file := await files.find(caller, file_id):
             return file
         raise no_such_file(file_id)
 
@@ -68,7 +68,7 @@ def files_router(shop: Workshop) -> APIRouter:
             raise ApiError(429, message, code="too_many_uploads", headers={"retry-after": "5"})
         uploading[caller.person] += 1
         try:
-            return await receive(request, caller.person)
+            return await receive(request, caller)
         finally:
             uploading[caller.person] -= 1
             if not uploading[caller.person]:
@@ -82,12 +82,12 @@ def files_router(shop: Workshop) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=10_000)] = 10_000,
         order: Literal["asc", "desc"] = "desc",
     ) -> dict[str, Any]:
-        found = await files.page(caller.person, purpose, after, limit + 1, ascending=order == "asc")
+        found = await files.page(caller, purpose, after, limit + 1, ascending=order == "asc")
         return page([file.model_dump() for file in found], limit)
 
     @router.get("/{file_id}")
     async def retrieve_file(file_id: str, caller: CurrentCaller) -> File:
-        if isinstance(found := await find(file_id, caller.person), File):
+        if isinstance(found := await find(file_id, caller), File):
             return found
         row, ok = found
         return describe(row, await output.size_so_far(row.id, ok=ok), ok=ok, finished=False)
@@ -95,13 +95,13 @@ def files_router(shop: Workshop) -> APIRouter:
     @router.get("/{file_id}/content")
     async def file_content(file_id: str, caller: CurrentCaller) -> Response:
         """While a batch runs, its output and error files give the results so far."""
-        if isinstance(found := await find(file_id, caller.person), File):
+        if isinstance(found := await find(file_id, caller), File):
             return FileResponse(files.path(found.id), media_type=_BINARY, filename=found.filename)
         return StreamingResponse(output.so_far(found[0].id, ok=found[1]), media_type=_BINARY)
 
     @router.delete("/{file_id}")
     async def delete_file(file_id: str, caller: CurrentCaller) -> dict[str, Any]:
-        if not isinstance(await find(file_id, caller.person), File):
+        if not isinstance(await find(file_id, caller), File):
             raise ApiError(400, "A batch is still writing this file. Cancel the batch first.", code="file_in_use")
         await files.delete(file_id)
         return {"id": file_id, "object": "file", "deleted": True}

@@ -11,11 +11,11 @@ from hotpool_core.batch_format import ENDPOINTS
 from hotpool_core.errors import ApiError
 from hotpool_core.settings.schema import Batches as Limits
 from hotpool_core.settings.values import parse_duration
-from hotpool_gateway.auth.caller import CurrentCaller
+from hotpool_gateway.auth.caller import Caller, CurrentCaller
 from hotpool_gateway.batches.disk import reporting_a_full_disk
 from hotpool_gateway.batches.files import no_such_file, over_quota
 from hotpool_gateway.batches.store import Row
-from hotpool_gateway.batches.tables import batches, new_id
+from hotpool_gateway.batches.tables import BATCH, batches, batches_open_to, new_id
 from hotpool_gateway.batches.views import After, batch_view, page
 from hotpool_gateway.batches.workshop import Workshop
 from hotpool_gateway.inference.first_routes import PREFIX
@@ -60,29 +60,29 @@ def batches_router(shop: Workshop) -> APIRouter:
     files, store, absent, limits = shop.files, shop.batches, shop.absent, shop.settings.batches
     router = APIRouter(tags=["batches"])
 
-    async def made_by_an_earlier_try(wanted: BatchRequest, person: str, request: Request) -> Row | None:
+    async def made_by_an_earlier_try(wanted: BatchRequest, caller: Caller, request: Request) -> Row | None:
         """The SDK sends no idempotency key, but it does say when it is retrying."""
         if request.headers.get("x-stainless-retry-count", "0") == "0":
             return None
         same = [batches.c[name] == getattr(wanted, name) for name in ("input_file_id", "endpoint", "completion_window")]
-        rows = await store.find(batches.c.person == person, batches.c.created_at > time.time() - _RETRY_WITHIN, *same)
+        rows = await store.find(batches_open_to(caller), batches.c.created_at > time.time() - _RETRY_WITHIN, *same)
         return next((row for row in rows if row.labels == wanted.metadata and row.ending is None), None)
 
     @router.post("/v1/batches")
     async def create_batch(wanted: BatchRequest, caller: CurrentCaller, request: Request) -> dict[str, Any]:
         window, keep = _checked(wanted, limits)
-        file = await files.find(caller.person, wanted.input_file_id)
+        file = await files.find(caller, wanted.input_file_id)
         if file is None:
             raise no_such_file(wanted.input_file_id, "input_file_id")
         if file.purpose != "batch":
             raise ApiError(
                 400, "That file holds results. Upload requests, with the purpose `batch`.", param="input_file_id"
             )
-        if earlier := await made_by_an_earlier_try(wanted, caller.person, request):
+        if earlier := await made_by_an_earlier_try(wanted, caller, request):
             return batch_view(earlier)
         if await files.room_left(caller.person, limits.quota) < file.bytes:
             raise over_quota(limits.quota)
-        batch, now = new_id("batch_"), int(time.time())
+        batch, now = new_id(BATCH), int(time.time())
         await absent.enrol(caller, request, until=now + window)
         try:
             with reporting_a_full_disk():
@@ -106,18 +106,16 @@ def batches_router(shop: Workshop) -> APIRouter:
     async def list_batches(
         caller: CurrentCaller, after: After = None, limit: Annotated[int, Query(ge=1, le=1000)] = 20
     ) -> dict[str, Any]:
-        rows = await store.find(
-            batches.c.person == caller.person, *([batches.c.id < after] if after else []), limit=limit + 1
-        )
+        rows = await store.find(batches_open_to(caller), *([batches.c.id < after] if after else []), limit=limit + 1)
         return page([batch_view(row) for row in rows], limit)
 
     @router.get("/v1/batches/{batch_id}")
     async def retrieve_batch(batch_id: str, caller: CurrentCaller) -> dict[str, Any]:
-        return batch_view(await store.get(batch_id, caller.person))
+        return batch_view(await store.get(batch_id, batches_open_to(caller)))
 
     @router.post("/v1/batches/{batch_id}/cancel")
     async def cancel_batch(batch_id: str, caller: CurrentCaller) -> dict[str, Any]:
-        return batch_view(await store.cancel((await store.get(batch_id, caller.person)).id))
+        return batch_view(await store.cancel((await store.get(batch_id, batches_open_to(caller))).id))
 
     @router.get("/v1/batch-limits")
     async def batch_limits(caller: CurrentCaller) -> BatchLimits:

@@ -37,9 +37,8 @@ class Batches:
         """The newest first."""
         return await self._database.read(batches.select().where(*conditions).order_by(batches.c.id.desc()).limit(limit))
 
-    async def get(self, batch: str, person: str | None = None) -> Row:
-        own = sa.true() if person is None else batches.c.person == person
-        if not batch.isprintable() or not (rows := await self.find(batches.c.id == batch, own)):
+    async def get(self, batch: str, *conditions: sa.ColumnElement[bool]) -> Row:
+        if not batch.isprintable() or not (rows := await self.find(batches.c.id == batch, *conditions)):
             raise ApiError(404, f"You have no batch `{batch[:100]}`.", code="batch_not_found")
         return rows[0]
 

@@ -6,7 +6,11 @@ from enum import StrEnum
 
 import sqlalchemy as sa
 
+from hotpool_gateway.auth.caller import Caller
 from hotpool_gateway.database import metadata
+
+FILE, BATCH = "file-", "batch_"  # how ids begin
+_SERIAL_LENGTH = 28
 
 
 class Status(StrEnum):
@@ -31,6 +35,7 @@ files = sa.Table(
     sa.Column("person", sa.Text, nullable=False, index=True),
     *(sa.Column(name, sa.Text, nullable=False) for name in ("filename", "purpose")),
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("bytes", "created_at", "expires_at")),
+    sa.Column("key_id", sa.Text),  # that uploaded it; results go with their batch
 )
 
 batches = sa.Table(
@@ -72,6 +77,24 @@ results = sa.Table(
 )
 
 
+def batches_open_to(caller: Caller) -> sa.ColumnElement[bool]:
+    own = batches.c.person == caller.person
+    return own & (batches.c.key_id == caller.confined_key) if caller.confined_key else own
+
+
+def files_open_to(caller: Caller) -> sa.ColumnElement[bool]:
+    own = files.c.person == caller.person
+    if not caller.confined_key:
+        return own
+    its_batches = sa.select(_serial(batches.c.id, BATCH)).where(batches_open_to(caller))
+    return own & ((files.c.key_id == caller.confined_key) | _serial(files.c.id, FILE).in_(its_batches))
+
+
 def new_id(prefix: str) -> str:
     """Ids sort by age, so a listing can go on from one that has since been deleted."""
     return f"{prefix}{time.time_ns() // 1000:014x}{secrets.token_hex(7)}"
+
+
+def _serial(id: sa.ColumnElement[str], prefix: str) -> sa.ColumnElement[str]:
+    """What follows the prefix. A batch's output and error files have the batch's own, and then a letter."""
+    return sa.func.substr(id, len(prefix) + 1, _SERIAL_LENGTH)
