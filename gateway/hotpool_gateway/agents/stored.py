@@ -10,6 +10,7 @@ from fastapi import APIRouter, Response
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.settings.agents import StoredResponses as Limits
+from hotpool_gateway.agents import tables  # noqa: F401
 from hotpool_gateway.agents.tool_cache import RESPONSE_ID
 from hotpool_gateway.agents.weaver import Json
 from hotpool_gateway.auth.caller import CurrentCaller
