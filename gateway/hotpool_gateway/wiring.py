@@ -94,6 +94,7 @@ class Parts:
     ) -> None:
         self.settings = settings
         self._database = database
+        self._deployment = deployment
         self._public_url = public_url
         self._why_not_ready = why_not_ready
         self._cleanup = cleanup
@@ -107,7 +108,7 @@ class Parts:
 
         self.keys = Keys(database)
         self.sessions = Sessions(database)
-        self.ledger = Ledger(_counters(settings, cleanup))
+        self.ledger = Ledger(_counters(settings, deployment, cleanup))
         self.limiter = Limiter(settings, self.ledger)
         self.usage = UsageRecorder(database, settings.usage)
         self.reports = UsageReports(database, self.usage)
@@ -120,7 +121,7 @@ class Parts:
         cleanup.push_async_callback(self.memory.aclose)
         self.local_stores: list[MemoryStore] = []
         self._redis = _redis(settings, cleanup)
-        self.notifications = RedisNotifications(self._redis) if self._redis else Notifications()
+        self.notifications = RedisNotifications(self._redis, deployment) if self._redis else Notifications()
         self._tool_cache = ToolCache(self._expiring_store("tools"))
         self._guesses = Guesses(self._expiring_store("guesses"), self.notifications)
         self._responses = self._expiring_store("responses")
@@ -131,7 +132,7 @@ class Parts:
         )
         self._metrics.registry.register(self.standing)
         self.shared_metrics = (
-            SharedMetrics(self._metrics.registry, RedisStore(self._redis, "metrics"), self.standing.roll.id)
+            SharedMetrics(self._metrics.registry, RedisStore(self._redis, "metrics", deployment), self.standing.roll.id)
             if self._redis
             else None
         )
@@ -152,7 +153,7 @@ class Parts:
 
     def _expiring_store(self, kind: str) -> ExpiringStore:
         if self._redis:
-            return RedisStore(self._redis, kind)
+            return RedisStore(self._redis, kind, self._deployment)
         self.local_stores.append(store := MemoryStore(_LOCAL_STORE_SIZE))
         return store
 
@@ -204,10 +205,10 @@ class Parts:
         self._app.console = Console(self._app, self.sessions, self._globus, self._public_url)
 
 
-def _counters(settings: Settings, cleanup: AsyncExitStack) -> Counters:
+def _counters(settings: Settings, deployment: str, cleanup: AsyncExitStack) -> Counters:
     if not settings.redis:
         return MemoryCounters()
-    counters = RedisCounters(settings.redis.get_secret_value())
+    counters = RedisCounters(settings.redis.get_secret_value(), deployment)
     cleanup.push_async_callback(counters.aclose)
     return counters
 
