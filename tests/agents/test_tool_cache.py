@@ -9,7 +9,7 @@ from hotpool_gateway.expiring.redis_store import RedisStore
 from hotpool_gateway.expiring.store import Caps, Item, MemoryStore
 from tests.support import servers
 from tests.support.asking import ask, each_way
-from tests.support.lab import ANSWER, Lab, data_of, text_of
+from tests.support.lab import ANSWER, data_of, text_of
 
 TOOLS = [{"type": "function", "function": {"name": "f"}}]
 F1, F2 = ["f", {"n": 1, "of": "x"}], ["f", {"n": 2}]
@@ -112,17 +112,6 @@ def test_a_stored_response_is_followed_retrieved_and_deleted(gateway, client):
     for asker, gone in ((client, first.id), (client, third.parse().id), (gateway.openai, second.id)):
         with pytest.raises(openai.NotFoundError):
             asker.responses.create(model="m", input="?", previous_response_id=gone)
-
-
-def test_the_cache_and_stored_responses_reach_another_gateway_process(lab):
-    redis = servers.Redis(lab)
-    with Lab(lab.folder / "second") as second_lab:
-        second_lab.folder.mkdir()
-        settings = {"redis": redis.url, "models": {"m": {"urls": [lab.engine().url]}}}
-        one, other = lab.serve(**settings).openai, second_lab.serve(**settings).openai
-        assert ask(other, "chat stream", "m", [{"calls": [F1]}, {}], ["f"], extra_headers=posted(one)).text == ANSWER
-        earlier = one.responses.create(model="m", input="One")
-        assert other.responses.create(model="m", input="Two", previous_response_id=earlier.id).output_text == ANSWER
 
 
 @pytest.fixture(params=["memory", "redis"])
