@@ -1,5 +1,6 @@
-"""PBS's commands, written from the OpenPBS manual pages. Jobs run at once as local processes, unless `paused` exists.
+"""PBS's commands, written from the OpenPBS manual pages and the recordings in `tests/data/openpbs-23.06`.
 
+Jobs run at once as local processes, unless `paused` exists.
 Called as `scripted_pbs.py FOLDER COMMAND ARGS...`, through the small programs that `install` writes.
 """
 
@@ -88,13 +89,13 @@ def qselect(folder, args):
 
 
 def qstat(folder, args):
-    given, ids = getopt.getopt(args, "fF:wx")
+    given, ids = getopt.getopt(args, "EfF:wx")
     options = dict(given)
-    shown = {
-        job_id: job
-        for job_id, job in jobs(folder).items()
-        if job_id in ids and (job["job_state"] != "F" or "-x" in options)
-    }
+    known = jobs(folder)
+    found = [job_id for job_id in ids if job_id in known and (known[job_id]["job_state"] != "F" or "-x" in options)]
+    # OpenPBS's main branch prints only the first job as JSON, unless `-E` has it ask for all at once.
+    only_first = options.get("-F") == "json" and "-E" not in options
+    shown = {job_id: known[job_id] for job_id in (found[:1] if only_first else found)}
     if options.get("-F") == "json":
         print(
             json.dumps(
@@ -105,7 +106,7 @@ def qstat(folder, args):
     else:
         for job_id, job in shown.items():
             print(f"Job Id: {job_id}", *(f"    {name} = {value}" for name, value in job.items()), sep="\n")
-    sys.exit(35 if len(shown) < len(ids) else 0)
+    sys.exit(0 if found == ids or (found and "-E" in options) else 35)
 
 
 def qdel(folder, args):

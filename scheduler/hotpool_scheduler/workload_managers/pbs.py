@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -14,7 +15,16 @@ from hotpool_scheduler.workload_managers.base import clock, extra_arguments, not
 
 _JOB_ID = r"\d+(?:\.[\w.@-]+)?"
 # Selecting first keeps a large site's other jobs, megabytes of them, out of the answer.
-_LIST = 'ids=$(qselect -u "$(id -un)" -N "$1") || exit; [ -z "$ids" ] || exec qstat -f -F json $ids'
+# Without `-E`, some versions print only the first job. With it, they pass over an ended job in silence, so only
+# selecting again tells such a job from one that was left out.
+_LIST = """ours() { qselect -u "$(id -un)" -N "$1" || exit 1; }
+before=$(ours "$1") || exit
+[ -n "$before" ] || exit 0
+qstat -E -f -F json $before; status=$?
+after=$(ours "$1") || exit
+echo; echo selected: $before / $after
+exit $status"""
+_SELECTED = re.compile(r"\nselected: (.*) /(.*)\s*\Z")
 _TRIAL = 'id=$("$@") && qdel "$id"'
 _FREE = """pbsnodes -a | awk -v RS= '/state = free\\n/ && !/\\n *jobs = / {n++} END {if (NR) print n + 0}'"""
 _EXPLAIN = 'qstat -x -f -w "$1" | sed -n "s/^ *\\(Exit_status\\|comment\\) = /PBS says \\1: /p"'
@@ -57,11 +67,15 @@ export HOTPOOL_SPAWN='pbs_tmrsh {host}'"""
         if not listed.out.strip():
             return []
         try:
-            document = json.loads(listed.out, strict=False)  # PBS leaves control characters unescaped
-            jobs = document.get("Jobs", {}) if "pbs_version" in document else document["Jobs"]
-            return [_job(job_id, fields) for job_id, fields in jobs.items() if fields["job_state"] not in ("F", "X")]
+            # PBS leaves control characters unescaped.
+            document = json.loads(_SELECTED.sub("", listed.out), strict=False)
+            shown = document.get("Jobs", {}) if "pbs_version" in document else document["Jobs"]
+            jobs = [_job(job_id, fields) for job_id, fields in shown.items() if fields["job_state"] not in ("F", "X")]
         except (ValueError, LookupError, TypeError, AttributeError):
             raise not_understood("qstat", listed.out) from None
+        if missing := _left_out(listed.out, shown):
+            raise Unreachable(f"qstat left out jobs that qselect lists: {', '.join(missing)}. {listed.err}".strip())
+        return jobs
 
     def count_free_nodes(self, queue: str | None) -> Command:
         """Of the whole cluster: which nodes a queue may use is each site's own convention."""
@@ -72,6 +86,14 @@ export HOTPOOL_SPAWN='pbs_tmrsh {host}'"""
 
     def explain(self, job_id: str) -> Command:
         return Command(["sh", "-c", _EXPLAIN, "sh", job_id])
+
+
+def _left_out(listing: str, shown: Iterable[str]) -> list[str]:
+    """Jobs are compared by number, since a server may be named in short or in full."""
+    selected = _SELECTED.search(listing)
+    before, after = (selected[1].split(), selected[2].split()) if selected else ([], [])
+    numbers = {job_id.partition(".")[0] for job_id in shown}
+    return [job_id for job_id in before if job_id in after and job_id.partition(".")[0] not in numbers]
 
 
 def _job(job_id: str, fields: dict[str, Any]) -> Job:
