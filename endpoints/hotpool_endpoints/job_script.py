@@ -7,9 +7,10 @@ import msgspec
 
 from hotpool_core.replicas import JoinFile
 from hotpool_core.settings import Cluster, JobOptions
+from hotpool_endpoints.node.allocation import LOG
 from hotpool_endpoints.shell import exports
 
-SCRIPT, LOG = "job.sh", "job.log"
+SCRIPT = "job.sh"
 
 
 def job_files(join: JoinFile, options: JobOptions, cluster: Cluster, prologue: str = "") -> dict[str, str]:

@@ -12,9 +12,11 @@ def hotpool_site(task: "dict[str, Any]") -> "Any":
     import http.client
     import json
     import os
+    import re
     import shutil
     import subprocess
     import time
+    from contextlib import suppress
     from pathlib import Path
 
     jobs = Path(task["folder"]).expanduser().absolute() / "jobs"
@@ -52,11 +54,22 @@ def hotpool_site(task: "dict[str, Any]") -> "Any":
             file.write(text.encode())
         partial.replace(path)
 
+    def expired(folder: "Path") -> bool:
+        """People keep their own work in a folder named `jobs`. Ours is known by its name and its scripts."""
+        if not re.fullmatch("(r|check)-[0-9a-f]{12}", folder.name):
+            return False
+        log = folder / "job.log"
+        if time.time() - (log if log.exists() else folder).stat().st_mtime < 60 * 86400:
+            return False
+        return (folder / "env.sh").exists() and ((folder / "job.sh").exists() or (folder / "weights.sh").exists())
+
     def prune() -> None:
+        """A submit waits for this, and other submits prune at the same time."""
+        deadline = time.monotonic() + 5
         for folder in jobs.iterdir():
-            log = folder / "job.log"
-            if time.time() - (log if log.exists() else folder).stat().st_mtime > 60 * 86400:
-                shutil.rmtree(str(folder), ignore_errors=True)
+            with suppress(OSError):
+                if time.monotonic() < deadline and expired(folder):
+                    shutil.rmtree(str(folder), ignore_errors=True)
 
     def execute_once(command: "dict[str, Any]") -> "Any":
         """Making the job's folder is the claim. Whoever comes second gets the first one's result."""
@@ -72,7 +85,8 @@ def hotpool_site(task: "dict[str, Any]") -> "Any":
             while not stored.exists() and time.time() < deadline:
                 time.sleep(0.2)
             return json.loads(stored.read_text()) if stored.exists() else result(125, err="an earlier try broke off")
-        prune()
+        with suppress(OSError):
+            prune()
         for name, text in command["files"].items():
             write_private(folder / name, text)
         outcome = execute(command, folder)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from hotpool_core.settings import Cluster
-from hotpool_endpoints.job_script import LOG
+from hotpool_endpoints.node.allocation import LOG
 from hotpool_endpoints.site_function import hotpool_site
 from hotpool_scheduler.launcher import Unreachable
 

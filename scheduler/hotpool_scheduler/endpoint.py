@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hotpool_core.settings import Cluster
-from hotpool_endpoints.job_script import LOG, SCRIPT, job_files
+from hotpool_endpoints.job_script import SCRIPT, job_files
+from hotpool_endpoints.node.allocation import LOG
 from hotpool_scheduler.commands import Command, CommandRunner, results_of
 from hotpool_scheduler.compute import GlobusCompute
 from hotpool_scheduler.compute_api import Rejected

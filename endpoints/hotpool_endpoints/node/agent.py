@@ -52,7 +52,8 @@ class NodeAgent:
         """Returns after a drain. Any other end is a `HotpoolError`. Either way the engine is gone."""
         try:
             async with self._way.prepared():
-                await first_of(self._run_replica(), self._gateways.run(), self._report_shared_load(), self._stopped())
+                chores = self._report_shared_load(), self._allocation.keep_folder()
+                await first_of(self._run_replica(), self._gateways.run(), *chores, self._stopped())
         except Disowned:
             # Disowning an ended replica is how the gateway says that it has stored its last status.
             if not self._replica.status.state.ended:

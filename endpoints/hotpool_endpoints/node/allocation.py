@@ -1,14 +1,20 @@
 """What the job script tells the node agent about its job."""
 
+import asyncio
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from socket import gethostname
+from typing import NoReturn
 
 from hotpool_core.secrets import write_private
 from hotpool_endpoints.shell import exports
+
+LOG = "job.log"
 
 # The workload manager sets these for each node; the rest of the environment is the same on all.
 _PER_NODE = re.compile(r"(SLURM|SLURMD|PBS|PMI|PMIX)_.*|.*_VISIBLE_DEVICES|HOSTNAME|TMPDIR|VLLM_HOST_IP")
@@ -35,6 +41,14 @@ class Allocation:
             other_hosts=list(dict.fromkeys(env.get("HOTPOOL_HOSTS", "").split()))[1:],
             spawn=shlex.split(env.get("HOTPOOL_SPAWN", "")),
         )
+
+    async def keep_folder(self) -> NoReturn:
+        """A folder is deleted once its log is old, and a job may run for months without a word."""
+        while True:
+            if self.folder:
+                with suppress(OSError):
+                    await asyncio.to_thread(os.utime, self.folder / LOG)
+            await asyncio.sleep(86400)
 
     def on_other_host(self, index: int, argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
         """A command that runs `argv` there. PBS passes on no environment, so a script does, and deletes itself."""

@@ -4,6 +4,7 @@ Each environment is named by its version, and links point at the current ones, s
 """
 
 import json
+import os
 import shutil
 from importlib.metadata import distribution
 from pathlib import Path
@@ -47,9 +48,20 @@ def _origin(record: dict[str, dict[str, str]]) -> str:
 def install(recipe: Recipe, role: str, site: Path, wheels: Path | None, progress: Progress) -> None:
     """Afterwards `envs/<role>` and `bin/<program>` lead to this recipe's environment."""
     placed = recipe.within(site / "envs")
+    links = {site / "envs" / role: placed.folder, site / "bin" / recipe.program: placed.executable}
+    # An unfinished environment is emptied, so this mark has to lie beside it.
+    begun = placed.folder.with_name(f".{placed.name}.begun")
+    foreign = [link for link in links if os.path.lexists(link) and not _is_our_link(link, site / "envs")]
+    if placed.folder.exists() and not (placed.installed or begun.exists()):
+        foreign.append(placed.folder)
+    if foreign:
+        raise HotpoolError(f"{foreign[0]} is in the way, and may not be Hotpool's. Move it, or give another --folder.")
+    begun.parent.mkdir(parents=True, exist_ok=True)
+    begun.touch()
     placed.install(progress, wheels)
-    _link(site / "envs" / role, placed.folder)
-    _link(site / "bin" / recipe.program, placed.executable)
+    begun.unlink(missing_ok=True)
+    for link, target in links.items():
+        _link(link, target)
 
 
 def configure_endpoint(site: Path) -> Path:
@@ -61,9 +73,19 @@ def configure_endpoint(site: Path) -> Path:
     for name in ("config.yaml", "user_config_template.yaml.j2"):
         if not (compute / "hotpool" / name).exists():
             shutil.copyfile(_TEMPLATES / name, compute / "hotpool" / name)
-    script = shutil.copyfile(_TEMPLATES / "keep-endpoint", compute / "keep-endpoint")
-    script.chmod(0o700)
+    if not (script := compute / "keep-endpoint").exists():
+        shutil.copyfile(_TEMPLATES / "keep-endpoint", script).chmod(0o700)
     return script
+
+
+def _is_our_link(link: Path, envs: Path) -> bool:
+    """It leads to an environment that Hotpool finished, or to one that has been deleted."""
+    if not link.is_symlink():
+        return False
+    target = link.readlink()
+    environment = target.parent.parent if target.parent.name == "bin" else target
+    finished = (environment / ".complete").exists()
+    return environment.parent.resolve() == envs.resolve() and (finished or not environment.exists())
 
 
 def _link(link: Path, target: Path) -> None:

@@ -3,7 +3,8 @@
 import re
 
 from hotpool_core.settings import JobOptions
-from hotpool_endpoints.job_script import LOG, SCRIPT
+from hotpool_endpoints.job_script import SCRIPT
+from hotpool_endpoints.node.allocation import LOG
 from hotpool_scheduler.commands import Command, Result
 from hotpool_scheduler.launcher import Job, Unreachable
 from hotpool_scheduler.workload_managers.base import clock, extra_arguments, not_understood
