@@ -191,7 +191,7 @@ async def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--port", type=int)
-    parser.add_argument("--uds")
+    parser.add_argument("--uds", "--host")
     parser.add_argument("--headless", action="store_true")
     parser.add_argument("--served-model-name", default="scripted")
     parser.add_argument("--name", default="engine")

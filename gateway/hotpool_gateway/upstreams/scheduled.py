@@ -97,7 +97,8 @@ class ScheduledFleet:
     async def _stop(self, replica: ReplicaRecord, reason: str) -> None:
         # It may have become ready, and taken requests, since the snapshot.
         linked = self._fleet.links.replica(replica.id)
-        if replica.state is State.READY or (linked and (linked.ready or linked.running)):
+        serving = replica.state is State.READY or (linked and (linked.ready or linked.running))
+        if serving and replica.state is not State.DRAINING:
             await self._fleet.advance(replica.id, State.DRAINING)
         else:
             await self._fleet.advance(replica.id, State.STOPPED, reason)
