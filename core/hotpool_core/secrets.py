@@ -1,11 +1,11 @@
 """Making, storing and hiding secrets."""
 
 import hashlib
-import os
 import secrets
-import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from hotpool_core.replacing import replacing
 
 
 def new_secret(prefix: str) -> str:
@@ -20,13 +20,8 @@ def digest(secret: str) -> str:
 def write_private(path: Path, content: bytes) -> None:
     """Replace a file, whole or not at all, with one that nobody else could read at any moment."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
+    with replacing(path, secret=True) as file:
+        file.write(content)
 
 
 def without_credentials(url: str) -> str:

@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import json
-import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import IO, Any
 
 from hotpool.batch.runs import Result
 from hotpool_core.errors import HotpoolError
+from hotpool_core.replacing import replacing, require_replaceable
 from hotpool_core.textfiles import as_text_cell
 
 _COLUMNS = ("id", "answer", "finish_reason", "input_tokens", "output_tokens", "error")
@@ -19,21 +19,22 @@ _COLUMNS = ("id", "answer", "finish_reason", "input_tokens", "output_tokens", "e
 
 def require_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Before the night's work, not after it."""
-    if path.exists() and any(path.samefile(other) for other in inputs):
-        raise HotpoolError(f"{path} is an input. Give -o another name.")
     if path.suffix.lower() in (".xlsx", ".xls"):
         raise HotpoolError("Results are written as .csv, which a spreadsheet opens, or as .jsonl.")
-    if path.is_dir() or not os.access(path.parent, os.W_OK):
-        raise HotpoolError(f"Cannot write {path}. Give -o a file in a folder that exists and is yours.")
+    try:
+        require_replaceable(path)
+    except OSError as error:
+        raise HotpoolError(f"Cannot write {path}: {error.strerror}. Give -o a file in a folder of yours.") from None
+    if path.exists() and any(path.samefile(other) for other in inputs):
+        raise HotpoolError(f"{path} is an input. Give -o another name.")
 
 
 def write(results: Iterable[Result], path: Path) -> tuple[int, int]:
-    """The file is replaced whole or not at all. Returns how many results are good, and how many failed."""
+    """Returns how many results are good, and how many failed."""
     name, counts = path.name.lower(), [0, 0]
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with ExitStack() as stack:
-            file: Any = stack.enter_context(draft.open("wb"))
+            file: Any = stack.enter_context(replacing(path))
             if name.endswith(".gz"):
                 file = stack.enter_context(gzip.GzipFile(path.name, "wb", fileobj=file))
             table = _table(file, stack) if name.removesuffix(".gz").endswith(".csv") else None
@@ -43,11 +44,8 @@ def write(results: Iterable[Result], path: Path) -> tuple[int, int]:
                     table.writerow(as_text_cell(cell) if isinstance(cell, str) else cell for cell in _row(result))
                 else:
                     file.write(result.text)
-        draft.replace(path)
     except OSError as error:
         raise HotpoolError(f"Cannot write {path}: {error.strerror}. The results are still on the server.") from None
-    finally:
-        draft.unlink(missing_ok=True)
     return counts[0], counts[1]
 
 

@@ -70,7 +70,7 @@ def simulate(
     if not any(result.gpu_hours for result in results):
         say("No GPU-hours were used. A model takes none until `gpus` is set under its `clusters`.")
     try:
-        chart.write_text(drawing.chart(results, *period))
+        chart.write_text(drawing.chart(results, *period), encoding="utf-8")
     except OSError as error:
         raise HotpoolError(f"Cannot write {chart}: {error.strerror}.") from None
     say(f"The chart is in {chart}.")
