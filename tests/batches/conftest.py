@@ -17,3 +17,8 @@ def client(gateway):
     """Someone new, with no files."""
     with gateway.openai_as(gateway.create_key(uuid.uuid4().hex)) as client:
         yield client
+
+
+@pytest.fixture
+def env(gateway, client):
+    return {"HOTPOOL_URL": gateway.url, "HOTPOOL_API_KEY": client.api_key}

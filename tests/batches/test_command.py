@@ -16,11 +16,6 @@ PROMPTS = [("7", 'Cats, mostly: Line one\nline two. Answer {"ok": 1}'), ("8", 'C
 OPTIONS = Options(model="m", template='{title}: {Abstract}. Answer {"ok": 1}', id_column="id")
 
 
-@pytest.fixture
-def env(gateway, client):
-    return {"HOTPOOL_URL": gateway.url, "HOTPOOL_API_KEY": client.api_key}
-
-
 def prompts(path, content, options=OPTIONS):
     path.write_bytes(content)
     return [(item.custom_id, item.body["messages"][-1]["content"]) for item in read_items([path], options)]
@@ -68,6 +63,7 @@ def test_plain_text_is_a_prompt_a_line_and_is_never_taken_for_a_template(tmp_pat
         (b"id,title,abstract\n1,a,b, and c", "line 2: This row has more cells"),
         (b"id,title,title,abstract\n1,a,b,c", "`title` twice"),
         (b'[{"id": 1}]', "JSON array"),
+        (b'{"id": 1, "title": "a", "Title": "b", "abstract": "c"}', "line 1: This record has `title` and `Title`"),
         (b'{"id": 1, "titel": "a"}', "line 1: This record has no `title`. Did you mean `titel`?"),
     ],
 )

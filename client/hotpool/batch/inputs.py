@@ -18,7 +18,8 @@ from hotpool_core.errors import HotpoolError
 from hotpool_core.textfiles import BadFile, Table, column_key, naming, read_lines
 
 CHAT, COMPLETIONS, EMBEDDINGS, RESPONSES = ENDPOINTS
-_CHAT_FIELDS = CompletionCreateParamsBase.__annotations__.keys() - {"model", "metadata"}
+_CHAT_FIELDS = CompletionCreateParamsBase.__annotations__.keys() - {"metadata"}
+_ABOUT_THE_RECORD = ("id", "custom_id", "metadata")
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,8 @@ class _Source:
         self._numbers = numbers
         self._template = Template(options.template)
         self._id_column = options.id_column and column_key(options.id_column)
+        usual = () if self._template.places else USUAL_COLUMNS
+        self._used_columns = [*self._template.columns, *usual, self._id_column or "custom_id"]
         self._line: int | None = None
 
     def __iter__(self) -> Iterator[Item]:
@@ -132,11 +135,10 @@ class _Source:
                 yield self._item(request.custom_id, endpoint, options.model or request.model, request.body)
             else:
                 try:
-                    yield self._from_record(
-                        {column_key(name): msgspec.json.decode(raw) for name, raw in fields.items()}
-                    )
+                    written = {name: msgspec.json.decode(raw) for name, raw in fields.items()}
                 except (msgspec.DecodeError, RecursionError) as error:
                     raise BadFile(f"This line cannot be read: {error}.") from None
+                yield self._from_object(written)
 
     def _table(self, lines: Iterator[str]) -> Iterator[Item]:
         ids = [self._id_column] if self._id_column else []
@@ -144,7 +146,7 @@ class _Source:
         if not self._template.columns:
             wanted = f"{wanted} and {WANTED_WITHOUT_TEMPLATE}" if wanted else WANTED_WITHOUT_TEMPLATE
         table = Table(lines, lambda columns: self._template.fits(columns) and set(ids) <= set(columns), wanted)
-        table.require_once(*self._template.columns, *ids, *([] if self._template.places else USUAL_COLUMNS))
+        table.require_once(*self._used_columns)
         for self._line, row in table:
             yield self._from_record(row)
 
@@ -153,14 +155,30 @@ class _Source:
             if line.strip():
                 yield self._from_record({"text": line.rstrip("\r\n")})
 
-    def _from_record(self, record: Mapping[str, Any]) -> Item:
-        options, endpoint = self._options, self._options.endpoint or CHAT
+    def _from_object(self, written: Mapping[str, Any]) -> Item:
+        options, keys = self._options, {name: column_key(name) for name in written}
+        record = {keys[name]: value for name, value in written.items()}
+        if len(record) < len(written):
+            for column in self._used_columns:
+                if len(names := [f"`{name}`" for name in written if keys[name] == column]) > 1:
+                    raise BadFile(f"This record has {' and '.join(names)}, which are the same column. Rename one.")
+        is_chat = options.endpoint in (None, CHAT) and isinstance(record.get("messages"), list)
+        if not is_chat or options.template is not None:
+            return self._from_record(record)
+        body = {
+            key if key in _CHAT_FIELDS else name: written[name]
+            for name, key in keys.items()
+            if key in _CHAT_FIELDS or key not in (*_ABOUT_THE_RECORD, self._id_column)
+        }
+        return self._item(self._id_of(record), CHAT, options.model or str(record.get("model") or ""), body)
+
+    def _id_of(self, record: Mapping[str, Any]) -> str:
         number = next(self._numbers)
         given = record.get(self._id_column) if self._id_column else record.get("custom_id", number)
-        custom_id = as_id(given.strip() if isinstance(given, str) else given, options.id_column or "id")
-        if endpoint == CHAT and options.template is None and isinstance(record.get("messages"), list):
-            body = {name: value for name, value in record.items() if name in _CHAT_FIELDS}
-            return self._item(custom_id, endpoint, options.model or str(record.get("model") or ""), body)
+        return as_id(given.strip() if isinstance(given, str) else given, self._options.id_column or "id")
+
+    def _from_record(self, record: Mapping[str, Any]) -> Item:
+        options, endpoint, custom_id = self._options, self._options.endpoint or CHAT, self._id_of(record)
         if not (prompt := self._template.fill(record)).strip():
             raise BadFile("This record's prompt is empty.")
         bodies: dict[str, dict[str, Any]] = {

@@ -33,6 +33,7 @@ Window = Annotated[str, typer.Option(help="How long it may take, such as 24h or 
 _OUT = typer.Option("--output", "-o", metavar="FILE", help="Where the results go: .jsonl or .csv, perhaps with .gz.")
 _COLUMNS = ["id", "status", "model", "total", "completed", "failed", "tokens", "created_at", "expires_at"]
 _SHOWN_PROBLEMS = 10
+_LINES_FAILED = 3  # an exit status; 1 is for any other failure, and 2 for a mistyped command
 
 
 @app.command("submit", help="Upload and start a batch, and print its id. With -o, it is the same as `run`.")
@@ -170,6 +171,8 @@ def _fetch(client: "OpenAI", found: "Run", output: Path, *, wait: bool) -> None:
         say(f"To run those again: hotpool batch retry {found.id} -o {shlex.quote(str(output))}")
     if found.ended and (found.status != "completed" or found.problems):
         raise typer.Exit(1)
+    if failed:
+        raise typer.Exit(_LINES_FAILED)
 
 
 def _say_problems(found: "Run") -> None:
