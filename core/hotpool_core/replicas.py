@@ -54,6 +54,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
     stuck_after: float = 180
     tool_cache: str = "gateway"
     draft_tokens: int = 0
+    longest_drain: float = 3600  # for a node that knows of no end to its job
 
 
 class Blueprint(Struct, frozen=True):
@@ -102,3 +103,8 @@ class Blueprint(Struct, frozen=True):
 def time_to_serve(walltime: float, drain_timeout: float) -> float:
     """A job is killed at its walltime, so its replica drains this long after the job's start."""
     return walltime - min(drain_timeout + _TIME_TO_STOP, walltime / 4)
+
+
+def time_to_finish(walltime: float) -> float:
+    """How long after a job's start its last requests are given up, so that it can end before it is killed."""
+    return walltime - min(_TIME_TO_STOP, walltime / 8)

@@ -19,7 +19,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Stop:
-    """A ready replica drains first."""
+    """A ready replica drains first. One that is already draining ends at once."""
 
     replica: ReplicaRecord
     reason: str

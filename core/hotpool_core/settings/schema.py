@@ -136,6 +136,7 @@ class Settings(Section):
     max_silent_wait: Interval | None = None
     max_waiting: Positive = 10_000
     drain_timeout: Duration = 120
+    max_drain: Duration = 3600
     drain_notice: Duration = 5
     stream_heartbeat: Interval = 15
     media_hosts: list[str] = []
@@ -203,6 +204,11 @@ class Settings(Section):
             return self.globus_compute
         return ComputeClient(client_id=self.auth.globus.client_id, client_secret=self.auth.globus.client_secret)
 
+    @property
+    def longest_drain(self) -> float:
+        """Of a replica whose job has no `walltime`."""
+        return max(self.max_drain, self.drain_timeout)
+
     def require_reachable(self, name: str, url: str) -> None:
         cluster = self.clusters[name]
         if cluster.globus_compute and cluster.transport == "link" and is_loopback(url) and not cluster.tunnelled:
@@ -258,5 +264,6 @@ class Settings(Section):
             stuck_after=model.stuck_after,
             tool_cache=model.tool_cache,
             draft_tokens=model.draft_tokens,
+            longest_drain=self.longest_drain,
         )
         return replace(assignment, **{"tool_cache": "gateway"} | blueprint.engine) if blueprint else assignment

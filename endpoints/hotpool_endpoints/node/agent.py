@@ -36,6 +36,7 @@ class NodeAgent:
         loop = asyncio.get_running_loop()
         self._allocation = allocation
         self._on_joined = on_joined
+        self._told_to_end = False
         self._replica = LocalReplica(allocation, on_change=self._report)
         self._links: dict[Channel[frames.ToNode], Streams] = {}
         self._assignment: asyncio.Future[Assignment] = loop.create_future()
@@ -63,8 +64,9 @@ class NodeAgent:
 
     def drain_or_stop(self) -> None:
         """The first call drains. Another, or one before there is anything to drain, stops at once."""
-        if self._replica.status.state is State.DRAINING or not self._assignment.done():
+        if self._told_to_end or not self._assignment.done():
             self._stop_now()
+        self._told_to_end = True
         # In a job this signal is the workload manager's: a preemption, say. As a failure, it earns a backoff.
         self._replica.drain(failure="Its job was told to end." if self._allocation.folder else None)
 

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from msgspec.structs import replace
 
 from hotpool_core.link.frames import Status
-from hotpool_core.replicas import Assignment, State, time_to_serve
+from hotpool_core.replicas import Assignment, State, time_to_finish, time_to_serve
 from hotpool_core.tasks import first_of, wait_for
 from hotpool_endpoints.engine_client import EngineClient, EngineError
 from hotpool_endpoints.engines import ENGINES
@@ -51,6 +51,7 @@ class LocalReplica:
         self._was_ready = False
         self._draining = asyncio.Event()
         self._drains_at: float | None = None
+        self._finishes_at: float | None = None
 
     def client(self) -> EngineClient:
         assert self._client is not None, "no slot is granted before the engine is ready"
@@ -78,6 +79,7 @@ class LocalReplica:
         if self._allocation.ends_at is not None:
             left = self._allocation.ends_at - time.time()
             self._drains_at = time.monotonic() + time_to_serve(left, assignment.drain_timeout)
+            self._finishes_at = time.monotonic() + time_to_finish(left)
         plugin = assignment.tool_cache == "engine"
         ending = await self._run_engine(assignment, plugin=plugin)
         if plugin and not self._was_ready and not self._draining.is_set():
@@ -187,8 +189,14 @@ class LocalReplica:
             await wait_for(self._draining.wait(), self.time_left)
         loaded = self.status.state is State.READY
         self.drain(failure=None if loaded else "Its walltime ran out before the engine was ready.")
+        if self._finishes_at is None:
+            patience, bound = assignment.longest_drain, "`max_drain`"
+        else:
+            patience, bound = self._finishes_at - time.monotonic(), "Its walltime"
         with suppress(TimeoutError):
-            await wait_for(self.slots.all_free.wait(), assignment.drain_timeout)
+            await wait_for(self.slots.all_free.wait(), patience)
+        if self.slots.taken and self._after_drain.state is State.STOPPED:
+            self._after_drain = Status(State.STOPPED, f"{bound} ran out. Unfinished requests: {self.slots.taken}.")
 
     def _report(self, **changes: Any) -> None:
         before, self.status = self.status, replace(self.status, **changes)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hotpool_core.replicas import State, time_to_serve
+from hotpool_core.replicas import State, time_to_finish, time_to_serve
 from hotpool_core.settings import Settings
 from hotpool_scheduler.outlook import Outlook
 from hotpool_scheduler.replica_record import ReplicaRecord
@@ -44,6 +44,14 @@ def departure(settings: Settings, replica: ReplicaRecord, now: float) -> Departu
     if maintenance < walltime:
         return Departure(maintenance, f"{replica.cluster} is about to go into maintenance")
     return Departure(walltime, "its walltime is running out")
+
+
+def out_of_time(replica: ReplicaRecord, now: float) -> bool:
+    """Whether it still drains though its job is about to be killed, at a walltime that its node does not know."""
+    if replica.state is not State.DRAINING or replica.drains_at or not replica.ends_at:
+        return False
+    started = replica.running_since
+    return started is not None and now >= started + time_to_finish(replica.ends_at - started)
 
 
 def due(

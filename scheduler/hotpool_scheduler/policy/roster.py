@@ -62,6 +62,7 @@ class Roster:
         self.active = [replica for replica in history if replica.active]
         self.live = sum(not replica.state.ended for replica in history)
         self._sort(self.active)
+        self.doomed += [(r, "its walltime has run out") for r in history if handover.out_of_time(r, scene.now)]
         lead, load_time = self._times()
         load = scene.snapshot.history.get(model) or LoadHistory()
         self.size = sizing.size(

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from hotpool_core.errors import SDK_TRIES
-from hotpool_core.replicas import State, time_to_serve
+from hotpool_core.replicas import State, time_to_finish, time_to_serve
 from hotpool_scheduler.decisions import Decision, Start, Stop
 from hotpool_scheduler.fleet import Demand, Snapshot
 from hotpool_scheduler.load_history import LoadHistory
@@ -102,7 +102,8 @@ class World:
                 self._submit(decision)
             elif isinstance(decision, Stop):
                 replicas = self.models[decision.replica.model].replicas
-                self._drain(next(replica for replica in replicas if replica.record.id == decision.replica.id))
+                stop = self._end if decision.replica.state is State.DRAINING else self._drain
+                stop(next(replica for replica in replicas if replica.record.id == decision.replica.id))
         gpus = sum(record.gpus for record in self.live if record.started_at is not None)
         self.samples.append(Sample(self.now, gpus, sum(model.running for model in self.models.values())))
         for model in self.models.values():
@@ -182,11 +183,12 @@ class World:
             self._serve(model)
 
     def _drain(self, replica: Replica) -> None:
-        if replica.record.active:
+        if (record := replica.record).active:
             self._change(replica, state=State.DRAINING)
-            self._at(
-                self.now + (self.scenario.settings.drain_timeout if replica.running else 0), partial(self._end, replica)
-            )
+            deadline = self.now + self.scenario.settings.longest_drain
+            if record.ends_at is not None and record.started_at is not None:
+                deadline = record.started_at + time_to_finish(record.ends_at - record.started_at)
+            self._at(deadline if replica.running else self.now, partial(self._end, replica))
 
     def _end(self, replica: Replica) -> None:
         if not replica.record.state.ended:
