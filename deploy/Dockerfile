@@ -13,4 +13,5 @@ VOLUME /var/lib/hotpool
 EXPOSE 8000
 HEALTHCHECK --start-period=60s CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/ready'); exit(c.getresponse().status != 200)"]
 ENTRYPOINT ["hotpool"]
+# The settings must have `tls`, `trusted_proxies` or an https `public_url`, as hotpool.yaml here does.
 CMD ["serve", "-c", "/etc/hotpool/hotpool.yaml", "--host", "0.0.0.0"]

@@ -2,30 +2,85 @@
 
 import asyncio
 import gc
-from collections.abc import AsyncIterator, Awaitable, Coroutine
+import logging
+from collections.abc import AsyncIterator, Awaitable, Collection, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
+
+log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
 
+def spawn(work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+    """A task that nobody need await: its failure is logged as it happens. The caller must keep a reference to it."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(_log_failure)
+    return task
+
+
 @asynccontextmanager
 async def in_background(*work: Coroutine[Any, Any, Result]) -> AsyncIterator[list[asyncio.Task[Result]]]:
-    """Run coroutines for the length of a block. By its end each has been cancelled and has finished."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in work]
+    """Run coroutines that a block cannot do without. The first to fail interrupts the block, which raises its error.
+
+    By the block's end each has been cancelled and has finished, and every failure has been logged.
+    """
+    block, failure = asyncio.current_task(), None
+
+    def interrupt(task: asyncio.Task[Result]) -> None:
+        nonlocal failure
+        if block and failure is None and (failure := _failure_of(task)):
+            block.cancel()
+
+    tasks = [spawn(coroutine) for coroutine in work]
+    for task in tasks:
+        task.add_done_callback(interrupt)
     try:
         yield tasks
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        cancelled_only_by_us = block and failure and not block.uncancel()
+        block = None
+        await _end(tasks)
+        if failure and cancelled_only_by_us:
+            raise failure
 
 
 async def first_of(*work: Coroutine[Any, Any, Result]) -> Result:
     """The result, or the error, of the coroutine that ends first. In a tie, that of the earliest argument."""
-    async with in_background(*work) as tasks:
+    tasks, told = [asyncio.create_task(coroutine) for coroutine in work], None
+
+    def log_unless_told(task: asyncio.Task[Result]) -> None:
+        if type(_failure_of(task)) is not told:  # one cause, such as a lost link, often ends several alike
+            _log_failure(task)
+
+    try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return next(task for task in tasks if task in done).result()
+        first = next(task for task in tasks if task in done)
+        if error := _failure_of(first):
+            told = type(error)
+            raise error
+        return first.result()
+    finally:
+        for task in tasks:
+            task.add_done_callback(log_unless_told)
+        await _end(tasks)
+
+
+async def _end(tasks: Collection[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _failure_of(task: asyncio.Task[Any]) -> BaseException | None:
+    if not task.cancelled():
+        return task.exception()
+    return None if task.cancelling() else RuntimeError("It awaited something that was cancelled.")
+
+
+def _log_failure(task: asyncio.Task[Any]) -> None:
+    if error := _failure_of(task):
+        log.error("the background task %s failed", getattr(task.get_coro(), "__qualname__", "?"), exc_info=error)
 
 
 def collect_garbage_less() -> None:

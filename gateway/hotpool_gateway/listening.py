@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import ipaddress
 import socket
 import ssl
 import sys
@@ -9,13 +10,15 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 import uvicorn
 from starlette.types import ASGIApp
 
-from hotpool_core.errors import HotpoolError
+from hotpool_core.errors import HotpoolError, SettingsError
 from hotpool_core.link import frames
-from hotpool_core.settings.schema import Tls
+from hotpool_core.settings.schema import Settings, Tls
+from hotpool_core.tasks import in_background
 from hotpool_gateway.single_write import SingleWriteProtocol
 
 _FIRST_BYTE_WITHIN = 1
@@ -35,9 +38,30 @@ def bind(host: str, port: int) -> socket.socket:
         raise HotpoolError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
 
 
-def url_of(listener: socket.socket, tls: Tls | None) -> str:
+def require_protection(listener: socket.socket, settings: Settings) -> None:
+    """Beyond this machine, keys and prompts must be encrypted: here, or by a proxy in front."""
+    host = listener.getsockname()[0]
+    encrypted = settings.tls or settings.trusted_proxies or urlsplit(settings.public_url or "").scheme == "https"
+    if not (encrypted or ipaddress.ip_address(host).is_loopback):
+        raise SettingsError(
+            f"On {host}, keys and prompts would cross the network unencrypted. Set `tls`. "
+            "Or, if a proxy in front does the TLS, list it in `trusted_proxies` or set an https `public_url`."
+        )
+
+
+def address_of(listener: socket.socket, tls: Tls | None) -> str:
+    """Where it listens, which may be on every address."""
     host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return _url(host, port, tls)
+
+
+def url_of(listener: socket.socket, tls: Tls | None) -> str:
+    """Where this machine can call it."""
+    host, port = listener.getsockname()[:2]
+    return _url({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port, tls)
+
+
+def _url(host: str, port: int, tls: Tls | None) -> str:
     return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
@@ -103,12 +127,12 @@ async def serving(app: ASGIApp, listener: socket.socket, tls: Tls | None) -> Asy
             ssl_context_factory=(lambda *_: context) if context else None,
         )
     )
-    task = asyncio.create_task(server.serve([listener]))
-    try:
-        yield server
-    finally:
-        server.should_exit = True
-        await task
+    async with in_background(server.serve([listener])) as running:
+        try:
+            yield server
+        finally:
+            server.should_exit = True
+            await asyncio.wait(running)
 
 
 def _allow_many_connections() -> None:

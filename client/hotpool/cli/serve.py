@@ -15,7 +15,7 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on
 
 def serve(
     config: SettingsFile,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs TLS.")] = "127.0.0.1",
     port: Port = 8000,
     workers: Annotated[int, typer.Option(min=1, help="Gateway processes. More than one needs `redis`.")] = 1,
     worker_on: Annotated[int | None, typer.Option(hidden=True, help="A listening socket's descriptor.")] = None,
@@ -24,7 +24,7 @@ def serve(
     from hotpool_core import logs
     from hotpool_core.settings import load
     from hotpool_core.tasks import first_of
-    from hotpool_gateway.listening import bind
+    from hotpool_gateway.listening import bind, require_protection
     from hotpool_gateway.peers.admission import NEEDS_REDIS
     from hotpool_gateway.server import Gateway, Signals
     from hotpool_gateway.workers import Workers, orphaned
@@ -47,6 +47,7 @@ def serve(
 
     logs.configure()
     with bind(host, port) if worker_on is None else socket.socket(fileno=worker_on) as listener:
+        require_protection(listener, settings)
         command = [sys.executable, "-P", "-m", "hotpool", "serve", "-c", str(config), "--worker-on"]
         run(main() if workers == 1 else Workers(command, listener).run(workers))
 

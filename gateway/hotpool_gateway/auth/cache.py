@@ -1,6 +1,7 @@
 """Remembers verdicts by the secret's digest, so that a warm request asks nobody."""
 
 import asyncio
+import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -10,6 +11,8 @@ from typing import TypeVar
 from hotpool_core.errors import ApiError
 from hotpool_core.tasks import wait_for
 from hotpool_gateway.auth.caller import Caller, IdentityUnavailable, Verdict
+
+log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 Lookup = Callable[[], Awaitable[Verdict]]
@@ -60,7 +63,7 @@ class VerdictCache:
             raise refusal[1].copy()
         if not (running := self._lookups.get(key)):
             running = self._lookups[key] = asyncio.create_task(self._look_up(key, lookup))
-            running.add_done_callback(lambda task: task.cancelled() or task.exception())
+            running.add_done_callback(_log_the_unexpected)
         if (entry := self._entries.get(key)) and now < entry.usable_until:
             if now < entry.fresh_until or now - entry.failed_at < min(_OUTAGE_MEMORY, self._recheck):
                 return entry.caller
@@ -100,6 +103,13 @@ class VerdictCache:
             entry.failed_at = self._clock()
             entry.renew_at = min(now + min(_RETRY_AFTER, self._recheck), entry.usable_until)
         return entry
+
+
+def _log_the_unexpected(lookup: asyncio.Task[Caller]) -> None:
+    """Nobody waits for a recheck that begins early."""
+    error = None if lookup.cancelled() else lookup.exception()
+    if error and not isinstance(error, ApiError | IdentityUnavailable):
+        log.error("checking a caller failed", exc_info=error)
 
 
 def _remember(memory: dict[str, Value], key: str, value: Value) -> None:
