@@ -1,13 +1,11 @@
-"""Text files and tables as people save them: any common encoding, line ending and delimiter."""
+"""Text files as people save them: any common encoding and line ending."""
 
 import codecs
-import csv
 import gzip
 import io
-import itertools
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -30,8 +28,6 @@ _NOT_TEXT = {
 }
 JSON_ARRAY = "This is a JSON array, not JSON Lines. Write one object on each line: `jq -c '.[]'` does that."
 _NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
-_DELIMITERS = ",;\t|"
-_HEADER_WITHIN, _TITLE_LINES = 30, 3
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -89,63 +85,3 @@ def as_text_cell(text: str) -> str:
     """For a CSV file: a spreadsheet would run some cells as formulas."""
     is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
     return f"'{text}" if is_formula else text
-
-
-def column_key(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
-
-
-def _as_header(line: str, is_header: Callable[[Sequence[str]], bool]) -> tuple[str, list[str]] | None:
-    """Its delimiter and its columns."""
-    for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-        columns = [
-            column_key(name) for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        ]
-        if is_header(columns):
-            return delimiter, columns
-    return None
-
-
-class Table:
-    """A CSV file. Its header is the first row that `is_header` accepts, so titles above it are skipped."""
-
-    def __init__(self, lines: Iterator[str], is_header: Callable[[Sequence[str]], bool], wanted: str) -> None:
-        """`is_header` gets `column_key`s. `wanted` describes a header, for the error when there is none."""
-        csv.field_size_limit(1 << 30)
-        top = list(itertools.islice(lines, _HEADER_WITHIN))
-        candidates = [(number, *found) for number, line in enumerate(top, 1) if (found := _as_header(line, is_header))]
-        if candidates:
-            self._header_line, self.delimiter, self.columns = candidates[0]
-            for number, _, columns in candidates[1:]:
-                if columns != self.columns and number <= self._header_line + _TITLE_LINES:
-                    raise BadFile(
-                        f"This could be the header, and so could line {number}. Remove the title, or name the columns.",
-                        self._header_line,
-                    )
-            self._lines = itertools.chain(top[self._header_line :], lines)
-            self._spaced = f"{self.delimiter} " in top[self._header_line - 1]
-            return
-        first = next((line.strip() for line in top if line.strip()), None)
-        raise BadFile(f"No header has {wanted}. It begins: {first[:100]}" if first else "The file is empty.")
-
-    def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
-        """Each row that is not empty, with its line, by `column_key`."""
-        reader = csv.reader(self._lines, delimiter=self.delimiter, skipinitialspace=self._spaced, strict=True)
-        line = self._header_line + 1
-        try:
-            for cells in reader:
-                if "".join(cells[len(self.columns) :]).strip():
-                    raise BadFile(
-                        f"This row has more cells than the header. Put text with `{self.delimiter}` in quotes.", line
-                    )
-                repeats_header = len(cells) > 1 and list(map(column_key, cells)) == self.columns
-                if "".join(cells).strip() and not repeats_header:
-                    yield line, dict(itertools.zip_longest(self.columns, cells[: len(self.columns)], fillvalue=""))
-                line = self._header_line + reader.line_num + 1
-        except csv.Error as error:
-            raise BadFile(f"This row is not valid CSV ({error}). Is a quote left open?", line) from None
-
-    def require_once(self, *columns: str) -> None:
-        for column in columns:
-            if self.columns.count(column) > 1:
-                raise BadFile(f"The header has `{column}` twice.", self._header_line)

@@ -15,10 +15,12 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsBas
 from hotpool.batch.template import USUAL_COLUMNS, WANTED_WITHOUT_TEMPLATE, Template
 from hotpool_core.batch_format import ENDPOINTS, as_id, parse_object, parse_request, repeated
 from hotpool_core.errors import HotpoolError
-from hotpool_core.textfiles import BadFile, Table, column_key, naming, read_lines
+from hotpool_core.tables import Table, column_key
+from hotpool_core.textfiles import BadFile, naming, read_lines
 
 CHAT, COMPLETIONS, EMBEDDINGS, RESPONSES = ENDPOINTS
 _CHAT_FIELDS = CompletionCreateParamsBase.__annotations__.keys() - {"metadata"}
+_DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _ABOUT_THE_RECORD = ("id", "custom_id", "metadata")
 
 
@@ -107,14 +109,9 @@ class _Source:
         is_json = suffix in (".jsonl", ".ndjson", ".json") or first.startswith(('{"', '{ "', '[{"', '"{'))
         # Excel saves "Unicode Text" as a table in a .txt file.
         has_header = "\t" in first and self._template.fits([column_key(name) for name in first.split("\t")])
-        is_table = (
-            has_header
-            or suffix in (".csv", ".tsv", ".tab")
-            or self._id_column
-            or set(self._template.columns) - {"text"}
-        )
+        is_table = has_header or suffix in _DELIMITERS or self._id_column or set(self._template.columns) - {"text"}
         try:
-            yield from self._json(lines) if is_json else self._table(lines) if is_table else self._text(lines)
+            yield from self._json(lines) if is_json else self._table(lines, suffix) if is_table else self._text(lines)
         except BadFile as error:
             error.line = error.line or self._line
             raise
@@ -140,12 +137,17 @@ class _Source:
                     raise BadFile(f"This line cannot be read: {error}.") from None
                 yield self._from_object(written)
 
-    def _table(self, lines: Iterator[str]) -> Iterator[Item]:
+    def _table(self, lines: Iterator[str], suffix: str) -> Iterator[Item]:
         ids = [self._id_column] if self._id_column else []
         wanted = ", ".join(f"`{name}`" for name in [*self._template.columns, *ids])
         if not self._template.columns:
             wanted = f"{wanted} and {WANTED_WITHOUT_TEMPLATE}" if wanted else WANTED_WITHOUT_TEMPLATE
-        table = Table(lines, lambda columns: self._template.fits(columns) and set(ids) <= set(columns), wanted)
+        table = Table(
+            lines,
+            lambda columns: self._template.fits(columns) and set(ids) <= set(columns),
+            wanted,
+            _DELIMITERS.get(suffix, ","),
+        )
         table.require_once(*self._used_columns)
         for self._line, row in table:
             yield self._from_record(row)

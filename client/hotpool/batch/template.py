@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from hotpool_core.settings.values import nearest
-from hotpool_core.textfiles import BadFile, column_key
+from hotpool_core.tables import column_key
+from hotpool_core.textfiles import BadFile
 
 _PLACE = re.compile(r"\{\{([^{}\"\n]+)\}\}|\{([^{}\n]+)\}")
 # Anything else in braces is filled only if there is such a column, so an example of JSON needs no escaping.

@@ -3,14 +3,16 @@
 import math
 import random
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from hotpool_core.calendar import DAY as DAY
 from hotpool_core.settings.values import nearest
-from hotpool_core.textfiles import BadFile, Table, naming, read_lines
+from hotpool_core.tables import Table
+from hotpool_core.textfiles import BadFile, naming, read_lines
 
 WEEK = 7 * DAY
 MONDAY = datetime(2024, 1, 8, tzinfo=UTC).timestamp()  # where a drawn week, or a trace that counts from 0, begins
@@ -25,6 +27,7 @@ _WEEKEND = 0.3
 _BURSTS_A_WEEK = 2
 _BURST_HEIGHT = 3  # times the model's busiest hour
 _SPREADSHEET_DAYS = range(36_000, 56_000)
+_MAYBE_THOUSANDS = re.compile(r"\+?[1-9]\d{0,2}[.,]\d{3}")
 _CLOCK_TIME = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?[T ].*")
 
 
@@ -71,12 +74,15 @@ def read(path: Path, names: Mapping[str, str] | None = None) -> list[Arrival]:
     with naming(path):
         table = Table(read_lines(path), {"time", "model"}.issubset, "the columns `time` and `model`")
         table.require_once("time", "model", "duration")
-        arrivals = []
+        if "duration" not in table.columns and (near := [name for name in table.columns if "duration" in name]):
+            raise BadFile(f"The column `{near[0]}` would go unread. Name it `duration`, and give it in seconds.")
+        arrivals, numbers = [], _Numbers(table.delimiter)
         for line, row in table:
             try:
-                arrivals += _arrivals(row, names, decimal_comma=table.delimiter != ",")
+                arrivals += _arrivals(row, names, partial(numbers.read, line, row))
             except ValueError as error:
                 raise BadFile(str(error), line) from None
+        numbers.require_one_meaning()
         if not arrivals:
             raise BadFile("It has no arrivals.")
         arrivals.sort()
@@ -87,17 +93,40 @@ def read(path: Path, names: Mapping[str, str] | None = None) -> list[Arrival]:
         return arrivals
 
 
-def _arrivals(row: Mapping[str, str], names: Mapping[str, str] | None, *, decimal_comma: bool) -> list[Arrival]:
-    def seconds(column: str) -> float:
+class _Numbers:
+    """Where the comma marks decimals, the point marks thousands. So only the whole file tells what 4.000 means."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._delimiter = delimiter
+        self._decimal_marks: set[str] = set()
+        self._doubt: BadFile | None = None
+
+    def read(self, line: int, row: Mapping[str, str], column: str) -> float:
         text = row[column].strip()
-        if decimal_comma and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-            raise ValueError(f"`{column}` is {text}, where the comma may mark thousands or decimals. Use a point.")
-        number = text.replace(",", ".") if decimal_comma else text
+        if self._delimiter != "," and _MAYBE_THOUSANDS.fullmatch(text):
+            doubt = f"`{column}` is {text}, where the mark may be for thousands or for decimals."
+            doubt += f" Write {text[:-4]}{text[-3:]}, or {text}0."
+            if "," in text:
+                raise BadFile(doubt, line)
+            self._doubt = self._doubt or BadFile(doubt, line)
+        else:
+            self._decimal_marks.update(mark for mark in ".," if mark in text)
+        number = text if self._delimiter == "," else text.replace(",", ".")
         if not re.fullmatch(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", number) or float(number) > 1e10:
             also = ", or be a time like 2027-01-31T09:30:00" if column == "time" else ""
-            raise ValueError(f"`{column}` is `{text[:40]}`. It must be a number of seconds{also}.")
+            raise BadFile(f"`{column}` is `{text[:40]}`. It must be a number of seconds{also}.", line)
         return float(number)
 
+    def require_one_meaning(self) -> None:
+        # Spreadsheets save with semicolons where the comma marks decimals.
+        decimal_comma = "," in self._decimal_marks or (self._delimiter == ";" and not self._decimal_marks)
+        if self._doubt and decimal_comma:
+            raise self._doubt
+
+
+def _arrivals(
+    row: Mapping[str, str], names: Mapping[str, str] | None, seconds: Callable[[str], float]
+) -> list[Arrival]:
     model = row["model"].strip()
     exported = "waited" in row and "status" in row  # Hotpool's own usage, where `time` is a request's end
     if exported and (row.get("route") == "/v1/batches" or not model or (names is not None and model not in names)):
