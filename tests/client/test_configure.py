@@ -102,7 +102,7 @@ def test_opencode_gets_json_in_which_only_the_key_is_expanded(gateway):
 
 def test_open_webui_gets_exports_with_the_name_that_its_menu_lists(gateway):
     env = exported(printed(gateway, "open-webui", "--model", "short"))
-    assert (env["OPENAI_API_BASE_URL"], env["OPENAI_API_KEY"]) == (f"{gateway.url}/v1", "the key")
+    assert (env["OPENAI_API_BASE_URLS"], env["OPENAI_API_KEYS"]) == (f"{gateway.url}/v1", "the key")
     assert env["DEFAULT_MODELS"] == AWKWARD
 
 

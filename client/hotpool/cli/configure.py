@@ -51,8 +51,9 @@ def _quoted(text: str) -> str:
 
 
 def _exports(key_variable: str, values: Mapping[str, str]) -> str:
-    lines = [f'export {key_variable}="${{{KEY}:?}}"']
-    return "\n".join(lines + [f"export {name}={shlex.quote(value)}" for name, value in values.items()])
+    """One command, so that the address is never set without the key: another service's key would be sent to it."""
+    words = [f'export {key_variable}="${{{KEY}:?}}"']
+    return " \\\n  ".join(words + [f"{name}={shlex.quote(value)}" for name, value in values.items()])
 
 
 def _codex(target: Target) -> str:
@@ -83,7 +84,9 @@ def _claude(target: Target) -> str:
     if target.context_length:
         values["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(target.context_length)
         values["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(_longest_answer(target.context_length))
-    return _exports("ANTHROPIC_AUTH_TOKEN", values)
+    # The user's key for Anthropic would be sent here, and these clouds would get the prompts.
+    others = ["ANTHROPIC_API_KEY", *(f"CLAUDE_CODE_USE_{cloud}" for cloud in ("BEDROCK", "VERTEX", "FOUNDRY"))]
+    return f"{_exports('ANTHROPIC_AUTH_TOKEN', values)} &&\n  unset {' '.join(others)}"
 
 
 def _opencode(target: Target) -> str:
@@ -95,7 +98,9 @@ def _opencode(target: Target) -> str:
         "options": {"baseURL": target.api, "apiKey": f"{{env:{KEY}}}"},
         "models": {target.model: limit},
     }
-    text = json.dumps({"model": f"hotpool/{target.model}", "provider": {"hotpool": provider}}, indent=2)
+    # Without a `small_model`, it may send each first prompt to its maker's cloud, to get a title.
+    models = dict.fromkeys(("model", "small_model"), f"hotpool/{target.model}")
+    text = json.dumps({**models, "provider": {"hotpool": provider}}, indent=2)
     # opencode expands {env:...} and {file:...} before it parses the JSON, so an escape keeps a model's name literal.
     return re.sub(r'(?<!"apiKey": ")\{(?=env:|file:)', r"\\u007b", text)
 
@@ -117,7 +122,8 @@ def _langchain(target: Target) -> str:
 
 
 def _open_webui(target: Target) -> str:
-    return _exports("OPENAI_API_KEY", {"OPENAI_API_BASE_URL": target.api, "DEFAULT_MODELS": target.model})
+    # The plural names are Open WebUI's alone. OpenAI's SDK reads OPENAI_API_KEY too, and would send it to OpenAI.
+    return _exports("OPENAI_API_KEYS", {"OPENAI_API_BASE_URLS": target.api, "DEFAULT_MODELS": target.model})
 
 
 RECIPES: dict[Client, tuple[Callable[[Target], str], str]] = {
