@@ -42,7 +42,8 @@ def test_dependent_tokens_and_groups(globus, client, refresh, case):
     assert agrees(groups.get_my_groups().data, sample("groups.get_my_groups"), whole=False)
 
 
-def test_the_code_exchange(globus):
+def test_the_code_exchange(globus, client):
+    client.create_child_client("n", public_client=True, redirect_uris=[f"{globus.url}/v2/web/auth-code"])
     native = globus_sdk.NativeAppAuthClient(LOGIN_CLIENT_ID, base_url=globus.url)
     native.oauth2_start_flow(SCOPE)
     code = native.get(native.oauth2_get_authorize_url())["code"]
@@ -54,3 +55,5 @@ def test_registration(globus, client):
     assert agrees(scopes.get_scopes(scope_strings=GROUPS_SCOPE).data, sample("auth.get_scopes"), whole=False)
     assert agrees(scopes.create_scope(CLIENT_ID, "n", "d", "other").data, sample("auth.create_scope"), whole=False)
     assert agrees(client.create_child_client("n", public_client=True).data, sample("auth.get_client"), whole=False)
+    assert agrees(scopes.get_client(client_id=LOGIN_CLIENT_ID).data, sample("auth.get_client"), whole=False)
+    assert agrees(scopes.update_client(LOGIN_CLIENT_ID, name="m").data, sample("auth.get_client"), whole=False)

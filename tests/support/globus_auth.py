@@ -49,10 +49,14 @@ class GlobusAuth(StandIn):
                 "POST /v2/api/clients/([^/]+)/scopes": self.create_scope,
                 "PUT /v2/api/scopes/([^/]+)": self.update_scope,
                 "POST /v2/api/clients": self.create_client,
+                "GET /v2/api/clients/([^/]+)": self.get_client,
+                "PUT /v2/api/clients/([^/]+)": self.update_client,
             }
         )
         self.tokens, self.refresh_tokens, self.codes = {}, {}, {}
         self.scopes = [{"id": str(uuid.uuid4()), "scope_string": GROUPS_SCOPE}]
+        self.login_client = None  # until one is registered, `hotpool login` has nothing to sign in with
+        self.login_client_is_ours = True  # a client can neither read nor change one of another project
         self.at_the_browser = None  # who signs in, when the link is opened
         self.login_token_life = 172800
 
@@ -98,6 +102,9 @@ class GlobusAuth(StandIn):
         return {"active": False}
 
     def authorize(self, request):
+        redirects = (self.login_client or {}).get("redirect_uris", ())
+        if request.query["client_id"] != CLIENT_ID and request.query["redirect_uri"] not in redirects:
+            raise Refusal(400, error="Mismatching redirect URI")
         self.codes[code := secrets.token_hex(8)] = request.query, self.at_the_browser
         if request.query["client_id"] == CLIENT_ID:  # the web flow
             back = {"code": code} if self.at_the_browser else {"error": "access_denied"}
@@ -154,7 +161,20 @@ class GlobusAuth(StandIn):
 
     def create_client(self, request):
         self._check_client(request)
-        return {"client": {"id": LOGIN_CLIENT_ID, "name": request.json["client"]["name"], "public_client": True}}
+        self.login_client = {"id": LOGIN_CLIENT_ID, "redirect_uris": []} | request.json["client"]
+        return {"client": self.login_client}
+
+    def get_client(self, request, client_id):
+        self._check_client(request)
+        if not self.login_client or client_id != LOGIN_CLIENT_ID:
+            raise Refusal(404, code="NOT_FOUND")
+        if not self.login_client_is_ours:
+            raise Refusal(403, code="FORBIDDEN")
+        return {"client": self.login_client}
+
+    def update_client(self, request, client_id):
+        self.get_client(request, client_id)["client"].update(request.json["client"])
+        return {"client": self.login_client}
 
     def _exchange_code(self, form):
         asked, person = self.codes.pop(form["code"], ({}, None))

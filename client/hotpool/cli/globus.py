@@ -16,7 +16,7 @@ app = typer.Typer(help="Register this service with Globus.", no_args_is_help=Tru
 @app.command()
 def setup(
     client_id: Annotated[UUID, typer.Option(envvar="GLOBUS_CLIENT_ID", help="The service's Globus client.")],
-    login_client_id: Annotated[UUID | None, typer.Option(help="A native client to keep. Default: make one.")] = None,
+    login_client_id: Annotated[UUID | None, typer.Option(help="A native client to mend. Default: make one.")] = None,
 ) -> None:
     """Create the service's scope and login client, and print the settings. Reads GLOBUS_CLIENT_SECRET."""
     from pydantic import SecretStr
@@ -30,6 +30,8 @@ def setup(
     secret = secret or typer.prompt("The client's secret", hide_input=True, err=True)
     registration = Registration(Globus(client_id=client_id, client_secret=SecretStr(secret)))
     scope = registration.ensure_scope()
+    if login_client_id:
+        say(registration.mend_login_client(login_client_id))
     login_client = login_client_id or registration.create_login_client()
     say("Add this to your settings, with your own groups' UUIDs:\n")
     print(f"""auth:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from uuid import UUID
 
 import globus_sdk
 from globus_sdk.transport import RequestsTransport, RetryConfig
@@ -17,8 +18,10 @@ class Registration:
         self._settings = settings
         secret = settings.client_secret.get_secret_value()
         self._own = globus_sdk.ConfidentialAppAuthClient(settings.client_id, secret, **_options())
-        # A client may manage its own scopes with its own credentials.
-        self._scopes = globus_sdk.AuthClient(authorizer=self._own.authorizer, **_options())
+        # A client may manage its own scopes, and the clients that it made, with its own credentials.
+        self._registry = globus_sdk.AuthClient(authorizer=self._own.authorizer, **_options())
+        # The page that shows a user the code to paste. The SDK's native flow asks to be sent there.
+        self._code_page = f"{self._own.base_url.rstrip('/')}/v2/web/auth-code"
 
     def ensure_scope(self) -> str:
         """Create the scope, or mend it. Returns its name."""
@@ -26,9 +29,9 @@ class Registration:
             groups = globus_sdk.DependentScopeSpec(self._groups_scope_id(), optional=False, requires_refresh_token=True)
             if scope := self._find(self._settings.required_scope):
                 if not self._is_right(scope):
-                    self._scopes.update_scope(scope["id"], dependent_scopes=[groups], allows_refresh_token=True)
+                    self._registry.update_scope(scope["id"], dependent_scopes=[groups], allows_refresh_token=True)
             else:
-                self._scopes.create_scope(
+                self._registry.create_scope(
                     self._settings.client_id,
                     name="Use the inference service",
                     description="Call its language models as you. Your groups decide which ones.",
@@ -41,7 +44,18 @@ class Registration:
     def create_login_client(self) -> str:
         """`hotpool login` runs on users' machines, so it needs a client that has no secret."""
         with _clear_errors("register the login client"):
-            return str(self._own.create_child_client("Hotpool command line", public_client=True)["client"]["id"])
+            made = self._own.create_child_client(
+                "Hotpool command line", public_client=True, redirect_uris=[self._code_page]
+            )
+        return str(made["client"]["id"])
+
+    def mend_login_client(self, client_id: UUID) -> str:
+        """Give it the redirect, if it lacks that. Returns what is known of it."""
+        with _clear_errors(f"give the login client the redirect {self._code_page}"):
+            redirects = self._redirects_of(client_id)
+            if redirects is not None and self._code_page not in redirects:
+                self._registry.update_client(client_id, redirect_uris=[*redirects, self._code_page])
+        return self._verify_login_client(client_id)
 
     def verify(self) -> str:
         with _clear_errors("check the registration"):
@@ -52,7 +66,35 @@ class Registration:
                 raise HotpoolError(f"The scope {self._settings.required_scope} {problem}. Run `hotpool globus setup`.")
         if not self._settings.login_client_id:
             raise HotpoolError("`hotpool login` needs `login_client_id`, which `hotpool globus setup` prints.")
-        return "the credentials work, and the scope depends on Groups"
+        login = self._verify_login_client(self._settings.login_client_id)
+        return f"the credentials work, and the scope depends on Groups. {login}"
+
+    def _verify_login_client(self, client_id: UUID) -> str:
+        with _clear_errors("check the login client"):
+            redirects = self._redirects_of(client_id)
+        if redirects is None:
+            return f"Globus will not show the login client: see for yourself that it has the redirect {self._code_page}"
+        if self._code_page not in redirects:
+            raise HotpoolError(
+                f"The login client lacks the redirect {self._code_page}, which `hotpool login` needs. "
+                f"Run `hotpool globus setup --client-id {self._settings.client_id} --login-client-id {client_id}`."
+            )
+        return "The login client has its redirect."
+
+    def _redirects_of(self, client_id: UUID) -> list[str] | None:
+        """None for a private client of another project."""
+        advice = "`hotpool globus setup` makes one, if it is given no --login-client-id."
+        try:
+            client = self._registry.get_client(client_id=client_id)["client"]
+        except globus_sdk.GlobusAPIError as error:
+            if error.http_status == 404:
+                raise HotpoolError(f"Globus shows no client {client_id} to log in with. {advice}") from None
+            if error.http_status == 403:
+                return None
+            raise
+        if not client["public_client"]:
+            raise HotpoolError(f"{client_id} is not a native client, which `hotpool login` needs. {advice}")
+        return list(client["redirect_uris"])
 
     def _is_right(self, scope: Mapping[str, Any]) -> bool:
         lasting = [needed["scope"] for needed in scope["dependent_scopes"] if needed["requires_refresh_token"]]
@@ -64,7 +106,7 @@ class Registration:
         return str(scope["id"])
 
     def _find(self, name: str) -> Mapping[str, Any] | None:
-        return next(iter(self._scopes.get_scopes(scope_strings=name)), None)
+        return next(iter(self._registry.get_scopes(scope_strings=name)), None)
 
 
 def _options() -> dict[str, Any]:
