@@ -2,15 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
 from filelock import AsyncFileLock
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
@@ -18,6 +15,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import wait_for
+from hotpool_gateway import migrations
+from hotpool_gateway.data_dir import make_data_dir, make_private
+from hotpool_gateway.sqlite_host import claiming_for_this_host
 from hotpool_gateway.sqlite_reader import SqliteReader
 
 metadata = sa.MetaData()
@@ -44,8 +44,9 @@ fence: ContextVar[sa.Select[Any] | None] = ContextVar("fence", default=None)
 
 
 class Database:
-    def __init__(self, engine: AsyncEngine, reader: SqliteReader | None = None) -> None:
+    def __init__(self, engine: AsyncEngine, lock_file: Path, reader: SqliteReader | None) -> None:
         self._engine = engine
+        self._lock_file = lock_file
         self.is_sqlite = engine.dialect.name == "sqlite"
         self._reader = reader
         self._writing = asyncio.Lock()
@@ -56,22 +57,69 @@ class Database:
     @classmethod
     @asynccontextmanager
     async def open(cls, settings: Settings) -> AsyncIterator["Database"]:
-        """The settings' database, made if need be and brought to this release's schema."""
-        make_data_dir(settings.data_dir)
-        engine = _engine(settings)
-        reader = SqliteReader(engine.url, _PATIENCE) if engine.dialect.name == "sqlite" else None
-        database = cls(engine, reader)
-        try:
-            async with AsyncFileLock(settings.data_dir / "migrate.lock"), database.write() as connection:
-                if not database.is_sqlite:
-                    await connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5min'")
-                    await connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-                await connection.run_sync(_migrate)
+        """The settings' database, made if need be. Only a gateway migrates one: an older one may be running on it."""
+        async with cls.as_it_is(settings) as database:
+            if await database.made() != migrations.revisions()[-1]:
+                raise HotpoolError(
+                    "The database is an older release's. Use that release's command, or upgrade first: `hotpool serve` "
+                    "migrates the database when it starts."
+                )
             yield database
-        finally:
-            if reader:
-                reader.close()
-            await engine.dispose()
+
+    @classmethod
+    @asynccontextmanager
+    async def as_it_is(cls, settings: Settings) -> AsyncIterator["Database"]:
+        """With any schema, or none."""
+        make_data_dir(settings.data_dir)
+        engine, reader, lock_file = _engine(settings), None, settings.data_dir / "migrate.lock"
+        async with AsyncExitStack() as stack:
+            if file := sqlite_file(settings):
+                if not file.parent.is_dir():
+                    raise HotpoolError(f"Cannot use the database {file}: there is no such folder.")
+                async with AsyncFileLock(lock_file, mode=0o600):
+                    await stack.enter_async_context(claiming_for_this_host(file))
+                    if not file.exists():  # closing a descriptor of it would end this process's locks on it
+                        file.touch(mode=0o600)
+                make_private(file)  # SQLite gives its log the same mode
+                reader = stack.enter_context(closing(SqliteReader(engine.url, _PATIENCE)))
+            stack.push_async_callback(engine.dispose)
+            yield cls(engine, lock_file, reader)
+
+    async def revision(self) -> str | None:
+        """None if it is empty."""
+        async with self.alone() as connection:  # another process may be making it
+            return await connection.run_sync(migrations.revision_of)
+
+    async def made(self) -> str:
+        """Its revision. An empty one first gets this release's schema."""
+        if revision := await self.revision():
+            return revision
+        await self.migrate()
+        return migrations.revisions()[-1]
+
+    async def migrate(self) -> None:
+        async with self.alone() as connection:
+            await connection.run_sync(migrations.upgrade)
+
+    @asynccontextmanager
+    async def alone(self) -> AsyncIterator[AsyncConnection]:
+        """A transaction that may be long, and that processes which start together take in turn."""
+        async with AsyncFileLock(self._lock_file, mode=0o600), self.write() as connection:
+            if not self.is_sqlite:
+                await connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5min'")
+                await connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            yield connection
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[AsyncConnection]:
+        """Reads that all see the database as the first of them did, for however long. It holds up no write."""
+        async with self._connect() as connection, connection.begin():
+            if self.is_sqlite:
+                await connection.exec_driver_sql("BEGIN")
+            else:
+                await connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+                await connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+            yield connection
 
     async def read(self, query: sa.Executable) -> list[sa.Row[*tuple[Any, ...]]]:
         if self._reader:
@@ -152,20 +200,22 @@ async def _give_back(connection: AsyncConnection) -> None:
         await connection.close()
 
 
-def make_data_dir(folder: Path) -> None:
+def sqlite_file(settings: Settings) -> Path | None:
+    """None for PostgreSQL."""
+    url = _url(settings)
+    return settings.data_dir / (url.database or "hotpool.db") if url.drivername == "sqlite" else None
+
+
+def _url(settings: Settings) -> sa.URL:
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder / "migrate.lock").touch()
-    except OSError as error:
-        raise HotpoolError(f"Cannot write to {folder}: {error.strerror}. Choose another `data_dir`.") from None
+        return sa.make_url(settings.database.get_secret_value() if settings.database else "sqlite://")
+    except (sa.exc.ArgumentError, ValueError):
+        raise HotpoolError("`database` is not a URL like postgresql://user:password@host/name.") from None
 
 
 def _engine(settings: Settings) -> AsyncEngine:
-    try:
-        url = sa.make_url(settings.database.get_secret_value() if settings.database else "sqlite://")
-    except (sa.exc.ArgumentError, ValueError):
-        raise HotpoolError("`database` is not a URL like postgresql://user:password@host/name.") from None
-    if url.drivername != "sqlite":
+    url = _url(settings)
+    if not (file := sqlite_file(settings)):
         options: dict[str, Any] = {"timeout": _PATIENCE, "command_timeout": 6 * _PATIENCE}
         if mode := url.query.get("sslmode"):
             options["ssl"] = mode
@@ -175,7 +225,6 @@ def _engine(settings: Settings) -> AsyncEngine:
         sa.event.listen(engine.sync_engine, "connect", lambda new, _: new.run_async(lambda raw: raw.execute(limit)))
         return engine
 
-    file = settings.data_dir / (url.database or "hotpool.db")
     engine = create_async_engine(
         sa.URL.create("sqlite+aiosqlite", database=str(file)), hide_parameters=True, connect_args={"timeout": _PATIENCE}
     )
@@ -188,12 +237,3 @@ def _engine(settings: Settings) -> AsyncEngine:
         cursor.close()
 
     return engine
-
-
-def _migrate(connection: sa.Connection) -> None:
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "hotpool_gateway:migrations")
-    try:
-        command.upgrade(config, "head")
-    except CommandError as error:
-        raise HotpoolError(f"The database was written by a newer Hotpool ({error}). Upgrade this one.") from None

@@ -11,25 +11,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from redis.asyncio import Redis
+
 from hotpool_core.errors import SettingsError, unavailable
 from hotpool_core.settings import Settings, load
 from hotpool_core.settings.reload import require_reloadable
 from hotpool_core.tasks import collect_garbage_less, first_of, in_background, wait_for
 from hotpool_gateway.chores import every
 from hotpool_gateway.database import Database, DatabaseUnavailable
+from hotpool_gateway.deployment import taking_up
 from hotpool_gateway.limits.ledger import SYNC_INTERVAL
 from hotpool_gateway.limits.quotas import month_of
-from hotpool_gateway.listening import serving, url_of
+from hotpool_gateway.listening import address_of, require_protection, serving, url_of
 from hotpool_gateway.peers.admission import folder_lock
 from hotpool_gateway.peers.metrics import SHARE_INTERVAL
 from hotpool_gateway.peers.roll import REPORT_INTERVAL
 from hotpool_gateway.records.demand import EXCHANGE_INTERVAL
 from hotpool_gateway.records.gpu_hours import CHARGE_INTERVAL
-from hotpool_gateway.shared_state import SqlSharedState
 from hotpool_gateway.usage.recorder import FLUSH_INTERVAL
 from hotpool_gateway.wiring import Parts
 from hotpool_scheduler.reconciler import STEP
-from hotpool_scheduler.sites import deployment_id
 
 log = logging.getLogger(__name__)
 
@@ -44,12 +45,13 @@ class Gateway:
         settings: Settings,
         database: Database,
         deployment: str,
-        url: str,
+        listener: socket.socket,
         log_stream: BinaryIO,
         cleanup: AsyncExitStack,
     ) -> None:
-        self.url = url
-        self._public_url = settings.public_url or url
+        self.url = url_of(listener, settings.tls)
+        self._public_url = settings.public_url or self.url
+        self._require_protection = partial(require_protection, listener)
         self._require_reachable(settings)
         self._parts = Parts(settings, database, deployment, self._public_url, log_stream, self._why_not_ready, cleanup)
         self.keys, self.fleet, self.sessions = self._parts.keys, self._parts.fleet, self._parts.sessions
@@ -62,15 +64,22 @@ class Gateway:
         """Serve for the length of the block. Replicas outlive it, unless `stop_replicas`."""
         async with AsyncExitStack() as stack:
             stack.enter_context(folder_lock(settings))
-            database = await stack.enter_async_context(Database.open(settings))
-            deployment = await deployment_id(SqlSharedState(database))
-            gateway = cls(settings, database, deployment, url_of(listener, settings.tls), log_stream, stack)
+            database = await stack.enter_async_context(Database.as_it_is(settings))
+            deployment = await stack.enter_async_context(taking_up(database, settings))
+            gateway = cls(settings, database, deployment, listener, log_stream, stack)
             parts = gateway._parts
             await stack.enter_async_context(parts.fleet.running())
             await gateway._restore_budgets()
-            await parts.standing.join()
+            redis = Redis.from_url(settings.redis.get_secret_value()) if settings.redis else None
+            if redis:
+                stack.push_async_callback(redis.aclose)
+            await parts.standing.join(redis, deployment)
             stack.push_async_callback(gateway._leave)
-            await stack.enter_async_context(in_background(*gateway._chores()))
+            await stack.enter_async_context(
+                in_background(
+                    *gateway._chores(), every(REPORT_INTERVAL, partial(parts.standing.look_at_redis, redis, deployment))
+                )
+            )
             server = await stack.enter_async_context(serving(parts, listener, settings.tls))
             gateway._stop_accepting = partial(server.stop_accepting, listener)
             if stop_replicas:
@@ -78,7 +87,7 @@ class Gateway:
             stack.push_async_callback(parts.in_flight.abort_all)
             await stack.enter_async_context(in_background(parts.standing.seek_the_lead()))
             collect_garbage_less()
-            log.info("listening on %s", gateway.url, extra={"url": gateway.url})
+            log.info("listening on %s", address_of(listener, settings.tls), extra={"url": gateway.url})
             yield gateway
 
     async def reload(self, file: Path) -> None:
@@ -86,6 +95,7 @@ class Gateway:
         try:
             settings = await asyncio.to_thread(load, file)
             self._require_reachable(settings)
+            self._require_protection(settings)
             require_reloadable(self._parts.settings, settings, {record.cluster for record in self.fleet.live})
         except SettingsError as error:
             log.error("the settings were not reloaded: %s", error)

@@ -4,10 +4,12 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+from redis.asyncio import Redis
 
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import first_of
@@ -16,10 +18,11 @@ from hotpool_gateway.chores import every
 from hotpool_gateway.database import Database, DatabaseUnavailable
 from hotpool_gateway.peers import admission
 from hotpool_gateway.peers.lease import Lease
+from hotpool_gateway.peers.redis_mark import redis_mark
 from hotpool_gateway.peers.roll import GONE_AFTER, Report, Roll
 from hotpool_gateway.upstreams.fleet import GatewayFleet
 from hotpool_gateway.upstreams.scheduled import ScheduledFleet
-from hotpool_gateway.vault import Vault, kept_in
+from hotpool_gateway.vault import Vault
 from hotpool_scheduler.fleet import ClusterState
 from hotpool_scheduler.reconciler import Reconciler
 
@@ -47,8 +50,7 @@ class Standing(Collector):
         self._own = Report(
             release=version("hotpool"),
             data_dir=str(settings.data_dir),
-            folder=kept_in(settings.data_dir / "folder.id"),
-            secret_key=vault.derive("fingerprint").hex()[:16],
+            secret_key=vault.fingerprint,
             shares=bool(settings.redis),
         )
         fleet.links.process = self.roll.id if settings.redis else ""
@@ -57,9 +59,12 @@ class Standing(Collector):
     def leads(self) -> bool:
         return bool(self._lease.epoch)
 
-    async def join(self) -> None:
-        await admission.join(self.roll, self._own)
+    async def join(self, redis: Redis | None, deployment: str) -> None:
+        await admission.join(self.roll, self._own, partial(self.look_at_redis, redis, deployment))
         self._take_in()
+
+    async def look_at_redis(self, redis: Redis | None, deployment: str) -> None:
+        self._own.redis = await redis_mark(redis, deployment) if redis else ""
 
     async def leave(self) -> None:
         with suppress(DatabaseUnavailable):

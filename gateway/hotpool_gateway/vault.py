@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from hotpool_core.secrets import new_secret, write_private
 from hotpool_core.settings import Settings
+from hotpool_gateway.data_dir import SECRET_KEY
 
 
 class Vault:
@@ -18,13 +19,15 @@ class Vault:
 
     @classmethod
     def of(cls, settings: Settings) -> "Vault":
-        key = (
-            settings.secret_key.get_secret_value() if settings.secret_key else kept_in(settings.data_dir / "secret.key")
-        )
+        key = settings.secret_key.get_secret_value() if settings.secret_key else kept_in(settings.data_dir / SECRET_KEY)
         return cls(key.encode())
 
     def derive(self, purpose: str) -> bytes:
         return hmac.digest(self._key, purpose.encode(), "sha256")
+
+    @property
+    def fingerprint(self) -> str:
+        return self.derive("fingerprint").hex()[:16]
 
     def seal(self, secret: str) -> str:
         return self._fernet.encrypt(secret.encode()).decode()
@@ -39,7 +42,7 @@ class Vault:
 
 def kept_in(file: Path) -> str:
     """A random text, made at the first call."""
-    with FileLock(file.with_name("secret.lock")):  # several processes may start together
+    with FileLock(file.with_name("secret.lock"), mode=0o600):  # several processes may start together
         if not file.exists():
             write_private(file, new_secret("hps").encode())
     return file.read_text().strip()

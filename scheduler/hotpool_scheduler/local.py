@@ -17,6 +17,7 @@ from hotpool_core.addresses import is_loopback
 from hotpool_core.secrets import write_private
 from hotpool_scheduler.launcher import Job, JobRequest, LaunchError, Poll, Traces
 
+_A_REPLICA = "r-" + "[0-9a-f]" * 12  # any other file in the folder is not ours to remove
 _KILL_AFTER = 20
 _LOG_LIFETIME = 7 * 86400
 _LOG_TAIL = 4000
@@ -45,7 +46,7 @@ class LocalLauncher:
     async def poll(self, known: Mapping[str, str]) -> Poll:
         self._children = [child for child in self._children if child.poll() is None]
         jobs = {}
-        for mark in self._folder.glob("*.pid"):
+        for mark in self._folder.glob(f"{_A_REPLICA}.pid"):
             if job := self._job(mark.stem):
                 jobs[job.replica] = job
             else:
@@ -74,6 +75,7 @@ class LocalLauncher:
 
     def _start(self, request: JobRequest) -> Job:
         join_file = self._folder / f"{request.replica}.join"
+        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_private(join_file, msgspec.json.encode(request.join))
         self._prune_logs()
         with join_file.with_suffix(".log").open("ab") as log:
@@ -107,13 +109,16 @@ class LocalLauncher:
             mark = msgspec.json.decode((self._folder / f"{replica}.pid").read_bytes(), type=_ProcessMark)
             process = psutil.Process(mark.pid)
             if abs(_started(process) - mark.started) < 0.1 and process.status() != psutil.STATUS_ZOMBIE:
-                return process
+                # A copy of the folder has the original's marks. One that is just starting or ending has no command.
+                files = [Path(word) for word in process.cmdline() if word.endswith(f"{replica}.join")]
+                return process if all(file.parent.resolve() == self._folder.resolve() for file in files) else None
         return None
 
     def _prune_logs(self) -> None:
-        for log in self._folder.glob("*.log"):
-            if time.time() - log.stat().st_mtime > _LOG_LIFETIME and not log.with_suffix(".pid").exists():
-                log.unlink()
+        for log in self._folder.glob(f"{_A_REPLICA}.log"):
+            with suppress(OSError):  # another submit may be doing the same
+                if time.time() - log.stat().st_mtime > _LOG_LIFETIME and not log.with_suffix(".pid").exists():
+                    log.unlink()
 
 
 def _started(process: psutil.Process) -> float:

@@ -1,6 +1,5 @@
 """Makes each cluster's launcher from the settings."""
 
-import secrets
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -16,11 +15,6 @@ from hotpool_scheduler.workload_managers import WORKLOAD_MANAGERS
 
 if TYPE_CHECKING:
     from hotpool_scheduler.compute import GlobusCompute
-
-
-async def deployment_id(shared: SharedState) -> str:
-    """It tells this deployment's jobs from those of another that uses the same account."""
-    return await shared.remember("deployment", secrets.token_hex(8))
 
 
 class Sites:

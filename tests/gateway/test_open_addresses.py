@@ -7,6 +7,17 @@ import pytest
 from hotpool_core.errors import SettingsError
 from hotpool_core.settings import parse
 from hotpool_gateway.listening import require_protection
+from tests.support.lab import HOTPOOL, listens
+from tests.support.waiting import eventually
+
+PROXIED = {"trusted_proxies": ["10.0.0.0/8"]}
+
+
+def serve_everywhere(gateway):
+    argv = [*HOTPOOL, "serve", "-c", gateway.config, "--host", "0.0.0.0", "--port", gateway.port]
+    gateway.process = gateway.lab.spawn(*argv, log=gateway.log_name)
+    eventually(lambda: gateway.process.poll() is not None or listens(gateway.port))
+    assert gateway.http.get("/health").status_code == 200
 
 
 @pytest.mark.parametrize(
@@ -37,3 +48,10 @@ def test_any_address_but_loopback_needs_one_of_three_protections(tmp_path, host)
         check(host, protection)
     for loopback in ("127.0.0.1", "127.8.8.8", "::1"):
         check(loopback, "")
+
+
+def test_the_log_gives_the_true_address_and_no_reload_removes_the_protection(lab):
+    serve_everywhere(gateway := lab.gateway(models={}, **PROXIED))
+    assert f"listening on http://0.0.0.0:{gateway.port}" in [line["message"] for line in gateway.log()]
+    assert "unencrypted" in gateway.reload(trusted_proxies=[])
+    assert gateway.reload(trusted_proxies=["10.0.0.1"]) is None

@@ -23,7 +23,7 @@ async def counters(request, lab):
     if request.param == "memory":
         yield MemoryCounters(lease=1)
     else:
-        yield (shared := RedisCounters(Redis(lab).url, lease=1))
+        yield (shared := RedisCounters(Redis(lab).url, "deployment", lease=1))
         await shared.aclose()
 
 

@@ -110,12 +110,12 @@ def test_the_alerts_and_the_dashboard_name_only_metrics_that_exist(pair):
     [
         ({"redis": None}, "needs `redis`"),
         ({"secret_key": "k" * 32}, "another `secret_key`"),
-        (None, "another `data_dir`"),
+        ({"data_dir": "elsewhere"}, "another `data_dir`"),
     ],
 )
 def test_a_process_that_cannot_work_with_the_others_is_refused(pair, lab, change, words):
-    change = change or {"secret_key": (pair[0].lab.folder / "state" / "secret.key").read_text()}
-    settings = {name: value for name, value in (pair[0].settings | change).items() if value}
+    settings = pair[0].settings | {"data_dir": pair[0].lab.folder / "state"} | change
+    settings = {name: value for name, value in settings.items() if value}
     (lab.folder / "other.yaml").write_text(json.dumps(settings, default=str))
     refused = lab.hotpool("serve", "-c", "other.yaml", "--port", 0)
     assert (refused.returncode, words in refused.stderr) == (1, True), refused.stderr

@@ -139,8 +139,9 @@ class Lab:
         entries = json_lines(self.journal_file)
         return [entry for entry in entries if entry["event"] == event and match.items() <= entry.items()]
 
-    def gateway(self, *, env=None, verify=True, **settings):
-        self._gateways.append(gateway := Gateway(self, settings, env, verify))
+    def gateway(self, *, env=None, verify=True, key=None, **settings):
+        """With a `key`, its database is left untouched until it starts."""
+        self._gateways.append(gateway := Gateway(self, settings, env, verify, key))
         return gateway
 
     def serve(self, *, hot=True, **settings):
@@ -153,14 +154,14 @@ class Lab:
 class Gateway:
     """A `hotpool serve` process, and clients for it."""
 
-    def __init__(self, lab, settings, env, verify):
+    def __init__(self, lab, settings, env, verify, key):
         self.lab, self.env, self.port = lab, env, free_port()
         self.url = f"{'https' if 'tls' in settings else 'http'}://127.0.0.1:{self.port}"
         self.config = lab.folder / "hotpool.yaml"
         self.log_name = f"gateway-{self.port}.log"
         self.settings = settings
         self.configure()
-        self.key = self.create_key("admin", admin=True)
+        self.key = key or self.create_key("admin", admin=True)
         self.http = self.http_as(self.key, verify=verify)
 
     def configure(self, **changes):

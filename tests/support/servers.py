@@ -1,6 +1,7 @@
 """Real Redis and PostgreSQL servers, on loopback, for one test or module."""
 
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -59,6 +60,13 @@ class Postgres:
         self.process = self.lab.spawn(*argv, log="postgres.log", **self.as_owner)
         probe = [self.programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port)]
         eventually(lambda: subprocess.run(probe).returncode == 0)
+
+    def another_database(self):
+        """The URL of an empty one, whose owner is no superuser, as at a site."""
+        name = f"d{secrets.token_hex(4)}"
+        for statement in (f"CREATE ROLE {name} LOGIN", f"CREATE DATABASE {name} OWNER {name}"):
+            subprocess.run([self.programs / "psql", "-c", statement, self.url], check=True, capture_output=True)
+        return f"postgresql://{name}@127.0.0.1:{self.port}/{name}"
 
     def stop(self):
         self.process.send_signal(signal.SIGINT)

@@ -2,14 +2,18 @@
 
 import asyncio
 import os
+import secrets
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, closing
+
+from redis.asyncio import Redis
 
 from hotpool_core.errors import ApiError, HotpoolError
 from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Server, Settings
 from hotpool_endpoints.engines.install import find_program
+from hotpool_gateway import deployment, migrations
 from hotpool_gateway.agents import tool_servers
 from hotpool_gateway.auth.globus_setup import Registration
 from hotpool_gateway.checks.clusters import ClusterCheck
@@ -18,25 +22,34 @@ from hotpool_gateway.database import Database
 from hotpool_gateway.limits.counters import CountersUnavailable, Share
 from hotpool_gateway.limits.redis_counters import RedisCounters
 from hotpool_gateway.listening import tls_context
+from hotpool_gateway.peers.admission import redis_conflict
+from hotpool_gateway.peers.redis_mark import redis_mark
+from hotpool_gateway.peers.roll import Roll
 from hotpool_gateway.records.replicas import ReplicaRecords
 from hotpool_gateway.shared_state import SqlSharedState
 from hotpool_gateway.upstreams.direct import DirectUpstream
-from hotpool_scheduler.sites import Sites, deployment_id
+from hotpool_scheduler.sites import Sites
 
 
 @asynccontextmanager
 async def open_sites(settings: Settings) -> AsyncIterator[tuple[Sites, Database]]:
     """For a command beside the gateway. Its jobs get a name of their own, or the gateway would cancel them."""
-    async with Database.open(settings) as database:
+    async with Database.as_it_is(settings) as database:
+        await database.made()
         shared = SqlSharedState(database)
-        with closing(Sites(settings, shared, f"{await deployment_id(shared)} check")) as sites:
+        with closing(Sites(settings, shared, f"{await _deployment(database, settings)} check")) as sites:
             yield sites, database
 
 
 async def check(settings: Settings, *, launch_within: float | None = None) -> AsyncIterator[Finding]:
     yield (database_works := await attempt("database", _database(settings)))
+    if database_works.ok:
+        yield await attempt("data folder", _folder(settings))
     if settings.redis:
-        yield await attempt("Redis", _redis(settings.redis.get_secret_value()))
+        url = settings.redis.get_secret_value()
+        yield (redis_works := await attempt("Redis", _redis(url)))
+        if database_works.ok and redis_works.ok:
+            yield await attempt("Redis, beside other gateways", _same_redis(settings, url))
     if settings.auth.globus:
         yield await attempt("Globus Auth", asyncio.to_thread(Registration(settings.auth.globus).verify))
     if settings.tls:
@@ -59,13 +72,44 @@ async def check(settings: Settings, *, launch_within: float | None = None) -> As
                         yield finding
 
 
+async def _deployment(database: Database, settings: Settings) -> str:
+    """A copy, and a database that has not served, have no id of their own until a gateway starts."""
+    known = await SqlSharedState(database).recall(deployment.ID)
+    return known if known and not await deployment.is_away(database, settings) else secrets.token_hex(8)
+
+
 async def _database(settings: Settings) -> str:
-    async with Database.open(settings) as database:
-        return "SQLite, writable" if database.is_sqlite else "PostgreSQL, writable"
+    async with Database.as_it_is(settings) as database:
+        found = "SQLite, writable" if database.is_sqlite else "PostgreSQL, writable"
+        if await database.made() != migrations.revisions()[-1]:
+            found += "; an older release's, which `hotpool serve` will migrate"
+        if await deployment.is_away(database, settings):
+            found += "; copied or moved, so `hotpool serve` will start its own replicas"
+        return found
+
+
+async def _folder(settings: Settings) -> str:
+    async with Database.as_it_is(settings) as database:
+        async with database.snapshot() as connection:
+            await deployment.require_own_folder(connection, settings.data_dir)
+        if await deployment.is_away(database, settings):
+            deployment.require_original_elsewhere(settings.data_dir)
+    return f"{settings.data_dir} goes with the database"
+
+
+async def _same_redis(settings: Settings, url: str) -> str:
+    async with Database.as_it_is(settings) as database, Redis.from_url(url) as redis:
+        if not (others := await Roll(database).living()):
+            return "none runs"
+        mark = await redis_mark(redis, str(await SqlSharedState(database).recall(deployment.ID)))
+    for other in others:
+        if conflict := redis_conflict(mark, other):
+            raise HotpoolError(f"A gateway runs on {other.host}. {conflict}")
+    return "none uses another"
 
 
 async def _redis(url: str) -> str:
-    async with aclosing(RedisCounters(url)) as counters:
+    async with aclosing(RedisCounters(url, "check")) as counters:
         try:
             await counters.exchange("check", [Share("check", 0)])
         except CountersUnavailable as error:

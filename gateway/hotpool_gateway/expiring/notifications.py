@@ -39,7 +39,7 @@ class Notifications:
 class RedisNotifications(Notifications):
     """Across processes. Keep `listen` running."""
 
-    def __init__(self, redis: Redis, deployment: str = "") -> None:
+    def __init__(self, redis: Redis, deployment: str) -> None:
         super().__init__()
         self._redis = redis
         self._channel = f"hotpool:{deployment}:notices"

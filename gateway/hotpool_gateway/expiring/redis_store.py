@@ -64,7 +64,7 @@ _DELETE = "for _, field in ipairs(ARGV) do remove(field) end"
 class RedisStore:
     """A group's name has no control characters."""
 
-    def __init__(self, redis: Redis, kind: str, deployment: str = "") -> None:
+    def __init__(self, redis: Redis, kind: str, deployment: str) -> None:
         self._prefix = f"hotpool:{deployment}:{kind}"
         self._put, self._get, self._delete = (redis.register_script(_COMMON + text) for text in (_PUT, _GET, _DELETE))
 

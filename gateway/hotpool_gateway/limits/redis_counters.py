@@ -40,7 +40,7 @@ return totals
 
 
 class RedisCounters:
-    def __init__(self, url: str, deployment: str = "", lease: int = LEASE) -> None:
+    def __init__(self, url: str, deployment: str, lease: int = LEASE) -> None:
         try:
             # No retries: a repeated exchange would count twice.
             self._redis = Redis.from_url(url, socket_timeout=2, socket_connect_timeout=2, retry=Retry(NoBackoff(), 0))

@@ -1,4 +1,4 @@
-"""Alembic's entry point. `Database.open` supplies the connection, inside a transaction and a lock."""
+"""Alembic's entry point. `upgrade` supplies the connection, inside a transaction and a lock."""
 
 from alembic import context
 

@@ -1,43 +1,32 @@
 """Whether a process may start beside those that already run."""
 
 import asyncio
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-
-from filelock import FileLock, Timeout
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import Settings
-from hotpool_gateway.database import make_data_dir
+from hotpool_gateway.data_dir import make_data_dir
+from hotpool_gateway.file_locks import open_lock, try_lock
 from hotpool_gateway.peers.roll import REPORT_INTERVAL, Report, Roll
 
-NEEDS_REDIS = (
-    "More than one gateway process needs `redis`: without it each would have its own limits, tool cache and responses."
-)
+NEEDS_REDIS = "More than one gateway process needs `redis`: without it each would have its own limits and tool cache."
 
 
 @contextmanager
-def folder_lock(settings: Settings) -> Iterator[None]:
-    """Shared with Redis, and else exclusive. Releases without a leader's lease know only this lock."""
+def folder_lock(settings: Settings, *, alone: bool = False) -> Iterator[None]:
+    """Gateways that have Redis share it, unless one must be `alone`."""
     make_data_dir(settings.data_dir)
-    path = settings.data_dir / "serve.lock"
-    with ExitStack() as stack:
-        try:
-            if settings.redis and sys.platform != "win32":
-                import fcntl
-
-                fcntl.flock(stack.enter_context(path.open("a+")), fcntl.LOCK_SH | fcntl.LOCK_NB)
-            else:
-                stack.enter_context(FileLock(path).acquire(blocking=False))
-        except (Timeout, BlockingIOError):
-            message = f"Another Hotpool uses {settings.data_dir}. Stop it, or use another data folder. {NEEDS_REDIS}"
-            raise HotpoolError(message) from None
+    with open_lock(settings.data_dir / "serve.lock") as file:
+        if not try_lock(file, alone=alone or not settings.redis):
+            message = f"Another Hotpool uses {settings.data_dir}. Stop it, or use another data folder."
+            raise HotpoolError(message if alone else f"{message} {NEEDS_REDIS}")
         yield
 
 
-async def join(roll: Roll, own: Report) -> None:
-    """Raises `HotpoolError` if a live process cannot work with this one."""
+async def join(roll: Roll, own: Report, look_at_redis: Callable[[], Awaitable[None]]) -> None:
+    """Raises `HotpoolError` if a live process cannot work with this one. `look_at_redis` updates `own`."""
+    await look_at_redis()
     await roll.read()
     if not own.shares:  # we have the folder to ourselves, so whoever had it before has crashed
         place = own.host, own.data_dir
@@ -47,6 +36,7 @@ async def join(roll: Roll, own: Report) -> None:
         before = roll.seen_at
         for _ in range(3):  # to tell the living from the lately dead
             await asyncio.sleep(REPORT_INTERVAL)
+            await look_at_redis()
             await roll.exchange(own)
         for name, other in roll.others.items():
             if roll.seen_at[name] != before.get(name) and (conflict := _conflict(own, other)):
@@ -59,6 +49,11 @@ def _conflict(own: Report, other: Report) -> str | None:
         return NEEDS_REDIS
     if own.secret_key != other.secret_key:
         return "It has another `secret_key`. Give all the same one, and a `data_dir` that they share."
-    if own.folder != other.folder:
-        return "It has another `data_dir`. Put that on a file system that all share, for the batches' files."
-    return None
+    return redis_conflict(own.redis, other)
+
+
+def redis_conflict(own_mark: str, other: Report) -> str | None:
+    if not other.redis or own_mark == other.redis:
+        return None
+    found = "It uses another Redis" if own_mark else "It reaches its Redis, and this one does not"
+    return f"{found}, so limits would count twice. Give all the same `redis`."

@@ -1,5 +1,6 @@
 """Each process reports itself in SQL, and reads the others' reports."""
 
+import asyncio
 import os
 import secrets
 import socket
@@ -31,9 +32,9 @@ class Report(msgspec.Struct, kw_only=True):
     pid: int = msgspec.field(default_factory=os.getpid)
     release: str = ""
     data_dir: str = ""
-    folder: str = ""  # a mark in it, which is the same wherever it is mounted
     secret_key: str = ""  # a fingerprint
     shares: bool = False  # it has Redis
+    redis: str = ""  # the mark that it finds there, if Redis answers
     draining: bool = False
     links: list[str] = []  # replicas
     epoch: int = 0  # of its lease, if it leads; only then does it know the rest
@@ -69,6 +70,17 @@ class Roll:
         rows = await self._database.read(gateways.select().where(live, gateways.c.id != self.id))
         self.others = {row.id: msgspec.json.decode(row.report, type=Report) for row in rows}
         self.seen_at = {row.id: row.seen_at for row in rows}
+
+    async def living(self) -> list[Report]:
+        """The others, without the lately dead. Telling those apart takes a few seconds, if there are any others."""
+        await self.read()
+        before = self.seen_at
+        for _ in range(3):
+            if all(seen_at != before.get(name) for name, seen_at in self.seen_at.items()):
+                break
+            await asyncio.sleep(REPORT_INTERVAL)
+            await self.read()
+        return [report for name, report in self.others.items() if self.seen_at[name] != before.get(name)]
 
     async def strike(self, *names: str) -> None:
         long_gone = gateways.c.seen_at < self._database.now - _FORGOTTEN_AFTER

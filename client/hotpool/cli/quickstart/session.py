@@ -20,7 +20,7 @@ from hotpool_core.settings import Settings, parse
 from hotpool_core.tasks import first_of
 from hotpool_gateway.admin.replicas import replica_views
 from hotpool_gateway.auth.keys import ServiceKeyRequest, keys
-from hotpool_gateway.database import make_data_dir
+from hotpool_gateway.data_dir import make_data_dir
 from hotpool_gateway.server import Gateway, Signals
 
 _HEADER = "# Written by `hotpool up` at each start. Copy it to begin settings of your own for `hotpool serve`.\n"
@@ -29,6 +29,7 @@ _QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 def serve(models: Models, folder: Path, listener: socket.socket) -> None:
     make_data_dir(folder)
+    (folder / "hotpool.log").touch(mode=0o600)
     text = _settings_text(models)
     settings = parse(text, source="the settings for this machine", folder=folder)
     with (folder / "hotpool.log").open("ab") as log:

@@ -1,0 +1,44 @@
+"""The deployment's folder: what Hotpool keeps there, and that nobody else can read it."""
+
+import stat
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+from hotpool_core.errors import HotpoolError
+
+FOLDER_ID = "folder.id"
+SECRET_KEY = "secret.key"
+IN_USE = "in-use.lock"
+STAGING = ".staging"
+RESTORING = ".restoring"  # it exists while a restore has replaced only some of the deployment
+# With the database, these are the deployment. All else in the folder can be made again.
+KEPT = (FOLDER_ID, SECRET_KEY, "files", "batches", "patterns")
+
+_OURS = (
+    *KEPT,
+    *(STAGING, RESTORING, "replaced-????????-??????*", "jobs", "hotpool.db*", "hotpool.log", "admin.key", "up.yaml"),
+    *(IN_USE, "migrate.lock", "secret.lock", "serve.lock"),
+)
+
+
+def make_data_dir(folder: Path) -> None:
+    """A folder that holds other things too, such as a home, keeps its mode. Our own entries are private in any case."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / "migrate.lock").touch(mode=0o600)
+        entries = list(folder.iterdir())
+        ours = [entry for entry in entries if any(fnmatch(entry.name, pattern) for pattern in _OURS)]
+        for entry in ours:
+            make_private(entry)
+        if len(ours) == len(entries) and not folder.stat().st_mode & stat.S_ISVTX:
+            with suppress(PermissionError):  # a volume may belong to root
+                make_private(folder)
+    except OSError as error:
+        raise HotpoolError(f"Cannot write to {folder}: {error.strerror}. Choose another `data_dir`.") from None
+
+
+def make_private(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
+            path.chmod(mode & ~0o077)
