@@ -10,10 +10,14 @@ import pytest
 from hotpool_core.link import frames
 from hotpool_core.link.channel import TO_GATEWAY, TO_NODE
 from hotpool_core.replicas import Assignment, State
+from hotpool_core.settings import load
 from hotpool_core.speculation.patterns import Patterns
+from hotpool_gateway.database import Database
 from tests.support import batches, stored
-from tests.support.lab import ROOT
-from tests.support.servers import postgres
+from tests.support.lab import HOTPOOL, ROOT
+from tests.support.ports import free_port
+from tests.support.servers import Redis, postgres
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(params=sorted(stored.FIXTURES.glob("*-*")), ids=lambda folder: folder.name)
@@ -26,7 +30,7 @@ def release(request, lab):
 def test_what_a_release_stored_opens_whole_and_its_batch_goes_on(lab, globus, release):
     server, expected = release
     stored.remind(globus, expected)
-    gateway = lab.serve(hot=False, **stored.settings(lab, server, globus))
+    gateway = lab.serve(hot=False, key=expected["key"], **stored.settings(lab, server, globus))
     for path, rows in expected["listings"].items():
         found = gateway.ask(expected["key"], "GET", path).json()["data"]
         assert rows, path
@@ -57,13 +61,60 @@ def test_the_newest_format_has_its_fixtures():
     assert len(list(stored.FIXTURES.glob(f"{newest}-*"))) == 2, "run python -m tests.support.stored"
 
 
-def test_processes_that_start_together_migrate_postgresql_once_from_separate_hosts(lab):
+async def test_the_migrations_keep_every_row(lab, release):
+    server, _ = release
+    before = stored.rows_of(lab, server)
+    async with Database.as_it_is(load(settings_file(lab, server))) as database:
+        await database.migrate()
+    after = stored.rows_of(lab, server)
+    for table in before.keys() - {"alembic_version"}:
+        assert before[table], table
+        assert all(any(row.items() <= now.items() for now in after[table]) for row in before[table]), table
+
+
+@pytest.mark.parametrize("release", sorted(stored.FIXTURES.glob("0007-*")), indirect=True, ids=lambda f: f.name)
+def test_only_a_gateway_migrates_the_database(lab, release):
+    server, _ = release
+    before, file = stored.rows_of(lab, server), settings_file(lab, server)
+    checked = lab.hotpool("check", "-c", file)
+    assert (checked.returncode, "`hotpool serve` will migrate" in checked.stdout) == (0, True), checked.stdout
+    assert lab.hotpool("backup", "copy", "-c", file).returncode == 0
+    assert "older release's" in lab.hotpool("keys", "list", "-c", file).stderr
+    assert stored.rows_of(lab, server) == before
+
+
+@pytest.mark.parametrize("release", sorted(stored.FIXTURES.glob("0007-*")), indirect=True, ids=lambda f: f.name)
+def test_a_backup_from_before_an_upgrade_brings_back_that_releases_schema(lab, release):
+    server, _ = release
+    before, file = stored.rows_of(lab, server), settings_file(lab, server)
+    assert lab.hotpool("backup", "copy", "-c", file).returncode == 0
+    (gateway := serve(lab, file)).terminate()
+    assert gateway.wait(30) == 0
+    assert lab.hotpool("restore", "copy", "-c", file, "--overwrite").returncode == 0
+    after = stored.rows_of(lab, server)
+    changed = {"gateways", "sessions", "audit", "facts", "replicas"}
+    assert {table: after[table] for table in after.keys() - changed} == {t: before[t] for t in before.keys() - changed}
+
+
+def test_processes_that_start_together_migrate_postgresql_once(lab):
     with postgres(lab) as server, ThreadPoolExecutor() as threads:
-        stored.restore(min(stored.FIXTURES.glob("*-postgresql")), lab, server)
-        for host in "abc":
-            (lab.folder / f"{host}.yaml").write_text(f"{{models: {{}}, data_dir: {host}, database: '{server.url}'}}")
-        results = threads.map(lambda host: lab.hotpool("keys", "create", host, "-c", f"{host}.yaml"), "abc")
-        assert [result.stderr for result in results] == [""] * 3
+        stored.restore(stored.FIXTURES / "0007-postgresql", lab, server)
+        file = settings_file(lab, server, redis=Redis(lab).url)
+        assert [gateway.poll() for gateway in threads.map(lambda _: serve(lab, file), "abc")] == [None] * 3
+
+
+def settings_file(lab, server, **more):
+    (file := lab.folder / "s.yaml").write_text(
+        json.dumps({"models": {}} | ({"database": server.url} if server else {}) | more)
+    )
+    return file
+
+
+def serve(lab, file):
+    port = free_port()
+    gateway = lab.spawn(*HOTPOOL, "serve", "-c", file, "--port", port, log=f"{port}.log")
+    eventually(lambda: gateway.poll() is not None or "listening on" in lab.read(f"{port}.log"))
+    return gateway
 
 
 ASSIGNMENT = {"replica": "r", "model": "m", "cluster": "c", "engine": "vllm", "path": "p"}

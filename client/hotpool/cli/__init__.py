@@ -7,7 +7,22 @@ from typing import Annotated
 
 import typer
 
-from hotpool.cli import admin, batch, configure, globus, keys, login, node, serve, simulate, site, speculate, up, user
+from hotpool.cli import (
+    admin,
+    backup,
+    batch,
+    configure,
+    globus,
+    keys,
+    login,
+    node,
+    serve,
+    simulate,
+    site,
+    speculate,
+    up,
+    user,
+)
 from hotpool_core.errors import HotpoolError
 
 app = typer.Typer(
@@ -27,7 +42,7 @@ for command in (
     configure.configure,
 ):
     app.command(rich_help_panel="Using a service")(command)
-for operator_command in (up.up, serve.serve, serve.check, simulate.simulate, node.node):
+for operator_command in (up.up, serve.serve, serve.check, backup.backup, backup.restore, simulate.simulate, node.node):
     app.command(rich_help_panel="Running a service")(operator_command)
 app.add_typer(batch.app, name="batch", rich_help_panel="Using a service")
 app.add_typer(speculate.app, name="speculate", rich_help_panel="Using a service")

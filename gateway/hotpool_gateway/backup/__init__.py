@@ -1,0 +1,1 @@
+"""One consistent copy of a deployment, and putting it back."""

@@ -1,0 +1,176 @@
+"""Puts a backup into the database and the folder that the settings name.
+
+All of it is made ready beside the deployment first. What it replaces is set aside, not deleted.
+"""
+
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from hotpool_core.errors import HotpoolError
+from hotpool_core.settings import Settings
+from hotpool_gateway import audit, deployment
+from hotpool_gateway.auth.keys import keys
+from hotpool_gateway.backup import archive
+from hotpool_gateway.backup.archive import Manifest
+from hotpool_gateway.backup.revocations import Revocations, revoke_again
+from hotpool_gateway.backup.tables import copy_tables, sqlite_at
+from hotpool_gateway.batches.disk import sync_folder
+from hotpool_gateway.console.sessions import sessions
+from hotpool_gateway.data_dir import FOLDER_ID, KEPT, RESTORING, STAGING
+from hotpool_gateway.database import Database, DatabaseUnavailable, sqlite_file
+from hotpool_gateway.peers.admission import folder_lock
+from hotpool_gateway.peers.roll import Roll, gateways
+from hotpool_gateway.vault import Vault
+
+
+@dataclass
+class Restored:
+    manifest: Manifest
+    revoked: int
+    doubtful_keys: list[dict[str, Any]]
+    same_secret_key: bool
+    set_aside: Path | None
+
+
+@dataclass
+class _Occupant:
+    """A database that holds a deployment. Of a damaged one, nothing is known."""
+
+    settings: Settings
+    revocations: Revocations
+    at_home: bool = False
+
+
+async def restore_backup(settings: Settings, folder: Path, *, overwrite: bool) -> Restored:
+    """Call it with a umask that keeps files private."""
+    manifest, data_dir = await archive.verify(folder), settings.data_dir
+    if any(folder.resolve().is_relative_to((data_dir / name).resolve()) for name in (*KEPT, STAGING)):
+        raise HotpoolError(f"{folder} lies in what the restore replaces. Move it out of there.")
+    with folder_lock(settings, alone=True):
+        occupants = [found for each in _databases(settings) if (found := await _occupant(each))]
+        occupied = bool(occupants) or any((data_dir / name).exists() for name in KEPT)
+        if occupied and not overwrite:
+            where = "This database" if occupants and occupants[0].settings is settings else data_dir
+            raise HotpoolError(f"{where} holds a deployment. Give --overwrite to replace it with the backup.")
+        shutil.rmtree(staging := data_dir / STAGING, ignore_errors=True)
+        try:
+            _stage(folder, staging)
+            revoked, doubtful = await _bring_up_to_date(staging / archive.DATABASE, manifest, occupants)
+            aside = await _put_in_place(settings, staging, occupants)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+    return Restored(manifest, revoked, doubtful, Vault.of(settings).fingerprint == manifest.secret_key, aside)
+
+
+def _databases(settings: Settings) -> list[Settings]:
+    """A site that moves to PostgreSQL still has its SQLite database in the folder."""
+    before = settings.model_copy(update={"database": None})
+    return [settings] if sqlite_file(before) == sqlite_file(settings) else [settings, before]
+
+
+async def _occupant(settings: Settings) -> _Occupant | None:
+    if (file := sqlite_file(settings)) and not file.exists():
+        return None
+    try:
+        async with Database.as_it_is(settings) as database:
+            if not await database.revision():
+                return None
+            if running := await Roll(database).living():
+                raise HotpoolError(f"A gateway on {running[0].host} uses this database. Stop all of them first.")
+            async with database.snapshot() as connection:
+                if not await deployment.has_served(connection) and not await connection.scalar(sa.select(keys.c.id)):
+                    return None  # `check` made its tables
+                revocations = await Revocations.of(connection)
+            return _Occupant(settings, revocations, not await deployment.is_away(database, settings))
+    except (DatabaseUnavailable, sa.exc.DatabaseError):
+        if not file:
+            raise
+        return _Occupant(settings, Revocations())
+
+
+def _stage(backup: Path, staging: Path) -> None:
+    for name, _ in archive.contents(backup):
+        (staging / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(backup / name, staging / name)
+
+
+async def _bring_up_to_date(
+    file: Path, manifest: Manifest, occupants: list[_Occupant]
+) -> tuple[int, list[dict[str, Any]]]:
+    async with sqlite_at(file) as database:
+        outcome = await revoke_again(database, [occupant.revocations for occupant in occupants])
+        await database.execute(sessions.delete())  # people may have signed out since
+        await database.execute(gateways.delete())
+        await database.execute(audit.entry(audit.OPERATOR, "backup.restore", "deployment", taken_at=manifest.taken_at))
+        # The jobs are its own only if it takes the place of the very deployment that started them.
+        own = await deployment.recall(database, deployment.ID)
+        if not any(occupant.at_home and occupant.revocations.deployment == own for occupant in occupants):
+            await deployment.begin_anew(database)
+            file.with_name(FOLDER_ID).write_text(folder_id := deployment.new_folder_id())
+            await deployment.note(database, deployment.FOLDER, folder_id)
+        await deployment.note(database, deployment.HOME, None)
+    return outcome
+
+
+async def _put_in_place(settings: Settings, staging: Path, occupants: list[_Occupant]) -> Path | None:
+    data_dir, staged, target = settings.data_dir, staging / archive.DATABASE, sqlite_file(settings)
+    aside = Path(tempfile.mkdtemp(prefix=time.strftime("replaced-%Y%m%d-%H%M%S-"), dir=data_dir))
+    try:
+        archive.make_durable(staging)
+        if not target:
+            await _replace_postgresql(
+                settings, staged, aside, keep=any(each.settings is settings for each in occupants)
+            )
+        (data_dir / RESTORING).touch()
+        sync_folder(data_dir)
+        old = [data_dir / name for name in KEPT]
+        for file in filter(None, map(sqlite_file, _databases(settings))):
+            old += [Path(f"{file}{ending}") for ending in ("", "-wal", "-shm")]
+        for path in filter(Path.exists, old):
+            _set_aside(path, aside)
+        for path in filter(Path.exists, (staging / name for name in KEPT)):
+            _move_in(path, data_dir / path.name)
+        if target:
+            _move_in(staged, target)
+        sync_folder(data_dir)
+        (data_dir / RESTORING).unlink()
+    finally:
+        with suppress(OSError):  # unless it holds something
+            aside.rmdir()
+    return aside if aside.exists() else None
+
+
+async def _replace_postgresql(settings: Settings, staged: Path, aside: Path, *, keep: bool) -> None:
+    async with Database.as_it_is(settings) as database:
+        if keep:
+            async with database.snapshot() as old, sqlite_at(aside / "postgresql.db") as copy:
+                await copy_tables(old, copy)
+        async with database.alone() as connection, sqlite_at(staged) as backup:
+            await copy_tables(backup, connection)
+            (settings.data_dir / RESTORING).touch()
+
+
+def _set_aside(path: Path, aside: Path) -> None:
+    """A site may have put `files` or `batches` on another disk, by a link or a mount. That stays."""
+    if path.is_dir():
+        (aside / path.name).mkdir()
+        for entry in path.iterdir():
+            shutil.move(entry, aside / path.name)
+    else:
+        shutil.move(path, aside)
+
+
+def _move_in(new: Path, place: Path) -> None:
+    if place.is_dir():
+        for entry in new.iterdir():
+            shutil.move(entry, place)
+        sync_folder(place)
+    else:
+        shutil.move(new, place)

@@ -1,0 +1,156 @@
+"""`hotpool backup` and `hotpool restore`."""
+
+import json
+import shutil
+import stat
+from types import SimpleNamespace
+
+import pytest
+
+from hotpool_core.settings import load
+from hotpool_gateway.backup import taking
+from tests.support import backups, batches
+from tests.support.servers import postgres
+
+
+@pytest.fixture(scope="module")
+def server(module_lab):
+    with postgres(module_lab) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def saved(module_lab):
+    """A backup with two keys, an ended batch and an unfinished one."""
+    lab = module_lab
+    gateway = lab.serve(models={"m": {"urls": [lab.engine().url]}})
+    doomed = gateway.http.post("/admin/v1/keys", json={"name": "doomed"}).json()
+    batches.ended(gateway.openai, batches.submit(gateway.openai, [batches.echo(0)]))
+    unfinished = batches.submit(gateway.openai, [batches.echo(0), batches.echo(1, gate="never")])
+    batches.until(gateway.openai, unfinished, lambda batch: batch.request_counts.completed)
+    assert lab.hotpool("backup", "copy", "-c", gateway.config).returncode == 0
+    gateway.stop()
+    return SimpleNamespace(folder=lab.folder / "copy", key=gateway.key, doomed=doomed)
+
+
+def restore(gateway, folder, *options):
+    return gateway.lab.hotpool("restore", folder, "-c", gateway.config, *options)
+
+
+@pytest.mark.parametrize("route", backups.ROUTES, ids=" to ".join)
+def test_a_backup_of_a_busy_deployment_restores_whole(lab, server, route):
+    [(done, _)] = backups.back_up_and_restore(lab, server, route, count=1, seed=1)
+    assert all((done.requests, done.responses, done.keys, done.batches))
+
+
+async def test_a_file_that_goes_during_the_backup_leaves_no_row_behind(lab, monkeypatch):
+    gateway = lab.serve(models={})
+    kept, deleted = (gateway.openai.files.create(file=("in.jsonl", b"{}"), purpose="batch") for _ in range(2))
+    copy = taking._catch_up
+
+    def delete_first(*arguments):
+        gateway.http.delete(f"/v1/files/{deleted.id}")
+        return copy(*arguments)
+
+    monkeypatch.setattr(taking, "_catch_up", delete_first)
+    manifest = await taking.take_backup(load(gateway.config), gateway.config, lab.folder / "copy")
+    assert (manifest.rows["files"], manifest.missing) == (1, 0)
+    assert [path.name for path in (lab.folder / "copy" / "files").iterdir()] == [kept.id]
+
+
+def test_a_deployment_that_has_lost_a_file_can_be_backed_up_and_is_told(lab):
+    gateway = lab.serve(models={})
+    (lab.folder / "state" / "files" / gateway.openai.files.create(file=("in", b"{}"), purpose="batch").id).unlink()
+    outcome = lab.hotpool("backup", "copy", "-c", gateway.config)
+    assert (outcome.returncode, "already lost 1 of its files" in outcome.stderr) == (0, True)
+
+
+def test_a_backup_is_private(saved):
+    assert not [path for path in (saved.folder, *saved.folder.rglob("*")) if stat.S_IMODE(path.stat().st_mode) & 0o077]
+
+
+def test_a_backup_overwrites_nothing_and_needs_a_deployment(lab, saved):
+    (lab.folder / "s.yaml").write_text("models: {}")
+    assert "needs a new or an empty folder" in lab.hotpool("backup", saved.folder, "-c", "s.yaml").stderr
+    assert "name no deployment" in lab.hotpool("backup", "copy", "-c", "s.yaml").stderr
+    assert [path.name for path in lab.folder.iterdir()] == ["s.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "content", "words"),
+    [
+        ("hotpool.db", b"", "hotpool.db has changed"),
+        ("batches/*/spool-*", None, "is missing"),
+        ("SHA256SUMS", b"", "SHA256SUMS has changed"),
+        ("backup.json", None, "no finished backup"),
+    ],
+)
+def test_a_damaged_backup_is_refused_before_anything_is_touched(lab, saved, pattern, content, words):
+    [file] = shutil.copytree(saved.folder, lab.folder / "copy").glob(pattern)
+    file.unlink() if content is None else file.write_bytes(content)
+    outcome = restore(lab.gateway(key=saved.key, models={}), "copy", "--overwrite")
+    assert (outcome.returncode, words in outcome.stderr) == (1, True), outcome.stderr
+    assert not (lab.folder / "state").exists()
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_a_deployment_is_replaced_only_when_told_and_stopped_and_is_set_aside(lab, server, saved, kind):
+    gateway = lab.serve(models={}, **({"database": server.another_database()} if kind == "postgresql" else {}))
+    file = gateway.openai.files.create(file=("in.jsonl", b"{}"), purpose="batch")
+    assert "Stop it" in restore(gateway, saved.folder, "--overwrite").stderr
+    gateway.stop()
+    assert "Give --overwrite" in restore(gateway, saved.folder).stderr
+    assert restore(gateway, saved.folder, "--overwrite").returncode == 0
+    [aside] = (lab.folder / "state").glob("replaced-*")
+    assert (aside / "files" / file.id).exists()
+    assert file.id.encode() in next(aside.glob("*.db")).read_bytes()
+    gateway.start()
+    assert [gateway.ask(key, "GET", "/v1/whoami").status_code for key in (gateway.key, saved.key)] == [401, 200]
+
+
+@pytest.mark.parametrize("move_to_postgresql", [False, True])
+def test_a_restore_in_place_keeps_revocations_and_replicas(lab, server, move_to_postgresql):
+    gateway = lab.serve(models={"m": lab.model()})
+    doomed = gateway.http.post("/admin/v1/keys", json={"name": "doomed"}).json()
+    child = gateway.ask(doomed["key"], "POST", "/v1/keys", json={"name": "child"}).json()
+    assert lab.hotpool("backup", "copy", "-c", gateway.config).returncode == 0
+    gateway.http.delete(f"/admin/v1/keys/{doomed['id']}").raise_for_status()
+    gateway.stop()
+    if move_to_postgresql:
+        gateway.configure(database=server.another_database())
+    outcome = restore(gateway, "copy", "--overwrite")
+    assert (outcome.returncode, outcome.stdout, "and stay so: 2" in outcome.stderr) == (0, "", True), outcome.stderr
+    gateway.start().until_hot()
+    assert [gateway.ask(key["key"], "GET", "/v1/whoami").status_code for key in (doomed, child)] == [401, 401]
+    assert (len(gateway.replicas()), len(lab.journal("started"))) == (1, 1)
+
+
+@pytest.mark.parametrize("old_state", ["none", "corrupt"])
+def test_without_the_old_state_a_restore_lists_the_keys_that_it_cannot_vouch_for(lab, saved, old_state):
+    if old_state == "corrupt":
+        (lab.folder / "state").mkdir()
+        (lab.folder / "state" / "hotpool.db").write_bytes(b"not a database" * 1000)
+    outcome = restore(lab.gateway(key=saved.key, models={}), saved.folder, "--overwrite")
+    assert (outcome.returncode, saved.doomed["id"] in outcome.stdout) == (0, True), outcome.stderr
+
+
+def test_a_restore_goes_into_a_database_that_check_has_tried_and_says_if_the_secret_key_differs(lab, server, saved):
+    gateway = lab.gateway(key=saved.key, models={}, database=server.another_database(), secret_key="k" * 32)
+    assert lab.hotpool("check", "-c", gateway.config).returncode == 0
+    outcome = restore(gateway, saved.folder)
+    assert (outcome.returncode, "another `secret_key`" in outcome.stderr) == (0, True), outcome.stderr
+
+
+def test_no_gateway_starts_on_a_restore_that_broke_off(lab, saved):
+    gateway = lab.gateway(key=saved.key, models={})
+    assert restore(gateway, saved.folder).returncode == 0
+    (lab.folder / "state" / ".restoring").touch()
+    assert "broke off" in lab.hotpool("serve", "-c", gateway.config, "--port", 0).stderr
+    assert restore(gateway, saved.folder, "--overwrite").returncode == 0
+    assert len(gateway.start().get("/v1/batches")["data"]) == 2
+
+
+def test_a_newer_releases_backup_is_refused(lab, saved):
+    manifest = shutil.copytree(saved.folder, lab.folder / "copy") / "backup.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"revision": "9999"}))
+    assert "newer Hotpool" in restore(lab.gateway(key=saved.key, models={}), "copy").stderr
