@@ -1,5 +1,6 @@
 """OpenAI's batch input, read as leniently as is safe. The gateway and `hotpool batch` both use it."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from hotpool_core.textfiles import JSON_ARRAY, BadFile
 
 ENDPOINTS = ("/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses")
 _LONGEST_ID = 512
+_NOT_A_NUMBER = re.compile(r'": ?(NaN|-?Infinity) ?[,}]')  # as Python's `json` writes them
 _fields: Callable[[Any], dict[str, Raw]] = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -40,6 +42,8 @@ def parse_object(line: str) -> dict[str, Raw]:
             problem = "This JSON is wrapped in quotes, as a spreadsheet saves it. Save the file as plain text."
         elif not text.startswith("{"):
             problem = "This line is not a JSON object."
+        elif found := _NOT_A_NUMBER.search(text):
+            problem = f"This line has {found[1]}, which JSON does not allow. Write null for a missing value."
         else:
             problem = f"This line is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}."
         raise BadLine("invalid_json_line", problem) from None

@@ -63,6 +63,7 @@ def test_plain_text_is_a_prompt_a_line_and_is_never_taken_for_a_template(tmp_pat
         (b"id,title,abstract\n1,a,b, and c", "line 2: This row has more cells"),
         (b"id,title,title,abstract\n1,a,b,c", "`title` twice"),
         (b'[{"id": 1}]', "JSON array"),
+        (b'{"id": 1, "title": NaN}', "line 1: This line has NaN"),
         (b'{"id": 1, "title": "a", "Title": "b", "abstract": "c"}', "line 1: This record has `title` and `Title`"),
         (b'{"id": 1, "titel": "a"}', "line 1: This record has no `title`. Did you mean `titel`?"),
     ],

@@ -35,3 +35,9 @@ def test_three_decimals_are_read_where_the_point_is_a_decimal_point(tmp_path, de
 def test_durations_under_another_name_are_not_replaced_by_the_usual_one(tmp_path, column):
     with pytest.raises(HotpoolError, match="Name it `duration`"):
         durations(tmp_path, ",", "400", column=column)
+
+
+def test_a_row_of_totals_is_named(tmp_path):
+    (path := tmp_path / "trace.csv").write_text("time,model,duration\n0,m,4\nTotal,,4\n")
+    with pytest.raises(HotpoolError, match="line 3: `model` is empty"):
+        read(path)

@@ -131,8 +131,10 @@ def _arrivals(
     exported = "waited" in row and "status" in row  # Hotpool's own usage, where `time` is a request's end
     if exported and (row.get("route") == "/v1/batches" or not model or (names is not None and model not in names)):
         return []
-    if not model or (names is not None and model not in names):
-        raise ValueError(f"There is no model `{model[:100]}`. {nearest(model, names) if names else ''}".strip())
+    if not model:
+        raise ValueError("`model` is empty. Remove rows that are not requests, such as totals.")
+    if names is not None and model not in names:
+        raise ValueError(f"There is no model `{model[:100]}`. {nearest(model, names)}".strip())
     if _CLOCK_TIME.fullmatch(text := row["time"].strip()):
         moment = datetime.fromisoformat(text.replace("/", "-"))
         time = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
