@@ -34,6 +34,21 @@ class Redirect(str):
     """A reply that sends a browser to this URL."""
 
 
+class LoopbackServer(ThreadingHTTPServer):
+    """Serves in a thread from when it is made until `stop`."""
+
+    request_queue_size = 128
+
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def stop(self):
+        self.shutdown()
+        self.server_close()
+
+
 class StandIn:
     """`routes` maps "METHOD /pattern" to a function of the request and the pattern's groups, which returns JSON."""
 
@@ -63,18 +78,13 @@ class StandIn:
             def log_message(self, *_):
                 pass
 
-        class Server(ThreadingHTTPServer):
-            request_queue_size = 128
-
-        self._server = Server(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        self._server = LoopbackServer(Handler)
+        self.url = self._server.url
         return self
 
     def __exit__(self, *_):
         self.answering.set()
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.stop()
 
     def _answer(self, request):
         self.requests.append(request)
