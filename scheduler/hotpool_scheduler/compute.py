@@ -2,16 +2,19 @@
 
 import asyncio
 import json
+import logging
 import time
 from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from hotpool_core.tasks import wait_for
+from hotpool_core.tasks import spawn, wait_for
 from hotpool_scheduler.compute_api import ComputeApi, Lane, Task
 from hotpool_scheduler.fleet import FleetUnavailable
 from hotpool_scheduler.launcher import Unreachable
+
+log = logging.getLogger(__name__)
 
 _MAX_SUBMISSION = 8 << 20
 _SOONEST_LOOK, _LATEST_LOOK = 0.25, 5.0
@@ -89,7 +92,7 @@ class GlobusCompute:
             task.cancel()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
+        task = spawn(work)
         self._background.add(task)
         task.add_done_callback(self._background.discard)
 
@@ -113,7 +116,9 @@ class GlobusCompute:
                 try:
                     await self._look()
                     failures = 0
-                except (Unreachable, FleetUnavailable) as error:
+                except Exception as error:  # each caller is told, and not left to time out
+                    if not isinstance(error, Unreachable | FleetUnavailable):
+                        log.exception("a look at Globus Compute's tasks failed")
                     if (failures := failures + 1) >= _FAILED_LOOKS:
                         for ended in self._pending().values():
                             ended.set_exception(Unreachable(str(error)))

@@ -149,6 +149,9 @@ class ClusterJobs:
 
 async def _all(*work: Awaitable[None]) -> None:
     """All of it ends before any error is raised, so that none is left running into the next step."""
-    for outcome in await asyncio.gather(*work, return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome
+    errors = [outcome for outcome in await asyncio.gather(*work, return_exceptions=True) if outcome is not None]
+    for error in errors[1:]:
+        if type(error) is not type(errors[0]):
+            log.error("a step for a job failed", exc_info=error)
+    if errors:
+        raise errors[0]

@@ -1,5 +1,8 @@
 """`hotpool up` with the real `transformers serve`."""
 
+import stat
+from pathlib import Path
+
 import pytest
 
 from hotpool.cli.quickstart.presets import SMOLLM
@@ -16,13 +19,22 @@ def _installed():
     require_engine(TRANSFORMERS)
 
 
-def test_a_real_model_answers(lab):
+def assert_private(lab):
+    """The engine listens on no port, only on sockets in folders that other users cannot enter."""
+    engine = [process for process in lab.processes() if str(TRANSFORMERS.folder) in " ".join(process.cmdline())]
+    assert [c.laddr for process in engine for c in process.net_connections("inet") if c.status == "LISTEN"] == []
+    sockets = {Path(c.laddr) for process in engine for c in process.net_connections("unix") if c.laddr}
+    assert {stat.S_IMODE(socket.parent.stat().st_mode) for socket in sockets} == {0o700}, sockets
+
+
+def test_a_real_model_answers_on_a_private_socket(lab):
     up = Up(lab, "--engine", "transformers", timeout=300)
     assert up.paste_python().strip()
     request = {"model": SMOLLM, "messages": QUESTION, "temperature": 0, "max_tokens": 20}
     chunks = list(up.openai.chat.completions.create(**request, stream=True))
     assert "Paris" in "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
     assert {chunk.model for chunk in chunks} == {SMOLLM}
+    assert_private(lab)
     assert up.interrupt() == 0
     assert not lab.processes()
 

@@ -19,10 +19,12 @@ class Launch:
     env: dict[str, str] = field(default_factory=dict)
     socket: Path | None = None
     port: int | None = None
+    key: str | None = field(default=None, repr=False)  # which the engine demands of its callers
     followers: Sequence[list[str]] = ()  # a command for each of the job's other nodes
 
     def client(self) -> EngineClient:
-        return EngineClient("http://localhost" if self.socket else f"http://127.0.0.1:{self.port}", socket=self.socket)
+        root = "http://localhost" if self.socket else f"http://127.0.0.1:{self.port}"
+        return EngineClient(root, socket=self.socket, api_key=self.key)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,16 @@
 """Engines of which Hotpool knows only the OpenAI API and `GET /health`."""
 
 import re
+import shutil
 
 from hotpool_core.replicas import Assignment
+from hotpool_core.secrets import new_secret
 from hotpool_endpoints.engine_client import EngineClient
+from hotpool_endpoints.engines import socket_hook
 from hotpool_endpoints.engines.engine import Launch, Load, Site, free_port, program
+
+# Part of the command, so that it holds inside a container that takes no variables from outside or has its own path.
+_WITH_PYTHONPATH = 'export PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}"; exec "$@"'
 
 
 class _Generic:
@@ -21,9 +27,12 @@ class Transformers(_Generic):
     """Hugging Face's `transformers serve`, which runs anywhere that PyTorch does."""
 
     def launch(self, assignment: Assignment, site: Site) -> Launch:
-        port = free_port()
-        serve = [program(assignment, "transformers"), "serve", self.own_name(assignment)]
-        return Launch([*serve, *assignment.args, "--host", "127.0.0.1", "--port", str(port)], port=port)
+        socket, hook = site.private / "engine.sock", site.private / "hook"
+        hook.mkdir()
+        shutil.copyfile(socket_hook.__file__, hook / "sitecustomize.py")
+        serve = [program(assignment, "transformers"), "serve", self.own_name(assignment), *assignment.args]
+        argv = ["/bin/sh", "-c", _WITH_PYTHONPATH, str(hook), *serve, "--host", str(socket)]
+        return Launch(argv, assignment.env, socket=socket)
 
     def own_name(self, assignment: Assignment) -> str:
         return f"{assignment.path}@{assignment.revision}" if assignment.revision else assignment.path
@@ -36,13 +45,14 @@ class Command(_Generic):
         port, socket = free_port(), site.private / "engine.sock"
         words = assignment.command + assignment.args
         values = {"port": port, "socket": socket, "model": assignment.model, "path": assignment.path}
-        values |= {"nodes": site.nodes, "head": site.head}
+        values |= {"nodes": site.nodes, "head": site.head, "key": (key := new_secret("hpe"))}
+        env = {name: value.replace("{key}", key) for name, value in assignment.env.items()}
+        has_key = any("{key}" in text for text in (*words, *assignment.env.values()))
 
         def argv(rank: int) -> list[str]:
             filled = values | {"rank": rank}
             return [re.sub(r"\{(\w+)\}", lambda found: str(filled.get(found[1], found[0])), word) for word in words]
 
         followers = [argv(rank) for rank in range(1, site.nodes) if any("{rank}" in word for word in words)]
-        if any("{socket}" in word for word in words):
-            return Launch(argv(0), socket=socket, followers=followers)
-        return Launch(argv(0), port=port, followers=followers)
+        has_socket = any("{socket}" in word for word in words)
+        return Launch(argv(0), env, socket if has_socket else None, port, key if has_key else None, followers)

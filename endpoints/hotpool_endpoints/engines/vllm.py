@@ -30,7 +30,7 @@ class Vllm:
             argv=[*serve, "--uds", str(socket)],
             followers=[[*serve, "--node-rank", str(rank), "--headless"] for rank in range(1, site.nodes)],
             # A redirect would lead an allowed media URL to any address inside the cluster.
-            env={"VLLM_NO_USAGE_STATS": "1", "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0"},
+            env={"VLLM_NO_USAGE_STATS": "1", "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0"} | assignment.env,
             socket=socket,
         )
 

@@ -12,20 +12,26 @@ from pathlib import Path
 
 import psutil
 
+from hotpool_core.tasks import spawn
+
 _LIFELINE = Path(__file__).with_name("lifeline.py")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _LINE_LENGTH, _LINES_KEPT = 500, 1000
 
 
 class EngineProcess:
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
+    def __init__(self, process: asyncio.subprocess.Process, key: str | None) -> None:
+        self._key = key
         self._process = process
         self._lines: deque[str] = deque(maxlen=_LINES_KEPT)
-        self._copying = asyncio.create_task(self._copy_output())
+        self._copying = spawn(self._copy_output())
 
     @classmethod
     @asynccontextmanager
-    async def start(cls, argv: Sequence[str], env: Mapping[str, str]) -> AsyncIterator["EngineProcess"]:
+    async def start(
+        cls, argv: Sequence[str], env: Mapping[str, str], key: str | None = None
+    ) -> AsyncIterator["EngineProcess"]:
+        """`key` is kept out of its logs, since many servers print their settings."""
         # In a session of its own, a signal to the agent's process group drains the agent and spares the engine.
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-I", "-S", str(_LIFELINE), *argv),
@@ -35,7 +41,7 @@ class EngineProcess:
             stderr=asyncio.subprocess.STDOUT,
             start_new_session=True,
         )
-        engine = cls(process)
+        engine = cls(process, key)
         try:
             yield engine
         finally:
@@ -65,6 +71,7 @@ class EngineProcess:
         assert self._process.stdout is not None
         partial = b""
         while piece := await self._process.stdout.read(65536):
+            piece = piece.replace(self._key.encode(), b"{key}") if self._key else piece
             with suppress(OSError):  # a full disk must not block the engine on its pipe
                 sys.stderr.buffer.write(piece)
                 sys.stderr.buffer.flush()

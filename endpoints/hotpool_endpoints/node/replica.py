@@ -1,7 +1,6 @@
 """One replica's life on its node: start the engine, watch it, drain, stop."""
 
 import asyncio
-import dataclasses
 import logging
 import os
 import tempfile
@@ -95,10 +94,9 @@ class LocalReplica:
             private = Path(stack.enter_context(_private_folder(assignment)))
             site = Site(private, 1 + len(self._allocation.other_hosts), self._allocation.address)
             launch = engine.launch(assignment, site)
-            launch = dataclasses.replace(launch, env=launch.env | assignment.env)
             launch = with_plugin(launch, assignment, site) if plugin else launch
             processes = self._processes = [
-                await stack.enter_async_context(EngineProcess.start(argv, launch.env))
+                await stack.enter_async_context(EngineProcess.start(argv, launch.env, launch.key))
                 for argv in self._commands(launch, assignment)
             ]
             self._client = await stack.enter_async_context(aclosing(launch.client()))
