@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from hotpool_core.errors import HotpoolError
-from hotpool_core.secrets import write_private
+from hotpool_core.replacing import PRIVATE, replacing
 from hotpool_core.speculation.calls import Kind, Message, ToolCall, calls_in
 from hotpool_core.speculation.patterns.recipes import Pick, Recipe, cook, explain
 from hotpool_core.speculation.patterns.scene import Scene
@@ -53,7 +53,9 @@ class Patterns:
 
     def save(self, path: str | Path) -> None:
         recipes = [pair for counts in self._recipes.values() for pair in counts.items()]
-        write_private(Path(path), msgspec.json.encode(_Saved(FORMAT, recipes, self._weights)))
+        Path(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(Path(path), new_mode=PRIVATE) as file:
+            file.write(msgspec.json.encode(_Saved(FORMAT, recipes, self._weights)))
 
     def predict(self, scene: Scene, kind: Callable[[str], Kind]) -> list[tuple[float, ToolCall]]:
         """Calls, with the chance that each is made soon and before any write. The likeliest come first."""
