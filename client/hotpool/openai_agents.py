@@ -2,6 +2,8 @@
 
 async with Speculation(toolbox) as speculation:
     result = await Runner.run(Agent(name="…", model=model, tools=speculation.tools), question, hooks=speculation)
+
+Importing this module turns off the SDK's export of traces to OpenAI. Other trace processors stay.
 """
 
 import asyncio
@@ -10,12 +12,24 @@ from typing import Any, Self
 
 from agents import FunctionTool, RunHooks, Tool
 from agents.tool_context import ToolContext
+from agents.tracing import add_trace_processor, remove_trace_processor
+from agents.tracing.processors import default_processor
 
 from hotpool.agent.toolbox import Toolbox
 from hotpool_core.speculation.calls import Kind, Message, ToolCall, calls_in
 from hotpool_core.speculation.items import as_messages
 from hotpool_core.speculation.patterns import FromPatterns
 from hotpool_core.speculation.speculator import Predictor, Speculator
+
+# Given any OPENAI_API_KEY, it would send that key, and tools' arguments and outputs. A trace may begin before any
+# `Speculation` is made, so this cannot wait for one.
+remove_trace_processor(default_processor())
+
+
+def trace_to_openai() -> None:
+    """Let the SDK send its traces to OpenAI: prompts, and tools' arguments and outputs, under `OPENAI_API_KEY`."""
+    remove_trace_processor(default_processor())
+    add_trace_processor(default_processor())
 
 
 class Speculation(RunHooks[Any]):
@@ -68,6 +82,6 @@ class Speculation(RunHooks[Any]):
             for call_id in self._order[: self._order.index(own_id)] if own_id in self._order else ():
                 if call_id in self._begun and Kind.WRITE in (kind, self._begun[call_id][0]):
                     await self._begun[call_id][1].wait()
-            return (await self._speculator.run([call]))[0]
+            return (await self._speculator.run([call]))[0].text
         finally:
             done.set()

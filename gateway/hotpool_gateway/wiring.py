@@ -30,7 +30,8 @@ from hotpool_gateway.agents.guesses import Guesses
 from hotpool_gateway.agents.memory import Memory
 from hotpool_gateway.agents.metrics import SpeculationMetrics
 from hotpool_gateway.agents.service import Agents
-from hotpool_gateway.agents.stored import StoredResponses, stored_router
+from hotpool_gateway.agents.store import TurnStore
+from hotpool_gateway.agents.stored import stored_router
 from hotpool_gateway.agents.tally import Tally
 from hotpool_gateway.agents.tool_cache import ToolCache, tool_cache_router
 from hotpool_gateway.app import App, GuardedApi
@@ -124,7 +125,6 @@ class Parts:
         self.notifications = RedisNotifications(self._redis, deployment) if self._redis else Notifications()
         self._tool_cache = ToolCache(self._expiring_store("tools"))
         self._guesses = Guesses(self._expiring_store("guesses"), self.notifications)
-        self._responses = self._expiring_store("responses")
         self.workshop = Workshop(database, settings)
         self.batch_runner = Runner(self.workshop, self.fleet)
         self.standing = Standing(
@@ -147,6 +147,9 @@ class Parts:
         if (settings.auth, settings.trusted_proxies) != (before.auth, before.trusted_proxies):
             self._make_gate()
         self._make_app()
+
+    async def prune_responses(self) -> None:
+        await TurnStore(self._database, self.settings.responses).prune()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)
@@ -176,7 +179,7 @@ class Parts:
         self.workshop.configure(settings, catalog, inference, self._absent)
         plugged = any(model.tool_cache == "engine" for model in settings.models.values())
         self._tool_cache.guesses = self._guesses if plugged else None
-        stored = StoredResponses(self._responses, settings.responses)
+        stored = TurnStore(self._database, settings.responses)
         agents = Agents(settings, catalog, inference, self._tool_cache, stored, self.memory, self._speculation)
         routers = [
             models_router(catalog, fleet),

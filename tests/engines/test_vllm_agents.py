@@ -33,8 +33,11 @@ def gateway(module_lab):
     args = ["--block-size", "32", "--max-num-seqs", str(SLOTS), "--max-model-len", str(LONGEST)]
     server = {"url": module_lab.tool_server().url, "tools": ["get_weather"], "speculate": ["get_weather"]}
     agents = {
-        "tool_servers": {"weather": server},
-        "agents": {"forecaster": {"model": "m", "tool_servers": ["weather"]}},
+        "tool_servers": {"weather": server, "catalog": {"url": server["url"], "tools": ["borrow"]}},
+        "agents": {
+            "forecaster": {"model": "m", "tool_servers": ["weather"]},
+            "clerk": {"model": "m", "tool_servers": ["catalog"]},
+        },
     }
     gateway = module_lab.serve(hot=False, models={"m": granite(*args, tool_cache="engine")}, **agents)
     gateway.until_hot(600)
@@ -188,6 +191,44 @@ def test_an_mcp_agent_finishes_its_task_and_then_guesses_it(gateway):
         )
         assert "17" in reply.choices[0].message.content
     assert gateway.metric("hotpool_speculation_hits_total") == 1
+
+
+def test_with_a_schema_an_agent_uses_its_tools_and_then_answers_in_it(gateway):
+    properties = {"degrees": {"type": "integer"}}
+    schema = {"type": "object", "properties": properties, "required": ["degrees"], "additionalProperties": False}
+    format_, client, tools = {"name": "weather", "schema": schema}, gateway.openai, hotpool.Toolbox()
+
+    @tools.add
+    def get_weather(city: str):
+        """Get the current weather in a city"""
+        return f"It is 17 degrees and raining in {city}."
+
+    chat = {"messages": [{"role": "user", "content": PARIS}], "temperature": 0, "max_tokens": 80}
+    chat["response_format"] = {"type": "json_schema", "json_schema": format_}
+    options = {"temperature": 0, "max_output_tokens": 80, "text": {"format": {"type": "json_schema", **format_}}}
+    *_, completed = client.responses.create(model="forecaster", input=PARIS, stream=True, **options)
+    answers = [
+        client.chat.completions.create(model="forecaster", **chat).choices[0].message.content,
+        completed.response.output_text,
+        hotpool.run_agent(client, model="m", tools=tools, **chat).text,
+    ]
+    assert list(map(json.loads, answers)) == [{"degrees": 17}] * 3
+
+
+def test_a_long_output_is_cut_to_fit_and_the_model_sees_it_in_the_next_turn(gateway):
+    question = [{"role": "user", "content": "Borrow the record wordy-1."}]
+    options = {"model": "clerk", "temperature": 0, "max_output_tokens": 40}
+    reply = gateway.openai.responses.create(input=question, **options)
+    assert (reply.output[0].type, reply.output[0].output.endswith("context]")) == ("mcp_call", True)
+    answer = [{"role": "assistant", "content": reply.output_text}]
+
+    def prompt_tokens(kept):
+        history = [*question, *kept, {"role": "user", "content": "Thanks."}]
+        return gateway.openai.responses.create(input=history, tool_choice="none", **options).usage.input_tokens
+
+    ways = [answer, [item.to_dict() for item in reply.output], reply.tool_turns + answer]
+    assert len(counts := set(map(prompt_tokens, ways))) == 1
+    assert counts.pop() > prompt_tokens([]) + 100
 
 
 # The gateway sends a response's turns alike, so most hazards can be reached only at the engine's own socket.

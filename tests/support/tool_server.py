@@ -6,7 +6,16 @@ import sys
 from pathlib import Path
 
 from mcp.server.mcpserver import MCPServer
-from mcp.types import ToolAnnotations
+from mcp.shared.exceptions import MCPError
+from mcp.types import (
+    INVALID_PARAMS,
+    CallToolResult,
+    EmbeddedResource,
+    ResourceLink,
+    TextContent,
+    TextResourceContents,
+    ToolAnnotations,
+)
 
 server = MCPServer("catalog", log_level="ERROR")
 port, journal = int(sys.argv[1]), Path(sys.argv[2])
@@ -14,7 +23,7 @@ port, journal = int(sys.argv[1]), Path(sys.argv[2])
 
 def note(tool, **arguments):
     with journal.open("a") as file:
-        file.write(json.dumps({"event": "tool", "tool": tool, **arguments}) + "\n")
+        file.write(json.dumps({"event": "tool", "tool": tool, "port": port, **arguments}) + "\n")
 
 
 @server.tool(annotations=ToolAnnotations(read_only_hint=True))
@@ -42,7 +51,20 @@ def get_weather(city: str) -> str:
 def borrow(record: str) -> str:
     """Borrow a record."""
     note("borrow", record=record)
-    return "Borrowed"
+    return "Borrowed" + " and renewed" * 5000 if record.startswith("wordy") else "Borrowed"
+
+
+@server.tool()
+def describe(record: str) -> CallToolResult:
+    """Answer with each kind of content."""
+    if not record.startswith("A-"):
+        raise MCPError(INVALID_PARAMS, "`record` must begin with A-")
+    content = [
+        TextContent(type="text", text="One record."),
+        EmbeddedResource(type="resource", resource=TextResourceContents(uri="file:///notes.txt", text="Owls hoot.")),
+        ResourceLink(type="resource_link", name="scan", uri="file:///scan.pdf"),
+    ]
+    return CallToolResult(content=content, structured_content={"shelf": 42})
 
 
 @server.tool()

@@ -11,8 +11,9 @@ from hotpool.agent.wire import Client, post_quietly, stream_chat
 from hotpool_core.errors import HotpoolError
 from hotpool_core.speculation.calls import Message, calls_in
 from hotpool_core.speculation.deltas import StreamedMessage
+from hotpool_core.speculation.formats import binding_fields
 from hotpool_core.speculation.speculator import Guess, Speculator
-from hotpool_core.tasks import in_background
+from hotpool_core.tasks import spawn
 
 _DRAFT_TOKENS = 256
 _LARGEST_POST = 100_000  # characters of one output
@@ -48,9 +49,17 @@ class ChatModel:
 
     async def __call__(self, messages: list[Message]) -> Message:
         """The turns that the tool cache answers are added to `messages`."""
+        if not (free := _without_format(self._request)):
+            return await self._turn(self._request, messages)
+        message = await self._turn(free, messages)
+        if message.get("tool_calls") or self.cut_short:
+            return message
+        return await self._turn(self._request | {"tool_choice": "none"}, messages)
+
+    async def _turn(self, request: dict[str, Any], messages: list[Message]) -> Message:
         while True:
             before = len(messages)
-            message, ending = await self._ask(messages)
+            message, ending = await self._ask(request, messages)
             # `max_tokens` covers a whole response, so a turn after the tool cache's had less than its due.
             if ending != "length" or len(messages) == before:
                 break
@@ -58,7 +67,7 @@ class ChatModel:
             self.cut_short = True  # half a call must not run
         return message
 
-    async def _ask(self, messages: list[Message]) -> tuple[Message, str]:
+    async def _ask(self, request: dict[str, Any], messages: list[Message]) -> tuple[Message, str]:
         response_id, message, ending = f"hotpool-{secrets.token_hex(12)}", StreamedMessage(), ""
 
         def on_chunk(chunk: dict[str, Any]) -> None:
@@ -70,10 +79,13 @@ class ChatModel:
                 self._speculator.streamed(call)
             ending = _choice(chunk).get("finish_reason") or ending
 
-        headers = {**self._request.get("extra_headers", {}), "x-response-id": response_id}
-        request = self._request | {"messages": list(messages), "extra_headers": headers}
-        async with in_background(self._post_guesses(response_id)):
+        headers = {**request.get("extra_headers", {}), "x-response-id": response_id}
+        request = request | {"messages": list(messages), "extra_headers": headers}
+        posting = spawn(self._post_guesses(response_id))
+        try:
             await stream_chat(self._client, request, self._on_headers, on_chunk)
+        finally:
+            posting.cancel()
         if not ending:  # on which the SDK raises nothing
             raise HotpoolError("The model's answer was cut off.")
         return message.message, ending
@@ -103,6 +115,16 @@ class ChatModel:
             if entries:
                 await post_quietly(self._client, f"/cache-tool-output/{response_id}", entries)
             await speculator.changed.wait()
+
+
+def _without_format(request: dict[str, Any]) -> dict[str, Any] | None:
+    """The request in which the model can call tools, if its format would keep it from that."""
+    extra = request.get("extra_body") or {}
+    binding = binding_fields({**request, **extra}.get)
+    if not binding or "tools" not in request or request.get("tool_choice") == "none":
+        return None
+    free, extra = ({name: each[name] for name in each if name not in binding} for each in (request, extra))
+    return free | {"extra_body": extra}
 
 
 def _choice(chunk: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -23,6 +23,6 @@ async def converse(model: Model, speculator: Speculator, messages: list[Message]
             break
         if not (calls := calls_in(reply)):
             return True
-        outputs = await speculator.run([call for _, call in calls])
-        messages += [tool_message(call_id, output) for (call_id, _), output in zip(calls, outputs, strict=True)]
+        results = await speculator.run([call for _, call in calls])
+        messages += [tool_message(call_id, each.text) for (call_id, _), each in zip(calls, results, strict=True)]
     return False

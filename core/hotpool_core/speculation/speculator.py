@@ -5,7 +5,7 @@ import itertools
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 from hotpool_core.speculation.budget import Budget, Counts
 from hotpool_core.speculation.calls import Kind, Message, ToolCall
@@ -20,20 +20,26 @@ class ToolFailed(Exception):
     """Its message is what the model is told."""
 
 
+class Result(NamedTuple):
+    text: str  # what the model is shown
+    failed: bool = False
+
+
 RunTool = Callable[[ToolCall], Awaitable[str]]
 
 
 @dataclass(eq=False)
 class Guess:
     call: ToolCall
-    task: "asyncio.Task[str | None]"  # None if it is to be run again
+    task: "asyncio.Task[Result | None]"  # None if it is to be run again
     started_at: float
     on_budget: bool
     ended_at: float | None = None
 
     @property
     def output(self) -> str | None:
-        return self.task.result() if self.task.done() and not self.task.cancelled() else None
+        result = self.task.result() if self.task.done() and not self.task.cancelled() else None
+        return result.text if result else None
 
 
 class Turn:
@@ -129,15 +135,15 @@ class Speculator:
             if guess.output is not None and (left := guess.started_at + self.keep_alive - self._now()) > 0:
                 yield guess, left
 
-    async def run(self, calls: Sequence[ToolCall]) -> list[str]:
+    async def run(self, calls: Sequence[ToolCall]) -> list[Result]:
         """One message's calls. Reads run side by side, but none passes a write."""
-        outputs: list[str] = []
+        results: list[Result] = []
         for writes, group in itertools.groupby(calls, lambda call: self.kind(call.name) is Kind.WRITE):
             if writes:
-                outputs += [await self._write(call) for call in group]
+                results += [await self._write(call) for call in group]
             else:
-                outputs += await asyncio.gather(*map(self._read, group))
-        return outputs
+                results += await asyncio.gather(*map(self._read, group))
+        return results
 
     def used_elsewhere(self, call: ToolCall) -> bool:
         """The server has answered a call: with our guess from its tool cache, or else with a tool of its own."""
@@ -153,36 +159,36 @@ class Speculator:
         for call in list(self._guesses):
             self._drop(call)
 
-    async def _write(self, call: ToolCall) -> str:
+    async def _write(self, call: ToolCall) -> Result:
         # With no turn, nothing is guessed while it runs, so there is nothing to discard at its end.
         self.discard()
         return await self._really(call)
 
-    async def _read(self, call: ToolCall) -> str:
+    async def _read(self, call: ToolCall) -> Result:
         if self.kind(call.name) is Kind.PURE:
             return await self._really(call)
         self._expire()
         self._made.add(call)
         # A guess serves one call: a model that asks again wants to know what has changed.
         guess, called_at = self._guesses.pop(call, None), self._now()
-        if guess and (output := await guess.task) is not None:
+        if guess and (result := await guess.task):
             self._count_read(guess, called_at)
-            return output
+            return result
         self.counts.wasted += guess is not None
         self._count_read(None, called_at)
         return await self._really(call)
 
-    async def _really(self, call: ToolCall) -> str:
+    async def _really(self, call: ToolCall) -> Result:
         if call.arguments is None:
-            return "Error: the arguments must be a JSON object."
+            return Result("Error: the arguments must be a JSON object.", failed=True)
         try:
-            return await self._run_tool(call)
+            return Result(await self._run_tool(call))
         except ToolFailed as failure:
-            return f"Error: {failure}"
+            return Result(f"Error: {failure}", failed=True)
 
-    async def _try(self, call: ToolCall) -> str | None:
+    async def _try(self, call: ToolCall) -> Result | None:
         try:
-            return await self._run_tool(call)
+            return Result(await self._run_tool(call))
         except ToolFailed:
             return None
 

@@ -7,8 +7,9 @@ import msgspec
 
 from hotpool_core.speculation.calls import Message, ToolCall, calls_in, tool_message
 from hotpool_core.speculation.deltas import StreamedMessage
+from hotpool_core.speculation.speculator import Result
 from hotpool_core.sse import Event
-from hotpool_gateway.agents.weaver import Json, added, as_object
+from hotpool_gateway.agents.weaver import Json, Origin, added, as_object
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import Call, Reply
 
@@ -19,8 +20,14 @@ _LIMITS = ("max_completion_tokens", "max_tokens")
 class ChatWeaver:
     """A turn's events are kept as they came, and read only if the response goes on."""
 
-    def __init__(self, body: Body, model: str | None = None) -> None:
-        """`model` is the name to answer under, if it is not the engine's."""
+    history_field = "messages"
+
+    def __init__(self, body: Body, model: str | None = None, history: list[Message] | None = None) -> None:
+        """`model` is the name to answer under, if it is not the engine's; `history` replaces the body's messages."""
+        self.tentative = False
+        self._history = history
+        self._has_role = False  # whether the client has been sent one
+        self._streamed_text = ""  # of the turns before this one
         self._body = body
         self._fields: Json = dict(body.fields)
         self._model = model
@@ -39,7 +46,7 @@ class ChatWeaver:
 
     @property
     def messages(self) -> list[Message]:
-        return [*self._prefix, *(self._body.get("messages", list[Message]) or ()), *self._tool_turns]
+        return [*self._prefix, *(self._history or self._body.get("messages", list[Message]) or ()), *self._tool_turns]
 
     @property
     def message(self) -> Message:
@@ -53,6 +60,23 @@ class ChatWeaver:
         room = all(limit is None or limit > self._spent + self._made for limit in limits)
         return room and self._finish_reason in ("tool_calls", "stop")
 
+    @property
+    def calls_the_client(self) -> bool:
+        own = {str((tool.get("function") or tool).get("name")) for tool in self._body.get("tools", list[Json]) or ()}
+        return any(call.name in own for _, call in calls_in(self.message))
+
+    @property
+    def tool_turns(self) -> list[Message]:
+        """Without the text that a stream's client has as part of the answer."""
+        spoken = {"content": None} if self._streamed_text else {}
+        return [message | spoken if message["role"] == "assistant" else message for message in self._tool_turns]
+
+    def as_received(self, hidden: Collection[str]) -> Message:
+        """The answer that the client has put together."""
+        message = self.message
+        calls = [message["tool_calls"][index] for index in self._shown(hidden)]
+        return {"role": "assistant", "content": self._streamed_text + (message["content"] or ""), "tool_calls": calls}
+
     def offer(self, tools: Sequence[Json], instructions: str | None) -> None:
         own = self._body.get("tools", list[Json]) or []
         self._fields["tools"] = [*own, *({"type": "function", "function": tool} for tool in tools)]
@@ -60,15 +84,15 @@ class ChatWeaver:
 
     def request(self, *, last: bool = False) -> Json:
         fields = dict(self._fields)
-        if self._prefix or self._tool_turns:
+        if self._model or self._tool_turns:
             fields["messages"] = self.messages
         if self._tool_turns:
             fields |= {name: int(limit) - self._spent for name in _LIMITS if (limit := self._body.get(name, float))}
-            fields["tool_choice"] = "none" if last else "auto"  # a forced call would be forced for ever
-        return fields
+            fields["tool_choice"] = "auto"  # a forced call would be forced for ever
+        return fields | {"tool_choice": "none"} if last else fields
 
-    def begins_calls(self, event: Event) -> bool:
-        return _CALLS.search(event.data) is not None
+    def may_hold_from(self, event: Event) -> bool:
+        return self.tentative or _CALLS.search(event.data) is not None
 
     def absorb(self, event: Event) -> list[ToolCall]:
         self._first = self._first or event
@@ -80,8 +104,9 @@ class ChatWeaver:
             return [event]
         for choice in chunk.get("choices") or ():
             delta = choice.get("delta") or {}
-            if self._tool_turns:  # an SDK that joins deltas would join the roles too
+            if self._has_role:  # an SDK that joins deltas would join the roles too
                 delta.pop("role", None)
+            self._has_role |= "role" in delta
             if hidden and delta.get("tool_calls"):
                 shown = self._shown(hidden)
                 delta["tool_calls"] = [
@@ -98,17 +123,25 @@ class ChatWeaver:
         if not reply.streamed:
             self._unread.append(Event(reply.body))
 
-    def consume(self, outputs: Sequence[str], held: Sequence[Event], servers: Mapping[str, str]) -> list[Event]:
+    def consume(
+        self, results: Sequence[Result], held: Sequence[Event], origins: Mapping[str, Origin] | None = None
+    ) -> list[Event]:
         message = self.message
-        turn = [
-            message,
-            *(tool_message(call_id, output) for (call_id, _), output in zip(calls_in(message), outputs, strict=True)),
-        ]
+        answered = zip(calls_in(message), results, strict=True)
+        turn = [message, *(tool_message(call_id, result.text) for (call_id, _), result in answered)]
         self._tool_turns += turn
-        self._usage, self._spent = added(self._usage, self._turn_usage), self._spent + self._made
-        self._begin_turn()
-        chunk = {"object": "chat.completion.chunk", "choices": [{"index": 0, "delta": {}, "finish_reason": None}]}
+        self._spent += self._made
+        self._streamed_text += self._text_before(held) if self._body.stream else ""
+        delta = {"role": "assistant"} if self.tentative and not self._has_role else {}
+        self._has_role = True
+        self.drop()
+        chunk = {"object": "chat.completion.chunk", "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
         return [Event(msgspec.json.encode(self._as_ours(chunk | {"tool_turns": turn})))]
+
+    def drop(self) -> None:
+        self._read()
+        self._usage = added(self._usage, self._turn_usage)
+        self._begin_turn()
 
     def finish(self, held: Sequence[Event], hidden: Collection[str] = ()) -> tuple[list[Event], Reply]:
         events = [shown for event in held for shown in self.outward(event, hidden)]
@@ -137,6 +170,11 @@ class ChatWeaver:
                 self._finish_reason = choice.get("finish_reason") or self._finish_reason
         self._unread.clear()
         return complete
+
+    def _text_before(self, held: Sequence[Event]) -> str:
+        choices = (choice for event in held for choice in (as_object(event.data).get("choices") or ())[:1])
+        withheld = "".join((choice.get("delta") or {}).get("content") or "" for choice in choices)
+        return str(self.message["content"] or "").removesuffix(withheld)
 
     def _shown(self, hidden: Collection[str]) -> list[int]:
         return [index for index, (_, call) in enumerate(calls_in(self.message)) if call.name not in hidden]

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from hotpool_core.errors import ApiError
 from hotpool_core.speculation.calls import calls_in
+from hotpool_core.speculation.speculator import Result
 from hotpool_gateway.agents.metrics import SpeculationMetrics
-from hotpool_gateway.agents.tool_cache import RESPONSE_ID, ToolCache
+from hotpool_gateway.agents.tool_cache import RESPONSE_ID, ToolCache, group_of
 from hotpool_gateway.agents.turns import Turns
 from hotpool_gateway.agents.weaver import snapshot
 from hotpool_gateway.inference.call import Call, Reply
@@ -20,7 +21,7 @@ async def continue_from_cache(
 
     def ids() -> set[str]:
         own = turns.weaver.response_id if call.body.stream else None
-        return {name for name in (call.response_id, own) if name and RESPONSE_ID.fullmatch(name)}
+        return {group_of(call.caller, name) for name in (call.response_id, own) if name and RESPONSE_ID.fullmatch(name)}
 
     if not (in_engine and cache.guesses and "tools" in call.body.fields and (call.body.stream or call.response_id)):
         return await _continue(call, turns, cache, metrics, ids)
@@ -46,7 +47,7 @@ async def _continue(
         if outputs is None:
             break
         before, held = snapshot(turns.weaver), turns.held
-        announcement = turns.weaver.consume(outputs, held, {})
+        announcement = turns.weaver.consume([Result(output) for output in outputs], held)
         try:
             await turns.next(turns.weaver.request(), has_entries, announcement)
         except ApiError:

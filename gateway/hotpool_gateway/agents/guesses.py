@@ -11,6 +11,7 @@ import msgspec
 
 from hotpool_core.secrets import digest
 from hotpool_core.speculation.calls import ToolCall
+from hotpool_core.tasks import spawn
 from hotpool_endpoints.vllm_plugin import GUESSES, MOST_GUESSES, TAG_HEADER
 from hotpool_gateway.expiring.notifications import Notifications
 from hotpool_gateway.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
@@ -52,7 +53,7 @@ class Guesses:
         call.headers[TAG_HEADER] = secrets.token_hex(16)
         news, over = asyncio.Event(), asyncio.Event()
         # It outlives the response by its last message, for which the client need not wait.
-        self._couriers.add(courier := asyncio.create_task(self._carry(call, ids, news, over)))
+        self._couriers.add(courier := spawn(self._carry(call, ids, news, over)))
         courier.add_done_callback(self._couriers.discard)
         try:
             with self._notifications.watch(digest(call.caller.person), news):

@@ -1,13 +1,15 @@
 """Several turns as one of the Responses API's responses, under an id of the gateway's own."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
 from hotpool_core.speculation.calls import Message, ToolCall
 from hotpool_core.speculation.items import as_messages
+from hotpool_core.speculation.speculator import Result
 from hotpool_core.sse import Event
-from hotpool_gateway.agents.weaver import Json, added, as_object
+from hotpool_gateway.agents.mcp_items import mcp_call
+from hotpool_gateway.agents.weaver import Json, Origin, added, as_object
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import Call, Reply
 
@@ -15,17 +17,20 @@ _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 
 
 class ResponsesWeaver:
-    def __init__(self, body: Body, response_id: str, earlier: Sequence[Json], model: str | None = None) -> None:
-        """`earlier` has the items of the response that this one follows."""
+    history_field = "input"
+
+    def __init__(self, body: Body, response_id: str, given: list[Json], edited: bool, model: str | None = None) -> None:
+        """`given` has all the items that the model is to see, and is `edited` if those are not the body's `input`."""
+        self.tentative = False
+        self.made: list[Json] = []  # the items that this response adds to the conversation
         self.response_id = response_id
         self.response: Json = {}  # the whole of it, once it is finished
         self._body = body
         self._fields: Json = {name: raw for name, raw in body.fields.items() if name != "previous_response_id"}
         self._model = model
-        given: str | list[Json] = body.get("input", str | list[Json]) or []  # type: ignore[arg-type]
-        own = [{"role": "user", "content": given}] if isinstance(given, str) else given
-        self.items = [*earlier, *(plain for item in own for plain in _without_mcp(item))]  # all that the model has seen
-        self._edited = self.items != own
+        self._given = given
+        self._edited = edited
+        self._opened = False  # by a turn before this one
         self._rewrites = False  # whether every event must be, or only those that hold the response
         self._output: list[Json] = []  # of the turns before this one
         self._tool_turns: list[Message] = []
@@ -35,7 +40,7 @@ class ResponsesWeaver:
 
     @property
     def messages(self) -> list[Message]:
-        return as_messages(self.items)
+        return as_messages([*self._given, *self.made])
 
     @property
     def message(self) -> Message:
@@ -49,6 +54,14 @@ class ResponsesWeaver:
         limit = self._body.get("max_output_tokens", float)
         return self._turn.get("status") == "completed" and (limit is None or limit > self._spent + self._made)
 
+    @property
+    def calls_the_client(self) -> bool:
+        own = self._own_tools
+        return any(
+            _calls(item, own) or item.get("namespace") or item.get("type") == "custom_tool_call"
+            for item in self._turn_items
+        )
+
     def offer(self, tools: Sequence[Json], instructions: str | None) -> None:
         own = [tool for tool in self._body.get("tools", list[Json]) or () if tool.get("type") != "mcp"]
         self._fields["tools"] = [*own, *({"type": "function", **tool} for tool in tools)]
@@ -56,17 +69,19 @@ class ResponsesWeaver:
             self._fields["instructions"] = "\n\n".join(
                 filter(None, [instructions, self._body.get("instructions", str)])
             )
-        self._rewrites = True
+        self._rewrites = self._edited = True
 
     def request(self, *, last: bool = False) -> Json:
-        fields = self._fields | ({"input": self.items} if self._edited else {})
+        fields = self._fields | ({"input": [*self._given, *self.made]} if self._edited else {})
         if self._tool_turns:
-            fields["tool_choice"] = "none" if last else "auto"  # a forced call would be forced for ever
+            fields["tool_choice"] = "auto"  # a forced call would be forced for ever
             if limit := self._body.get("max_output_tokens", float):
                 fields["max_output_tokens"] = int(limit) - self._spent
-        return fields
+        return fields | {"tool_choice": "none"} if last else fields
 
-    def begins_calls(self, event: Event) -> bool:
+    def may_hold_from(self, event: Event) -> bool:
+        if self.tentative:
+            return as_object(event.data).get("type") not in _OPENINGS
         return b'"function_call"' in event.data and _item_of(event, "response.output_item.added") is not None
 
     def absorb(self, event: Event) -> list[ToolCall]:
@@ -78,7 +93,7 @@ class ResponsesWeaver:
             self._sequence += 1
             return [event]
         data = as_object(event.data)
-        if self._tool_turns and data.get("type") in _OPENINGS:
+        if self._opened and data.get("type") in _OPENINGS:
             return []
         if isinstance(index := data.get("output_index"), int):
             left_out = [place for place, item in enumerate(self._turn_items) if _calls(item, hidden)]
@@ -95,30 +110,38 @@ class ResponsesWeaver:
         self._turn = self._last.get("response") or {} if reply.streamed else as_object(reply.body)
         self._made = call.outcome.usage.output_tokens if call.outcome.usage else 0
 
-    def consume(self, outputs: Sequence[str], held: Sequence[Event], servers: Mapping[str, str]) -> list[Event]:
+    def consume(
+        self, results: Sequence[Result], held: Sequence[Event], origins: Mapping[str, Origin] | None = None
+    ) -> list[Event]:
         self._rewrites = self._edited = True
         calls = [item for item in self._turn_items if item.get("type") == "function_call"]
         answers = [
-            {"type": "function_call_output", "call_id": call.get("call_id"), "output": output}
-            for call, output in zip(calls, outputs, strict=True)
+            {"type": "function_call_output", "call_id": call.get("call_id"), "output": result.text}
+            for call, result in zip(calls, results, strict=True)
         ]
-        events = [shown for event in held for shown in self.outward(event, {str(call.get("name")) for call in calls})]
-        self.items += [*self._turn_items, *answers]
+        self.made += [*self._turn_items, *answers]
         self._tool_turns += [self.message, *as_messages(answers)]
-        self._output += [item for item in self._turn_items if item not in calls]
-        for call, output in zip(calls, outputs, strict=True):
-            if server := servers.get(str(call.get("name"))):
-                events += self._show_mcp_call(call, server, output)
-        self._usage, self._spent = added(self._usage, self._turn.get("usage")), self._spent + self._made
-        self._turn = {}
+        names, events = [str(call.get("name")) for call in calls], []
+        if not self.tentative:
+            events = [shown for event in held for shown in self.outward(event, names)]
+            self._output += [item for item in self._turn_items if item not in calls]
+        if origins is not None:
+            for call, name, result in zip(calls, names, results, strict=True):
+                events += self._show(mcp_call(call, origins.get(name, Origin("", name)), result))
+        self._spent += self._made
+        self.drop()
         return events
+
+    def drop(self) -> None:
+        self._usage = added(self._usage, self._turn.get("usage"))
+        self._turn, self._opened = {}, True
 
     def finish(self, held: Sequence[Event], hidden: Collection[str] = ()) -> tuple[list[Event], Reply]:
         events = [shown for event in held for shown in self.outward(event, hidden)]
         if not self._turn:
             return events, self._reply
         shown = [item for item in self._turn_items if not _calls(item, hidden)]
-        self.items += shown
+        self.made += shown
         self.response = self._as_ours(self._turn) | {
             "output": self._output + shown,
             "usage": added(self._usage, self._turn.get("usage")),
@@ -137,13 +160,7 @@ class ResponsesWeaver:
     def _turn_items(self) -> list[Json]:
         return list(self._turn.get("output") or ())
 
-    def _show_mcp_call(self, call: Json, server: str, output: str) -> list[Event]:
-        item = {"type": "mcp_call", "server_label": server, "output": output, "status": "completed"}
-        item |= {
-            "id": f"mcp_{call.get('call_id')}",
-            "name": str(call.get("name")),
-            "arguments": str(call.get("arguments")),
-        }
+    def _show(self, item: Json) -> list[Event]:
         place = {"output_index": len(self._output), "item": item}
         self._output.append(item)
         return [self._event({"type": f"response.output_item.{stage}", **place}) for stage in ("added", "done")]
@@ -175,13 +192,3 @@ def _item_of(event: Event, kind: str) -> Json | None:
     data = as_object(event.data) if kind.encode() in event.data else {}
     item = data.get("item") if data.get("type") == kind else None
     return item if isinstance(item, dict) and item.get("type") == "function_call" else None
-
-
-def _without_mcp(item: Json) -> Iterator[Json]:
-    """A client sends our own `mcp_call` items back, which the model knows as function calls."""
-    if item.get("type") == "mcp_call":
-        call = {"call_id": str(item.get("id")).removeprefix("mcp_")}
-        yield {"type": "function_call", "name": item.get("name"), "arguments": item.get("arguments"), **call}
-        yield {"type": "function_call_output", "output": item.get("output") or "", **call}
-    elif item.get("type") != "mcp_list_tools":
-        yield item

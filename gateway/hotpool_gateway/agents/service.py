@@ -1,29 +1,41 @@
 """Stands before `Inference.run`, for the requests that may take more than one model turn, or are stored."""
 
-from collections.abc import Awaitable
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 
-import msgspec
 from msgspec.structs import replace
 
-from hotpool_core.errors import ApiError
-from hotpool_core.settings import Settings
+from hotpool_core.errors import ApiError, unavailable
+from hotpool_core.settings import Model, Settings
 from hotpool_gateway.agents.chat import ChatWeaver
 from hotpool_gateway.agents.continuation import continue_from_cache
+from hotpool_gateway.agents.mcp_items import for_the_model
 from hotpool_gateway.agents.memory import Memory
 from hotpool_gateway.agents.metrics import SpeculationMetrics
 from hotpool_gateway.agents.plans import Planner
+from hotpool_gateway.agents.recall import History
 from hotpool_gateway.agents.responses import ResponsesWeaver
-from hotpool_gateway.agents.stored import StoredResponses
-from hotpool_gateway.agents.tool_cache import ToolCache
-from hotpool_gateway.agents.tool_loop import ToolLoop
+from hotpool_gateway.agents.store import Turn, TurnStore
+from hotpool_gateway.agents.stored import not_found
+from hotpool_gateway.agents.tool_cache import RESPONSE_ID, ToolCache
+from hotpool_gateway.agents.tool_loop import Plan, ToolLoop
 from hotpool_gateway.agents.turns import Turns
+from hotpool_gateway.agents.unsupported import ENGINES_OWN_TOOLS, refuse_unsupported
 from hotpool_gateway.agents.weaver import Json
+from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.database import DatabaseUnavailable
 from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.catalog import Catalog
 from hotpool_gateway.inference.dialects import DIALECTS
 from hotpool_gateway.inference.service import Inference
 
+log = logging.getLogger(__name__)
+
 _CHAT, _RESPONSES = DIALECTS["/v1/chat/completions"], DIALECTS["/v1/responses"]
+_UNREAD = "The conversation's earlier turns cannot be read, because the database is unavailable. Try again shortly."
+_UNSTORED = "The answer could not be stored, because the database is unavailable. Try again, or set `store` to false."
 
 
 class Agents:
@@ -33,17 +45,17 @@ class Agents:
         catalog: Catalog,
         inference: Inference,
         cache: ToolCache,
-        stored: StoredResponses,
+        store: TurnStore,
         memory: Memory,
         metrics: SpeculationMetrics,
     ) -> None:
         self._agents = settings.agents
-        plugged = ((name, *model.aliases) for name, model in settings.models.items() if model.tool_cache == "engine")
-        self._with_plugin = {name for names in plugged for name in names}
+        self._with_plugin = _names(settings, lambda model: model.tool_cache == "engine")
+        self._with_own_tools = _names(settings, lambda model: any("--tool-server" in word for word in model.args))
         self._planner = Planner(settings, catalog)
         self._inference = inference
         self._cache = cache
-        self._stored = stored
+        self._store = store
         self._memory = memory
         self._metrics = metrics
 
@@ -52,29 +64,107 @@ class Agents:
         if call.dialect is _RESPONSES:
             return self._respond(call, listener, agent)
         if call.dialect is _CHAT and (agent or "tools" in body.fields) and body.get("n", float) in (None, 1):
-            return self._weave(call, Turns(call, listener, self._inference, ChatWeaver(body, agent)))
+            if agent:
+                return self._chat_with(agent, call, listener)
+            return self._continue(call, Turns(call, listener, self._inference, ChatWeaver(body)))
         if agent:
             raise ApiError(
                 400, f"{agent} is an agent: it serves chat completions with `n` of 1, and responses.", param="model"
             )
         return self._inference.run(call, listener)
 
+    async def _chat_with(self, agent: str, call: Call, listener: Listener) -> Reply:
+        caller, plan = call.caller, await self._planner.plan(call)
+        assert plan
+        history, stores = History(call, call.body.get("messages", list[Json]) or []), _asks_to_store(call)
+        with _needing_the_database(_UNREAD, "store_unavailable"):
+            messages = await history.with_tool_turns(self._store, caller)
+        turns = Turns(call, listener, self._inference, ChatWeaver(call.body, agent, messages))
+
+        async def keep() -> None:
+            weaver = turns.weaver  # a later snapshot than the first
+            assert isinstance(weaver, ChatWeaver)
+            marks = history.marks_of([weaver.as_received(plan.tools)])
+            turn = Turn(call.id, weaver.tool_turns, marks=marks, recalled=history.recalled)
+            # An answer without calls is kept only so that another conversation's are not taken for its own.
+            with nullcontext() if turn.made else suppress(ApiError):
+                await self._save(caller, turn)
+
+        return await self._run_tools(call, plan, turns, keep if stores else None)
+
     async def _respond(self, call: Call, listener: Listener, agent: str | None) -> Reply:
-        person, earlier, store = call.caller.person, [], call.body.get("store", bool) is not False
-        if previous := call.body.get("previous_response_id", str):
-            stored = await self._stored.load(person, previous, "previous_response_id")
-            earlier = msgspec.json.decode(stored.items, type=list[Json])
-        first = ResponsesWeaver(call.body, f"resp_{call.id.removeprefix('req_')}", earlier, agent)
-        reply = await self._weave(call, turns := Turns(call, listener, self._inference, first))
-        weaver = turns.weaver  # which may have gone back to a snapshot
-        assert isinstance(weaver, ResponsesWeaver)
-        if weaver.response and store:
-            await self._stored.save(person, weaver.response, weaver.items)
+        caller, body, stores = call.caller, call.body, _asks_to_store(call)
+        refuse_unsupported(body, ENGINES_OWN_TOOLS if body.model in self._with_own_tools else ())
+        plan, previous = await self._planner.plan(call), body.get("previous_response_id", str) or None
+        sent: str | list[Json] = body.get("input", str | list[Json]) or []  # type: ignore[arg-type]
+        own = [{"role": "user", "content": sent}] if isinstance(sent, str) else sent
+        given = for_the_model(own, plan.origins if plan else {})
+        history = History(call, given) if plan else None
+        with _needing_the_database(_UNREAD, "store_unavailable"):
+            earlier = await self._conversation(caller, previous) if previous else []
+            given = await history.with_tool_turns(self._store, caller) if history else given
+        if stores:
+            self._store.require_room_for(earlier, given)
+        items, response_id = [*earlier, *given], f"resp_{call.id.removeprefix('req_')}"
+        turns = Turns(call, listener, self._inference, ResponsesWeaver(body, response_id, items, items != own, agent))
+
+        async def keep() -> None:
+            weaver = turns.weaver  # which may be a snapshot of the first
+            assert isinstance(weaver, ResponsesWeaver)
+            if weaver.response:
+                turn = Turn(response_id, weaver.made, weaver.response, given, previous, earlier)
+                if history:
+                    without_ours = [item for item in weaver.response["output"] if item.get("type") != "mcp_call"]
+                    turn.marks, turn.recalled = history.marks_of(without_ours), history.recalled
+                await self._save(caller, turn)
+
+        if plan:
+            return await self._run_tools(call, plan, turns, keep if stores else None)
+        reply = await self._continue(call, turns)
+        if stores:
+            await keep()
         return reply
 
-    async def _weave(self, call: Call, turns: Turns) -> Reply:
-        if not (plan := await self._planner.plan(call)):
-            in_engine = call.body.model in self._with_plugin
-            return await continue_from_cache(call, turns, self._cache, self._metrics, in_engine=in_engine)
+    def _continue(self, call: Call, turns: Turns) -> Awaitable[Reply]:
+        in_engine = call.body.model in self._with_plugin
+        return continue_from_cache(call, turns, self._cache, self._metrics, in_engine=in_engine)
+
+    async def _run_tools(
+        self, call: Call, plan: Plan, turns: Turns, keep: Callable[[], Awaitable[None]] | None
+    ) -> Reply:
         call.caller = replace(call.caller, models=None)  # a key for an agent is one for its models
-        return await ToolLoop(call, plan, turns, self._inference).run(self._memory, self._metrics)
+        loop = ToolLoop(call, plan, turns, self._inference)
+        try:
+            reply = await loop.run(self._memory, self._metrics)
+            if keep:
+                await keep()
+        except ApiError as error:
+            await turns.announce()
+            raise loop.with_what_ran(error) from None
+        return reply
+
+    async def _conversation(self, caller: Caller, previous: str) -> list[Json]:
+        if not RESPONSE_ID.fullmatch(previous) or (items := await self._store.conversation(caller, previous)) is None:
+            raise not_found(previous, "previous_response_id")
+        return items
+
+    async def _save(self, caller: Caller, turn: Turn) -> None:
+        with _needing_the_database(_UNSTORED, "not_stored"):
+            await asyncio.shield(self._store.save(caller, turn))  # some clients leave before a stream's last event
+
+
+def _names(settings: Settings, chosen: Callable[[Model], bool]) -> set[str]:
+    return {each for name, model in settings.models.items() if chosen(model) for each in (name, *model.aliases)}
+
+
+def _asks_to_store(call: Call) -> bool:
+    return call.body.get("store", bool) is not False
+
+
+@contextmanager
+def _needing_the_database(message: str, code: str) -> Iterator[None]:
+    try:
+        yield
+    except DatabaseUnavailable as error:
+        log.warning("%s", error)
+        raise unavailable(message, code=code) from None

@@ -12,7 +12,7 @@ from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.secrets import digest
 from hotpool_core.speculation.calls import ToolCall, as_output
 from hotpool_gateway.agents.guesses import Guesses
-from hotpool_gateway.auth.caller import CurrentCaller
+from hotpool_gateway.auth.caller import Caller, CurrentCaller
 from hotpool_gateway.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
 
 RESPONSE_ID = re.compile(r"[!-~]{1,200}")
@@ -25,6 +25,11 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True):
     output: Any
     params: dict[str, Any] | None = None
     keep_alive: Annotated[float, msgspec.Meta(gt=0)] | None = None
+
+
+def group_of(caller: Caller, response_id: str) -> str:
+    """The id under which entries are kept. A key that is only for some models has its own; no client's has a space."""
+    return f"{caller.confined_key} {response_id}" if caller.confined_key else response_id
 
 
 class ToolCache:
@@ -85,7 +90,7 @@ def tool_cache_router(cache: ToolCache) -> APIRouter:
         if not RESPONSE_ID.fullmatch(response_id):
             raise ApiError(400, "A response's id is up to 200 printable ASCII characters.", code="invalid_value")
         entries = _read(await request.body())
-        await cache.post(caller.person, response_id, entries)
+        await cache.post(caller.person, group_of(caller, response_id), entries)
         return {"cached": len(entries)}
 
     return router

@@ -10,14 +10,16 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings.agents import Looping
-from hotpool_core.speculation.calls import Kind, Message, ToolCall, calls_in
+from hotpool_core.speculation.calls import Kind, Message, ToolCall, as_output, calls_in
+from hotpool_core.speculation.formats import binding_fields
 from hotpool_core.speculation.predictors import DraftModel, FromTheStream
-from hotpool_core.speculation.speculator import Predictor, Speculator, ToolFailed
+from hotpool_core.speculation.speculator import Predictor, Result, Speculator, ToolFailed
+from hotpool_gateway.agents.fitting import Outputs, cut
 from hotpool_gateway.agents.memory import Memory
 from hotpool_gateway.agents.metrics import SpeculationMetrics
 from hotpool_gateway.agents.tool_servers import Tool
 from hotpool_gateway.agents.turns import Turns
-from hotpool_gateway.agents.weaver import Json, as_object
+from hotpool_gateway.agents.weaver import Origin, as_object, snapshot
 from hotpool_gateway.http import new_request_id
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import Call, Outcome, Reply, Unstreamed
@@ -28,6 +30,7 @@ from hotpool_gateway.upstreams.upstream import Urgency
 
 _DRAFT_TOKENS = 256
 _MOST_CALLS, _MOST_CALLS_A_TURN = 1000, 64
+_WRITES_NAMED, _ARGUMENTS_SHOWN = 20, 200
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Plan:
     rules: Looping
     tools: Mapping[str, Tool]
     instructions: str | None
-    labels: Mapping[str, str]  # for the tools that the client asked for by server: that server's name
+    origins: Mapping[str, Origin]  # of each of the tools
 
 
 class ToolLoop:
@@ -47,6 +50,8 @@ class ToolLoop:
         self._turns = turns
         self._inference = inference
         self._kinds = {name: tool.kind for name, tool in plan.tools.items()}
+        self._binding = binding_fields(lambda name: call.body.get(name, object))
+        self._writes: list[ToolCall] = []
 
     async def run(self, memory: Memory, metrics: SpeculationMetrics) -> Reply:
         plan, weaver = self._plan, self._turns.weaver
@@ -74,35 +79,74 @@ class ToolLoop:
             raise ApiError(504, message, code="agent_timeout", headers={"x-should-retry": "false"}) from None
         finally:
             metrics.count(plan.name, speculator.counts)
+        weaver = self._turns.weaver  # each turn has its own snapshot
         memory.learn(plan.name, [*weaver.messages, weaver.message], speculator.kind, start)
         return await self._turns.finish(hidden=plan.tools)
 
+    def with_what_ran(self, error: ApiError) -> ApiError:
+        """Otherwise a client would take an error to mean that nothing has happened."""
+        if not self._writes:
+            return error
+        named = [f"{c.name}({as_output(c.arguments)[:_ARGUMENTS_SHOWN]})" for c in self._writes[:_WRITES_NAMED]]
+        more = f" and {count} more" if (count := len(self._writes) - len(named)) else ""
+        message = (
+            f"{error.message} Before that, these calls ran, and may have changed things: {', '.join(named)}{more}."
+        )
+        return ApiError(error.status, message, code=error.code, param=error.param, headers=error.headers)
+
     async def _loop(self, speculator: Speculator) -> None:
-        turns, weaver, plan = self._turns, self._turns.weaver, self._plan
-        own = {
-            str((tool.get("function") or tool).get("name")) for tool in self._call.body.get("tools", list[Json]) or ()
-        }
-        allowed = self._call.body.get("max_tool_calls", int)
+        turns, body = self._turns, self._call.body
+        allowed = body.get("max_tool_calls", int)
         left = _MOST_CALLS if allowed is None else max(0, min(allowed, _MOST_CALLS))
+        results: list[Result] = []
+        last = body.get("tool_choice", object) == "none"
         while True:
-            last = turns.count + 1 == plan.rules.max_turns or (turns.count > 0 and not left)
-            speculator.begin_turn(weaver.messages)
-            await turns.next(weaver.request(last=last) | {"model": plan.model.name}, _always)
-            calls = [call for _, call in calls_in(weaver.message)]
+            await self._take_turn(speculator, results, last=last)
+            weaver = turns.weaver
             # With one of the client's own among them, ours are left out, and the model asks for them again later.
-            if last or not calls or not weaver.may_continue or any(call.name in own for call in calls):
+            if last or weaver.calls_the_client:
                 return
-            outputs = await speculator.run(calls[: min(left, _MOST_CALLS_A_TURN)])
-            left -= len(outputs)
-            outputs += ["Error: too many calls."] * (len(calls) - len(outputs))
-            await turns.tell(weaver.consume(outputs, turns.held, plan.labels))
+            if (calls := [call for _, call in calls_in(weaver.message)]) and weaver.may_continue:
+                results = await speculator.run(calls[: min(left, _MOST_CALLS_A_TURN)])
+                left -= len(results)
+                results += [Result("Error: too many calls.", failed=True)] * (len(calls) - len(results))
+                last = turns.count + 1 == self._plan.rules.max_turns or not left
+            elif weaver.tentative:  # it needs no more tools, so it is asked again, with the format
+                weaver.drop()
+                results, last = [], True
+            else:
+                return
+
+    async def _take_turn(self, speculator: Speculator, results: Sequence[Result], *, last: bool) -> None:
+        """`results` answer the turn before. The client is told of them once it is known how much of them fits."""
+        turns, plan = self._turns, self._plan
+        before, held, most = turns.weaver, turns.held, None
+        while True:
+            turns.weaver = weaver = snapshot(before)
+            fitted = [result._replace(text=cut(result.text, most)) for result in results]
+            announcement = weaver.consume(fitted, held, plan.origins) if results else ()
+            weaver.tentative = bool(self._binding) and not last
+            unbound = self._binding if weaver.tentative else ()
+            fields = {name: value for name, value in weaver.request(last=last).items() if name not in unbound}
+            history, messages = fields[weaver.history_field], weaver.messages
+            if most:
+                fields[weaver.history_field] = Outputs(history, messages, plan.tools).cut_to(most)
+            if not last:
+                speculator.begin_turn(messages)
+            try:
+                return await turns.next(fields | {"model": plan.model.name}, _always, announcement)
+            except ApiError as error:
+                if turns.has_spoken or not (most := Outputs(history, messages, plan.tools).next_limit(error, most)):
+                    raise
+                turns.count -= 1
 
     async def _run_tool(self, call: ToolCall) -> str:
         if not (tool := self._plan.tools.get(call.name)):
             raise ToolFailed(f"there is no tool `{call.name}`.")
         if tool.kind is Kind.WRITE:  # whatever goes wrong from here on, a retry would repeat it
             self._call.outcome.headers["x-should-retry"] = "false"
-        return await tool.server.call(call)
+            self._writes.append(call)
+        return await tool.server.call(tool.name, call.arguments)
 
     def _predictors(self, memory: Memory) -> list[Predictor]:
         rules = self._plan.rules

@@ -1,19 +1,21 @@
 """The MCP servers in the settings, through the official SDK."""
 
 import asyncio
+import json
 import logging
 import ssl
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from hotpool_core.errors import unavailable
 from hotpool_core.settings.agents import ToolServer
-from hotpool_core.speculation.calls import Kind, ToolCall, as_output
+from hotpool_core.speculation.calls import Kind, as_output
 from hotpool_core.speculation.speculator import ToolFailed
+from hotpool_core.tasks import spawn
 
 if TYPE_CHECKING:
     import mcp
@@ -26,6 +28,7 @@ _LIST_EVERY, _LIST_PATIENCE, _MOST_TOOLS = 60, 10, 1000
 @dataclass(frozen=True)
 class Tool:
     server: "Server"
+    name: str  # at its server
     kind: Kind
     function: dict[str, Any]  # as a model is offered it
 
@@ -45,7 +48,7 @@ class Server:
         if self._listing is None or (
             self._listing.done() and (self._tools is None or time.monotonic() - self._listed_at > _LIST_EVERY)
         ):
-            self._listing = asyncio.create_task(self._list())
+            self._listing = spawn(self._list())
         if self._tools is None:
             await asyncio.shield(self._listing)
         if self._tools is None:
@@ -54,23 +57,33 @@ class Server:
             )
         return self._tools
 
-    async def call(self, call: ToolCall) -> str:
+    async def call(self, name: str, arguments: dict[str, Any] | None) -> str:
         """It is sent once, whatever happens. Raises `ToolFailed`."""
+        sent, result = False, None
         try:
             async with asyncio.timeout(self.settings.timeout), self._session() as session:
-                result = await session.call_tool(call.name, call.arguments)
-        except TimeoutError:
-            raise ToolFailed(f"the tool gave no answer in {self.settings.timeout:g} s. It may have run.") from None
+                sent = True
+                result = await session.call_tool(name, arguments)
         except Exception as error:  # the SDK raises its transport's errors, in groups
-            log.warning("a call to the tool server %s failed with %s", self.name, _cause(error))
-            raise ToolFailed("the tool's server failed, or refused the call. It may have run.") from None
-        parts = [part.text if part.type == "text" else f"[{part.type} left out]" for part in result.content]
-        text = self._capped(
-            "\n".join(parts) if parts or result.structured_content is None else as_output(result.structured_content)
-        )
+            if result is None:  # or only the session's end has failed
+                raise ToolFailed(self._capped(self._explained(_first(error), sent))) from None
+        assert result is not None
+        text = self._capped(_as_text(result))
         if result.is_error:
             raise ToolFailed(text)
         return text
+
+    def _explained(self, error: BaseException, sent: bool) -> str:
+        from mcp.shared.exceptions import MCPError
+        from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND
+
+        if sent and isinstance(error, MCPError) and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND):
+            return f"the tool's server refused the call: {error.message}"
+        outcome = "It may have run." if sent else "It did not run."
+        if isinstance(error, TimeoutError):
+            return f"the tool gave no answer in {self.settings.timeout:g} s. {outcome}"
+        log.warning("a call to the tool server %s failed with %s", self.name, _cause(error))
+        return f"the tool's server failed. {outcome}"
 
     async def _list(self) -> None:
         try:
@@ -95,7 +108,10 @@ class Server:
             else Kind.WRITE
         )
         return Tool(
-            self, kind, {"name": tool.name, "description": tool.description or "", "parameters": tool.input_schema}
+            self,
+            tool.name,
+            kind,
+            {"name": tool.name, "description": tool.description or "", "parameters": tool.input_schema},
         )
 
     def _capped(self, text: str) -> str:
@@ -119,6 +135,31 @@ class Server:
             yield session
 
 
+def _as_text(result: "mcp.types.CallToolResult") -> str:
+    parts, structured = [_part_as_text(part) for part in result.content], result.structured_content
+    repeats = structured is None or _repeats(structured, parts)
+    return "\n".join(parts if repeats else [*parts, as_output(structured)])
+
+
+def _part_as_text(part: "mcp.types.ContentBlock") -> str:
+    if part.type == "text":
+        return part.text
+    if part.type == "resource_link":
+        return f"[{part.title or part.name}]({part.uri}) {part.description or ''}".rstrip()
+    if part.type == "resource":
+        return f"[{part.resource.uri}]\n{getattr(part.resource, 'text', '[left out: it is not text]')}"
+    return f"[{part.type} left out]"
+
+
+def _repeats(structured: Any, parts: list[str]) -> bool:
+    """Most servers give the same value as text too, a list as one part each, and wrap all but objects in `result`."""
+    forms: list[Any] = [parts, *parts]
+    with suppress(ValueError, RecursionError):
+        values = [json.loads(part) for part in parts]
+        forms += [values, *values]
+    return bool(parts) and any(structured in (form, {"result": form}) for form in forms)
+
+
 @cache
 def _trust() -> ssl.SSLContext:
     """Loading the system's certificates would take longer than most calls."""
@@ -127,4 +168,8 @@ def _trust() -> ssl.SSLContext:
 
 def _cause(error: BaseException) -> str:
     """Only its kind: its text may hold a URL's secret, or a user's arguments."""
-    return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else type(error).__name__
+    return type(_first(error)).__name__
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

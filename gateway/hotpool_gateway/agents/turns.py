@@ -54,7 +54,7 @@ class Turns:
             reply = await self._run(body, None)
         finally:
             self._holds_calls = None  # which may refer to this object, and so would keep the body after the request
-        await self._announce()
+        await self.announce()
         self.weaver.end_turn(reply, self._turn)
 
     async def finish(self, hidden: Collection[str] = ()) -> Reply:
@@ -68,6 +68,10 @@ class Turns:
             self._call.outcome.events += len(events)
             await self._client.send(list(events))
 
+    async def announce(self) -> None:
+        events, self._announcement = self._announcement, ()
+        await self.tell(events)
+
     def placed(self) -> None:
         whole, turn = self._call.outcome, self._turn.outcome
         whole.replica, whole.headers = turn.replica, whole.headers | turn.headers
@@ -78,14 +82,14 @@ class Turns:
 
     async def send(self, events: list[Event]) -> None:
         self.has_spoken = True
-        await self._announce()
+        await self.announce()
         passed = []
         for event in events:
             for call in self.weaver.absorb(event):
                 self.on_call(call)
             if self.held:
                 self.held.append(event)
-            elif self._holds_calls and self.weaver.begins_calls(event) and await self._asks_to_hold(self._holds_calls):
+            elif self._holds_calls and self.weaver.may_hold_from(event) and await self._asks_to_hold(self._holds_calls):
                 self.held = [event]
             else:
                 passed += self.weaver.outward(event)
@@ -94,10 +98,6 @@ class Turns:
     async def _asks_to_hold(self, holds_calls: Callable[[], Awaitable[bool]]) -> bool:
         self._holds_calls = None
         return await holds_calls()
-
-    async def _announce(self) -> None:
-        events, self._announcement = self._announcement, ()
-        await self.tell(events)
 
     async def _run(self, body: Body, replica: str | None) -> Reply:
         whole, first, now = self._call.outcome, self.count == 1, time.monotonic()

@@ -2,19 +2,30 @@
 
 import copy
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from hotpool_core.speculation.calls import Message, ToolCall
+from hotpool_core.speculation.speculator import Result
 from hotpool_core.sse import Event
 from hotpool_gateway.inference.call import Call, Reply
 
 Json = dict[str, Any]
 
 
+class Origin(NamedTuple):
+    """A tool as the client knows it. The model may know it by another name."""
+
+    label: str  # of its server
+    name: str
+
+
 class Weaver(Protocol):
-    """For each turn: `request`; `absorb` and `outward` for each event; `end_turn`; then `consume` or `finish`."""
+    """For each turn: `request`; `absorb` and `outward` for each event; `end_turn`; `consume`, `drop` or `finish`."""
+
+    history_field: str  # of a request
+    tentative: bool  # in such a turn the client gets no text, since that need not be in the format it asked for
 
     @property
     def response_id(self) -> str | None:
@@ -32,13 +43,18 @@ class Weaver(Protocol):
     def may_continue(self) -> bool:
         """Whether the turn ended by itself, with tokens to spare."""
 
+    @property
+    def calls_the_client(self) -> bool:
+        """Whether the turn calls one of the client's own tools."""
+
     def offer(self, tools: Sequence[Json], instructions: str | None) -> None:
         """Add functions, each with `name`, `description` and `parameters`, to the client's own."""
 
     def request(self, *, last: bool = False) -> Json:
         """The next turn's body. In the `last` one the model must answer."""
 
-    def begins_calls(self, event: Event) -> bool: ...
+    def may_hold_from(self, event: Event) -> bool:
+        """Whether it begins the turn's calls, or what a tentative turn says."""
 
     def absorb(self, event: Event) -> list[ToolCall]:
         """Returns the calls that it completes."""
@@ -48,8 +64,13 @@ class Weaver(Protocol):
 
     def end_turn(self, reply: Reply, call: Call) -> None: ...
 
-    def consume(self, outputs: Sequence[str], held: Sequence[Event], servers: Mapping[str, str]) -> list[Event]:
-        """Answer this turn's calls, and return what tells the client. `servers` has those it named, by tool."""
+    def consume(
+        self, results: Sequence[Result], held: Sequence[Event], origins: Mapping[str, Origin] | None = None
+    ) -> list[Event]:
+        """Answer this turn's calls, and return what tells the client. With `origins`, the gateway ran them."""
+
+    def drop(self) -> None:
+        """Forget a tentative turn, but for its usage."""
 
     def finish(self, held: Sequence[Event], hidden: Collection[str] = ()) -> tuple[list[Event], Reply]:
         """End the response with this turn."""

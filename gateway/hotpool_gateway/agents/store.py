@@ -1,0 +1,212 @@
+"""Keeps responses and agents' tool turns in the database, within their expiry and their person's quota."""
+
+import hashlib
+import time
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from hotpool_core.errors import ApiError
+from hotpool_core.settings.agents import StoredResponses as Limits
+from hotpool_gateway.agents.tables import turns
+from hotpool_gateway.agents.weaver import Json
+from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.database import Database
+
+AT_ONCE = 500  # ids in one query
+_MOST_ROWS = 20_000  # for one person; a response takes two
+_AFTER_EVICTION = 0.9  # of the quota, so that not every save has to evict
+
+_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(list[Json]).decode
+
+
+class Marks(NamedTuple):
+    """Digests of an answer: with all that came before it, and with only the message that it answers."""
+
+    history: str
+    exchange: str
+
+
+@dataclass
+class Turn:
+    id: str
+    made: Sequence[Json]
+    response: Json | None = None
+    given: Sequence[Json] = ()
+    previous: str | None = None
+    earlier: Sequence[Json] = ()  # the conversation of `previous`, which may be deleted while this one is made
+    marks: Marks | None = None
+    recalled: Collection[str] = ()  # the turns that were put back into its history, which it keeps alive
+
+
+class TurnStore:
+    """Every method may raise `DatabaseUnavailable`."""
+
+    def __init__(self, database: Database, limits: Limits) -> None:
+        self._database = database
+        self._limits = limits
+
+    def require_room_for(self, *conversation: Sequence[Json]) -> None:
+        if len(_encode(conversation)) > self._limits.max_each:
+            raise self._too_large()
+
+    async def save(self, caller: Caller, turn: Turn) -> None:
+        made, response = _encode(turn.made), turn.response and _encode(turn.response)
+        expires_at = time.time() + self._limits.keep
+        history_mark, exchange_mark = turn.marks or (None, None)
+        async with self._writing_for(caller.person) as connection:
+            row = _row(caller, turn.id, await _add_given(connection, caller, turn), made, response or None)
+            marks = {"history_mark": history_mark, "exchange_mark": exchange_mark}
+            await connection.execute(turns.insert(), row | marks | {"expires_at": expires_at})
+            if turn.recalled:
+                recalled = turns.update().where(turns.c.id.in_(turn.recalled), turns.c.expires_at.is_not(None))
+                await connection.execute(recalled.values(expires_at=expires_at))
+            await self._make_room(connection, caller, turn.id)
+
+    async def response(self, caller: Caller, response_id: str) -> bytes | None:
+        found = await self._database.read(sa.select(turns.c.response).where(_response_of(caller, response_id)))
+        return found[0].response if found else None
+
+    async def conversation(self, caller: Caller, response_id: str) -> list[Json] | None:
+        """All the items up to a response's last."""
+        last = sa.select(turns.c.id, turns.c.previous, sa.literal_column("0", sa.Integer).label("back"))
+        chain = last.where(_response_of(caller, response_id)).cte(recursive=True)
+        chain = chain.union_all(
+            sa.select(turns.c.id, turns.c.previous, chain.c.back + 1).join(chain, turns.c.id == chain.c.previous)
+        )
+        rows = await self._database.read(
+            sa.select(turns.c.entries).join(chain, turns.c.id == chain.c.id).order_by(chain.c.back.desc())
+        )
+        return [entry for row in rows for entry in _decode(row.entries)] if rows else None
+
+    async def marked(self, caller: Caller, exchanges: Collection[str]) -> dict[Marks, str]:
+        """The newest turn's id for each pair of marks."""
+        query = sa.select(turns.c.id, turns.c.history_mark, turns.c.exchange_mark).order_by(turns.c.expires_at)
+        rows = await self._database.read(query.where(turns.c.exchange_mark.in_(exchanges), _open_to(caller)))
+        return {Marks(row.history_mark, row.exchange_mark): row.id for row in rows}
+
+    async def made(self, turn_ids: Collection[str]) -> dict[str, list[Json]]:
+        rows = await self._database.read(sa.select(turns.c.id, turns.c.entries).where(turns.c.id.in_(turn_ids)))
+        return {row.id: _decode(row.entries) for row in rows}
+
+    async def delete(self, caller: Caller, response_id: str) -> bool:
+        async with self._writing_for(caller.person) as connection:
+            return await _release(connection, caller.person, _response_of(caller, response_id))
+
+    async def prune(self) -> None:
+        expired = turns.c.expires_at <= time.time()
+        for (person,) in await self._database.read(sa.select(turns.c.person).where(expired).distinct()):
+            async with self._writing_for(person) as connection:
+                await _release(connection, person, expired)
+
+    @asynccontextmanager
+    async def _writing_for(self, person: str) -> AsyncIterator[AsyncConnection]:
+        """One at a time, or a row could be deleted just as another comes to need it."""
+        async with self._database.write() as connection:
+            if not self._database.is_sqlite:
+                await connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(person))))
+            yield connection
+
+    async def _make_room(self, connection: AsyncConnection, caller: Caller, new: str) -> None:
+        """The oldest go. If that is not enough, the error rolls their going back."""
+        totals = sa.select(sa.func.count(), sa.func.sum(turns.c.size)).where(turns.c.person == caller.person)
+        share = 1.0
+        while True:
+            rows, size = (await connection.execute(totals)).one()
+            if rows <= share * _MOST_ROWS and size <= share * self._limits.max_each:
+                return
+            share = 1 if caller.confined_key else _AFTER_EVICTION  # whose few would all go for that margin
+            surplus = rows - share * _MOST_ROWS, int(size) - share * self._limits.max_each
+            if oldest := await _oldest(connection, caller, new, *surplus):
+                await _release(connection, caller.person, turns.c.id.in_(oldest))
+            elif rows > _MOST_ROWS or size > self._limits.max_each:
+                raise self._too_large()
+            else:
+                return
+
+    def _too_large(self) -> ApiError:
+        message = (
+            f"This conversation cannot be stored: one person may keep {self._limits.max_each:,} bytes "
+            f"(`responses.max_each`) and {_MOST_ROWS // 2:,} responses. Begin a new one, or set `store` to false."
+        )
+        return ApiError(413, message, param="store", code="too_large_to_store")
+
+
+def _reached_by(caller: Caller) -> sa.ColumnElement[bool]:
+    own = turns.c.person == caller.person
+    return own & (turns.c.key_id == caller.confined_key) if caller.confined_key else own
+
+
+def _open_to(caller: Caller) -> sa.ColumnElement[bool]:
+    return _reached_by(caller) & (turns.c.expires_at > time.time())
+
+
+def _response_of(caller: Caller, response_id: str) -> sa.ColumnElement[bool]:
+    return (turns.c.id == response_id) & _open_to(caller) & turns.c.response.is_not(None)
+
+
+def _row(caller: Caller, row_id: str, previous: str | None, entries: bytes, response: bytes | None = None) -> Json:
+    owner = {"person": caller.person, "key_id": caller.key_id}
+    size = len(entries) + len(response or b"")
+    return {"id": row_id, **owner, "previous": previous, "entries": entries, "response": response, "size": size}
+
+
+async def _add_given(connection: AsyncConnection, caller: Caller, turn: Turn) -> str | None:
+    """Stores a request's input, and returns the row that ends it.
+
+    That row's id is a digest of the input, so a client that sends its whole history each time adds only what is new.
+    """
+    previous, given = turn.previous, turn.given
+    if previous and not await connection.scalar(sa.select(turns.c.id).where(turns.c.id == previous)):
+        previous, given = None, [*turn.earlier, *given]
+    if not given:
+        return previous
+    unsought = max(0, len(given) - AT_ONCE)
+    digest, ends = hashlib.sha256(_encode([caller.person, caller.confined_key, previous])), {}
+    digest.update(b"".join(map(_encode, given[:unsought])))
+    for count, entry in enumerate(given[unsought:], unsought + 1):
+        digest.update(_encode(entry))
+        ends[digest.hexdigest()] = count
+    stored = await connection.scalars(sa.select(turns.c.id).where(turns.c.id.in_(ends)))
+    longest, whole = max(stored, key=ends.__getitem__, default=None), digest.hexdigest()
+    if longest != whole:
+        new = _encode(given[ends[longest] :] if longest else given)
+        await connection.execute(turns.insert(), _row(caller, whole, longest or previous, new))
+    return whole
+
+
+async def _oldest(connection: AsyncConnection, caller: Caller, spared: str, rows: float, size: float) -> list[str]:
+    """Those whose going should free so many rows and bytes, with their inputs'."""
+    given = turns.alias()
+    query = (
+        sa.select(turns.c.id, turns.c.size, given.c.size)
+        .outerjoin(given, (given.c.id == turns.c.previous) & given.c.expires_at.is_(None))
+        .where(_reached_by(caller), turns.c.expires_at.is_not(None), turns.c.id != spared)
+    )
+    chosen = []
+    for row_id, own_size, given_size in await connection.execute(query.order_by(turns.c.expires_at).limit(AT_ONCE)):
+        chosen.append(row_id)
+        rows, size = rows - (2 if given_size else 1), size - own_size - (given_size or 0)
+        if rows <= 0 and size <= 0:
+            break
+    return chosen
+
+
+async def _release(connection: AsyncConnection, person: str, which: sa.ColumnElement[bool]) -> bool:
+    """Ends these turns, and deletes each row that no living turn follows. Returns whether there were any."""
+    own, follows = turns.c.person == person, turns.c.previous.is_not(None)
+    ended = dict.fromkeys(("expires_at", "response", "history_mark", "exchange_mark"))
+    ending = turns.update().where(own, which).values(**ended, size=sa.func.length(turns.c.entries))
+    if not (await connection.execute(ending)).rowcount:
+        return False
+    needed = sa.select(turns.c.previous).where(own, follows, turns.c.expires_at.is_not(None)).cte(recursive=True)
+    needed = needed.union(sa.select(turns.c.previous).join(needed, turns.c.id == needed.c.previous).where(follows))
+    await connection.execute(
+        turns.delete().where(own, turns.c.expires_at.is_(None), turns.c.id.not_in(needed.select()))
+    )
+    return True

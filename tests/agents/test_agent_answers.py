@@ -1,0 +1,212 @@
+"""What an agent's model is shown, and what its client is told."""
+
+import json
+import uuid
+
+import openai
+import pytest
+
+import hotpool
+from tests.support.asking import ask, each_way
+from tests.support.bounded_engine import FIELDS
+from tests.support.lab import ANSWER, QUESTION
+
+SCHEMA = {"name": "record", "schema": {"type": "object", "properties": {"title": {"type": "string"}}}}
+READ = {"calls": [["get_record", {"record": "A-17"}]]}
+
+
+def borrowing(record):
+    return [{"calls": [["borrow", {"record": record}]]}, {}]
+
+
+def with_schema(way):
+    if way.startswith("chat"):
+        return {"response_format": {"type": "json_schema", "json_schema": SCHEMA}}
+    return {"text": {"format": {"type": "json_schema", **SCHEMA}}}
+
+
+def mcp(label, **fields):
+    return {"type": "mcp", "server_label": label, "require_approval": "never", **fields}
+
+
+def respond(client, model, turns, given="Go", **options):
+    return client.responses.create(model=model, input=given, extra_body={"script": {"turns": turns}}, **options)
+
+
+def shown(gateway, create, **options):
+    """The conversation that the engine gets for a request."""
+    reply = create(**options)
+    body = gateway.lab.journal("request", id=reply.headers["x-request-id"])[-1]["body"]
+    return body.get("messages") or body["input"]
+
+
+def tool_outputs(conversation):
+    return [e.get("output") or e["content"] for e in conversation if "output" in e or e.get("role") == "tool"]
+
+
+def said(text, role="user"):
+    return {"role": role, "content": text}
+
+
+def next_turn(gateway, client, way, history, model="librarian"):
+    if way.startswith("chat"):
+        return shown(gateway, client.chat.completions.with_raw_response.create, model=model, messages=history)
+    return shown(gateway, client.responses.with_raw_response.create, model=model, input=history)
+
+
+def test_a_server_with_no_allow_is_reached_only_through_its_agents(gateway, client):
+    record = uuid.uuid4().hex
+    for model in ("physicist", "m"):
+        with pytest.raises(openai.PermissionDeniedError):
+            respond(client, model, borrowing(record), tools=[mcp("stacks")])
+    assert not gateway.lab.journal("tool", record=record)
+
+
+def test_a_key_for_one_model_reaches_no_tool_server(gateway, client):
+    key = gateway.ask(client.api_key, "POST", "/v1/keys", json={"name": "k", "models": ["m"]}).json()["key"]
+    with pytest.raises(openai.PermissionDeniedError, match="only for m"):
+        respond(gateway.openai_as(key), "m", borrowing("x"), tools=[mcp("catalog")])
+
+
+@each_way
+def test_a_schema_binds_only_the_answer_that_follows_the_tools(client, way):
+    outcome = ask(client, way, "clerk", [READ, {}], **with_schema(way))
+    assert (outcome.tool_outputs, outcome.text, outcome.input_tokens) == (["Text of A-17"], FIELDS, 3 * 37)
+    assert ask(client, way, "clerk", [{}], **with_schema(way)).text == FIELDS
+    assert ask(client, way, "clerk", [{"calls": [["mine", {}]]}], ["mine"], **with_schema(way)).calls == ["mine"]
+
+
+def test_a_schema_binds_only_the_answer_of_run_agent(client):
+    tools = hotpool.Toolbox()
+    tools.add(lambda record: f"Text of {record}", name="get_record")
+    options = {"extra_body": {"script": {"turns": [READ, {}]}}, **with_schema("chat")}
+    result = hotpool.run_agent(client, model="bounded", messages=QUESTION, tools=tools, **options)
+    assert [message["content"] for message in result.messages[1:]] == [None, "Text of A-17", FIELDS]
+
+
+@each_way
+def test_the_model_sees_earlier_calls_though_the_client_keeps_only_text(gateway, client, way):
+    ask(client, way, "librarian", borrowing("A-17"))
+    history = [*QUESTION, said(ANSWER + "\n", "assistant"), said("Which one?")]
+    seen = next_turn(gateway, client, way, history)
+    assert (tool_outputs(seen), "A-17" in json.dumps(seen[-4]), seen[-2:]) == (["Borrowed"], True, history[1:])
+    longer = [*history, said(ANSWER, "assistant"), said("Thanks")]
+    assert tool_outputs(next_turn(gateway, client, way, longer)) == ["Borrowed"]
+    assert tool_outputs(next_turn(gateway, client, way, [said("It is noon.", "system"), *history])) == ["Borrowed"]
+    assert tool_outputs(next_turn(gateway, gateway.openai, way, history)) == []
+
+
+def test_conversations_that_differ_only_earlier_keep_their_own_calls(gateway, client):
+    def history(customer):
+        return [said(f"You serve {customer}.", "system"), *QUESTION]
+
+    for customer in "ab":
+        script = {"turns": [{"calls": [["get_record", {"record": customer}]]}, {}]}
+        client.chat.completions.create(model="librarian", messages=history(customer), extra_body={"script": script})
+    later = [said(ANSWER, "assistant"), said("And?")]
+    seen = [tool_outputs(next_turn(gateway, client, "chat", history(customer) + later)) for customer in "abc"]
+    assert seen == [["Text of a"], ["Text of b"], []]
+
+
+def test_turns_that_a_client_keeps_are_shown_once_and_store_false_keeps_none(gateway, client):
+    options = {"model": "librarian", "messages": QUESTION, "extra_body": {"script": {"turns": borrowing("A-17")}}}
+    later = [said(ANSWER, "assistant"), said("And?")]
+    client.chat.completions.create(**options, store=False)
+    assert tool_outputs(next_turn(gateway, client, "chat", [*QUESTION, *later])) == []
+    kept = client.chat.completions.create(**options).tool_turns
+    assert tool_outputs(next_turn(gateway, client, "chat", [*QUESTION, *kept, *later])) == ["Borrowed"]
+
+
+@pytest.mark.parametrize("kept", [["output"], ["tool_turns"], ["tool_turns", "output"], ["output", "tool_turns"]])
+def test_an_agents_response_can_be_put_into_the_next_input(gateway, client, kept):
+    reply = respond(client, "librarian", borrowing("A-17"), QUESTION).to_dict()
+    assert [item.get("server_label") for item in reply["output"]] == ["catalog", None]
+    history = [*QUESTION, *(item for part in kept for item in reply[part]), said("And?")]
+    call, output = next_turn(gateway, client, "responses", history)[1:3]
+    assert (call["type"], call["name"], output["call_id"]) == ("function_call", "borrow", call["call_id"])
+    assert tool_outputs(next_turn(gateway, client, "responses", history)) == ["Borrowed"]
+
+
+@each_way
+def test_output_is_cut_to_fit_the_context(gateway, client, way):
+    outcome = ask(client, way, "clerk", borrowing(record := f"wordy-{uuid.uuid4().hex}"))
+    [output] = outcome.tool_outputs
+    assert (outcome.text, len(gateway.lab.journal("tool", record=record))) == (ANSWER, 1)
+    assert (output[:8], len(output) > 4000, output.endswith("context]")) == ("Borrowed", True, True)
+    history = [*QUESTION, said(ANSWER, "assistant"), said("Why? " * 1500)]
+    [earlier] = tool_outputs(next_turn(gateway, client, way, history, "clerk"))
+    assert (len(earlier) < len(output), earlier.endswith("context]")) == (True, True)
+
+
+@each_way
+def test_an_error_after_a_write_says_what_ran(client, way):
+    with pytest.raises(openai.APIError, match=r"borrow.*A-17"):
+        ask(client, way, "librarian", [borrowing("A-17")[0], {"status": 400}])
+
+
+def test_a_call_that_fails_or_is_never_run_is_a_failed_item(gateway, client):
+    calls = [["misbehave", {"how": "fail"}], ["search", "{"], ["borrow", {"record": "a"}], ["borrow", {"record": "b"}]]
+    options = {"tools": [mcp("catalog")], "max_tool_calls": 3}
+    reply = respond(client, "m", [{"calls": calls}, {}], **options)
+    items = [item for item in reply.output if item.type == "mcp_call"]
+    assert [(item.status, item.error is None, item.output) for item in items] == [
+        *[("failed", False, None)] * 2,
+        ("completed", True, "Borrowed"),
+        ("failed", False, None),
+    ]
+    again = [item.to_dict() for item in reply.output]
+    seen = shown(gateway, client.responses.with_raw_response.create, model="m", input=again, **options)
+    assert tool_outputs(seen) == tool_outputs(reply.tool_turns)
+
+
+def test_the_model_gets_every_part_of_a_tools_answer(client):
+    calls = [["describe", {"record": "A-17"}], ["describe", {"record": "17"}]]
+    answer, refusal = ask(client, "chat", "librarian", [{"calls": calls}, {}]).tool_outputs
+    assert [
+        part for part in ("One record.", '"shelf": 42', "Owls hoot.", "file:///scan.pdf") if part not in answer
+    ] == []
+    assert ("must begin with A-" in refusal, "may have run" in refusal) == (True, False)
+
+
+@pytest.mark.parametrize("model", ["m", "both"])
+def test_two_servers_tools_of_one_name_are_both_offered(lab, model):
+    first, second = lab.tool_server().url, lab.tool_server().url
+    gateway = lab.serve(
+        models={"m": {"urls": [lab.engine().url]}},
+        tool_servers={n: {"url": u, "tools": ["search"], "allow": ["*"]} for n, u in (("a", first), ("b", second))},
+        agents={"both": {"model": "m", "tool_servers": ["a", "b"]}},
+    )
+    tools = [mcp("a"), mcp("b")] if model == "m" else []
+    turns = [{"calls": [["search", {"topic": "one"}], ["b__search", {"topic": "two"}]]}, {}]
+    reply = respond(gateway.openai, model, turns, tools=tools)
+    assert [(item.server_label, item.name) for item in reply.output[:-1]] == [("a", "search"), ("b", "search")]
+    assert [f"http://127.0.0.1:{call['port']}/mcp" for call in lab.journal("tool")] == [first, second]
+    again = {"model": model, "tools": tools, "input": [item.to_dict() for item in reply.output]}
+    seen = shown(gateway, gateway.openai.responses.with_raw_response.create, **again)
+    assert [item["name"] for item in seen if "name" in item] == ["search", "b__search"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"conversation": "conv_1"}, "previous_response_id"),
+        ({"context_management": [{"type": "compaction"}]}, "context_management"),
+        ({"max_tokens": 5}, "max_output_tokens"),
+        ({"response_format": {"type": "json_object"}}, "text.format"),
+        ({"tools": [{"type": "web_search"}]}, "web_search"),
+        ({"tools": [{"type": "file_search", "vector_store_ids": ["a"]}]}, "file_search"),
+        ({"tools": [mcp("catalog", authorization="secret")]}, "authorization"),
+        ({"tools": [mcp("catalog")], "tool_choice": {"type": "allowed_tools", "tools": []}}, "allowed_tools"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_a_response_would_ignore_is_refused(gateway, fields, named):
+    refusal = gateway.http.post("/v1/responses", json={"model": "m", "input": "Go", **fields})
+    assert (refusal.status_code, named in refusal.text) == (400, True)
+
+
+def test_hints_and_the_clients_own_kinds_of_tool_reach_the_engine(gateway):
+    tools = [{"type": "custom", "name": "patch"}, {"type": "namespace", "name": "n", "description": "", "tools": []}]
+    hints = {"prompt_cache_key": "k", "include": ["reasoning.encrypted_content"], "conversation": None, "n": 1}
+    reply = gateway.http.post("/v1/responses", json={"model": "m", "input": "Go", "tools": tools, **hints})
+    assert gateway.lab.journal("request", id=reply.headers["x-request-id"])[0]["body"]["tools"] == tools
