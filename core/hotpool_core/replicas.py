@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 
 from msgspec import Struct, json
 
+from hotpool_core.environment import NodeValue
+
 _TIME_TO_STOP = 15
 
 
@@ -55,6 +57,11 @@ class Assignment(Struct, frozen=True, kw_only=True):
     tool_cache: str = "gateway"
     draft_tokens: int = 0
     longest_drain: float = 3600  # for a node that knows of no end to its job
+    node_values: list[str] = []  # the entries of `env` that name the node's variables
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {name: NodeValue(value) if name in self.node_values else value for name, value in self.env.items()}
 
 
 class Blueprint(Struct, frozen=True):

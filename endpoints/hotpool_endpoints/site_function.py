@@ -18,6 +18,7 @@ def hotpool_site(task: "dict[str, Any]") -> "Any":
     import time
     from contextlib import suppress
     from pathlib import Path
+    from string import Template
 
     jobs = Path(task["folder"]).expanduser().absolute() / "jobs"
     # A job inherits its submitter's environment, which holds the gateway's or the endpoint's own secrets.
@@ -31,7 +32,15 @@ def hotpool_site(task: "dict[str, Any]") -> "Any":
         env = {name: os.environ[name] for name in inherited + inherited_for_the_scheduler if name in os.environ}
         if command["keep_environment"]:
             env = {name: value for name, value in os.environ.items() if not name.startswith("GLOBUS_")}
-        env.update(task["env"], **command["env"])
+        env.update(task["env"])
+        for name, template in task.get("templates", {}).items():
+            try:
+                env[name] = Template(template).substitute({name: "", **os.environ, **env})
+            except KeyError as unset:
+                # A path may be meant for the jobs alone, and a program that is missed for it is named anyway.
+                if name.startswith(("SLURM", "SBATCH", "PBS", "KRB5")):
+                    return result(126, err=f"{unset.args[0]} is not set here, but `env` needs it for {name}.")
+        env.update(command["env"])
         try:
             done = subprocess.run(
                 command["argv"],

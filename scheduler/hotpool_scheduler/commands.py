@@ -1,6 +1,7 @@
 """Running commands on a cluster: on this host, or there through Globus Compute. Both use the site function."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from hotpool_core.environment import needed_for, variables_in
 from hotpool_core.settings import Cluster
 from hotpool_endpoints.node.allocation import LOG
 from hotpool_endpoints.site_function import hotpool_site
@@ -15,6 +17,7 @@ from hotpool_scheduler.launcher import Unreachable
 
 SUBMIT_WINDOW = 600
 DELIVERY = 45  # what Globus may add to a command's own time
+_FOR_COMMANDS = re.compile(r"(LD_LIBRARY_)?PATH|(SLURM|SBATCH|PBS|KRB5)\w*")
 
 
 class Command(msgspec.Struct):
@@ -49,7 +52,15 @@ class CommandRunner:
         self._site = site
 
     def task(self, *commands: Command) -> dict[str, Any]:
-        return {"folder": self._cluster.folder, "env": self._cluster.env, "commands": msgspec.to_builtins(commands)}
+        """The other values that name a node's variables may mean nothing where commands run. Job scripts set those."""
+        given = self._cluster.env
+        wanted = [name for name in given if variables_in(given[name]) and _FOR_COMMANDS.fullmatch(name)]
+        return {
+            "folder": self._cluster.folder,
+            "env": {name: value for name, value in given.items() if not variables_in(value)},
+            "templates": {name: str(given[name]) for name in needed_for(wanted, given) if variables_in(given[name])},
+            "commands": msgspec.to_builtins(commands),
+        }
 
     async def run(self, *commands: Command) -> list[Result]:
         """In order, and in one task."""

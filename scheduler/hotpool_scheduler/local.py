@@ -14,6 +14,7 @@ import msgspec
 import psutil
 
 from hotpool_core.addresses import is_loopback
+from hotpool_core.environment import UnsetVariable, filled
 from hotpool_core.secrets import write_private
 from hotpool_scheduler.launcher import Job, JobRequest, LaunchError, Poll, Traces
 
@@ -40,7 +41,7 @@ class LocalLauncher:
     async def submit(self, request: JobRequest) -> Job:
         try:
             return self._job(request.replica) or await asyncio.to_thread(self._start, request)
-        except OSError as error:
+        except (OSError, UnsetVariable) as error:
             raise LaunchError(f"Could not start the node agent: {error}") from error
 
     async def poll(self, known: Mapping[str, str]) -> Poll:
@@ -98,7 +99,7 @@ class LocalLauncher:
         if is_loopback(gateway) and not any(name.lower().endswith("_proxy") for name in self._env):
             exempt = inherited.get("no_proxy") or inherited.get("NO_PROXY")
             inherited["no_proxy"] = ",".join(filter(None, [exempt, urlsplit(gateway).netloc]))
-        return {**inherited, **self._env}
+        return inherited | filled(self._env, inherited)
 
     def _job(self, replica: str) -> Job | None:
         process = self._process(replica)

@@ -3,6 +3,7 @@
 import secrets
 import shlex
 
+from hotpool_core.environment import needed_for
 from hotpool_core.settings import Settings
 from hotpool_endpoints.job_script import environment_lines, hotpool_program
 from hotpool_endpoints.shell import exports
@@ -12,6 +13,7 @@ from hotpool_scheduler.commands import Command
 _FIND = """
 [ -d "$1" ] && { echo "$1"; exit; }
 repo=${HF_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}/models--${1//\\//--}
+repo=${repo/#\\~/$HOME}
 snapshot=$repo/snapshots/$(cat "$repo/refs/$2" 2>/dev/null || echo "$2")
 compgen -G "$repo/blobs/*.incomplete" >/dev/null && { echo "A download was interrupted." >&2; exit 1; }
 ls "$snapshot" | grep -qE '[.](safetensors|bin|pt|gguf)$' && echo "$snapshot"
@@ -37,8 +39,8 @@ def pull_command(settings: Settings, model: str, cluster: str, *, timeout: float
 def _in_job_environment(settings: Settings, model: str, cluster: str, lines: str, *, timeout: float) -> Command:
     wanted = settings.assignment("", model, cluster)
     # The model's other variables may hold secrets, which travel only over the link.
-    cache = {name: value for name, value in wanted.env.items() if name in ("HF_HOME", "HF_HUB_CACHE")}
+    cache = exports(needed_for(("HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"), wanted.environment))
     arguments = shlex.join([wanted.path, wanted.revision or "main"])
-    script = f"{environment_lines(settings.job(model, cluster).setup)}\nset -- {arguments}\n{lines}\n"
-    files = {"weights.sh": script, "env.sh": exports(settings.clusters[cluster].env | cache)}
+    script = f"{environment_lines(settings.job(model, cluster).setup)}\n{cache}set -- {arguments}\n{lines}\n"
+    files = {"weights.sh": script, "env.sh": exports(settings.clusters[cluster].env)}
     return Command(["bash", "-l", "weights.sh"], timeout=timeout, claim=scratch_name(), files=files)

@@ -24,7 +24,7 @@ def test_a_job_serves_survives_a_restart_and_an_outage_and_is_drained(lab, site)
     cluster = site.settings(
         lab, queue="gpu", walltime="2h", gpus=2, setup="export FROM_SETUP=yes", container="env IN_BOX=1"
     )
-    cluster["env"]["AWKWARD"] = awkward
+    cluster["env"]["AWKWARD"] = awkward.replace("$", "$$")
     gateway = lab.serve(env={"GATEWAY_SECRET": "s"}, clusters={"hpc": cluster}, models={"m": lab.model()})
     assert gateway.chat("m").headers["x-hotpool-cluster"] == "hpc"
     env = lab.journal("started")[0]["env"]

@@ -3,7 +3,7 @@
 import codecs
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,8 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from hotpool_core.errors import SettingsError
 from hotpool_core.settings.schema import Settings
 from hotpool_core.settings.values import Misplaced
+from hotpool_core.settings.variables import Kind, Location, kind_at, substituted
 
-Location = tuple[str | int, ...]
-
-_VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 _PASTED = re.compile(r"^```|^ *\xa0|^[^#\n'\"]*:\xa0", re.MULTILINE)
 _YAML_TYPES = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float", "tag:yaml.org,2002:bool")
 _EXPECTED = {
@@ -100,17 +98,18 @@ class _Document:
         name = ".".join(map(str, location)) or "the file"
         return str(self._problem(self._lines[known], f"{name}: {message}"))
 
-    def _value(self, node: Node, location: Location) -> Any:
+    def _value(self, node: Node, location: Location, words_before: Sequence[str] = ()) -> Any:
         if isinstance(node, MappingNode):
             return self._mapping(node, location)
         if isinstance(node, SequenceNode):
             self._lines.update({(*location, i): _line(item) for i, item in enumerate(node.value)})
-            return [self._value(item, (*location, i)) for i, item in enumerate(node.value)]
+            words = [item.value if isinstance(item, ScalarNode) else "" for item in node.value]
+            return [self._value(item, (*location, i), words[:i]) for i, item in enumerate(node.value)]
         if node.tag == "tag:yaml.org,2002:null":
             return None
         if node.tag in _YAML_TYPES:
             return _Scalar(node.value)
-        return _VARIABLE.sub(lambda match: self._variable(match, node), _joined(node.value))
+        return self._text(node, kind_at(location, node.value, words_before))
 
     def _mapping(self, node: MappingNode, location: Location) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -124,21 +123,19 @@ class _Document:
                         raise self._problem(_line(key), "`<<` takes a mapping")
                     merged = self._mapping(base, location) | merged
                 continue
-            key.value = _joined(key.value)
-            here = (*location, key.value)
-            if key.value in own:
-                raise self._problem(_line(key), f"`{key.value}` is already set on line {self._lines[here]}")
+            name = self._text(key, Kind.PLAIN)
+            here = (*location, name)
+            if name in own:
+                raise self._problem(_line(key), f"`{name}` is already set on line {self._lines[here]}")
             self._lines[here] = _line(key)
-            own[key.value] = self._value(value, here)
+            own[name] = self._value(value, here)
         return merged | own
 
-    def _variable(self, match: re.Match[str], node: Node) -> str:
-        escaped, name = match.groups()
-        if escaped:
-            return match[0][1:]
-        if name not in self._environ:
-            raise self._problem(_line(node), f"the variable {name} is not set. Export it, or write $${{{name}}}")
-        return self._environ[name]
+    def _text(self, node: Node, kind: Kind) -> str:
+        try:
+            return substituted(_joined(node.value), kind, self._environ)
+        except ValueError as error:
+            raise self._problem(_line(node), str(error)) from None
 
     def _problem(self, line: int, message: str) -> SettingsError:
         return SettingsError(f"{self._source}, line {line}: {message}{'' if message[-1] in '.?' else '.'}")

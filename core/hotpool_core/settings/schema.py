@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
 
 from hotpool_core.addresses import is_loopback
+from hotpool_core.environment import NodeValue
 from hotpool_core.errors import SettingsError
 from hotpool_core.replicas import Assignment, Blueprint, JoinFile
 from hotpool_core.settings.access import Auth, Limits, Members, Usage
@@ -225,6 +226,7 @@ class Settings(Section):
         """What a replica would be made from today."""
         assignment, job = self.assignment("", name, cluster), self.job(name, cluster)
         fields = Blueprint.ENGINE_FIELDS + (Blueprint.PLUGIN_FIELDS if assignment.tool_cache == "engine" else ())
+        fields += ("node_values",) if assignment.node_values else ()  # so that other blueprints keep their versions
         return Blueprint(
             engine={field: getattr(assignment, field) for field in fields},
             job={field: getattr(job, field) for field in Blueprint.JOB_FIELDS},
@@ -244,7 +246,7 @@ class Settings(Section):
     def assignment(self, replica: str, name: str, cluster: str, blueprint: Blueprint | None = None) -> Assignment:
         model = self.models[name]
         placement = self.placements(name).get(cluster, _AS_ELSEWHERE)
-        job = self.job(name, cluster)
+        job, env = self.job(name, cluster), model.env | placement.env
         assignment = Assignment(
             replica=replica,
             model=name,
@@ -257,7 +259,8 @@ class Settings(Section):
             gpus=job.gpus,
             command=model.command,
             args=model.args if placement.args is None else placement.args,
-            env=model.env | placement.env,
+            env={variable: str(value) for variable, value in env.items()},
+            node_values=[variable for variable, value in env.items() if isinstance(value, NodeValue)],
             concurrency=model.replicas.concurrency,
             start_timeout=model.start_timeout,
             drain_timeout=self.drain_timeout,
@@ -266,4 +269,5 @@ class Settings(Section):
             draft_tokens=model.draft_tokens,
             longest_drain=self.longest_drain,
         )
-        return replace(assignment, **{"tool_cache": "gateway"} | blueprint.engine) if blueprint else assignment
+        unless_stored = {"tool_cache": "gateway", "node_values": []}
+        return replace(assignment, **unless_stored | blueprint.engine) if blueprint else assignment

@@ -13,10 +13,13 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
 from hotpool_core.addresses import is_http_url
+from hotpool_core.environment import NodeValue
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 
@@ -91,6 +94,10 @@ def _from_settings_folder(path: Path, info: ValidationInfo) -> Path:
         raise ValueError(f"there is no home folder `{path.parts[0]}`") from None
 
 
+def _keeping_node_values(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    return value if isinstance(value, NodeValue) else validate(value)
+
+
 def _matching(pattern: str, rule: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -112,4 +119,4 @@ ModelName = Annotated[str, _matching(r"[^\s\x00-\x1f]{1,200}", "use up to 200 ch
 Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "is not the name of an environment variable")]
 UrlPath = Annotated[str, _matching(r"/\S*", "must be a path that starts with `/`")]
 Line = Annotated[str, _matching(r"[^\x00-\x1f]+", "must be one line of text")]
-Environment = dict[Variable, str]
+Environment = dict[Variable, Annotated[str, WrapValidator(_keeping_node_values)]]

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
+from hotpool_core.environment import UnsetVariable, filled
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import Assignment, State, time_to_finish, time_to_serve
 from hotpool_core.tasks import first_of, wait_for
@@ -79,6 +80,11 @@ class LocalReplica:
             left = self._allocation.ends_at - time.time()
             self._drains_at = time.monotonic() + time_to_serve(left, assignment.drain_timeout)
             self._finishes_at = time.monotonic() + time_to_finish(left)
+        try:
+            assignment = replace(assignment, env=filled(assignment.environment, os.environ), node_values=[])
+        except UnsetVariable as unset:
+            self._report(state=State.FAILED, message=str(unset))
+            return
         plugin = assignment.tool_cache == "engine"
         ending = await self._run_engine(assignment, plugin=plugin)
         if plugin and not self._was_ready and not self._draining.is_set():

@@ -9,6 +9,7 @@ from contextlib import aclosing, asynccontextmanager, closing
 
 from redis.asyncio import Redis
 
+from hotpool_core.environment import filled
 from hotpool_core.errors import ApiError, HotpoolError
 from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Server, Settings
@@ -147,7 +148,8 @@ async def _local_engine(settings: Settings, model: str, cluster: str) -> str:
     program = (
         assignment.container or assignment.command or [assignment.executable or find_program(assignment.engine)]
     )[0]
-    path = {**os.environ, **settings.clusters[cluster].env, **assignment.env}.get("PATH")
+    env = os.environ | filled(settings.clusters[cluster].env, os.environ)
+    path = (env | filled(assignment.environment, env)).get("PATH")
     if found := shutil.which(program, path=path):
         return f"runs {found}"
     advice = "Check `command`." if assignment.command else "Set `executable`, or run `hotpool engines install`."

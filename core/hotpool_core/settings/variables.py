@@ -1,0 +1,115 @@
+"""What a `$` means in a settings file: `${NAME}` is the gateway's variable, and `$NAME` in an `env` is the node's."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from hotpool_core.environment import NodeValue
+
+Location = tuple[str | int, ...]
+
+_DOLLAR = re.compile(
+    r"""\$(?P<escaped>\$)?(?:
+        \{(?P<name>\w+)(?:(?P<operator>:?[-?])(?P<word>[^{}]*))?\}
+      | (?P<unknown>\{[\s{]*[A-Za-z_]\w*)
+      | (?P<bare>[A-Za-z_][A-Za-z0-9_]*)
+      | \(
+    )""",
+    re.VERBOSE,
+)
+# A password may hold a `$` anywhere, so outside a path only a word of its own with a variable's usual name counts.
+_VARIABLE_WORD = re.compile(r"""(?<![A-Za-z0-9$])\$\$?([A-Z][A-Z0-9_]+|[a-z]+_[a-z_]+)(?![^\s/:.,;@$"'=)-])""")
+_PATH = re.compile(r"(~|\.\.?|\$\$?[A-Za-z_]\w*|\$\{[^}]*\})?/")
+_SHELL = r"sh\s+(-\S+\s+)*-[a-z]*c\s"
+
+
+class Kind(Enum):
+    PLAIN = auto()
+    ENV = auto()  # may name the node's variables
+    FOREIGN = auto()  # a prompt, say: any `$` that is not one of our forms is its own
+    SHELL = auto()  # and so are `${NAME:-word}` and the like
+
+
+class _OfTheNode(NamedTuple):
+    name: str
+
+
+def kind_at(location: Location, text: str, words_before: Sequence[str] = ()) -> Kind:
+    match location:
+        case ("clusters" | "models", _, "env", _) | ("models", _, "clusters", _, "env", _):
+            return Kind.ENV
+        case ("agents", _, "instructions"):
+            return Kind.FOREIGN
+        case ("clusters", _, key, *_) | ("models", _, "clusters", _, key, *_) | ("models", _, key, *_):
+            script = re.search(_SHELL, text) or re.search(f"{_SHELL}$", " ".join([*words_before, ""]))
+            if key == "setup" or "worker_init" in location or (script and key in ("command", "container")):
+                return Kind.SHELL
+            return Kind.FOREIGN if key == "user_endpoint_config" else Kind.PLAIN
+    return Kind.PLAIN
+
+
+def substituted(text: str, kind: Kind, environ: Mapping[str, str]) -> str:
+    """What a variable holds is never looked at again. A `ValueError` names the variable, but shows no other text."""
+    parts = list(_parts(text, kind, environ))
+    if all(isinstance(part, str) for part in parts):
+        return "".join(map(str, parts))
+    return NodeValue("".join(p.replace("$", "$$") if isinstance(p, str) else f"${{{p.name}}}" for p in parts))
+
+
+def _parts(text: str, kind: Kind, environ: Mapping[str, str]) -> Iterator[str | _OfTheNode]:
+    end = 0
+    for found in _DOLLAR.finditer(text):
+        yield text[end : found.start()]
+        end = found.end()
+        if not _is_ours(found, kind):
+            yield found[0]
+        elif found["escaped"]:
+            yield found[0][1:]
+        elif found["name"]:
+            yield from _of_the_gateway(found, kind, environ)
+        elif found["bare"] and kind is Kind.ENV:
+            yield _OfTheNode(found["bare"])
+        else:
+            raise ValueError(_refusal(found))
+    yield text[end:]
+
+
+def _is_ours(found: re.Match[str], kind: Kind) -> bool:
+    text = found.string
+    if found["name"] or found["unknown"]:
+        known = found["name"] and not (kind is Kind.SHELL and found["operator"])
+        return bool(found["escaped"] or known) or kind in (Kind.PLAIN, Kind.ENV)
+    if kind in (Kind.FOREIGN, Kind.SHELL):
+        return False
+    if _PATH.match(text) or _VARIABLE_WORD.match(text):
+        return True
+    return bool(_VARIABLE_WORD.match(text, found.start())) if found["bare"] else not found.start() and text[-1] == ")"
+
+
+def _of_the_gateway(found: re.Match[str], kind: Kind, environ: Mapping[str, str]) -> Iterator[str | _OfTheNode]:
+    name, operator = found["name"], found["operator"] or ""
+    if name in environ and (environ[name] or ":" not in operator):
+        yield environ[name]
+    elif "-" in operator:
+        yield from _parts(found["word"], kind, environ)
+    else:
+        problem = f"the variable {name} is {'empty' if name in environ else 'not set'}"
+        if operator:
+            raise ValueError(f"{problem}: {found['word']}" if found["word"] else problem)
+        other = f"${name} for the node's variable" if kind is Kind.ENV else f"$${{{name}}}"
+        raise ValueError(f"{problem}. Export it, or write {other}")
+
+
+def _refusal(found: re.Match[str]) -> str:
+    if name := found["bare"]:
+        return (
+            f"${name} is not filled in here: only `env` and `setup` can use a node's variables. "
+            f"Write ${{{name}}} for the gateway's variable, or $${name} for the text"
+        )
+    if found["unknown"]:
+        return (
+            f"`{found[0]}…` is not a form that Hotpool knows. "
+            "Write ${NAME}, ${NAME:-default} or ${NAME:?message}; or $${ for the text"
+        )
+    return "Hotpool runs no command for `$(…)`. Put its output in a variable, or write $$( for the text"
