@@ -127,7 +127,7 @@ def test_check_names_the_step_that_fails_and_leaves_no_job(lab, site):
     models = {"here": {"path": lab.folder / "weights"}, "org/absent": {"clusters": {"hpc": {"queue": "no-such"}}}}
     gateway = lab.gateway(clusters={"hpc": site.settings(lab)}, models=models)
     findings = json.loads(lab.hotpool("check", "-c", gateway.config, "--json").stdout)
-    assert {finding["subject"]: finding["ok"] for finding in findings[2:]} == {
+    assert {finding["subject"]: finding["ok"] for finding in findings if finding["subject"].startswith("hpc")} == {
         "hpc, scheduler answers": True,
         "hpc, weights of here": True,
         "hpc, job script of here": True,
