@@ -10,7 +10,7 @@ from hotpool_core.errors import ApiError, unavailable
 
 Headers = Mapping[bytes, bytes]
 
-_LONGEST_PAUSE = 60
+LONGEST_PAUSE = 60
 
 
 class ClientLeft(Exception):
@@ -70,10 +70,14 @@ async def pieces_of(receive: Receive) -> AsyncIterator[bytes]:
 
 async def _next_piece(receive: Receive) -> Message:
     try:
-        async with asyncio.timeout(_LONGEST_PAUSE):
+        async with asyncio.timeout(LONGEST_PAUSE):
             return await receive()
     except TimeoutError:
-        raise ApiError(408, f"The request's body stopped for {_LONGEST_PAUSE} s.", code="request_timeout") from None
+        raise ApiError(408, f"The request's body stopped for {LONGEST_PAUSE} s.", code="request_timeout") from None
+
+
+def too_slow() -> ApiError:
+    return ApiError(408, "The request did not arrive in time. Send it again.", code="request_timeout")
 
 
 def internal_error(request_id: str) -> ApiError:

@@ -6,9 +6,9 @@ import ipaddress
 import socket
 import ssl
 import sys
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -19,9 +19,11 @@ from hotpool_core.errors import HotpoolError, SettingsError
 from hotpool_core.link import frames
 from hotpool_core.settings.schema import Settings, Tls
 from hotpool_core.tasks import in_background
-from hotpool_gateway.single_write import SingleWriteProtocol
+from hotpool_gateway import request_bounds
+from hotpool_gateway.request_bounds import BoundedProtocol
 
 _FIRST_BYTE_WITHIN = 1
+_TICKS_A_SECOND = 10  # uvicorn's
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -77,11 +79,23 @@ def tls_context(tls: Tls) -> ssl.SSLContext:
 
 
 class Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """It listens by itself, since uvicorn has no option for the time that a TLS handshake may take."""
+        await super().startup([])
+        for listener in sockets or ():
+            loop, backlog = asyncio.get_running_loop(), self.config.backlog
+            self.servers.append(await loop.create_server(self._protocol, sock=listener, backlog=backlog, **self._tls))
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_A_SECOND == 0:
+            now = time.monotonic()
+            for connection in self._http_connections():
+                connection.end_if_overdue(now)
+        return await super().on_tick(counter)
+
     async def stop_accepting(self, listener: socket.socket) -> None:
         """Refuse new connections, which makes a proxy try another gateway, and end each open one after its request."""
-        loop, config = asyncio.get_running_loop(), self.config
-        http: Any = config.http_protocol_class
-        protocol = partial(http, config=config, server_state=self.server_state, app_state={})
+        loop = asyncio.get_running_loop()
         # Closing resets the connections that wait to be accepted, and a proxy would not repeat their requests.
         with listener.dup() as last:
             for server in self.servers:
@@ -92,16 +106,25 @@ class Server(uvicorn.Server):
             with suppress(OSError):
                 while True:
                     waiting.append(last.accept()[0])
-        accepting = (loop.connect_accepted_socket(protocol, client, ssl=config.ssl) for client in waiting)
+        accepting = (loop.connect_accepted_socket(self._protocol, client, **self._tls) for client in waiting)
         await asyncio.gather(*accepting, asyncio.sleep(_FIRST_BYTE_WITHIN), return_exceptions=True)
-        for connection in list(self.server_state.connections):
-            if isinstance(connection, http):  # links carry the answers that are on their way
-                connection.shutdown()
+        for connection in self._http_connections():  # links carry the answers that are on their way
+            connection.shutdown()
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Signals are ours: uvicorn would close the links at once, and with them every stream."""
         yield
+
+    def _protocol(self) -> BoundedProtocol:
+        return BoundedProtocol(config=self.config, server_state=self.server_state, app_state={})
+
+    def _http_connections(self) -> list[BoundedProtocol]:
+        return [each for each in self.server_state.connections if isinstance(each, BoundedProtocol)]
+
+    @property
+    def _tls(self) -> dict[str, Any]:
+        return {"ssl": self.config.ssl, "ssl_handshake_timeout": request_bounds.PATIENCE} if self.config.ssl else {}
 
 
 @asynccontextmanager
@@ -112,14 +135,13 @@ async def serving(app: ASGIApp, listener: socket.socket, tls: Tls | None) -> Asy
         uvicorn.Config(
             app,
             interface="asgi3",
-            http=SingleWriteProtocol,
+            http=BoundedProtocol,
             lifespan="off",
             log_config=None,
             access_log=False,
             proxy_headers=False,
             server_header=False,
             backlog=4096,
-            timeout_keep_alive=75,  # longer than balancers keep idle connections, so that they close first
             timeout_graceful_shutdown=2,
             ws_max_size=frames.MAX_MESSAGE,
             ws_ping_interval=None,
