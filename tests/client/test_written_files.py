@@ -98,14 +98,14 @@ def test_a_join_file_keeps_its_link_and_is_private_whatever_was_there(lab):
     gateway = lab.gateway(models={"m": lab.model()})
     target = linked(lab.folder / "join.json", 0o644)
     done = lab.hotpool("nodes", "invite", "m", "-c", gateway.config, "--url", gateway.url, "-o", "join.json")
-    assert (gateway.url in target.read_text(), mode(target)) == (True, 0o640), done.stderr
+    assert (gateway.url in target.read_text(), mode(target)) == (True, 0o600), done.stderr
 
 
 def test_a_chart_keeps_its_mode_and_link(lab):
     target = linked(lab.folder / "simulation.svg", 0o600)
     (lab.folder / "trace.csv").write_text("time,model\n0,café\n")
     done = lab.hotpool("simulate", "trace.csv")
-    assert ("<svg" in target.read_text(), mode(target)) == (True, 0o640), done.stderr
+    assert ("<svg" in target.read_text(), mode(target)) == (True, 0o600), done.stderr
 
 
 def test_saved_patterns_keep_their_mode_and_link(lab):
