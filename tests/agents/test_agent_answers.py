@@ -108,6 +108,19 @@ def test_conversations_that_differ_only_earlier_keep_their_own_calls(gateway, cl
     assert seen == [["Text of a"], ["Text of b"], []]
 
 
+def test_text_that_was_streamed_before_a_call_is_part_of_the_answer(gateway, client):
+    call = {"index": 0, "id": "c", "type": "function", "function": {"name": "borrow", "arguments": '{"record": "A"}'}}
+    head = {"id": "x", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    choices = [
+        {"index": 0, "delta": {"role": "assistant", "content": "One moment. "}, "finish_reason": None},
+        {"index": 0, "delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"},
+    ]
+    pieces = [f"data: {json.dumps(head | {'choices': [choice]})}\n\n" for choice in choices] + ["data: [DONE]\n\n"]
+    answer = ask(client, "chat stream", "librarian", [{"pieces": pieces}, {}]).text
+    seen = next_turn(gateway, client, "chat", [*QUESTION, said(answer, "assistant"), said("And?")])
+    assert [message["content"] for message in seen[2:]] == [None, "Borrowed", f"One moment. {ANSWER}", "And?"]
+
+
 def test_turns_that_a_client_keeps_are_shown_once_and_store_false_keeps_none(gateway, client):
     options = {"model": "librarian", "messages": QUESTION, "extra_body": {"script": {"turns": borrowing("A-17")}}}
     later = [said(ANSWER, "assistant"), said("And?")]
@@ -195,6 +208,7 @@ def test_two_servers_tools_of_one_name_are_both_offered(lab, model):
         ({"response_format": {"type": "json_object"}}, "text.format"),
         ({"tools": [{"type": "web_search"}]}, "web_search"),
         ({"tools": [{"type": "file_search", "vector_store_ids": ["a"]}]}, "file_search"),
+        ({"tools": [{"type": "namespace", "name": "n", "tools": [{"type": "custom", "name": "c"}]}]}, "namespace"),
         ({"tools": [mcp("catalog", authorization="secret")]}, "authorization"),
         ({"tools": [mcp("catalog")], "tool_choice": {"type": "allowed_tools", "tools": []}}, "allowed_tools"),
     ],

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError, unavailable
-from hotpool_core.settings import Model, Settings
+from hotpool_core.settings import Settings
 from hotpool_gateway.agents.chat import ChatWeaver
 from hotpool_gateway.agents.continuation import continue_from_cache
 from hotpool_gateway.agents.mcp_items import for_the_model
@@ -22,7 +22,6 @@ from hotpool_gateway.agents.stored import not_found
 from hotpool_gateway.agents.tool_cache import RESPONSE_ID, ToolCache
 from hotpool_gateway.agents.tool_loop import Plan, ToolLoop
 from hotpool_gateway.agents.turns import Turns
-from hotpool_gateway.agents.unsupported import ENGINES_OWN_TOOLS, refuse_unsupported
 from hotpool_gateway.agents.weaver import Json
 from hotpool_gateway.auth.caller import Caller
 from hotpool_gateway.database import DatabaseUnavailable
@@ -30,6 +29,7 @@ from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.catalog import Catalog
 from hotpool_gateway.inference.dialects import DIALECTS
 from hotpool_gateway.inference.service import Inference
+from hotpool_gateway.inference.unsupported import refuse_unsupported
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +50,8 @@ class Agents:
         metrics: SpeculationMetrics,
     ) -> None:
         self._agents = settings.agents
-        self._with_plugin = _names(settings, lambda model: model.tool_cache == "engine")
-        self._with_own_tools = _names(settings, lambda model: any("--tool-server" in word for word in model.args))
+        self._models = {each: model for name, model in settings.models.items() for each in (name, *model.aliases)}
+        self._with_plugin = {name for name, model in self._models.items() if model.tool_cache == "engine"}
         self._planner = Planner(settings, catalog)
         self._inference = inference
         self._cache = cache
@@ -94,7 +94,7 @@ class Agents:
 
     async def _respond(self, call: Call, listener: Listener, agent: str | None) -> Reply:
         caller, body, stores = call.caller, call.body, _asks_to_store(call)
-        refuse_unsupported(body, ENGINES_OWN_TOOLS if body.model in self._with_own_tools else ())
+        refuse_unsupported(body, self._models.get(body.model), runs_mcp=True)
         plan, previous = await self._planner.plan(call), body.get("previous_response_id", str) or None
         sent: str | list[Json] = body.get("input", str | list[Json]) or []  # type: ignore[arg-type]
         own = [{"role": "user", "content": sent}] if isinstance(sent, str) else sent
@@ -151,10 +151,6 @@ class Agents:
     async def _save(self, caller: Caller, turn: Turn) -> None:
         with _needing_the_database(_UNSTORED, "not_stored"):
             await asyncio.shield(self._store.save(caller, turn))  # some clients leave before a stream's last event
-
-
-def _names(settings: Settings, chosen: Callable[[Model], bool]) -> set[str]:
-    return {each for name, model in settings.models.items() if chosen(model) for each in (name, *model.aliases)}
 
 
 def _asks_to_store(call: Call) -> bool:

@@ -1,14 +1,13 @@
 """Refuses the parts of a Responses request that an engine would accept, and then ignore."""
 
-from collections.abc import Collection
+from typing import Any
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.agents.weaver import Json
+from hotpool_core.settings import Model
 from hotpool_gateway.inference.body import Body
 
-ENGINES_OWN_TOOLS = ("web_search_preview", "code_interpreter", "container")  # vLLM's, with `--tool-server`
-
-_TOOLS = ("function", "namespace", "custom", "mcp")
+_VLLMS_OWN_TOOLS = ("web_search_preview", "code_interpreter", "container")  # with `--tool-server`
+_TOOLS = ("function", "namespace", "custom")
 _ADVICE = {
     "conversation": "Use `previous_response_id`, or send the history in `input`.",
     "prompt": "Send the text in `instructions` or `input`.",
@@ -25,7 +24,7 @@ _ADVICE = {
 _FOR_OTHER_SERVERS = ("authorization", "headers", "connector_id", "tunnel_id")
 
 
-def refuse_unsupported(body: Body, engines_tools: Collection[str]) -> None:
+def refuse_unsupported(body: Body, model: Model | None, *, runs_mcp: bool) -> None:
     for name, advice in _ADVICE.items():
         if name in body.fields and body.get(name, object) not in (None, False, "", [], {}):
             raise _refusal(f"`{name}` is not supported in a response. {advice}", name)
@@ -33,17 +32,28 @@ def refuse_unsupported(body: Body, engines_tools: Collection[str]) -> None:
         raise _refusal("`n` is not supported in a response. Send a request for each answer.", "n")
     if body.get("top_logprobs", float) and "message.output_text.logprobs" not in (body.get("include", list[str]) or ()):
         raise _refusal("`top_logprobs` needs `message.output_text.logprobs` in `include`.", "top_logprobs")
-    for tool in body.get("tools", list[Json]) or ():
-        if (kind := str(tool.get("type"))[:100]) not in _TOOLS and kind not in engines_tools:
-            message = f"This service runs no `{kind}` tool. Remove it, or offer a `function` that your program runs."
-            raise _refusal(message, "tools")
-        if kind == "mcp" and (given := next(filter(tool.get, _FOR_OTHER_SERVERS), None)):
-            message = f"This service calls only its own tool servers, with its own credentials. Remove `{given}`."
-            raise _refusal(message, "tools")
+    for tool in body.get("tools", list[dict[str, Any]]) or ():
+        _check_tool(tool, model, runs_mcp)
     choice = body.get("tool_choice", object)
     if isinstance(choice, dict) and (kind := str(choice.get("type"))[:100]) not in ("function", "custom"):
         message = f"A `tool_choice` of type `{kind}` is not supported. Offer only the tools that may be called."
         raise _refusal(message, "tool_choice")
+
+
+def _check_tool(tool: dict[str, Any], model: Model | None, runs_mcp: bool) -> None:
+    kind = str(tool.get("type"))[:100]
+    if kind == "mcp":
+        if not runs_mcp:
+            raise _refusal("The gateway runs no `mcp` tools for a batch. Send it as a request of its own.", "tools")
+        if given := next(filter(tool.get, _FOR_OTHER_SERVERS), None):
+            message = f"This service calls only its own tool servers, with its own credentials. Remove `{given}`."
+            raise _refusal(message, "tools")
+    elif kind == "namespace" and isinstance(members := tool.get("tools"), list):
+        if any(isinstance(member, dict) and member.get("type") != "function" for member in members):
+            raise _refusal("A `namespace` may hold only functions. Offer other tools outside it.", "tools")
+    elif kind not in _TOOLS and not (kind in _VLLMS_OWN_TOOLS and model and "--tool-server" in " ".join(model.args)):
+        message = f"This service runs no `{kind}` tool. Remove it, or offer a `function` that your program runs."
+        raise _refusal(message, "tools")
 
 
 def _refusal(message: str, param: str) -> ApiError:
