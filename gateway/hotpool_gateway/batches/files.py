@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +14,6 @@ from hotpool_gateway.batches.tables import UNFINISHED, batches, files, files_ope
 from hotpool_gateway.database import Database
 
 _MAX_PER_PERSON = 10_000
-_ABANDONED_AFTER = 600
 
 
 class File(BaseModel):
@@ -78,19 +76,9 @@ class Files:
         await asyncio.to_thread(self.path(file_id).unlink, missing_ok=True)
 
     async def prune(self) -> None:
-        """Remove what has expired, and what a crash left behind."""
+        """Remove what has expired."""
         for row in await self._database.read(sa.select(files.c.id).where(files.c.expires_at <= time.time())):
             await self.delete(row.id)
-        known = {row.id for row in await self._database.read(sa.select(files.c.id))}
-        await asyncio.to_thread(self._remove_strays, known)
-
-    def _remove_strays(self, known: set[str]) -> None:
-        for path in self._folder.glob("*"):
-            with suppress(FileNotFoundError):
-                # A batch's error file may lie open and unwritten for as long as its output takes.
-                patience = 86400 if path.stat().st_size < 1 << 20 and path.name.startswith(".") else _ABANDONED_AFTER
-                if path.name not in known and time.time() - path.stat().st_mtime > patience:
-                    path.unlink()
 
 
 def row_for(person: str, file: File) -> sa.Insert:

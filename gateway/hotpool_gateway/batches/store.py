@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.batches.disk import sync_folder
+from hotpool_gateway.batches.strays import Strays
 from hotpool_gateway.batches.tables import UNFINISHED, Status, batches, results, work
 from hotpool_gateway.database import Database
 from hotpool_scheduler.fleet import Backlog
@@ -20,7 +21,6 @@ from hotpool_scheduler.fleet import Backlog
 Row = sa.Row[*tuple[Any, ...]]
 
 _TIDY_AFTER = 30  # a download that began while the batch ran reads its spools
-_ABANDONED_AFTER = 3600
 _DELETE_AT_ONCE = 20_000
 
 
@@ -29,6 +29,7 @@ class Batches:
         self.changed = asyncio.Event()
         self._database = database
         self._folder = data_dir / "batches"
+        self._strays = Strays(database, data_dir)
 
     def folder(self, batch: str) -> Path:
         return self._folder / batch
@@ -134,10 +135,7 @@ class Batches:
 
     async def prune(self, keep: float) -> None:
         await self._database.change(batches.delete().where(batches.c.tidied, batches.c.ended_at < time.time() - keep))
-        known = {row.id for row in await self.find(~batches.c.tidied)}
-        for folder in self._folder.glob("*"):
-            if folder.name not in known and time.time() - folder.stat().st_mtime > _ABANDONED_AFTER:
-                await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        await self._strays.remove(keep)
 
 
 def _take_input(source: Path, folder: Path) -> None:

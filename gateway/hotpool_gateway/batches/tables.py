@@ -10,7 +10,7 @@ from hotpool_gateway.auth.caller import Caller
 from hotpool_gateway.database import metadata
 
 FILE, BATCH = "file-", "batch_"  # how ids begin
-_SERIAL_LENGTH = 28
+SERIAL_LENGTH = 28
 
 
 class Status(StrEnum):
@@ -97,4 +97,4 @@ def new_id(prefix: str) -> str:
 
 def _serial(id: sa.ColumnElement[str], prefix: str) -> sa.ColumnElement[str]:
     """What follows the prefix. A batch's output and error files have the batch's own, and then a letter."""
-    return sa.func.substr(id, len(prefix) + 1, _SERIAL_LENGTH)
+    return sa.func.substr(id, len(prefix) + 1, SERIAL_LENGTH)
