@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import struct
 from functools import cache
 from pathlib import Path
@@ -129,3 +130,22 @@ class Answer:
     def _pooled(self, **fields):
         usage = {"prompt_tokens": self.prompt_tokens, "total_tokens": self.prompt_tokens}
         return {"model": self.model, "usage": usage, **fields}
+
+
+class Aborted:
+    """An answer, ended as vLLM ends one at its shutdown or sleep. Only gpt-oss's responses show it."""
+
+    def __init__(self, answer):
+        self.answer, self.tokens = answer, answer.tokens
+
+    def plain(self):
+        return self._marked(self.answer.plain())
+
+    def stream(self):
+        before, tokens, after = self.answer.stream()
+        return before, tokens, list(map(self._marked, after))
+
+    def _marked(self, text):
+        text = re.sub(rb'"finish_reason":"\w+"', b'"finish_reason":"abort"', text)
+        text = text.replace(b'"stop_reason":"end_turn"', b'"stop_reason":null')
+        return text.replace(b'"status":"completed","text"', b'"status":"cancelled","text"')

@@ -10,6 +10,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,11 +37,13 @@ class Script:
     gather: int = 0  # wait until this many requests are in the engine
     fault: str | None = None  # after `fault_after` events: `abort`, `exit`, `error` (an event) or `end` (cleanly)
     fault_after: int = 0
+    given_up: bool = False  # end the answer in good order, but as vLLM does one that it aborts
     status: int | None = None  # answer with this status and `body`
     body: str = ""
     pieces: list | None = None  # a stream of exactly these writes, in Latin-1
     calls: list = field(default_factory=list)  # tool calls to make in place of the tokens, each [name, arguments]
     think: float = 0  # before the answer begins
+    compute: float = 0  # likewise, but using the processor
     turns: list | None = None  # one of these scripts, by how many turns of calls there were since the user last spoke
     models: dict | None = None  # another script, for these models
     only_on: str | None = None  # other engines than the one with this `--name` ignore the script
@@ -68,7 +71,8 @@ class Engine:
 
     async def models(self, request):
         listing = recordings.reply("models")
-        listing["data"][0]["id"] = self.options.served_model_name
+        only = self.options.serves_only
+        listing["data"][0]["id"] = only.read_text() if only else self.options.served_model_name
         return web.json_response(listing)
 
     async def metrics(self, request):
@@ -79,6 +83,11 @@ class Engine:
             return web.json_response({"error": "Unauthorized"}, status=401)
         body = json.loads(await request.read())
         identity = request.headers.get("x-request-id")
+        if self.options.serves_only and body["model"] != self.options.serves_only.read_text():
+            error = {"message": f"The model `{body['model']}` does not exist.", "type": "NotFoundError", "code": 404}
+            return web.json_response({"error": error}, status=404)
+        if self.options.no_queue and self.capacity.locked():
+            return web.json_response({"error": {"message": "The server is busy."}}, status=503)
         if self.options.broken_when and self.options.broken_when.exists():
             self.note("refused", id=identity)
             return web.json_response({"error": {"message": "CUDA error"}}, status=500)
@@ -121,6 +130,10 @@ class Engine:
         answer = recordings.Answer(request.path, body, script.tokens * script.repeat, script.prompt_tokens)
         if script.calls and body.get("tool_choice") != "none":
             answer = tool_calls.Calling(request.path, body, script.calls, script.prompt_tokens)
+        if script.given_up:
+            answer = recordings.Aborted(answer)
+        if script.compute:
+            await asyncio.to_thread(compute_until, time.monotonic() + script.compute)
         if script.think:
             await asyncio.sleep(script.think)
         if body.get("stream"):
@@ -166,6 +179,11 @@ class Engine:
             await response.write(recordings.sse(error) + recordings.DONE)
 
 
+def compute_until(end):
+    while time.monotonic() < end:
+        pass
+
+
 async def main(options):
     engine = Engine(options)
     worker = subprocess.Popen(["sleep", "600"]).pid if options.worker else None
@@ -178,7 +196,8 @@ async def main(options):
     app = web.Application(client_max_size=1 << 30)
     app.router.add_get(options.health, engine.health)
     app.router.add_get("/v1/models", engine.models)
-    app.router.add_get("/metrics", engine.metrics)
+    if not options.no_metrics:
+        app.router.add_get("/metrics", engine.metrics)
     for path in ROUTES:
         app.router.add_post(path, engine.infer)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
@@ -203,6 +222,9 @@ if __name__ == "__main__":
     parser.add_argument("--stuck-when", type=Path, help="while this file exists, no request is begun")
     parser.add_argument("--script", type=Path, help="a JSON file, for requests that bring no script")
     parser.add_argument("--capacity", type=int, default=1 << 20)
+    parser.add_argument("--no-queue", action="store_true", help="over its capacity, a request gets 503")
+    parser.add_argument("--no-metrics", action="store_true", help="count no tokens, as other engines than vLLM")
+    parser.add_argument("--serves-only", type=Path, help="a file with the one model's name that it answers to")
     parser.add_argument("--fail-start", help="exit at once, with these words")
     parser.add_argument("--close-reused", action="store_true", help="drop each connection's second request")
     parser.add_argument("--worker", action="store_true", help="have a child process, as vLLM does")

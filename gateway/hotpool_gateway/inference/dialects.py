@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from hotpool_core.errors import ApiError
 from hotpool_core.sse import Event
 from hotpool_gateway.inference.body import Body, StreamOptions
 from hotpool_gateway.inference.engine_errors import engine_error
+from hotpool_gateway.upstreams.upstream import UpstreamFailed
+
+_ABORTED = "the engine gave up its answer, as it does when it is stopped"
 
 
 class Usage(Struct, frozen=True, gc=False):
@@ -38,6 +41,15 @@ class _Counts(Struct, gc=False):
 
 class _Nested(Struct, gc=False):
     usage: _Counts | None = None
+    status: Any = None
+
+
+class _Choice(Struct, gc=False):
+    finish_reason: Any = None
+
+
+class _MessageDelta(Struct, gc=False):
+    stop_reason: Any = None
 
 
 class _Envelope(Struct):
@@ -47,28 +59,37 @@ class _Envelope(Struct):
     object: str | None = None
     error: Any = None
     usage: _Counts | None = None
-    choices: list[Raw] | None = None
+    choices: list[_Choice] | None = None
     response: _Nested | None = None
     message: _Nested | str | None = None
+    status: Any = None
+    stop_reason: Any = None
+    delta: _MessageDelta | str | None = None
 
 
 _decode = msgspec.json.Decoder(_Envelope).decode
 
 
 def _envelope(data: bytes) -> _Envelope:
-    """Raises the engine's error if that is what `data` holds."""
+    """Raises the engine's error if that is what `data` holds, and `UpstreamFailed` for a choice that it aborted."""
     try:
         envelope = _decode(data)
     except (ValueError, RecursionError):  # not ours to judge: it passes as it is
         return _Envelope()
     if envelope.type == "error" or envelope.object == "error" or (envelope.error and envelope.object != "response"):
         raise engine_error(data)
+    for choice in envelope.choices or ():
+        if choice.finish_reason in ("abort", "error"):
+            raise UpstreamFailed(_ABORTED)
     return envelope
 
 
 def usage_of(reply: bytes) -> Usage | None:
-    counts = _envelope(reply).usage
-    return counts.usage() if counts else None
+    """Raises unless the reply is a whole answer. vLLM gives a message that it aborts no `stop_reason`."""
+    envelope = _envelope(reply)
+    if envelope.status == "cancelled" or (envelope.type == "message" and envelope.stop_reason is None):
+        raise UpstreamFailed(_ABORTED)
+    return envelope.usage.usage() if envelope.usage else None
 
 
 class StreamReader:
@@ -82,7 +103,7 @@ class StreamReader:
         return {}
 
     def passes(self, event: Event) -> bool:
-        """Whether to forward the event now. Raises `ApiError` for the engine's error event."""
+        """Whether to forward the event now. Raises `ApiError` or `UpstreamFailed` if the answer ends unfinished."""
         raise NotImplementedError
 
     def closed_cleanly(self) -> None:
@@ -125,18 +146,26 @@ class ResponsesReader(StreamReader):
             return True
         if envelope.response and envelope.response.usage:
             self.usage = envelope.response.usage.usage()
+        if envelope.response and envelope.response.status == "cancelled":
+            raise UpstreamFailed(_ABORTED)
         self.last = event
         return False
 
 
 class MessagesReader(StreamReader):
+    _has_stop_reason = False
+
     def passes(self, event: Event) -> bool:
         envelope = _envelope(event.data)
         if counts := envelope.message.usage if isinstance(envelope.message, _Nested) else envelope.usage:
             usage = counts.usage()
             earlier_input = self.usage.input_tokens if self.usage else 0
             self.usage = Usage(usage.input_tokens or earlier_input, usage.output_tokens)
+        if envelope.type == "message_delta" and isinstance(envelope.delta, _MessageDelta):
+            self._has_stop_reason |= envelope.delta.stop_reason is not None
         if envelope.type == "message_stop":
+            if not self._has_stop_reason:
+                raise UpstreamFailed(_ABORTED)
             self.last = event
         return self.last is None
 
