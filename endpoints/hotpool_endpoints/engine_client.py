@@ -24,12 +24,17 @@ class EngineError(Exception):
     """The engine could not be reached, or broke off its answer."""
 
 
+class EngineUnreached(EngineError):
+    """No connection could be made, so the engine never saw the request."""
+
+
 class Work(msgspec.Struct):
     """What has come of the requests, for the watchdog."""
 
     open: int = 0
     advanced: bool = False  # generated output has arrived
     failures_in_a_row: int = 0
+    answering: set[object] = set()  # the open replies that have had some output
 
 
 class EngineReply:
@@ -62,12 +67,14 @@ class EngineReply:
         # A stream's first piece may be only an announcement.
         if self.status == 200 and (self._begun or self.finished):
             self._work.advanced = True
+            self._work.answering.add(self)
         self._begun = True
         return piece
 
     def close(self) -> None:
         """An unfinished reply's connection is closed, which is what makes the engine stop generating. Call it once."""
         self._work.open -= 1
+        self._work.answering.discard(self)
         if self.status >= 500:
             self._work.failures_in_a_row += 1
         elif self.status == 200 and self.finished:
@@ -90,9 +97,9 @@ class EngineClient:
             connection = await self._ask(self._pool.head("POST", path, headers, len(body)), body)
         except BaseException as error:
             work.open -= 1
+            work.failures_in_a_row += isinstance(error, OSError | EngineUnreached)
             if not isinstance(error, OSError):
                 raise
-            work.failures_in_a_row += 1
             raise EngineError(f"the engine did not answer ({type(error).__name__})") from error
         return EngineReply(connection, work)
 
@@ -112,7 +119,10 @@ class EngineClient:
     async def _ask(self, head: bytes, body: bytes) -> Connection:
         idle, sent_at = self._pool.idle(), time.monotonic()
         while True:
-            connection = idle or await self._pool.new()
+            try:
+                connection = idle or await self._pool.new()
+            except OSError as error:
+                raise EngineUnreached(f"the engine did not answer ({type(error).__name__})") from error
             try:
                 await connection.ask(head, body)
                 return connection

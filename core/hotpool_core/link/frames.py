@@ -94,6 +94,7 @@ class Status(Frame, tag=20):
     suspended: bool = False  # ready, but it failed a probe and takes no requests until it passes one
     time_left: float | None = None  # until it drains, ahead of its walltime
     abilities: dict[str, str | None] = {}  # the vLLM plugin's; for each, why it is off
+    server: str = ""  # which program the engine is, if it is one whose ways the gateway must allow for
 
 
 class Response(Frame, tag=21):

@@ -22,6 +22,7 @@ _LINE_LENGTH, _LINES_KEPT = 500, 1000
 class EngineProcess:
     def __init__(self, process: asyncio.subprocess.Process, key: str | None) -> None:
         self._key = key
+        self.pid = process.pid
         self._process = process
         self._lines: deque[str] = deque(maxlen=_LINES_KEPT)
         self._copying = spawn(self._copy_output())

@@ -24,6 +24,7 @@ from hotpool_endpoints.engines.vllm import accepted_by
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.process import EngineProcess
 from hotpool_endpoints.node.streams import Slots
+from hotpool_endpoints.recognition import recognise
 from hotpool_endpoints.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -129,7 +130,7 @@ class LocalReplica:
 
     async def _serve(self, engine: Engine, process: EngineProcess, assignment: Assignment, *, plugin: bool) -> NoReturn:
         own_name = engine.own_name(assignment)
-        watchdog = Watchdog(self.client(), own_name or assignment.model, assignment.stuck_after)
+        watchdog = Watchdog(self.client(), own_name or assignment.model, assignment.stuck_after, process.pid)
         try:
             async with asyncio.timeout(assignment.start_timeout):
                 await self._loaded(process)
@@ -139,6 +140,7 @@ class LocalReplica:
         except TimeoutError:
             raise EngineFailed(f"The engine was not ready after {assignment.start_timeout:g} s") from None
         served = await self.client().describe(own_name or assignment.model)
+        self._report(server=await recognise(self.client()))
         if plugin:
             self._report(abilities=await abilities_of(self.client()))
         self._was_ready = True
@@ -173,7 +175,8 @@ class LocalReplica:
         while failed_checks < _UNHEALTHY_CHECKS:
             before = time.monotonic()
             await asyncio.sleep(_WATCH_INTERVAL)
-            failed_checks = 0 if await self._healthy() or watchdog.progressed_at > before else failed_checks + 1
+            fine = await self._healthy() or watchdog.progressed_at > before or watchdog.may_be_at_work
+            failed_checks = 0 if fine else failed_checks + 1
             with suppress(EngineError):
                 load = await engine.load(self.client())
                 self._report(waiting=load.waiting, kv_cache_usage=load.kv_cache_usage)
