@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,12 +13,14 @@ from hotpool_core.replicas import State
 from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Server
 from hotpool_core.tasks import first_of
-from hotpool_endpoints.engine_client import EngineClient, EngineError, EngineReply
+from hotpool_endpoints.engine_client import EngineClient, EngineError, EngineReply, EngineUnreached
 from hotpool_endpoints.engines.vllm import accepted_by
+from hotpool_endpoints.recognition import recognise
 from hotpool_endpoints.watchdog import Watchdog
 from hotpool_gateway.upstreams.pool import Pool
 from hotpool_gateway.upstreams.replica import Replica
-from hotpool_gateway.upstreams.upstream import UpstreamFailed, UpstreamRequest
+from hotpool_gateway.upstreams.served_model import ServedModelCheck
+from hotpool_gateway.upstreams.upstream import UpstreamFailed, UpstreamRequest, UpstreamUnreached
 
 log = logging.getLogger(__name__)
 
@@ -51,15 +55,34 @@ class DirectUpstream:
         self._served_name = server.model or model
         self._server = server
         self._client = EngineClient(server.root, api_key=server.api_key.get_secret_value() if server.api_key else None)
+        self._served = ServedModelCheck(self._client, self._served_name)
+        self._take_out: Callable[[str], None] = lambda problem: None
 
     async def send(self, request: UpstreamRequest) -> DirectExchange:
         try:
-            return DirectExchange(await self._client.post(request.path, request.headers, request.body))
+            reply = await self._client.post(request.path, request.headers, request.body)
         except EngineError as error:
-            raise UpstreamFailed(str(error)) from error
+            raise (UpstreamUnreached if isinstance(error, EngineUnreached) else UpstreamFailed)(str(error)) from error
+        if reply.status in (400, 404):  # how servers refuse a model that they do not have
+            try:
+                if problem := await self._other_model(suspected=reply.status == 404):
+                    self._take_out(problem)
+                    raise UpstreamUnreached("its server does not have this model")
+            except BaseException:
+                reply.close()
+                raise
+        return DirectExchange(reply)
 
     async def problem(self) -> str | None:
         """Why the server is not fit for requests, if it is not."""
+        return await self._ill_health() or await self._other_model()
+
+    async def _other_model(self, *, suspected: bool = False) -> str | None:
+        if not (problem := await self._served.problem(suspected=suspected)):
+            return None
+        return f"{without_credentials(self._server.url)} {problem}. Check the server, and this entry's `model`."
+
+    async def _ill_health(self) -> str | None:
         path = self._server.health or "/health"
         try:
             status, _ = await self._client.get(path)
@@ -72,6 +95,7 @@ class DirectUpstream:
     async def watch(self, pool: Pool, replica: Replica, concurrency: int, stuck_after: float) -> None:
         """Keep the replica's status true."""
         watchdog = Watchdog(self._client, self._served_name, stuck_after)
+        self._take_out = partial(_take_out, pool, replica)
 
         def suspend(reason: str | None) -> None:
             if replica.status.state is State.READY and bool(reason) != replica.status.suspended:
@@ -93,14 +117,14 @@ class DirectUpstream:
         missed = 0
         while True:
             before = time.monotonic() - 2 * _CHECK_INTERVAL
-            problem = await self.problem()
+            problem = await self._ill_health()
             missed = missed + 1 if problem and watchdog.progressed_at < before else 0
-            ready = replica.status.state is State.READY
-            if problem and (not ready or missed >= _CHECKS_TO_FAIL):
-                if replica.status.state is not State.FAILED:
-                    log.warning("%s", problem, extra={"replica": replica.id})
-                pool.update(replica, Status(State.FAILED, problem))
-            elif not problem and not ready:
+            if problem:
+                if replica.status.state is not State.READY or missed >= _CHECKS_TO_FAIL:
+                    self._take_out(problem)
+            elif problem := await self._other_model():
+                self._take_out(problem)
+            elif replica.status.state is not State.READY:
                 pool.update(replica, await self._ready_status(concurrency))
             await asyncio.sleep(_CHECK_INTERVAL)
 
@@ -112,7 +136,14 @@ class DirectUpstream:
             accepts=accepted_by(served),
             own_name=self._server.model,
             concurrency=concurrency,
+            server=await recognise(self._client),
         )
 
     async def aclose(self) -> None:
         await self._client.aclose()
+
+
+def _take_out(pool: Pool, replica: Replica, problem: str) -> None:
+    if replica.status.message != problem:
+        log.warning("%s", problem, extra={"replica": replica.id})
+    pool.update(replica, Status(State.FAILED, problem))

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from hotpool_core.link import frames
 from hotpool_core.link.channel import BodySender, piece_of
-from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed, UpstreamRequest
+from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed, UpstreamRequest, UpstreamUnreached
 
 _CREDIT_STEP = frames.WINDOW // 4
 
@@ -29,7 +29,7 @@ class LinkUpstream:
 
     async def send(self, request: UpstreamRequest) -> "LinkExchange":
         if self._lost:
-            raise UpstreamFailed("the link to the node was lost")
+            raise UpstreamUnreached("the link to the node was lost")
         exchange = LinkExchange(self._put, next(self._numbers), self._open, self._loop)
         try:
             await exchange.begin(request)

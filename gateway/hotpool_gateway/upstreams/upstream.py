@@ -19,6 +19,10 @@ class UpstreamFailed(Exception):
     """The replica could not be reached, or broke off its answer."""
 
 
+class UpstreamUnreached(UpstreamFailed):
+    """The model never saw the request, which therefore cannot be to blame."""
+
+
 class UpstreamBusy(Exception):
     """The replica had no slot, and its engine never saw the request."""
 
