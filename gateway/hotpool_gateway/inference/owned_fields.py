@@ -21,10 +21,13 @@ class OwnedFields:
         if not call.dialect.uses_model:
             return fields
         # With a shared prefix cache, the time to the first token tells whether someone else has sent a prompt.
+        # A key made for certain models is handed out, so its holder counts as someone else.
+        caller = call.caller
+        who = f"{caller.person}\1{caller.confined_key}" if caller.confined_key else caller.person
         if theirs := call.body.get("cache_salt", str):
-            fields["cache_salt"] = self._salt(f"{call.caller.person}\0{theirs}")
+            fields["cache_salt"] = self._salt(f"{who}\0{theirs}")
         elif not model.settings.share_prefix_cache:
-            fields["cache_salt"] = self._own_salt(call.caller.person)
+            fields["cache_salt"] = self._own_salt(who)
         # Lower goes first, so anyone may give way, and only an admin may push ahead.
         if (priority := call.body.get("priority", int)) and (priority > 0 or call.caller.admin):
             fields["priority"] = priority
