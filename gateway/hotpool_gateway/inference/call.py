@@ -1,6 +1,6 @@
 """One model turn: what is asked, and what came of it."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from msgspec import Struct, field
@@ -24,6 +24,7 @@ class Outcome(Struct):
     usage: Usage | None = None
     estimated: bool = False
     answered: bool = False  # the engine finished, whether or not the client stayed for it
+    unreached: bool = False  # the last replica that was tried failed before its model saw the request
     headers: dict[str, str] = {}
     events: int = 0
     waited: float = 0
@@ -49,6 +50,7 @@ class Call(Struct, kw_only=True):
     avoid: frozenset[Replica] = frozenset()  # as long as another is ready
     only_budgets: bool = False  # for the gateway's own requests, which must not use up their person's rate limits
     attempts: int = 3  # a request that crashes engines must not get to try them all
+    on_requeued: Callable[[], None] | None = None  # its replica turned out to have no slot for it
     outcome: Outcome = field(default_factory=Outcome)
 
 

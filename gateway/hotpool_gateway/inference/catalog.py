@@ -91,7 +91,7 @@ class Catalog:
     def charged_group(self, caller: Caller, model: str | None, cluster: str | None) -> str:
         """Of a person's groups, the first that the model's, the cluster's or else the service's rule names."""
         if len(caller.groups) > 1:
-            own = self._by_name[model].settings.allow if model else None
+            own = self._by_name[model].settings.allow if model in self._by_name else None
             for group in (*(own or ()), *self._cluster_rules.get(cluster or "", ()), *self._service_rule):
                 if group in caller.groups:
                     return group

@@ -8,6 +8,7 @@ from hotpool_core.errors import ApiError
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import CLIENT_LEFT, Call
 from hotpool_gateway.inference.dialects import Usage
+from hotpool_gateway.upstreams.upstream import Urgency
 
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_MEDIUM = 1000
@@ -51,7 +52,9 @@ def _prompts(body: Body) -> int:
 def settle_usage(call: Call) -> None:
     """Where an engine worked but gave no final count, put an estimate in its place: an event is about a token."""
     outcome = call.outcome
-    worked = outcome.events or (outcome.replica and outcome.status in (200, CLIENT_LEFT))
+    # A batch's line that is stopped has no result and no usage record, and may run again.
+    left = outcome.status == CLIENT_LEFT and call.urgency is not Urgency.BATCH
+    worked = outcome.events or (outcome.replica and (outcome.status == 200 or left))
     if worked and call.dialect.uses_model and (outcome.usage is None or not outcome.answered):
         told = outcome.usage or Usage(input_tokens(call.body), 0)
         outcome.usage = Usage(told.input_tokens, max(told.output_tokens, _unseen_output(call) or outcome.events))

@@ -12,6 +12,8 @@ import msgspec
 
 from hotpool_core import sse
 from hotpool_core.errors import ApiError
+from hotpool_endpoints.recognition import TRANSFORMERS
+from hotpool_gateway.inference import ignored_fields
 from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.dialects import StreamReader, usage_of
 from hotpool_gateway.inference.engine_errors import engine_error
@@ -30,6 +32,8 @@ async def forward(call: Call, model: str, replica: Replica, extras: dict[str, An
     owned["model"] = own_name or model
     if reader:
         owned |= reader.owned_fields()
+    if replica.status.server == TRANSFORMERS:
+        owned |= ignored_fields.substitutes(call.body)
     body = call.body.for_engine(owned)
     exchange = await replica.upstream.send(
         UpstreamRequest(call.dialect.path, call.headers, body, call.caller.person, call.urgency)

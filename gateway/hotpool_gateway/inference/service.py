@@ -9,7 +9,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError, unavailable
-from hotpool_gateway.inference import estimate
+from hotpool_endpoints.recognition import TRANSFORMERS
+from hotpool_gateway.inference import estimate, ignored_fields
 from hotpool_gateway.inference.call import CLIENT_LEFT, Call, Listener, Reply
 from hotpool_gateway.inference.catalog import Catalog, Listing
 from hotpool_gateway.inference.conversation import conversation_of
@@ -19,8 +20,8 @@ from hotpool_gateway.inference.media import check_media
 from hotpool_gateway.inference.owned_fields import OwnedFields
 from hotpool_gateway.limits.limiter import Lease, Limiter
 from hotpool_gateway.upstreams.fleet import GatewayFleet
-from hotpool_gateway.upstreams.replica import Claim, Filter
-from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed, Urgency
+from hotpool_gateway.upstreams.replica import Claim, Filter, Replica
+from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed, UpstreamUnreached, Urgency
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ Meter = Callable[[Call], None]
 
 # These speak of the replica. Any other status, 500 too, may be the request's own doing, and is relayed.
 _TRY_ELSEWHERE = (429, 502, 503, 504)
+_BUSY_WITHIN = 1.0  # how long a node's refusal may take to arrive
 
 
 class Inference:
@@ -90,11 +92,15 @@ class Inference:
 
     async def _answer(self, call: Call, model: Listing, listener: Listener) -> Reply:
         pool, extras, claim = model.pool, self._owned.of(call, model), self._claim(call, model)
-        attempts = 0
+        attempts, was_busy = 0, False
         while True:
+            call.outcome.replica = None  # while it waits, nothing is done for it that could be charged
             replica = pool.take(claim) or await hold(call, model, claim, self._fleet)
-            call.outcome.replica = replica
+            asked_again_at, was_busy = time.monotonic() if was_busy else None, False
             try:
+                if replica.status.server == TRANSFORMERS and self._steer_away(call, model, claim, replica):
+                    continue
+                call.outcome.replica = replica
                 listener.placed()
                 if not call.urgency:
                     return await forward(call, model.name, replica, extras, listener)
@@ -106,8 +112,17 @@ class Inference:
                 raise unavailable("It gave way to a more urgent request.", code="preempted") from None
             except UpstreamBusy:
                 pool.note_busy(replica)
+                was_busy = True
+                if call.on_requeued:
+                    call.on_requeued()
                 continue
+            except asyncio.CancelledError:
+                # Waiting for a node that others keep full means asking it again and again.
+                if asked_again_at and time.monotonic() - asked_again_at < _BUSY_WITHIN and not call.outcome.events:
+                    call.outcome.replica = None
+                raise
             except UpstreamFailed as failure:
+                call.outcome.unreached = isinstance(failure, UpstreamUnreached)
                 log.warning("%s", failure, extra={"request_id": call.id, "replica": replica.id})
                 error = ApiError(502, f"The model's replica failed: {failure}. Try again.", code="upstream_error")
             except ApiError as refusal:
@@ -124,6 +139,15 @@ class Inference:
                 claim.filter = replace(claim.filter, tried=claim.filter.tried | {replica})
             if listener.begun or attempts == call.attempts or (replica.ready and not pool.is_hot(claim.filter)):
                 raise error
+
+    def _steer_away(self, call: Call, model: Listing, claim: Claim, replica: Replica) -> bool:
+        """Whether this replica would ignore a part of the call. Raises the refusal if no other can take it."""
+        if not (refusal := ignored_fields.refusal(call.dialect.path, call.body, model.name)):
+            return False
+        claim.filter = replace(claim.filter, tried=claim.filter.tried | {replica})
+        if not model.pool.is_hot(claim.filter):
+            raise refusal
+        return True
 
     def _claim(self, call: Call, model: Listing) -> Claim:
         barred = self._catalog.barred_clusters(call.caller)
