@@ -48,7 +48,6 @@ class Production:
             "drain_timeout": "10s",  # the batch's last line holds a slot until the end
             "link": {"heartbeat": "2s"},
             "limits": {"concurrent": 2 * SLOTS},
-            "batches": {"attempts": 20},
             "clusters": clusters,
             "models": {"m": lab.model(replicas={"min": 2, "max": 2, "concurrency": SLOTS})},
         }

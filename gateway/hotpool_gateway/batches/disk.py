@@ -48,6 +48,18 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def size_of(working_file: Path) -> int:
+    """Of a file in `data_dir/batches/ID`; 0 if it is gone. Raises `OSError` if it may only be out of reach."""
+    try:
+        with working_file.open("rb") as file:  # NFS may answer `stat` from its cache, but not `open`
+            return os.fstat(file.fileno()).st_size
+    except FileNotFoundError:
+        batches = working_file.parent.parent
+        if not (batches.parent / "folder.id").exists() or (batches.is_symlink() and not batches.exists()):
+            raise OSError(f"{batches} is not in the gateway's data folder; is it mounted?") from None
+        return 0
+
+
 @contextmanager
 def reporting_a_full_disk() -> Iterator[None]:
     try:

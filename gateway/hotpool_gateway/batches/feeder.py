@@ -1,6 +1,7 @@
 """Runs one batch's lines for one model, as fast as the replicas take them."""
 
 import asyncio
+import logging
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -14,7 +15,7 @@ from hotpool_core.errors import ApiError
 from hotpool_gateway.auth.caller import Caller
 from hotpool_gateway.batches.journal import Journal, Result
 from hotpool_gateway.batches.lines import Line
-from hotpool_gateway.batches.workshop import Share, Workshop
+from hotpool_gateway.batches.workshop import GRACE, Share, Workshop
 from hotpool_gateway.http import new_request_id
 from hotpool_gateway.inference.accounting import usage_record
 from hotpool_gateway.inference.body import Body
@@ -23,6 +24,8 @@ from hotpool_gateway.inference.dialects import Dialect
 from hotpool_gateway.upstreams.replica import Replica
 from hotpool_gateway.upstreams.upstream import Urgency
 from hotpool_gateway.usage.tables import BATCH_ROUTE
+
+log = logging.getLogger(__name__)
 
 # A few lines always wait in the model's queue, where they fill each slot that frees and take turns with other batches.
 _WAITING = 8
@@ -47,9 +50,10 @@ class Feeder:
         self._owner = owner
         self._journal = journal
         self._share = share
-        self._waiting: set[int] = set()  # lines that have had no slot yet
+        self._waiting: set[int] = set()  # for a slot
         self._retrying: set[int] = set()
         self._changed = asyncio.Event()
+        self._shut_out_at: float | None = None
 
     async def run(self, lines: AsyncIterator[Line]) -> None:
         async with asyncio.TaskGroup() as group:
@@ -70,7 +74,7 @@ class Feeder:
             call, answer = await self._try(line, attempt, failed_on)
             if not isinstance(answer, ApiError):
                 break
-            if (attempts := attempts + _attempts_spent(answer, call)) >= self._shop.settings.batches.attempts:
+            if (attempts := attempts + self._attempts_spent(answer, call)) >= self._shop.settings.batches.attempts:
                 break
             if call.outcome.replica:
                 failed_on |= {call.outcome.replica}
@@ -80,6 +84,23 @@ class Feeder:
                 await asyncio.sleep(min(_FIRST_PAUSE * 2.0 ** min(max(0, attempts - 1), 10), _LONGEST_PAUSE))
         self._journal.add(self._result(line, call, answer, attempt.seconds))
 
+    def _attempts_spent(self, error: ApiError, call: Call) -> float:
+        if call.outcome.replica is None:
+            if error.code in ("model_not_found", "not_allowed"):
+                return 0 if self._may_be_a_mistake(error) else math.inf
+            return 0 if error.status == 503 else math.inf  # on a 503 it has not been the line's turn
+        if call.outcome.unreached:
+            return 0
+        if error.status == 429:  # the server asks for patience
+            return 0.25
+        return 1 if error.status >= 500 else math.inf
+
+    def _may_be_a_mistake(self, error: ApiError) -> bool:
+        if self._shut_out_at is None:
+            self._shut_out_at = time.monotonic()
+            log.warning("a batch waits for its model: %s", error.message, extra={"batch": self._batch})
+        return time.monotonic() - self._shut_out_at < GRACE
+
     def _done(self, line: Line, _: object) -> None:
         self._waiting.discard(line.number)
         self._retrying.discard(line.number)
@@ -87,6 +108,7 @@ class Feeder:
         self._changed.set()
 
     def _placed(self, line: Line) -> None:
+        self._shut_out_at = None
         self._waiting.discard(line.number)
         self._changed.set()
 
@@ -104,6 +126,7 @@ class Feeder:
             avoid=avoid,
             only_budgets=True,
             attempts=1,
+            on_requeued=partial(self._waiting.add, line.number),
         )
         try:
             call.body = Body(line.body)
@@ -125,14 +148,6 @@ class Feeder:
         text = line.result(self._batch, response | {"body": answer}, None)
         tokens = usage.input_tokens, usage.output_tokens, *_details(answer)
         return Result(line.number, line.model.decode(), True, text, usage, tokens)
-
-
-def _attempts_spent(error: ApiError, call: Call) -> float:
-    if call.outcome.replica is None:  # on a 503 it has not been the line's turn, which costs it nothing
-        return 0 if error.status == 503 else math.inf
-    if error.status == 429:  # the server asks for patience
-        return 0.25
-    return 1 if error.status >= 500 else math.inf
 
 
 class _Attempt(Unstreamed):

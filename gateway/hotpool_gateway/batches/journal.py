@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hotpool_gateway.batches.disk import sync_folder
+from hotpool_gateway.batches.disk import size_of, sync_folder
 from hotpool_gateway.batches.tables import TOKENS, Status, batches, results, work
 from hotpool_gateway.database import Database, DatabaseUnavailable
 from hotpool_gateway.usage.recorder import store_usage
@@ -19,7 +19,7 @@ from hotpool_gateway.usage.tables import UsageRecord
 
 log = logging.getLogger(__name__)
 
-_INTERVAL = 0.2
+_INTERVAL, _PAUSE_AFTER_FAILURE = 0.2, 2
 _AT_ONCE = 500
 _MOST_WAITING, _MOST_BYTES = 4 * _AT_ONCE, 32 << 20
 
@@ -45,11 +45,14 @@ class Journal:
         self.has_room.set()
         self._database = database
         self._batch = batch
-        self._spool = random.getrandbits(53)
-        self._path = spool_path(folder, self._spool)
+        self._folder = folder
         self._waiting: list[Result] = []
         self._waiting_bytes = 0
-        self._end = 0  # of what is known to be committed
+        self._begin_a_spool()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._waiting
 
     def add(self, result: Result) -> None:
         self._waiting.append(result)
@@ -60,16 +63,27 @@ class Journal:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_INTERVAL)
-            try:
-                await self.flush()
-            except (DatabaseUnavailable, OSError) as error:
-                log.warning("a batch waits to store its results: %s", error, extra={"batch": self._batch})
-                await asyncio.sleep(5)
+            await self._flush_or_pause()
+
+    async def drain(self) -> None:
+        """However long it takes: these results have been paid for, and a line without one would run again."""
+        while self._waiting:
+            await self._flush_or_pause()
+
+    async def _flush_or_pause(self) -> None:
+        try:
+            await self.flush()
+        except (DatabaseUnavailable, OSError) as error:
+            self.has_room.clear()  # no line begins whose result could not be stored
+            log.warning("a batch waits to store its results: %s", error, extra={"batch": self._batch})
+            await asyncio.sleep(_PAUSE_AFTER_FAILURE)
 
     async def flush(self) -> None:
         """After a failure or a cancellation it writes the same bytes to the same place, so a repeat is harmless."""
         while due := self._waiting[:_AT_ONCE]:
             text = b"".join(result.text for result in due)
+            if await asyncio.to_thread(size_of, self._path) < self._end:  # writing on would hide the loss under zeros
+                self._begin_a_spool()
             await asyncio.to_thread(self._write, text, self._end)
             await self._commit(due)
             self._end += len(text)
@@ -80,8 +94,16 @@ class Journal:
             if len(due) < _AT_ONCE:  # what has come since can wait for company
                 return
 
+    def _begin_a_spool(self) -> None:
+        self._spool = random.getrandbits(53)
+        self._path = spool_path(self._folder, self._spool)
+        self._end = 0  # of what is known to be committed
+
     def _write(self, text: bytes, at: int) -> None:
-        with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        if not at:
+            self._folder.parent.mkdir(mode=0o700, exist_ok=True)
+            self._folder.mkdir(exist_ok=True)
+        with os.fdopen(os.open(self._path, os.O_WRONLY | (0 if at else os.O_CREAT), 0o600), "wb") as file:
             file.seek(at)
             file.write(text)
             file.flush()

@@ -2,16 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import ExitStack, aclosing
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, aclosing, suppress
+from functools import partial
 from pathlib import Path
 
+import msgspec
 import sqlalchemy as sa
 
+from hotpool_gateway.batches.damage import FILES_LOST, Damage
 from hotpool_gateway.batches.disk import Draft
 from hotpool_gateway.batches.files import File, Files, row_for
 from hotpool_gateway.batches.journal import spool_path
-from hotpool_gateway.batches.lines import Line, pages
+from hotpool_gateway.batches.lines import Line, pages, remembered_pages
 from hotpool_gateway.batches.store import Batches, Row
 from hotpool_gateway.batches.tables import Status, results
 from hotpool_gateway.database import Database
@@ -22,6 +25,7 @@ _NEVER_RAN = {
     Status.CANCELLED: ("batch_cancelled", "The batch was cancelled before this request ran."),
     Status.FAILED: ("batch_failed", "The batch was stopped before this request ran. Its `errors` say why."),
 }
+_LOST = FILES_LOST.code, "The gateway has lost this request or its result. Submit it again."
 
 
 def file_id(batch: str, *, ok: bool) -> str:
@@ -67,41 +71,69 @@ class Output:
                 "the batch ended during the download, which is cut so that it is not taken for whole"
             )
 
-    async def finalise(self, batch: Row) -> None:
+    async def finalise(self, batch: Row, damage: Damage) -> None:
         """Every line that has no result gets one that says why."""
-        folder, counts = self._batches.folder(batch.id), {True: 0, False: 0}
-        with ExitStack() as stack:
-            drafts = {ok: stack.enter_context(Draft(self._files.path(file_id(batch.id, ok=ok)))) for ok in counts}
+        paths = {ok: self._files.path(file_id(batch.id, ok=ok)) for ok in (True, False)}
+        ending, errors = Status(batch.ending), batch.errors
+        # It may have ended after the database was copied. Its working files are then gone because these were made.
+        counts = {ok: await asyncio.to_thread(_count_lines, path) if damage else 0 for ok, path in paths.items()}
+        if sum(counts.values()) != batch.total:
+            counts, missing = await self._write(batch, damage, paths)
+            ending = Status.FAILED if missing and ending is Status.COMPLETED else ending
+        if damage:
+            errors = [*(errors or ()), msgspec.to_builtins(FILES_LOST)]
+        made = [
+            row_for(batch.person, describe(batch, paths[ok].stat().st_size, ok=ok, finished=True))
+            for ok in filter(counts.get, counts)
+        ]
+        values = {"completed": counts[True], "failed": counts[False], "errors": errors}
+        await self._batches.advance(batch.id, [batch.status], ending, *made, **values)
 
-            def write(lines: Sequence[Line], rows: Sequence[Row]) -> None:
-                stored, texts = {row.line: row.ok for row in rows}, _texts(folder, rows)
+    async def _write(self, batch: Row, damage: Damage, paths: Mapping[bool, Path]) -> tuple[dict[bool, int], int]:
+        """Returns how many lines each file has, and how many of them had no result."""
+        folder, counts, missing = self._batches.folder(batch.id), dict.fromkeys(paths, 0), 0
+        with ExitStack() as stack:
+            drafts = {ok: stack.enter_context(Draft(path)) for ok, path in paths.items()}
+
+            def write(lines: Sequence[Line], rows: Sequence[Row]) -> int:
+                kept = [row for row in rows if not damage.took(row)]
+                ran, stored, texts = (
+                    {row.line for row in rows},
+                    {row.line: row.ok for row in kept},
+                    _texts(folder, kept),
+                )
                 for line in lines:
                     ok = stored.get(line.number, False)
                     counts[ok] += 1
-                    drafts[ok].write(next(texts) if line.number in stored else _never_ran(batch, line))
+                    text = next(texts) if line.number in stored else _no_result(batch, line, ran=line.number in ran)
+                    drafts[ok].write(text)
+                return len(lines) - len(kept)
 
-            if batch.total:
-                async with aclosing(pages(folder)) as reader:
-                    async for lines in reader:
-                        rows = await self._rows(batch.id, results.c.line.between(lines[0].number, lines[-1].number))
-                        await asyncio.to_thread(write, lines, rows)
-            made = []
+            upload = self._files.path(batch.input_file_id)
+            async with aclosing(remembered_pages(upload, batch.total) if damage.lines else pages(folder)) as reader:
+                async for lines in reader:
+                    rows = await self._rows(batch.id, results.c.line.between(lines[0].number, lines[-1].number))
+                    missing += await asyncio.to_thread(write, lines, rows)
+            if sum(counts.values()) != batch.total:
+                raise OSError(f"{folder / 'lines'} was cut short while it was read")
             for ok in filter(counts.get, counts):
                 await asyncio.to_thread(drafts[ok].finish)
-                made.append(row_for(batch.person, describe(batch, drafts[ok].size, ok=ok, finished=True)))
-        ending = Status(batch.ending)
-        await self._batches.advance(
-            batch.id, [batch.status], ending, *made, completed=counts[True], failed=counts[False]
-        )
+        return counts, missing
 
     async def _rows(self, batch: str, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Row]:
         query = results.select().where(results.c.batch == batch, *conditions)
         return await self._database.read(query.order_by(results.c.line).limit(limit))
 
 
-def _never_ran(batch: Row, line: Line) -> bytes:
-    code, message = _NEVER_RAN[batch.ending]
+def _no_result(batch: Row, line: Line, *, ran: bool) -> bytes:
+    code, message = _LOST if ran or batch.ending == Status.COMPLETED else _NEVER_RAN[batch.ending]
     return line.result(batch.id, None, {"code": code, "message": message})
+
+
+def _count_lines(path: Path) -> int:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        return sum(piece.count(b"\n") for piece in iter(partial(file.read, _PIECE), b""))
+    return 0
 
 
 def _texts(folder: Path, rows: Sequence[Row]) -> Iterator[bytes]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
@@ -14,13 +15,15 @@ import sqlalchemy as sa
 from hotpool_core.errors import ApiError
 from hotpool_core.tasks import first_of, wait_for
 from hotpool_gateway.auth.caller import Caller, IdentityUnavailable
+from hotpool_gateway.batches.damage import FILES_LOST, Damage, forget_lost_results, survey
+from hotpool_gateway.batches.disk import size_of
 from hotpool_gateway.batches.feeder import Feeder
 from hotpool_gateway.batches.journal import Journal
 from hotpool_gateway.batches.lines import Line, pages
 from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import Status, results
 from hotpool_gateway.batches.validation import Problem, Rules, validate
-from hotpool_gateway.batches.workshop import Workshop
+from hotpool_gateway.batches.workshop import GRACE, Workshop
 from hotpool_gateway.database import DatabaseUnavailable
 from hotpool_gateway.inference.dialects import DIALECTS
 
@@ -37,35 +40,56 @@ class Ending:
 
 
 class BatchRun:
-    def __init__(self, batch: Row, shop: Workshop) -> None:
+    def __init__(self, batch: Row, shop: Workshop, journal: Journal | None) -> None:
+        """`journal` is that of an earlier run, if it still holds results."""
         self.cancelled = asyncio.Event()
         self._batch = batch
         self._shop = shop
         self._folder = shop.batches.folder(batch.id)
+        self.journal = journal or Journal(shop.database, batch.id, self._folder)
+        self._about = {"batch": batch.id}
         self._caller: Caller | None = None
         self._vouched_for = asyncio.Event()
 
     async def run(self) -> None:
         batches, batch = self._shop.batches, self._batch.id
+        await self.journal.drain()
         if self._batch.status in (Status.VALIDATING, Status.IN_PROGRESS):
-            journal = Journal(self._shop.database, batch, self._folder)
             try:
-                ending = await first_of(self._work(journal), self._watch_owner(), self._expiry(), self._cancellation())
-                await journal.flush()
+                ending = await first_of(self._work(), self._watch_owner(), self._expiry(), self._cancellation())
+                await self.journal.drain()
             except asyncio.CancelledError:  # what is lost here runs again after the restart
                 with suppress(DatabaseUnavailable, OSError, TimeoutError):
-                    await wait_for(journal.flush(), _LAST_FLUSH)
+                    await wait_for(self.journal.flush(), _LAST_FLUSH)
                 raise
             values: dict[str, Any] = {"ending": ending.status, "errors": msgspec.to_builtins(ending.problems) or None}
             if not await batches.advance(batch, [Status.IN_PROGRESS], Status.FINALIZING, **values):
                 await batches.advance(batch, [Status.VALIDATING], ending.status, **values)
         if (row := await batches.get(batch)).status in (Status.FINALIZING, Status.CANCELLING):
-            await self._shop.output.finalise(row)
-        log.info("a batch is %s", row.ending, extra={"batch": batch})
+            await self._finalise(row)
+        log.info("a batch is %s", (await batches.get(batch)).status, extra=self._about)
 
-    async def _work(self, journal: Journal) -> Ending:
+    async def _finalise(self, row: Row) -> None:
+        shop = self._shop
+        damage = await survey(shop.database, row, self._folder) if row.total else Damage()
+        if damage and not damage.lines and row.ending == Status.COMPLETED:  # the next run makes up for it
+            await shop.batches.advance(row.id, [Status.FINALIZING], Status.IN_PROGRESS, ending=None, finalizing_at=None)
+            return
+        if damage:
+            log.error("a batch has lost files in %s", self._folder, extra=self._about)
+        await shop.output.finalise(row, damage)
+
+    async def _work(self) -> Ending:
+        """`COMPLETED` means that no line is left that can run."""
+        shop, journal = self._shop, self.journal
         if self._batch.status == Status.VALIDATING and (problems := await self._validate()):
             return Ending(Status.FAILED, problems)
+        damage = await survey(shop.database, await shop.batches.get(self._batch.id), self._folder)
+        if damage.lines:
+            return Ending(Status.COMPLETED)
+        if damage:
+            log.warning("a batch has lost results in %s, and runs them again", self._folder, extra=self._about)
+            await forget_lost_results(shop.database, self._batch.id, self._folder, damage)
         (self._folder / "input").unlink(missing_ok=True)
         share = self._shop.share_of(self._batch.person)
 
@@ -84,7 +108,9 @@ class BatchRun:
 
     async def _validate(self) -> tuple[Problem, ...]:
         shop, caller = self._shop, await self._owner()
-        usable = shop.catalog.open_to(caller)
+        if await asyncio.to_thread(size_of, self._folder / "input") < self._batch.input_bytes:
+            return (FILES_LOST,)
+        usable = shop.lately_open_to(caller)
         names = {name: model.name for model in usable for name in (model.name, *model.settings.aliases)}
         limits = shop.settings.batches
         async with shop.validating:
@@ -100,11 +126,18 @@ class BatchRun:
         name = model.encode()
         async with aclosing(pages(self._folder)) as reader:
             async for lines in reader:
-                stored = results.c.line.between(lines[0].number, lines[-1].number) & (results.c.batch == self._batch.id)
-                done = {row.line for row in await self._shop.database.read(sa.select(results.c.line).where(stored))}
+                done = await self._done_among(lines)
                 for line in lines:
                     if line.model == name and line.number not in done:
                         yield line
+
+    async def _done_among(self, lines: list[Line]) -> set[int]:
+        """It waits out an outage, which would otherwise stop the lines that are running."""
+        stored = results.c.line.between(lines[0].number, lines[-1].number) & (results.c.batch == self._batch.id)
+        while True:
+            with suppress(DatabaseUnavailable):
+                return {row.line for row in await self._shop.database.read(sa.select(results.c.line).where(stored))}
+            await asyncio.sleep(_RECHECK)
 
     async def _owner(self) -> Caller:
         """No line begins while nobody can vouch for the owner."""
@@ -114,9 +147,12 @@ class BatchRun:
 
     async def _watch_owner(self) -> Ending:
         shop, batch, seen = self._shop, self._batch, None
+        admitted_by, refused_at = None, None
         while True:
+            rules = shop.absent
             try:
-                self._caller = await shop.absent.current(batch.person, batch.name, batch.key_id)
+                self._caller = await rules.current(batch.person, batch.name, batch.key_id)
+                admitted_by, refused_at = rules, None
                 self._vouched_for.set()
                 if seen != (seen := (self._caller, shop.catalog)):
                     await self._note_confinement(self._caller)
@@ -124,7 +160,14 @@ class BatchRun:
                 self._vouched_for.clear()
                 seen = None
             except ApiError as refusal:
-                return Ending(Status.FAILED, (Problem("access_denied", f"Its owner lost access. {refusal.message}"),))
+                self._vouched_for.clear()
+                # Under the very rules that admitted them, it is the owner who has changed, and that is no mistake.
+                if refusal.status != 403 or rules is admitted_by or time.monotonic() - (refused_at or math.inf) > GRACE:
+                    problem = Problem("access_denied", f"Its owner lost access. {refusal.message}")
+                    return Ending(Status.FAILED, (problem,))
+                if refused_at is None:
+                    refused_at = time.monotonic()
+                    log.warning("a batch waits for its owner's access: %s", refusal.message, extra=self._about)
             await asyncio.sleep(_RECHECK)
 
     async def _note_confinement(self, caller: Caller) -> None:

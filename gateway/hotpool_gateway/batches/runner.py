@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 
 from hotpool_core.tasks import wait_for
+from hotpool_gateway.batches.journal import Journal
 from hotpool_gateway.batches.run import BatchRun
 from hotpool_gateway.batches.tables import UNFINISHED, Status, batches
 from hotpool_gateway.batches.workshop import Workshop
@@ -22,6 +23,7 @@ class Runner:
         self._shop = shop
         self._fleet = fleet
         self._runs: dict[str, BatchRun] = {}
+        self._unstored: dict[str, Journal] = {}  # the results that an interrupted run leaves to the next
 
     async def report_backlogs(self) -> None:
         """Call it before the scheduler's first step, which would otherwise stop the batches' replicas."""
@@ -35,9 +37,11 @@ class Runner:
                 with suppress(DatabaseUnavailable):
                     await self.report_backlogs()
                     busy = set(self._runs)  # before the read, or a run that ends during it would be begun again
-                    for row in reversed(await store.find(batches.c.status.in_(UNFINISHED))):
+                    rows = await store.find(batches.c.status.in_(UNFINISHED))
+                    self._unstored = {row.id: self._unstored[row.id] for row in rows if row.id in self._unstored}
+                    for row in reversed(rows):
                         if row.id not in busy:
-                            self._runs[row.id] = BatchRun(row, self._shop)
+                            self._runs[row.id] = BatchRun(row, self._shop, self._unstored.pop(row.id, None))
                             group.create_task(self._attend(row.id))
                         elif row.status == Status.CANCELLING and row.id in self._runs:
                             self._runs[row.id].cancelled.set()
@@ -51,4 +55,5 @@ class Runner:
             log.exception("a batch was interrupted, and will go on", extra={"batch": batch})
             await asyncio.sleep(_PAUSE_AFTER_FAILURE)
         finally:
-            del self._runs[batch]
+            if not (journal := self._runs.pop(batch).journal).is_empty:
+                self._unstored[batch] = journal

@@ -1,0 +1,103 @@
+"""A replica whose slots another gateway holds. The node's own half of the link refuses, in this event loop."""
+
+import asyncio
+import json
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from hotpool_core.link.frames import Request, Status
+from hotpool_core.replicas import State
+from hotpool_core.settings import parse
+from hotpool_endpoints.engine_client import EngineClient
+from hotpool_endpoints.node.streams import Slots, Streams
+from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.batches.feeder import Feeder
+from hotpool_gateway.batches.lines import Line
+from hotpool_gateway.batches.workshop import Share
+from hotpool_gateway.inference.body import Body
+from hotpool_gateway.inference.call import Call, Unstreamed
+from hotpool_gateway.inference.catalog import Catalog
+from hotpool_gateway.inference.dialects import DIALECTS
+from hotpool_gateway.inference.owned_fields import OwnedFields
+from hotpool_gateway.inference.service import Inference
+from hotpool_gateway.limits.counters import MemoryCounters
+from hotpool_gateway.limits.ledger import Ledger
+from hotpool_gateway.limits.limiter import Limiter
+from hotpool_gateway.upstreams.link import LinkUpstream
+from hotpool_gateway.upstreams.pool import Pool
+from hotpool_gateway.upstreams.replica import Replica
+from tests.support.lab import QUESTION
+
+CHAT, CALLER = DIALECTS["/v1/chat/completions"], Caller(person="someone", name="someone", groups=frozenset())
+BODY = json.dumps({"model": "m", "messages": QUESTION}).encode()
+
+
+class FullReplica:
+    def __init__(self, folder, engine):
+        self.settings = parse("models: {m: {}}", folder=folder)
+        self.slots, self.pool, self.asked = Slots(), Pool("m", max_waiting=1000), 0
+        self.slots.limit = 1
+        self.slots.take("the other gateway")
+        upstream = LinkUpstream(self._carry)
+        self._node = Streams(upstream.handle, lambda: engine, self.slots)
+        self.pool.add(Replica("r", "c", upstream, status=Status(State.READY, concurrency=1)))
+        self.catalog = Catalog(self.settings, {"m": self.pool})
+        limiter = Limiter(self.settings, Ledger(MemoryCounters()))
+        self.inference = Inference(self.catalog, None, limiter, OwnedFields(b"key"), [], [])
+
+    def _carry(self, frame):
+        self.asked += isinstance(frame, Request)
+        asyncio.get_running_loop().call_soon(self._node.handle, frame)
+
+    async def until(self, condition):
+        async with asyncio.timeout(60):
+            while not condition():
+                await asyncio.sleep(0)
+
+
+@pytest.fixture(scope="module")
+def engine(module_lab):
+    return module_lab.engine()
+
+
+@pytest.fixture
+async def full(engine, tmp_path):
+    client = EngineClient(engine.url.removesuffix("/v1"))
+    yield FullReplica(tmp_path, client)
+    await client.aclose()
+
+
+@pytest.mark.parametrize("moment", ["in the queue", "while the node is asked again"])
+async def test_a_client_that_leaves_is_not_charged(full, moment):
+    now = time.monotonic()
+    call = Call(id="1", caller=CALLER, dialect=CHAT, body=Body(BODY), started=now, deadline=now + 60)
+    task = asyncio.create_task(full.inference.run(call, Unstreamed()))
+    await full.until(lambda: full.asked == 2 and (full.pool.waiting or moment != "in the queue"))
+    task.cancel()
+    await asyncio.wait([task])
+    assert (call.outcome.status, call.outcome.usage, call.outcome.replica) == (499, None, None)
+
+
+async def test_a_batch_spends_no_attempt_and_keeps_only_a_few_lines_in_the_queue(full, monkeypatch):
+    monkeypatch.setattr("hotpool_gateway.batches.feeder._PATIENCE", 0.01)
+    monkeypatch.setattr("hotpool_gateway.batches.feeder._FIRST_PAUSE", 0.001)
+    results, taken = [], []
+    journal = SimpleNamespace(has_room=asyncio.Event(), add=results.append)
+    journal.has_room.set()
+
+    async def lines():
+        for number in range(40):
+            taken.append(number)
+            yield Line(number, b"m", b'"id"', BODY)
+
+    async def owner():
+        return CALLER
+
+    feeding = asyncio.create_task(Feeder("batch_1", CHAT, full, owner, journal, Share()).run(lines()))
+    await full.until(lambda: full.asked > 20 or results)
+    assert len(taken) < 12
+    full.slots.give_back()
+    await feeding
+    assert [result.ok for result in results] == [True] * 40
