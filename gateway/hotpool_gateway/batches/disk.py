@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hotpool_core.errors import ApiError
+from hotpool_gateway.data_dir import FOLDER_ID
 
 
 class Draft:
@@ -55,7 +56,7 @@ def size_of(working_file: Path) -> int:
             return os.fstat(file.fileno()).st_size
     except FileNotFoundError:
         batches = working_file.parent.parent
-        if not (batches.parent / "folder.id").exists() or (batches.is_symlink() and not batches.exists()):
+        if not (batches.parent / FOLDER_ID).exists() or (batches.is_symlink() and not batches.exists()):
             raise OSError(f"{batches} is not in the gateway's data folder; is it mounted?") from None
         return 0
 

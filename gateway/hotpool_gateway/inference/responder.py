@@ -10,6 +10,7 @@ from starlette.types import Receive, Send
 
 from hotpool_core import sse
 from hotpool_core.errors import ApiError
+from hotpool_core.tasks import spawn
 from hotpool_gateway.inference.call import Outcome, Reply
 from hotpool_gateway.inference.dialects import Dialect
 from hotpool_gateway.single_write import ChunkWrite, SingleWrite
@@ -123,7 +124,7 @@ class Responder:
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
 
     def _start_watching(self) -> None:
-        self._watcher = asyncio.create_task(self._watch())
+        self._watcher = spawn(self._watch())
 
     async def _watch(self) -> None:
         # It looks twice in each interval, so that no silence is longer than one.

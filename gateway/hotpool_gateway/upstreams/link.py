@@ -7,6 +7,7 @@ from functools import cached_property
 
 from hotpool_core.link import frames
 from hotpool_core.link.channel import BodySender, piece_of
+from hotpool_core.tasks import spawn
 from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed, UpstreamRequest, UpstreamUnreached
 
 _CREDIT_STEP = frames.WINDOW // 4
@@ -85,7 +86,7 @@ class LinkExchange:
         if more:
             self._upload = BodySender(self._put, self._number, already_sent=len(first))
             if rest := self._upload.offer(request.body, more=False, start=len(first)):
-                self._uploading = asyncio.create_task(self._upload.send(request.body, more=False, start=rest))
+                self._uploading = spawn(self._upload.send(request.body, more=False, start=rest))
         while not self.status:
             await self._next_frame()
 

@@ -10,7 +10,7 @@ from hotpool_core.link.channel import TO_GATEWAY, LinkLost
 from hotpool_core.link.relay import HEARTBEAT, Answer, Exchange, RelayPipe
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
-from hotpool_core.tasks import in_background, wait_for
+from hotpool_core.tasks import in_background, spawn, wait_for
 from hotpool_gateway.database import DatabaseUnavailable
 from hotpool_gateway.upstreams.fleet import GatewayFleet
 from hotpool_scheduler.launcher import Unreachable
@@ -49,7 +49,7 @@ class Relays:
                 attended = {replica: task for replica, task in attended.items() if not task.done()}
                 for record in self._fleet.live:
                     if self._fleet.is_relayed(record.cluster) and record.started_at and record.id not in attended:
-                        attended[record.id] = asyncio.create_task(self._attend(record))
+                        attended[record.id] = spawn(self._attend(record))
                 await asyncio.sleep(0.5)
         finally:
             for task in attended.values():

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import aclosing
+from functools import partial
 from typing import NamedTuple
 
 from hotpool_core.secrets import digest
 from hotpool_core.settings import Server, Settings
-from hotpool_core.tasks import first_of
+from hotpool_core.tasks import first_of, spawn
+from hotpool_gateway.chores import every
 from hotpool_gateway.upstreams.direct import DirectUpstream
 from hotpool_gateway.upstreams.pool import Pool
 from hotpool_gateway.upstreams.replica import Replica
@@ -59,11 +61,12 @@ class Servers:
 
         async def attend() -> None:
             async with aclosing(upstream):
-                await first_of(upstream.watch(pool, replica, entry.concurrency, entry.stuck_after), removed.wait())
+                watch = partial(upstream.watch, pool, replica, entry.concurrency, entry.stuck_after)
+                await first_of(every(1, watch), removed.wait())
                 pool.remove(replica)
                 del self.models[replica]
                 while replica.running:  # noqa: ASYNC110
                     await asyncio.sleep(1)
 
-        self._tasks.add(task := asyncio.create_task(attend()))
+        self._tasks.add(task := spawn(attend()))
         task.add_done_callback(self._tasks.discard)
