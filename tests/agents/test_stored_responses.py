@@ -154,6 +154,16 @@ async def test_a_response_is_whole_though_the_one_before_it_was_deleted_meanwhil
     assert await words(store, "b") == "aab"
 
 
+async def test_a_long_conversation_that_goes_takes_no_other_with_it(database):
+    store = store_in(database, max_each="10KB")
+    await say(store, "a", padding=8000)
+    await say(store, "b", "a")
+    await store.delete(ALICE, "a")
+    await say(store, "c")
+    await say(store, "d", padding=3000)
+    assert [name for name in "abcd" if await store.response(ALICE, name)] == ["c", "d"]
+
+
 async def test_past_the_quota_a_persons_oldest_go_but_never_for_a_key_that_did_not_make_them(database):
     store, bob = store_in(database, max_each="10KB"), Caller(person="bob", name="bob")
     await say(store, "bobs", caller=bob, padding=3000)

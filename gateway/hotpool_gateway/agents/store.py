@@ -2,10 +2,11 @@
 
 import hashlib
 import time
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -113,21 +114,29 @@ class TurnStore:
             yield connection
 
     async def _make_room(self, connection: AsyncConnection, caller: Caller, new: str) -> None:
-        """The oldest go. If that is not enough, the error rolls their going back."""
-        totals = sa.select(sa.func.count(), sa.func.sum(turns.c.size)).where(turns.c.person == caller.person)
-        share = 1.0
-        while True:
-            rows, size = (await connection.execute(totals)).one()
-            if rows <= share * _MOST_ROWS and size <= share * self._limits.max_each:
-                return
-            share = 1 if caller.confined_key else _AFTER_EVICTION  # whose few would all go for that margin
-            surplus = rows - share * _MOST_ROWS, int(size) - share * self._limits.max_each
-            if oldest := await _oldest(connection, caller, new, *surplus):
-                await _release(connection, caller.person, turns.c.id.in_(oldest))
-            elif rows > _MOST_ROWS or size > self._limits.max_each:
-                raise self._too_large()
-            else:
-                return
+        """The oldest go, unless even that would not be enough."""
+        own = turns.c.person == caller.person
+        totals = await connection.execute(sa.select(sa.func.count(), sa.func.sum(turns.c.size)).where(own))
+        if self._share(*totals.one()) <= 1:
+            return
+        may_go = _reached_by(caller) & (turns.c.id != new)
+        response_size = sa.func.coalesce(sa.func.length(turns.c.response), 0)
+        rows = await connection.execute(
+            sa.select(turns.c.id, turns.c.previous, turns.c.expires_at, turns.c.size)
+            .add_columns(response_size.label("response_size"), may_go.label("may_go"))
+            .where(own)
+        )
+        shares = [(expires_at, self._share(count, size)) for expires_at, count, size in _evictions(rows.all())]
+        # A key's own few would all go for a margin that its person's others leave no room for.
+        goals = (1,) if caller.confined_key else (_AFTER_EVICTION, 1)
+        until = next((expires_at for goal in goals for expires_at, share in shares if share <= goal), None)
+        if until is None:
+            raise self._too_large()
+        await _release(connection, caller.person, may_go & (turns.c.expires_at <= until))
+
+    def _share(self, rows: int, size: int) -> float:
+        """Of the quota."""
+        return max(rows / _MOST_ROWS, int(size) / max(1, self._limits.max_each))
 
     def _too_large(self) -> ApiError:
         message = (
@@ -180,21 +189,18 @@ async def _add_given(connection: AsyncConnection, caller: Caller, turn: Turn) ->
     return whole
 
 
-async def _oldest(connection: AsyncConnection, caller: Caller, spared: str, rows: float, size: float) -> list[str]:
-    """Those whose going should free so many rows and bytes, with their inputs'."""
-    given = turns.alias()
-    query = (
-        sa.select(turns.c.id, turns.c.size, given.c.size)
-        .outerjoin(given, (given.c.id == turns.c.previous) & given.c.expires_at.is_(None))
-        .where(_reached_by(caller), turns.c.expires_at.is_not(None), turns.c.id != spared)
-    )
-    chosen = []
-    for row_id, own_size, given_size in await connection.execute(query.order_by(turns.c.expires_at).limit(AT_ONCE)):
-        chosen.append(row_id)
-        rows, size = rows - (2 if given_size else 1), size - own_size - (given_size or 0)
-        if rows <= 0 and size <= 0:
-            break
-    return chosen
+def _evictions(rows: Sequence[sa.Row[Any]]) -> Iterator[tuple[float, int, int]]:
+    """For each turn that may go, oldest first: its expiry, and the rows and bytes that are left once it has gone."""
+    followers = Counter(row.previous for row in rows)
+    ended = {row.id: row for row in rows if row.expires_at is None}
+    count, size = len(rows), sum(row.size for row in rows)
+    for turn in sorted((row for row in rows if row.may_go and row.id not in ended), key=lambda row: row.expires_at):
+        ended[turn.id], size, row_id = turn, size - turn.response_size, turn.id
+        while row_id in ended and not followers[row_id]:
+            row = ended.pop(row_id)
+            count, size, row_id = count - 1, size - (row.size - row.response_size), row.previous
+            followers[row_id] -= 1
+        yield turn.expires_at, count, size
 
 
 async def _release(connection: AsyncConnection, person: str, which: sa.ColumnElement[bool]) -> bool:

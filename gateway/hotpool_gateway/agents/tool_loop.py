@@ -89,9 +89,8 @@ class ToolLoop:
             return error
         named = [f"{c.name}({as_output(c.arguments)[:_ARGUMENTS_SHOWN]})" for c in self._writes[:_WRITES_NAMED]]
         more = f" and {count} more" if (count := len(self._writes) - len(named)) else ""
-        message = (
-            f"{error.message} Before that, these calls ran, and may have changed things: {', '.join(named)}{more}."
-        )
+        calls = ", ".join(named) + more
+        message = f"{error.message} Before that, these calls were made, and may have changed things: {calls}."
         return ApiError(error.status, message, code=error.code, param=error.param, headers=error.headers)
 
     async def _loop(self, speculator: Speculator) -> None:
