@@ -82,7 +82,7 @@ def test_it_keeps_the_files_of_the_batches_that_it_ran_before_files_had_a_key(la
         with (folder / "database.sql").open("a") as dump:
             dump.write(f"""\nUPDATE {"public." if server else ""}keys SET models = '["m"]';""")
         expected = stored.restore(folder, lab, server)
-        gateway = lab.serve(hot=False, **stored.settings(lab, server, globus))
+        gateway = lab.serve(hot=False, key=expected["key"], **stored.settings(lab, server, globus))
         listed = {file.id for file in gateway.openai_as(expected["key"]).files.list()}
         assert listed == {file["id"] for file in expected["listings"]["/v1/files"]}
         assert gateway.openai_as(gateway.create_key("admin", models=["m"])).files.list().data == []
