@@ -2,14 +2,17 @@
 
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
 
 import hotpool
+from tests.support import batches
 from tests.support.asking import ask, each_way
 from tests.support.bounded_engine import FIELDS
 from tests.support.lab import ANSWER, QUESTION
+from tests.support.waiting import eventually
 
 SCHEMA = {"name": "record", "schema": {"type": "object", "properties": {"title": {"type": "string"}}}}
 READ = {"calls": [["get_record", {"record": "A-17"}]]}
@@ -157,6 +160,20 @@ def test_an_error_after_a_write_says_what_ran(client, way):
         ask(client, way, "librarian", [borrowing("A-17")[0], {"status": 400}])
 
 
+def test_a_shutdown_after_a_write_says_what_ran(lab):
+    gateway = lab.serve(
+        drain_timeout="1s",
+        models={"m": {"urls": [lab.engine().url]}},
+        tool_servers={"s": {"url": lab.tool_server().url}},
+        agents={"agent": {"model": "m", "tool_servers": ["s"]}},
+    )
+    with ThreadPoolExecutor() as threads:
+        reply = threads.submit(gateway.chat, "agent", script={"turns": [borrowing("A-17")[0], {"gate": "never"}]})
+        eventually(lambda: len(lab.journal("request")) == 2)
+        gateway.stop()
+    assert 'borrow({"record": "A-17"})' in reply.result().json()["error"]["message"]
+
+
 def test_a_call_that_fails_or_is_never_run_is_a_failed_item(gateway, client):
     calls = [["misbehave", {"how": "fail"}], ["search", "{"], ["borrow", {"record": "a"}], ["borrow", {"record": "b"}]]
     options = {"tools": [mcp("catalog")], "max_tool_calls": 3}
@@ -217,6 +234,14 @@ def test_two_servers_tools_of_one_name_are_both_offered(lab, model):
 def test_what_a_response_would_ignore_is_refused(gateway, fields, named):
     refusal = gateway.http.post("/v1/responses", json={"model": "m", "input": "Go", **fields})
     assert (refusal.status_code, named in refusal.text) == (400, True)
+
+
+def test_what_a_batchs_response_would_ignore_fails_its_line(client):
+    tools = {"web_search": {"type": "web_search"}, "mcp": mcp("catalog")}
+    lines = [batches.request(name, "m", "/v1/responses", input="Go", tools=[tool]) for name, tool in tools.items()]
+    batch = batches.ended(client, batches.submit(client, lines, "/v1/responses"))
+    assert batch.request_counts.failed == 2
+    assert all(f"`{line['custom_id']}`" in json.dumps(line) for line in batches.lines_of(client, batch.error_file_id))
 
 
 def test_hints_and_the_clients_own_kinds_of_tool_reach_the_engine(gateway):

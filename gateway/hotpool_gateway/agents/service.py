@@ -133,14 +133,13 @@ class Agents:
         self, call: Call, plan: Plan, turns: Turns, keep: Callable[[], Awaitable[None]] | None
     ) -> Reply:
         call.caller = replace(call.caller, models=None)  # a key for an agent is one for its models
-        loop = ToolLoop(call, plan, turns, self._inference)
         try:
-            reply = await loop.run(self._memory, self._metrics)
-            if keep:
-                await keep()
-        except ApiError as error:
-            await turns.announce()
-            raise loop.with_what_ran(error) from None
+            reply = await ToolLoop(call, plan, turns, self._inference).run(self._memory, self._metrics)
+        except ApiError:
+            await turns.announce()  # the calls whose results the failed turn was to see
+            raise
+        if keep:
+            await keep()
         return reply
 
     async def _conversation(self, caller: Caller, previous: str) -> list[Json]:

@@ -51,7 +51,7 @@ class ToolLoop:
         self._inference = inference
         self._kinds = {name: tool.kind for name, tool in plan.tools.items()}
         self._binding = binding_fields(lambda name: call.body.get(name, object))
-        self._writes: list[ToolCall] = []
+        self._writes: list[str] = []
 
     async def run(self, memory: Memory, metrics: SpeculationMetrics) -> Reply:
         plan, weaver = self._plan, self._turns.weaver
@@ -82,16 +82,6 @@ class ToolLoop:
         weaver = self._turns.weaver  # each turn has its own snapshot
         memory.learn(plan.name, [*weaver.messages, weaver.message], speculator.kind, start)
         return await self._turns.finish(hidden=plan.tools)
-
-    def with_what_ran(self, error: ApiError) -> ApiError:
-        """Otherwise a client would take an error to mean that nothing has happened."""
-        if not self._writes:
-            return error
-        named = [f"{c.name}({as_output(c.arguments)[:_ARGUMENTS_SHOWN]})" for c in self._writes[:_WRITES_NAMED]]
-        more = f" and {count} more" if (count := len(self._writes) - len(named)) else ""
-        calls = ", ".join(named) + more
-        message = f"{error.message} Before that, these calls were made, and may have changed things: {calls}."
-        return ApiError(error.status, message, code=error.code, param=error.param, headers=error.headers)
 
     async def _loop(self, speculator: Speculator) -> None:
         turns, body = self._turns, self._call.body
@@ -142,10 +132,17 @@ class ToolLoop:
     async def _run_tool(self, call: ToolCall) -> str:
         if not (tool := self._plan.tools.get(call.name)):
             raise ToolFailed(f"there is no tool `{call.name}`.")
-        if tool.kind is Kind.WRITE:  # whatever goes wrong from here on, a retry would repeat it
-            self._call.outcome.headers["x-should-retry"] = "false"
-            self._writes.append(call)
+        if tool.kind is Kind.WRITE:
+            self._note_write(call)
         return await tool.server.call(tool.name, call.arguments)
+
+    def _note_write(self, call: ToolCall) -> None:
+        """Whatever goes wrong from here on, a retry would repeat it."""
+        self._writes.append(f"{call.name}({as_output(call.arguments)[:_ARGUMENTS_SHOWN]})")
+        outcome, named = self._call.outcome, ", ".join(self._writes[:_WRITES_NAMED])
+        more = f" and {count} more" if (count := len(self._writes) - _WRITES_NAMED) > 0 else ""
+        outcome.headers["x-should-retry"] = "false"
+        outcome.aftermath = f"These calls were already made, and may have changed things: {named}{more}."
 
     def _predictors(self, memory: Memory) -> list[Predictor]:
         rules = self._plan.rules

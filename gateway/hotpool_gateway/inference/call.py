@@ -26,6 +26,7 @@ class Outcome(Struct):
     answered: bool = False  # the engine finished, whether or not the client stayed for it
     unreached: bool = False  # the last replica that was tried failed before its model saw the request
     headers: dict[str, str] = {}
+    aftermath: str = ""  # what has been changed, which any error must tell
     events: int = 0
     waited: float = 0
     first_token_after: float | None = None

@@ -90,6 +90,9 @@ class Responder:
             await self._whole(200, {"content-type": reply.content_type}, reply.body)
 
     async def fail(self, dialect: Dialect, error: ApiError) -> None:
+        if self._outcome.aftermath:
+            error = error.copy()
+            error.message += f" {self._outcome.aftermath}"
         if self.begun:
             await self._write(dialect.error_event(error, after=self._outcome.events).encode(), more=False)
         else:

@@ -18,6 +18,7 @@ from hotpool_gateway.inference.forward import forward
 from hotpool_gateway.inference.holding import hold
 from hotpool_gateway.inference.media import check_media
 from hotpool_gateway.inference.owned_fields import OwnedFields
+from hotpool_gateway.inference.unsupported import refuse_unsupported
 from hotpool_gateway.limits.limiter import Lease, Limiter
 from hotpool_gateway.upstreams.fleet import GatewayFleet
 from hotpool_gateway.upstreams.replica import Claim, Filter, Replica
@@ -77,6 +78,8 @@ class Inference:
         if call.cluster:
             self._catalog.check_cluster(model, call.cluster, call.caller)
         check_media(call.body, self._media_hosts)
+        if call.urgency is Urgency.BATCH and call.dialect.path == "/v1/responses":  # a live one was checked on its way
+            refuse_unsupported(call.body, model.settings, runs_mcp=False)
         return model
 
     def _meter(self, call: Call, lease: Lease | None) -> None:
