@@ -18,6 +18,7 @@ from hotpool_core.replicas import Assignment, State, time_to_finish, time_to_ser
 from hotpool_core.tasks import first_of, wait_for
 from hotpool_endpoints.engine_client import EngineClient, EngineError
 from hotpool_endpoints.engines import ENGINES
+from hotpool_endpoints.engines.abort_hook import with_abort_hook
 from hotpool_endpoints.engines.engine import Engine, Launch, Site
 from hotpool_endpoints.engines.plugin import abilities_of, all_off, with_plugin
 from hotpool_endpoints.engines.vllm import accepted_by
@@ -101,6 +102,7 @@ class LocalReplica:
             private = Path(stack.enter_context(_private_folder(assignment)))
             site = Site(private, 1 + len(self._allocation.other_hosts), self._allocation.address)
             launch = engine.launch(assignment, site)
+            launch = with_abort_hook(launch, site) if assignment.engine == "vllm" else launch
             launch = with_plugin(launch, assignment, site) if plugin else launch
             processes = self._processes = [
                 await stack.enter_async_context(EngineProcess.start(argv, launch.env, launch.key))

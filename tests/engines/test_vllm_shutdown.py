@@ -1,0 +1,57 @@
+"""Real vLLM aborts its requests on SIGTERM, which Slurm sends to every process of a job that it preempts."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import pytest
+
+from hotpool.cli.quickstart.presets import SMOLLM
+from hotpool_endpoints.engines.install import VLLM_CPU
+from tests.support.lab import data_of
+from tests.support.programs import require_engine
+from tests.support.up import Up
+from tests.support.waiting import eventually
+
+pytestmark = [pytest.mark.engine, pytest.mark.timeout(900)]
+
+STORY = "Write a very long story about owls, in twenty chapters."
+CHAT = {"messages": [{"role": "user", "content": STORY}], "max_tokens": 1500}
+REQUESTS = {
+    "/chat/completions": CHAT | {"ignore_eos": True},
+    "/completions": {"prompt": STORY, "max_tokens": 1500, "ignore_eos": True},
+    "/responses": {"input": STORY, "max_output_tokens": 1500, "ignore_eos": True},
+    "/messages": CHAT,
+}
+
+
+def test_no_dialect_passes_off_a_half_answer_as_whole(lab):
+    require_engine(VLLM_CPU)
+    up = Up(lab, "--engine", "vllm", "--model", SMOLLM, timeout=600)
+    [server] = [each for each in lab.processes() if "--uds" in each.cmdline() and "-I" not in each.cmdline()]
+    socket = server.cmdline()[server.cmdline().index("--uds") + 1]
+    # With no time to wait for the next replica, a request that is tried again fails.
+    headers = {"authorization": f"Bearer {up.key}", "prefer": "wait=0"}
+    with (
+        httpx2.Client(base_url=up.url, headers=headers, timeout=120, trust_env=False) as http,
+        httpx2.Client(transport=httpx2.HTTPTransport(uds=socket)) as engine,
+        ThreadPoolExecutor(8) as threads,
+    ):
+        replies = {
+            (path, stream): threads.submit(
+                http.post, path, json={"model": SMOLLM, "stream": stream, "temperature": 0, **body}
+            )
+            for path, body in REQUESTS.items()
+            for stream in (False, True)
+        }
+
+        def all_run():
+            lines = engine.get("http://localhost/metrics").text.splitlines()
+            return any(line.startswith("vllm:num_requests_running") and line.endswith(" 8.0") for line in lines)
+
+        eventually(all_run)
+        [core] = [child for child in server.children() if "EngineCor" in child.name()]
+        core.terminate()
+        texts = {case: reply.result().text for case, reply in replies.items()}
+    ends = {case: data_of(text)[-1] if "data: " in text else json.loads(text) for case, text in texts.items()}
+    assert [case for case, end in ends.items() if end == "[DONE]" or not end.get("error")] == []
