@@ -11,8 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from redis.asyncio import Redis
-
 from hotpool_core.errors import SettingsError, unavailable
 from hotpool_core.settings import Settings, load
 from hotpool_core.settings.reload import require_reloadable
@@ -70,16 +68,9 @@ class Gateway:
             parts = gateway._parts
             await stack.enter_async_context(parts.fleet.running())
             await gateway._restore_budgets()
-            redis = Redis.from_url(settings.redis.get_secret_value()) if settings.redis else None
-            if redis:
-                stack.push_async_callback(redis.aclose)
-            await parts.standing.join(redis, deployment)
+            await parts.standing.join()
             stack.push_async_callback(gateway._leave)
-            await stack.enter_async_context(
-                in_background(
-                    *gateway._chores(), every(REPORT_INTERVAL, partial(parts.standing.look_at_redis, redis, deployment))
-                )
-            )
+            await stack.enter_async_context(in_background(*gateway._chores()))
             server = await stack.enter_async_context(serving(parts, listener, settings.tls))
             gateway._stop_accepting = partial(server.stop_accepting, listener)
             if stop_replicas:
@@ -137,6 +128,7 @@ class Gateway:
             every(EXCHANGE_INTERVAL, self.fleet.exchange_demand),
             every(CHARGE_INTERVAL, records.gpu_hours.charge),
             every(REPORT_INTERVAL, parts.standing.report),
+            every(REPORT_INTERVAL, parts.standing.look_at_redis),
             every(STEP, parts.standing.follow),
             every(1, parts.notifications.listen),
             *([every(SHARE_INTERVAL, parts.shared_metrics.share)] if parts.shared_metrics else []),
@@ -144,6 +136,7 @@ class Gateway:
             every(10, parts.workshop.batches.tidy),
             every(60, parts.workshop.prune),
             *(every(30, store.prune) for store in parts.local_stores),
+            every(60, parts.prune_responses),
             every(60, parts.memory.save),
             every(60, records.prune),
             every(600, parts.keys.prune),

@@ -2,14 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from importlib.metadata import version
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from redis.asyncio import Redis
 
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import first_of
@@ -18,7 +16,6 @@ from hotpool_gateway.chores import every
 from hotpool_gateway.database import Database, DatabaseUnavailable
 from hotpool_gateway.peers import admission
 from hotpool_gateway.peers.lease import Lease
-from hotpool_gateway.peers.redis_mark import redis_mark
 from hotpool_gateway.peers.roll import GONE_AFTER, Report, Roll
 from hotpool_gateway.upstreams.fleet import GatewayFleet
 from hotpool_gateway.upstreams.scheduled import ScheduledFleet
@@ -37,6 +34,7 @@ class Standing(Collector):
         scheduled: ScheduledFleet,
         scheduler: Reconciler,
         batches: Runner,
+        redis_mark: Callable[[], Awaitable[str]],
     ) -> None:
         self.roll = Roll(database)
         self.draining = False
@@ -45,6 +43,7 @@ class Standing(Collector):
         self._scheduled = scheduled
         self._scheduler = scheduler
         self._batches = batches
+        self._redis_mark = redis_mark
         self._resigned = asyncio.Event()
         self._reported_at = time.monotonic()
         self._own = Report(
@@ -59,12 +58,12 @@ class Standing(Collector):
     def leads(self) -> bool:
         return bool(self._lease.epoch)
 
-    async def join(self, redis: Redis | None, deployment: str) -> None:
-        await admission.join(self.roll, self._own, partial(self.look_at_redis, redis, deployment))
+    async def join(self) -> None:
+        await admission.join(self.roll, self._own, self.look_at_redis)
         self._take_in()
 
-    async def look_at_redis(self, redis: Redis | None, deployment: str) -> None:
-        self._own.redis = await redis_mark(redis, deployment) if redis else ""
+    async def look_at_redis(self) -> None:
+        self._own.redis = await self._redis_mark()
 
     async def leave(self) -> None:
         with suppress(DatabaseUnavailable):

@@ -64,6 +64,7 @@ from hotpool_gateway.limits.ledger import Ledger
 from hotpool_gateway.limits.limiter import Limiter
 from hotpool_gateway.limits.redis_counters import RedisCounters
 from hotpool_gateway.peers.metrics import SharedMetrics
+from hotpool_gateway.peers.redis_mark import redis_mark
 from hotpool_gateway.records import Records
 from hotpool_gateway.request_log import RequestLog
 from hotpool_gateway.shared_state import SqlSharedState
@@ -127,8 +128,9 @@ class Parts:
         self._guesses = Guesses(self._expiring_store("guesses"), self.notifications)
         self.workshop = Workshop(database, settings)
         self.batch_runner = Runner(self.workshop, self.fleet)
+        mark = partial(redis_mark, self._redis, deployment)
         self.standing = Standing(
-            settings, database, self._vault, self.fleet, self.scheduled, self.reconciler, self.batch_runner
+            settings, database, self._vault, self.fleet, self.scheduled, self.reconciler, self.batch_runner, mark
         )
         self._metrics.registry.register(self.standing)
         self.shared_metrics = (

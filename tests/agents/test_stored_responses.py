@@ -15,9 +15,10 @@ from hotpool_gateway.agents.store import Turn, TurnStore
 from hotpool_gateway.agents.tables import turns
 from hotpool_gateway.auth.caller import Caller
 from hotpool_gateway.database import Database
-from tests.support import servers
+from tests.support import servers, stored
 from tests.support.asking import ask
 from tests.support.lab import ANSWER, QUESTION, data_of
+from tests.support.waiting import eventually
 
 ALICE = Caller(person="alice", name="alice")
 
@@ -40,6 +41,16 @@ def test_responses_and_an_agents_turns_outlast_the_gateway_and_redis(lab):
     assert client.responses.retrieve(first.id) == first
     gateway.chat("agent", messages=[*QUESTION, {"role": "assistant", "content": ANSWER}, *QUESTION])
     assert lab.journal("request")[-1]["body"]["messages"][2]["content"] == "Borrowed"
+
+
+def test_the_gateway_deletes_the_text_of_expired_responses(lab):
+    gateway = lab.serve(models={"m": {"urls": [lab.engine().url]}}, responses={"keep": "1s"})
+    response = gateway.openai.responses.create(model="m", input="One")
+    assert stored.rows_of(lab, None)["stored_turns"]
+    eventually(lambda: gateway.http.get(f"/v1/responses/{response.id}").status_code == 404)
+    gateway.stop()
+    gateway.start()  # which spares the wait for the next round of tidying
+    eventually(lambda: not stored.rows_of(lab, None)["stored_turns"])
 
 
 @pytest.fixture(scope="module")

@@ -75,16 +75,17 @@ def test_check_tries_each_part_and_names_those_that_fail(gateway):
     assert re.findall(r"^FAILED +(\w+)", result.stdout, re.M) == ["down", "absent"]
 
 
-def test_check_finds_a_tool_server_that_is_down_and_a_misspelt_tool(lab):
+def test_check_finds_a_tool_server_that_is_down_or_open_to_nobody_and_a_misspelt_tool(lab):
     url = lab.tool_server().url
     servers = {
         "good": {"url": url, "tools": ["search", "borrow"], "speculate": ["search"]},
         "misspelt": {"url": url, "speculate": ["serach"]},
         "down": {"url": f"http://127.0.0.1:{free_port()}/mcp"},
     }
+    servers = {name: server | {"allow": ["*"]} for name, server in servers.items()} | {"unused": {"url": url}}
     (lab.folder / "tools.yaml").write_text(json.dumps({"models": {}, "tool_servers": servers}))
     result = lab.hotpool("check", "-c", "tools.yaml")
-    assert re.findall(r"^FAILED +tool server (\w+)", result.stdout, re.M) == ["misspelt", "down"]
+    assert re.findall(r"^FAILED +tool server (\w+)", result.stdout, re.M) == ["misspelt", "down", "unused"]
     assert ("tools offered: 2" in result.stdout, "serach" in result.stdout, result.returncode) == (True, True, 1)
 
 

@@ -35,6 +35,8 @@ def test_what_a_release_stored_opens_whole_and_its_batch_goes_on(lab, globus, re
         found = gateway.ask(expected["key"], "GET", path).json()["data"]
         assert rows, path
         assert all(any(row.items() <= now.items() for now in found) for row in rows), path
+    for response in expected.get("responses", ()):
+        assert gateway.get(f"/v1/responses/{response['id']}") == response
     assert gateway.get("/admin/v1/models/m")["overrides"] == {"max": 3, "idle": 7200}
     assert gateway.get("/admin/v1/clusters/spare")["state"] == "draining"
 

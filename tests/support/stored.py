@@ -22,7 +22,7 @@ from hotpool_gateway.usage.recorder import store_usage
 from hotpool_gateway.usage.tables import UsageRecord
 from tests.support import batches
 from tests.support.asking import ask
-from tests.support.globus_auth import GROUPS_SCOPE, GlobusAuth, Token
+from tests.support.globus_auth import CLIENT_ID, CLIENT_SECRET, GROUPS_SCOPE, GlobusAuth, Token
 from tests.support.lab import HOTPOOL, ROOT, Lab
 from tests.support.servers import postgres
 from tests.support.waiting import eventually
@@ -97,6 +97,7 @@ def save(lab, server, globus):
     for topic in ("owls", "bats"):
         turns = [{"calls": [["search", {"topic": topic}]]}, {"calls": [["get_record", {"record": f"{topic}-1"}]]}, {}]
         ask(gateway.openai, "chat", "librarian", turns)
+    record["responses"] = [gateway.http.post("/v1/responses", json={"model": "direct", "input": "Hello"}).json()]
     gateway.http.patch("/admin/v1/models/m", json={"max": 3, "idle": "2h"})
     gateway.http.post("/admin/v1/clusters/spare/drain")
     client = gateway.openai
@@ -135,6 +136,7 @@ async def _keep_sessions(gateway):
 
 def _sign_in(gateway, globus):
     lab = gateway.lab
+    lab.hotpool("globus", "setup", "--client-id", CLIENT_ID, env=globus.env | {"GLOBUS_CLIENT_SECRET": CLIENT_SECRET})
     globus.at_the_browser = globus.person("users", "physics", username=OWNER)
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     login = lab.spawn(*HOTPOOL, "login", gateway.url, log="login.log", env=globus.env, **pipes)

@@ -62,7 +62,10 @@ async def check(settings: Settings, *, launch_within: float | None = None) -> As
             if settings.clusters[cluster].scheduler == "local":
                 yield await attempt(f"{name} on {cluster}", _local_engine(settings, name, cluster))
     for name, tool_server in settings.tool_servers.items():
-        yield await attempt(f"tool server {name}", _tool_server(tool_servers.Server(name, tool_server)))
+        if tool_server.allow is None and not any(name in agent.tool_servers for agent in settings.agents.values()):
+            yield Finding(f"tool server {name}", False, "Nobody can use it. Give it an `allow`, or add it to an agent.")
+        else:
+            yield await attempt(f"tool server {name}", _tool_server(tool_servers.Server(name, tool_server)))
     if database_works.ok:
         async with open_sites(settings) as (sites, database):
             for name, site in settings.clusters.items():

@@ -10,8 +10,10 @@ _LIFE = 86400
 _PATIENCE = 2
 
 
-async def redis_mark(redis: Redis, deployment: str) -> str:
-    """Empty if Redis does not answer. Whoever asks first, as after a restart of Redis, makes a new one."""
+async def redis_mark(redis: Redis | None, deployment: str) -> str:
+    """Empty if no Redis answers. Whoever asks first, as after a restart of Redis, makes a new one."""
+    if not redis:
+        return ""
     key = f"hotpool:{deployment}:mark"
     try:
         async with asyncio.timeout(_PATIENCE):

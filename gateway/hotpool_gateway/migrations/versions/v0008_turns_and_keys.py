@@ -1,4 +1,4 @@
-"""Stored responses, and agents' tool turns."""
+"""Stored responses and agents' tool turns; keys for metrics alone; the key that uploaded each file."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -19,4 +19,11 @@ def upgrade() -> None:
         sa.Column("response", sa.LargeBinary),
         sa.Column("entries", sa.LargeBinary, nullable=False),
         sa.Index("ix_stored_turns_person", "person", "expires_at", "size"),
+    )
+    op.add_column("keys", sa.Column("metrics", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("files", sa.Column("key_id", sa.Text))
+    # The key that first ran a file has most likely uploaded it, and has had it in any case.
+    op.execute(
+        "UPDATE files SET key_id = (SELECT key_id FROM batches"
+        " WHERE batches.person = files.person AND input_file_id = files.id ORDER BY batches.id LIMIT 1)"
     )
