@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all, without changing where it is or who may read it."""
+"""Writes a file once its content is complete, without changing where it is or who may read it."""
 
 import errno
 import os

@@ -108,7 +108,7 @@ class Table:
                 if not self._can_be_unquoted(copy):
                     raise
                 doubtful, quoted = [], False
-            if doubtful and '"' not in self._header:
+            if doubtful and not self._has_quoted_header:
                 raise BadFile(
                     "A cell begins with a quotation mark, and what follows up to the next one could be one cell or "
                     f"several. If it is one, save the file as CSV. {_HOW_TO_QUOTE}",
@@ -123,7 +123,11 @@ class Table:
             return False
         if all(line.count("\t") + 1 == len(self.columns) for line in lines if line.strip()):
             return True
-        return len(lines) > 1 and any(map(_TAB_AFTER_TEXT.search, enclosing))
+        return len(lines) > 1 and (len(cells) < len(self.columns) or any(map(_TAB_AFTER_TEXT.search, enclosing)))
+
+    @property
+    def _has_quoted_header(self) -> bool:
+        return any(cell.lstrip().startswith('"') for cell in self._header.split("\t"))
 
     def _can_be_unquoted(self, lines: Iterable[str]) -> bool:
         """Whether nothing suggests a quoted file that is damaged."""
@@ -134,4 +138,4 @@ class Table:
                 return False
             has_open_quote |= any(cell.count('"') % 2 for cell in marked)
             has_short_row |= len(cells) < len(self.columns) and bool("".join(cells).strip())
-        return '"' not in self._header and not (has_open_quote and has_short_row)
+        return not self._has_quoted_header and not (has_open_quote and has_short_row)

@@ -1,7 +1,6 @@
 """The deployment's folder: what Hotpool keeps there, and that nobody else can read it."""
 
 import stat
-from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -14,6 +13,7 @@ STAGING = ".staging"
 RESTORING = ".restoring"  # it exists while a restore has replaced only some of the deployment
 # With the database, these are the deployment. All else in the folder can be made again.
 KEPT = (FOLDER_ID, SECRET_KEY, "files", "batches", "patterns")
+PATTERNS = f"patterns/{'[0-9a-f]' * 16}.json"
 
 _OURS = (
     *KEPT,
@@ -29,16 +29,24 @@ def make_data_dir(folder: Path) -> None:
         (folder / "migrate.lock").touch(mode=0o600)
         entries = list(folder.iterdir())
         ours = [entry for entry in entries if any(fnmatch(entry.name, pattern) for pattern in _OURS)]
-        for entry in ours:
-            make_private(entry)
         if len(ours) == len(entries) and not folder.stat().st_mode & stat.S_ISVTX:
-            with suppress(PermissionError):  # a volume may belong to root
-                make_private(folder)
+            make_private(folder)
+        for entry in ours:
+            if not make_private(entry) and all(path.stat().st_mode & 0o005 for path in (folder, entry)):
+                raise HotpoolError(
+                    f"Anyone can read {entry}, and only its owner can change that. Run `chmod o=` on it."
+                )
     except OSError as error:
         raise HotpoolError(f"Cannot write to {folder}: {error.strerror}. Choose another `data_dir`.") from None
 
 
-def make_private(path: Path) -> None:
-    with suppress(FileNotFoundError):
+def make_private(path: Path) -> bool:
+    """False if it is not ours to change, as a volume may not be."""
+    try:
         if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
             path.chmod(mode & ~0o077)
+    except FileNotFoundError:
+        pass
+    except PermissionError:
+        return False
+    return True

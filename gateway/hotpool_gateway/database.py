@@ -56,10 +56,10 @@ class Database:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, settings: Settings) -> AsyncIterator["Database"]:
+    async def open(cls, settings: Settings, *, any_release: bool = False) -> AsyncIterator["Database"]:
         """The settings' database, made if need be. Only a gateway migrates one: an older one may be running on it."""
         async with cls.as_it_is(settings) as database:
-            if await database.made() != migrations.revisions()[-1]:
+            if await database.made() != migrations.revisions()[-1] and not any_release:
                 raise HotpoolError(
                     "The database is an older release's. Use that release's command, or upgrade first: `hotpool serve` "
                     "migrates the database when it starts."

@@ -23,6 +23,7 @@ from hotpool_gateway.batches.tables import files
 from hotpool_gateway.data_dir import FOLDER_ID, IN_USE, RESTORING
 from hotpool_gateway.database import Database
 from hotpool_gateway.file_locks import open_lock, try_lock
+from hotpool_gateway.peers import admission
 from hotpool_gateway.peers.lease import leader
 from hotpool_gateway.peers.roll import Report, Roll, gateways
 from hotpool_gateway.records.replicas import replicas
@@ -40,12 +41,19 @@ _SERVER_AND_DATABASE = sa.text(
 
 @asynccontextmanager
 async def taking_up(database: Database, settings: Settings) -> AsyncIterator[str]:
-    """For a gateway's life. It brings the database to this release's schema, and yields the deployment's id."""
+    """For a gateway's life. It brings the database to this release's schema, and yields the deployment's id.
+
+    Neither can be undone, so whatever else may refuse the start comes first.
+    """
     await database.made()
+    async with database.alone() as connection:
+        await require_own_folder(connection, settings.data_dir)
+        known = await recall(connection, ID)
+    if known:
+        await admission.require_welcome(database, settings, known)
     away = await is_away(database, settings)
     with open_lock(settings.data_dir / IN_USE) as in_use:
         async with database.alone() as connection:
-            await require_own_folder(connection, settings.data_dir)
             here = await _place(connection, settings)
             if await recall(connection, ID) is None:
                 await note(connection, ID, secrets.token_hex(8))
@@ -149,7 +157,9 @@ async def _is_at_home(database: Database, settings: Settings) -> bool:
 async def _place(connection: AsyncConnection, settings: Settings) -> str:
     """PostgreSQL is asked, since hosts may know it by different addresses, and a standby that takes over is no copy."""
     if connection.dialect.name == "sqlite":
-        database = str(Path(str(connection.engine.url.database)).resolve())
+        # A container gets a new host name at each start, so that counts only where no URL tells a copy apart.
+        host = "" if settings.public_url else f"{socket.gethostname()}:"
+        database = f"{host}{Path(str(connection.engine.url.database)).resolve()}"
     else:
         database = str(await connection.scalar(_SERVER_AND_DATABASE))
     return json.dumps({"public_url": settings.public_url, "database": database})

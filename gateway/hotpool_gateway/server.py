@@ -20,7 +20,7 @@ from hotpool_gateway.database import Database, DatabaseUnavailable
 from hotpool_gateway.deployment import taking_up
 from hotpool_gateway.limits.ledger import SYNC_INTERVAL
 from hotpool_gateway.limits.quotas import month_of
-from hotpool_gateway.listening import address_of, require_protection, serving, url_of
+from hotpool_gateway.listening import address_of, require_protection, serving, tls_context, url_of
 from hotpool_gateway.peers.admission import folder_lock
 from hotpool_gateway.peers.metrics import SHARE_INTERVAL
 from hotpool_gateway.peers.roll import REPORT_INTERVAL
@@ -49,8 +49,7 @@ class Gateway:
     ) -> None:
         self.url = url_of(listener, settings.tls)
         self._public_url = settings.public_url or self.url
-        self._require_protection = partial(require_protection, listener)
-        self._require_reachable(settings)
+        self._listener = listener
         self._parts = Parts(settings, database, deployment, self._public_url, log_stream, self._why_not_ready, cleanup)
         self.keys, self.fleet, self.sessions = self._parts.keys, self._parts.fleet, self._parts.sessions
 
@@ -60,6 +59,9 @@ class Gateway:
         cls, settings: Settings, listener: socket.socket, log_stream: BinaryIO, *, stop_replicas: bool = False
     ) -> AsyncIterator["Gateway"]:
         """Serve for the length of the block. Replicas outlive it, unless `stop_replicas`."""
+        _require_servable(settings, listener)
+        if settings.tls:
+            tls_context(settings.tls)
         async with AsyncExitStack() as stack:
             stack.enter_context(folder_lock(settings))
             database = await stack.enter_async_context(Database.as_it_is(settings))
@@ -85,8 +87,7 @@ class Gateway:
         """All of the file takes effect or, with an error in the log, none of it."""
         try:
             settings = await asyncio.to_thread(load, file)
-            self._require_reachable(settings)
-            self._require_protection(settings)
+            _require_servable(settings, self._listener)
             require_reloadable(self._parts.settings, settings, {record.cluster for record in self.fleet.live})
         except SettingsError as error:
             log.error("the settings were not reloaded: %s", error)
@@ -112,10 +113,6 @@ class Gateway:
         error = unavailable("This gateway is shutting down. Try again.", code="shutting_down", retry_after=1)
         for pool in self.fleet.pools.values():
             pool.turn_away(error, only_cold=True)
-
-    def _require_reachable(self, settings: Settings) -> None:
-        for cluster in settings.clusters:
-            settings.require_reachable(cluster, self._public_url)
 
     def _chores(self) -> list[Coroutine[Any, Any, None]]:
         parts, records = self._parts, self.fleet.records
@@ -174,6 +171,12 @@ class Gateway:
         if self._parts.standing.draining:
             return "This gateway is shutting down."
         return None if self.fleet.settled else "This gateway is still finding its replicas."
+
+
+def _require_servable(settings: Settings, listener: socket.socket) -> None:
+    require_protection(listener, settings)
+    for cluster in settings.clusters:
+        settings.require_reachable(cluster, settings.public_url or url_of(listener, settings.tls))
 
 
 class Signals:

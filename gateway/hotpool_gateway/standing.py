@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from importlib.metadata import version
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -16,10 +15,9 @@ from hotpool_gateway.chores import every
 from hotpool_gateway.database import Database, DatabaseUnavailable
 from hotpool_gateway.peers import admission
 from hotpool_gateway.peers.lease import Lease
-from hotpool_gateway.peers.roll import GONE_AFTER, Report, Roll
+from hotpool_gateway.peers.roll import GONE_AFTER, Roll
 from hotpool_gateway.upstreams.fleet import GatewayFleet
 from hotpool_gateway.upstreams.scheduled import ScheduledFleet
-from hotpool_gateway.vault import Vault
 from hotpool_scheduler.fleet import ClusterState
 from hotpool_scheduler.reconciler import Reconciler
 
@@ -29,7 +27,6 @@ class Standing(Collector):
         self,
         settings: Settings,
         database: Database,
-        vault: Vault,
         fleet: GatewayFleet,
         scheduled: ScheduledFleet,
         scheduler: Reconciler,
@@ -46,12 +43,7 @@ class Standing(Collector):
         self._redis_mark = redis_mark
         self._resigned = asyncio.Event()
         self._reported_at = time.monotonic()
-        self._own = Report(
-            release=version("hotpool"),
-            data_dir=str(settings.data_dir),
-            secret_key=vault.fingerprint,
-            shares=bool(settings.redis),
-        )
+        self._own = admission.report_of(settings)
         fleet.links.process = self.roll.id if settings.redis else ""
 
     @property

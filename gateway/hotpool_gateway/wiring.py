@@ -9,7 +9,6 @@ from contextlib import AsyncExitStack, closing
 from functools import partial
 from typing import BinaryIO
 
-from redis.asyncio import Redis
 from starlette.types import Receive, Scope, Send
 
 from hotpool_core.settings import Settings
@@ -64,7 +63,7 @@ from hotpool_gateway.limits.ledger import Ledger
 from hotpool_gateway.limits.limiter import Limiter
 from hotpool_gateway.limits.redis_counters import RedisCounters
 from hotpool_gateway.peers.metrics import SharedMetrics
-from hotpool_gateway.peers.redis_mark import redis_mark
+from hotpool_gateway.peers.redis_mark import redis_mark, redis_of
 from hotpool_gateway.records import Records
 from hotpool_gateway.request_log import RequestLog
 from hotpool_gateway.shared_state import SqlSharedState
@@ -122,7 +121,9 @@ class Parts:
         self.memory = Memory(settings.data_dir / "patterns")
         cleanup.push_async_callback(self.memory.aclose)
         self.local_stores: list[MemoryStore] = []
-        self._redis = _redis(settings, cleanup)
+        self._redis = redis_of(settings)
+        if self._redis:
+            cleanup.push_async_callback(self._redis.aclose)
         self.notifications = RedisNotifications(self._redis, deployment) if self._redis else Notifications()
         self._tool_cache = ToolCache(self._expiring_store("tools"))
         self._guesses = Guesses(self._expiring_store("guesses"), self.notifications)
@@ -130,7 +131,7 @@ class Parts:
         self.batch_runner = Runner(self.workshop, self.fleet)
         mark = partial(redis_mark, self._redis, deployment)
         self.standing = Standing(
-            settings, database, self._vault, self.fleet, self.scheduled, self.reconciler, self.batch_runner, mark
+            settings, database, self.fleet, self.scheduled, self.reconciler, self.batch_runner, mark
         )
         self._metrics.registry.register(self.standing)
         self.shared_metrics = (
@@ -216,11 +217,3 @@ def _counters(settings: Settings, deployment: str, cleanup: AsyncExitStack) -> C
     counters = RedisCounters(settings.redis.get_secret_value(), deployment)
     cleanup.push_async_callback(counters.aclose)
     return counters
-
-
-def _redis(settings: Settings, cleanup: AsyncExitStack) -> Redis | None:
-    if not settings.redis:
-        return None
-    redis = Redis.from_url(settings.redis.get_secret_value())
-    cleanup.push_async_callback(redis.aclose)
-    return redis

@@ -45,8 +45,13 @@ def test_cells_that_a_spreadsheet_quoted_are_unquoted(tmp_path, quoting):
         'id\tprompt\n1\t"One\ntwo"\n2\t"Cut short\n',
         'id\tprompt\n1\t"Smart" owls\n2\t"Say ""hello"""\n',
         '"id"\t"prompt"\n"1"\t"Say \\"hello\\""\n',
+        'prompt\tlabel\n"Big owls\nPlain\nA disk of 3.5"\n',
+        'size (")\tprompt\n1\t"Big owls\n2\tPlain\n3\tA disk of 3.5"\n',
     ],
-    ids=["rows", "ragged", "first column", "one row", "one column", "cut short", "both ways", "backslashes"],
+    ids=[
+        *("rows", "ragged", "first column", "one row", "one column", "cut short", "both ways", "backslashes"),
+        *("empty cells left out", "inches in the header"),
+    ],
 )
 def test_a_mark_that_can_be_read_two_ways_is_named(tmp_path, text):
     with pytest.raises(HotpoolError, match=r"line \d: .*quotation mark"):

@@ -36,7 +36,7 @@ def test_the_gateways_variables_are_filled_in_as_a_shell_would(text, value):
     assert argument(text) == value
 
 
-@pytest.mark.parametrize("text", ["pa$$WORD", "aB3$XYZ", "$ecret", "$2b$12$Abc/x", "$5 or 5$", '{"$ref": 1}', "^a$"])
+@pytest.mark.parametrize("text", ["pa$$WORD", "aB3$XYZ", "$ecret!", "$2b$12$Abc/x", "$5 or 5$", '{"$ref": 1}', "^a$"])
 def test_a_dollar_in_a_password_or_a_pattern_is_text(text):
     assert argument(text) == text
     assert filled(settings(clusters={"c": {"env": {"A": text}}}).clusters["c"].env, {}) == {"A": text}
@@ -58,6 +58,8 @@ def test_a_dollar_in_a_password_or_a_pattern_is_text(text):
         ({"clusters": {"c": {"folder": "$SCRATCH/hotpool"}}}, r"\$SCRATCH"),
         ({"models": {"env": {"path": "/scratch/$user/weights"}}}, r"\$user"),
         ({"models": {"m": {"args": ["--download-dir=$SCRATCH/x"]}}}, r"\$SCRATCH"),
+        ({"data_dir": "$state"}, r"\$state"),
+        ({"clusters": {"c": {"directives": ["-A$PROJECT"]}}}, r"\$PROJECT"),
         ({"models": {"${UNSET}": {}}}, "UNSET is not set"),
     ],
 )
@@ -107,6 +109,7 @@ def test_env_takes_the_nodes_variables_and_runs_nothing(on_the_node):
         HUB="$HF_HOME/${SET}",
         PROXY="$http_proxy",
         LIBS="/opt/lib:$LIBS",
+        FLAGS="-L$USER/lib job$HF_HOME",
         TOKEN="${SECRET}",
         MIXED="$USER:${SECRET} $$USER `touch ran` \"'; touch ran",
     ) == {
@@ -114,6 +117,7 @@ def test_env_takes_the_nodes_variables_and_runs_nothing(on_the_node):
         "HUB": f"{NODE['SCRATCH']}/hf-ada/here",
         "PROXY": "http://proxy",
         "LIBS": "/opt/lib:",
+        "FLAGS": f"-Lada/lib job{NODE['SCRATCH']}/hf-ada",
         "TOKEN": HERE["SECRET"],
         "MIXED": f"ada:{HERE['SECRET']} $USER `touch ran` \"'; touch ran",
     }

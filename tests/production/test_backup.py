@@ -100,7 +100,9 @@ def test_a_deployment_is_replaced_only_when_told_and_stopped_and_is_set_aside(la
     assert "Stop it" in restore(gateway, saved.folder, "--overwrite").stderr
     gateway.stop()
     assert "Give --overwrite" in restore(gateway, saved.folder).stderr
+    (own := lab.folder / "state" / "files" / "thesis.txt").touch()
     assert restore(gateway, saved.folder, "--overwrite").returncode == 0
+    assert own.exists()
     [aside] = (lab.folder / "state").glob("replaced-*")
     assert (aside / "files" / file.id).exists()
     assert file.id.encode() in next(aside.glob("*.db")).read_bytes()

@@ -7,12 +7,15 @@ import sqlite3
 import stat
 import subprocess
 from contextlib import closing, nullcontext
+from pathlib import Path
 
 import pytest
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import parse
+from hotpool_gateway.data_dir import make_data_dir
 from hotpool_gateway.database import Database
+from hotpool_gateway.deployment import taking_up
 from tests.support import stored
 from tests.support.lab import HOTPOOL, Lab, alive
 from tests.support.ports import free_port
@@ -167,8 +170,10 @@ def test_two_deployments_that_share_a_redis_are_kept_apart(lab, other_lab):
 def test_a_gateway_with_another_redis_than_its_peer_is_refused(lab):
     redis = Redis(lab)
     gateway = lab.serve(models={}, redis=redis.url)
-    for words in refusals(lab, redis=redis.url.removesuffix("0") + "1"):
+    facts = stored.rows_of(lab, None)["facts"]
+    for words in refusals(lab, redis=redis.url.removesuffix("0") + "1", public_url="https://other.example.org"):
         assert "uses another Redis" in words
+    assert stored.rows_of(lab, None)["facts"] == facts
     assert "reaches its Redis" in refusals(lab, redis=f"redis://127.0.0.1:{free_port()}")[1]
     by_another_name = lab.serve(key=gateway.key, models={}, redis=redis.url.replace("127.0.0.1", "localhost"))
     assert len(by_another_name.get("/admin/v1/gateways")["data"]) == 2
@@ -180,6 +185,29 @@ def test_a_public_url_that_changes_one_gateway_at_a_time_stops_no_replica(lab):
         first = serve_at_a_public_url(lab, **settings)
         second = lab.serve(hot=False, key=first.key, public_url=first.url.replace("127.0.0.1", "localhost"), **settings)
         assert [replica["state"] for replica in second.replicas()] == ["ready"]
+
+
+@pytest.mark.parametrize(("url", "same"), [("", False), ("public_url: https://example.org", True)])
+async def test_on_another_host_only_its_public_url_shows_a_deployment_to_be_the_same(tmp_path, monkeypatch, url, same):
+    settings, ids = parse(f"models: {{}}\n{url}", folder=tmp_path), set()
+    for host in ("production", "staging"):
+        monkeypatch.setattr(socket, "gethostname", lambda host=host: host)
+        async with Database.as_it_is(settings) as database, taking_up(database, settings) as deployment:
+            ids.add(deployment)
+    assert (len(ids) == 1) == same
+
+
+@pytest.mark.parametrize(("mode", "refused"), [(0o770, False), (0o775, True)])
+def test_a_volume_that_belongs_to_someone_else_will_do_unless_anyone_can_read_it(tmp_path, monkeypatch, mode, refused):
+    def not_permitted(*_):
+        raise PermissionError
+
+    (tmp_path / "files").mkdir()
+    for folder in (tmp_path, tmp_path / "files"):
+        folder.chmod(mode)
+    monkeypatch.setattr(Path, "chmod", not_permitted)
+    with pytest.raises(HotpoolError, match="Anyone can read") if refused else nullcontext():
+        make_data_dir(tmp_path)
 
 
 async def test_sqlite_is_refused_on_a_second_host_until_the_first_has_closed_it(tmp_path, monkeypatch):

@@ -98,6 +98,22 @@ def test_a_backup_from_before_an_upgrade_brings_back_that_releases_schema(lab, r
     assert {table: after[table] for table in after.keys() - changed} == {t: before[t] for t in before.keys() - changed}
 
 
+@pytest.mark.parametrize("flaw", [{"tls": {"cert": "absent", "key": "absent"}}, {"redis": "nonsense"}])
+def test_a_start_that_is_refused_changes_nothing(lab, flaw):
+    stored.restore(stored.FIXTURES / "0007-sqlite", lab, None)
+    before = stored.rows_of(lab, None)
+    assert serve(lab, settings_file(lab, None, **flaw)).wait(30) == 1
+    assert stored.rows_of(lab, None) == before
+
+
+def test_a_key_can_be_revoked_before_an_older_database_is_served(lab):
+    stored.restore(stored.FIXTURES / "0007-sqlite", lab, None)
+    key = stored.rows_of(lab, None)["keys"][0]["id"]
+    assert lab.hotpool("keys", "revoke", key, "-c", settings_file(lab, None)).returncode == 0
+    after = stored.rows_of(lab, None)
+    assert (bool(after["keys"][0]["revoked_at"]), after["alembic_version"]) == (True, [{"version_num": "0007"}])
+
+
 def test_processes_that_start_together_migrate_postgresql_once(lab):
     with postgres(lab) as server, ThreadPoolExecutor() as threads:
         stored.restore(stored.FIXTURES / "0007-postgresql", lab, server)

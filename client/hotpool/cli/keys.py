@@ -69,7 +69,7 @@ def revoke(key_id: Annotated[str, typer.Argument(help="From `hotpool keys list`.
     if not key_id.startswith("key_"):  # it may be the secret itself, which must not end up in a URL
         raise HotpoolError("Give the key's id, which starts with `key_`. `hotpool keys list` shows it.")
     if config:
-        _with_store(config, lambda store: store.revoke(key_id))
+        _with_store(config, lambda store: store.end(key_id), any_release=True)  # as after restoring an older backup
     else:
         call("delete", f"/v1/keys/{quote(key_id, safe='')}")
     say(f"Revoked {key_id}.")
@@ -96,13 +96,13 @@ def _create_as_operator(config: Path, fields: dict[str, Any]) -> str:
     return _with_store(config, lambda store: store.create_for_service(request)).key
 
 
-def _with_store(config: Path, work: Callable[["Keys"], Awaitable[Result]]) -> Result:
+def _with_store(config: Path, work: Callable[["Keys"], Awaitable[Result]], *, any_release: bool = False) -> Result:
     from hotpool_core.settings import load
     from hotpool_gateway.auth.keys import Keys
     from hotpool_gateway.database import Database
 
     async def main() -> Result:
-        async with Database.open(load(config)) as database:
+        async with Database.open(load(config), any_release=any_release) as database:
             return await work(Keys(database))
 
     return run(main())

@@ -75,7 +75,8 @@ def check(
 
     def report(finding: Finding) -> None:
         if not as_json:
-            print(f"{'ok    ' if finding.ok else 'FAILED'}  {finding.subject}: {finding.detail}", flush=True)
+            verdict = "NOTE" if finding.warns else "ok" if finding.ok else "FAILED"
+            print(f"{verdict:6}  {finding.subject}: {finding.detail}", flush=True)
 
     findings = run(main())
     if as_json:

@@ -18,8 +18,10 @@ _DOLLAR = re.compile(
     )""",
     re.VERBOSE,
 )
-# A password may hold a `$` anywhere, so outside a path only a word of its own with a variable's usual name counts.
+# A password may hold a `$` anywhere. So outside a path, a word of its own counts if it has a variable's usual name.
 _VARIABLE_WORD = re.compile(r"""(?<![A-Za-z0-9$])\$\$?([A-Z][A-Z0-9_]+|[a-z]+_[a-z_]+)(?![^\s/:.,;@$"'=)-])""")
+# So does a name in capitals after an option's letter, with an underscore or before a slash; and a whole value.
+_VARIABLE_IN_A_WORD = re.compile(r"(?<=-[A-Za-z])\$\$?[A-Z]{2}|\$\$?[A-Z][A-Z0-9]+(_[A-Z]|/)|^\$\$?[A-Za-z_]\w*$")
 _PATH = re.compile(r"(~|\.\.?|\$\$?[A-Za-z_]\w*|\$\{[^}]*\})?/")
 _SHELL = r"sh\s+(-\S+\s+)*-[a-z]*c\s"
 
@@ -82,7 +84,7 @@ def _is_ours(found: re.Match[str], kind: Kind) -> bool:
         return bool(found["escaped"] or known) or kind in (Kind.PLAIN, Kind.ENV)
     if kind in (Kind.FOREIGN, Kind.SHELL):
         return False
-    if _PATH.match(text) or _VARIABLE_WORD.match(text):
+    if _PATH.match(text) or _VARIABLE_WORD.match(text) or _VARIABLE_IN_A_WORD.match(text, found.start()):
         return True
     return bool(_VARIABLE_WORD.match(text, found.start())) if found["bare"] else not found.start() and text[-1] == ")"
 

@@ -133,15 +133,19 @@ class Keys:
     async def revoke(
         self, key_id: str, *conditions: sa.ColumnElement[bool], actor: audit.Actor = audit.OPERATOR
     ) -> Key:
-        """Revoke a key, if it meets the conditions, with the keys that it made."""
-        if not key_id.isprintable() or not await self.find(keys.c.id == key_id, *conditions):
+        await self.end(key_id, *conditions, actor=actor)
+        return (await self.find(keys.c.id == key_id))[0]
+
+    async def end(self, key_id: str, *conditions: sa.ColumnElement[bool], actor: audit.Actor = audit.OPERATOR) -> None:
+        """Revoke a key, if it meets the conditions, with the keys that it made. It works on every released schema."""
+        named = sa.select(keys.c.id).where(keys.c.id == key_id, *conditions)
+        if not key_id.isprintable() or not await self._database.read(named):
             raise ApiError(404, "There is no such key. `hotpool keys list` gives their ids.", code="key_not_found")
         family = (keys.c.id == key_id) | (keys.c.parent_id == key_id)
         async with self._database.write() as connection:
             update = keys.update().where(family, keys.c.revoked_at.is_(None)).values(revoked_at=time.time())
             if (await connection.execute(update)).rowcount:
                 await connection.execute(audit.entry(actor, "key.revoke", key_id))
-        return (await self.find(keys.c.id == key_id))[0]
 
     async def revoked_since(self, since: float) -> list[str]:
         """Their digests."""

@@ -3,6 +3,7 @@
 All of it is made ready beside the deployment first. What it replaces is set aside, not deleted.
 """
 
+import os
 import shutil
 import tempfile
 import time
@@ -22,8 +23,9 @@ from hotpool_gateway.backup.archive import Manifest
 from hotpool_gateway.backup.revocations import Revocations, revoke_again
 from hotpool_gateway.backup.tables import copy_tables, sqlite_at
 from hotpool_gateway.batches.disk import sync_folder
+from hotpool_gateway.batches.strays import stored_in
 from hotpool_gateway.console.sessions import sessions
-from hotpool_gateway.data_dir import FOLDER_ID, KEPT, RESTORING, STAGING
+from hotpool_gateway.data_dir import FOLDER_ID, KEPT, PATTERNS, RESTORING, SECRET_KEY, STAGING
 from hotpool_gateway.database import Database, DatabaseUnavailable, sqlite_file
 from hotpool_gateway.peers.admission import folder_lock
 from hotpool_gateway.peers.roll import Roll, gateways
@@ -54,8 +56,10 @@ async def restore_backup(settings: Settings, folder: Path, *, overwrite: bool) -
     if any(folder.resolve().is_relative_to((data_dir / name).resolve()) for name in (*KEPT, STAGING)):
         raise HotpoolError(f"{folder} lies in what the restore replaces. Move it out of there.")
     with folder_lock(settings, alone=True):
+        if (file := sqlite_file(settings)) and not os.access(file.parent, os.W_OK):
+            raise HotpoolError(f"Cannot write the database {file}. Check `database`.")
         occupants = [found for each in _databases(settings) if (found := await _occupant(each))]
-        occupied = bool(occupants) or any((data_dir / name).exists() for name in KEPT)
+        occupied = bool(occupants) or bool(_kept_in(data_dir))
         if occupied and not overwrite:
             where = "This database" if occupants and occupants[0].settings is settings else data_dir
             raise HotpoolError(f"{where} holds a deployment. Give --overwrite to replace it with the backup.")
@@ -130,17 +134,23 @@ async def _put_in_place(settings: Settings, staging: Path, occupants: list[_Occu
             )
         (data_dir / RESTORING).touch()
         sync_folder(data_dir)
-        old = [data_dir / name for name in KEPT]
         for file in filter(None, map(sqlite_file, _databases(settings))):
-            old += [Path(f"{file}{ending}") for ending in ("", "-wal", "-shm")]
-        for path in filter(Path.exists, old):
-            _set_aside(path, aside)
+            for path in filter(Path.exists, (Path(f"{file}{ending}") for ending in ("", "-wal", "-shm"))):
+                shutil.move(path, aside)
+        for path in _kept_in(data_dir):
+            (place := aside / path.parent.relative_to(data_dir)).mkdir(exist_ok=True)
+            shutil.move(path, place)
         for path in filter(Path.exists, (staging / name for name in KEPT)):
             _move_in(path, data_dir / path.name)
         if target:
             _move_in(staged, target)
         sync_folder(data_dir)
         (data_dir / RESTORING).unlink()
+    except OSError as error:
+        if not (data_dir / RESTORING).exists():
+            raise
+        message = f"The restore broke off: {error}. Mend that, and run it again. What it has replaced is in {aside}."
+        raise HotpoolError(message) from None
     finally:
         with suppress(OSError):  # unless it holds something
             aside.rmdir()
@@ -157,17 +167,13 @@ async def _replace_postgresql(settings: Settings, staged: Path, aside: Path, *, 
             (settings.data_dir / RESTORING).touch()
 
 
-def _set_aside(path: Path, aside: Path) -> None:
-    """A site may have put `files` or `batches` on another disk, by a link or a mount. That stays."""
-    if path.is_dir():
-        (aside / path.name).mkdir()
-        for entry in path.iterdir():
-            shutil.move(entry, aside / path.name)
-    else:
-        shutil.move(path, aside)
+def _kept_in(data_dir: Path) -> list[Path]:
+    marks = filter(Path.exists, (data_dir / FOLDER_ID, data_dir / SECRET_KEY))
+    return [*marks, *data_dir.glob(PATTERNS), *stored_in(data_dir)]
 
 
 def _move_in(new: Path, place: Path) -> None:
+    """A folder that exists stays: it may be a link or a mount, or hold someone's own files."""
     if place.is_dir():
         for entry in new.iterdir():
             shutil.move(entry, place)

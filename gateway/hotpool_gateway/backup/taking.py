@@ -20,7 +20,7 @@ from hotpool_gateway import deployment, migrations
 from hotpool_gateway.backup import archive
 from hotpool_gateway.backup.archive import Manifest, Needed, needed_files
 from hotpool_gateway.backup.tables import copy_tables, sqlite_at
-from hotpool_gateway.data_dir import FOLDER_ID, SECRET_KEY
+from hotpool_gateway.data_dir import FOLDER_ID, PATTERNS, SECRET_KEY
 from hotpool_gateway.database import Database, sqlite_file
 from hotpool_gateway.usage.recorder import FLUSH_INTERVAL
 from hotpool_gateway.vault import Vault
@@ -73,7 +73,7 @@ async def _copy_deployment(database: Database, settings: Settings, folder: Path)
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (copies / name).rename(folder / name)
     shutil.rmtree(copies)
-    for path in (source / FOLDER_ID, source / SECRET_KEY, *source.glob("patterns/[0-9a-f]*.json")):
+    for path in (source / FOLDER_ID, source / SECRET_KEY, *source.glob(PATTERNS)):
         _catch_up(Needed(path.relative_to(source).as_posix()), source, folder)
     return manifest
 

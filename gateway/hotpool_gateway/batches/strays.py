@@ -55,6 +55,12 @@ class Strays:
             self._reported[folder] = kept
 
 
+def stored_in(data_dir: Path) -> list[Path]:
+    """All of Hotpool's own, whether the database knows them or not."""
+    kinds = ("files", _FILE, stat.S_ISREG), ("files", _DRAFT, stat.S_ISREG), ("batches", _BATCH, stat.S_ISDIR)
+    return [path for folder, name, is_kind in kinds for path in _find(data_dir / folder, name, is_kind, set())]
+
+
 def _find(folder: Path, name: re.Pattern[str], is_kind: Callable[[int], bool], known: set[str]) -> list[Path]:
     found = []
     for path in folder.glob("*"):

@@ -11,6 +11,7 @@ class Finding:
     subject: str
     ok: bool
     detail: str
+    warns: bool = False  # of what works, and may not be what the operator wants
 
 
 async def attempt(subject: str, step: Awaitable[str]) -> Finding:

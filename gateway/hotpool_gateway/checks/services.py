@@ -5,12 +5,11 @@ import os
 import secrets
 import shutil
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, closing
-
-from redis.asyncio import Redis
+from contextlib import aclosing, asynccontextmanager, closing, nullcontext
 
 from hotpool_core.environment import filled
 from hotpool_core.errors import ApiError, HotpoolError
+from hotpool_core.replicas import Assignment
 from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Server, Settings
 from hotpool_endpoints.engines.install import find_program
@@ -24,19 +23,20 @@ from hotpool_gateway.limits.counters import CountersUnavailable, Share
 from hotpool_gateway.limits.redis_counters import RedisCounters
 from hotpool_gateway.listening import tls_context
 from hotpool_gateway.peers.admission import redis_conflict
-from hotpool_gateway.peers.redis_mark import redis_mark
+from hotpool_gateway.peers.redis_mark import redis_mark, redis_of
 from hotpool_gateway.peers.roll import Roll
 from hotpool_gateway.records.replicas import ReplicaRecords
 from hotpool_gateway.shared_state import SqlSharedState
 from hotpool_gateway.upstreams.direct import DirectUpstream
 from hotpool_scheduler.sites import Sites
 
+_OPEN_PORT = "other users of its node can call it. Use `{socket}`, or give it `{key}` in its `env`"
+
 
 @asynccontextmanager
 async def open_sites(settings: Settings) -> AsyncIterator[tuple[Sites, Database]]:
     """For a command beside the gateway. Its jobs get a name of their own, or the gateway would cancel them."""
-    async with Database.as_it_is(settings) as database:
-        await database.made()
+    async with Database.open(settings, any_release=True) as database:
         shared = SqlSharedState(database)
         with closing(Sites(settings, shared, f"{await _deployment(database, settings)} check")) as sites:
             yield sites, database
@@ -47,10 +47,9 @@ async def check(settings: Settings, *, launch_within: float | None = None) -> As
     if database_works.ok:
         yield await attempt("data folder", _folder(settings))
     if settings.redis:
-        url = settings.redis.get_secret_value()
-        yield (redis_works := await attempt("Redis", _redis(url)))
+        yield (redis_works := await attempt("Redis", _redis(settings.redis.get_secret_value())))
         if database_works.ok and redis_works.ok:
-            yield await attempt("Redis, beside other gateways", _same_redis(settings, url))
+            yield await attempt("Redis, beside other gateways", _same_redis(settings))
     if settings.auth.globus:
         yield await attempt("Globus Auth", asyncio.to_thread(Registration(settings.auth.globus).verify))
     if settings.tls:
@@ -59,6 +58,8 @@ async def check(settings: Settings, *, launch_within: float | None = None) -> As
         for server in model.urls:
             yield await attempt(f"{name} at {without_credentials(server.url)}", _server(server, name))
         for cluster in settings.placements(name):
+            if _is_open_to_the_node(settings.assignment("check", name, cluster)):
+                yield Finding(f"{name} on {cluster}", True, _OPEN_PORT, warns=True)
             if settings.clusters[cluster].scheduler == "local":
                 yield await attempt(f"{name} on {cluster}", _local_engine(settings, name, cluster))
     for name, tool_server in settings.tool_servers.items():
@@ -101,8 +102,8 @@ async def _folder(settings: Settings) -> str:
     return f"{settings.data_dir} goes with the database"
 
 
-async def _same_redis(settings: Settings, url: str) -> str:
-    async with Database.as_it_is(settings) as database, Redis.from_url(url) as redis:
+async def _same_redis(settings: Settings) -> str:
+    async with Database.as_it_is(settings) as database, redis_of(settings) or nullcontext() as redis:
         if not (others := await Roll(database).living()):
             return "none runs"
         mark = await redis_mark(redis, str(await SqlSharedState(database).recall(deployment.ID)))
@@ -144,6 +145,11 @@ async def _tool_server(server: tool_servers.Server) -> str:
     if missing := sorted(named - tools.keys()):
         raise HotpoolError(f"The settings name tools that it does not offer: {', '.join(missing)}.")
     return f"tools offered: {len(tools)}"
+
+
+def _is_open_to_the_node(assignment: Assignment) -> bool:
+    words = " ".join([*assignment.command, *assignment.args]) if assignment.command else ""
+    return "{port}" in words and not any("{key}" in value for value in assignment.env.values())
 
 
 async def _local_engine(settings: Settings, model: str, cluster: str) -> str:

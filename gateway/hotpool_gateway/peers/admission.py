@@ -2,13 +2,17 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from importlib.metadata import version
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import Settings
 from hotpool_gateway.data_dir import make_data_dir
+from hotpool_gateway.database import Database
 from hotpool_gateway.file_locks import open_lock, try_lock
+from hotpool_gateway.peers.redis_mark import redis_mark, redis_of
 from hotpool_gateway.peers.roll import REPORT_INTERVAL, Report, Roll
+from hotpool_gateway.vault import Vault
 
 NEEDS_REDIS = "More than one gateway process needs `redis`: without it each would have its own limits and tool cache."
 
@@ -24,24 +28,54 @@ def folder_lock(settings: Settings, *, alone: bool = False) -> Iterator[None]:
         yield
 
 
+def report_of(settings: Settings) -> Report:
+    fingerprint, shares = Vault.of(settings).fingerprint, bool(settings.redis)
+    return Report(release=version("hotpool"), data_dir=str(settings.data_dir), secret_key=fingerprint, shares=shares)
+
+
+async def require_welcome(database: Database, settings: Settings, deployment: str) -> None:
+    """Raises `HotpoolError` if a live process could not work with this one. It writes nothing to the database."""
+    roll, own = Roll(database), report_of(settings)
+    async with redis_of(settings) or nullcontext() as redis:
+
+        async def look() -> None:
+            own.redis = await redis_mark(redis, deployment)
+            await roll.read()
+
+        await _require_no_conflict(roll, own, look)
+
+
 async def join(roll: Roll, own: Report, look_at_redis: Callable[[], Awaitable[None]]) -> None:
-    """Raises `HotpoolError` if a live process cannot work with this one. `look_at_redis` updates `own`."""
-    await look_at_redis()
+    """It checks again, for processes that start together. `look_at_redis` updates `own`."""
+
+    async def look() -> None:
+        await look_at_redis()
+        await roll.exchange(own)
+
     await roll.read()
-    if not own.shares:  # we have the folder to ourselves, so whoever had it before has crashed
-        place = own.host, own.data_dir
-        await roll.strike(*(name for name, other in roll.others.items() if (other.host, other.data_dir) == place))
-    await roll.exchange(own)
-    if any(_conflict(own, other) for other in roll.others.values()):
+    await roll.strike(*(name for name, other in roll.others.items() if _has_crashed(other, own)))
+    try:
+        await _require_no_conflict(roll, own, look)
+    except HotpoolError:
+        await roll.strike(roll.id)
+        raise
+
+
+async def _require_no_conflict(roll: Roll, own: Report, look: Callable[[], Awaitable[None]]) -> None:
+    await look()
+    if any(_conflict(own, other) and not _has_crashed(other, own) for other in roll.others.values()):
         before = roll.seen_at
         for _ in range(3):  # to tell the living from the lately dead
             await asyncio.sleep(REPORT_INTERVAL)
-            await look_at_redis()
-            await roll.exchange(own)
+            await look()
         for name, other in roll.others.items():
             if roll.seen_at[name] != before.get(name) and (conflict := _conflict(own, other)):
-                await roll.strike(roll.id)
                 raise HotpoolError(f"Another Hotpool, on {other.host}, uses this database. {conflict}")
+
+
+def _has_crashed(other: Report, own: Report) -> bool:
+    """Without Redis we have the folder to ourselves."""
+    return not own.shares and (other.host, other.data_dir) == (own.host, own.data_dir)
 
 
 def _conflict(own: Report, other: Report) -> str | None:

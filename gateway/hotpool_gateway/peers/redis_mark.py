@@ -6,8 +6,18 @@ import secrets
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from hotpool_core.errors import HotpoolError
+from hotpool_core.settings import Settings
+
 _LIFE = 86400
 _PATIENCE = 2
+
+
+def redis_of(settings: Settings) -> Redis | None:
+    try:
+        return Redis.from_url(settings.redis.get_secret_value()) if settings.redis else None
+    except ValueError:
+        raise HotpoolError("`redis` is not a URL like redis://:password@host:6379/0.") from None
 
 
 async def redis_mark(redis: Redis | None, deployment: str) -> str:
