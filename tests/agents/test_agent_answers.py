@@ -79,6 +79,21 @@ def test_a_schema_binds_only_the_answer_that_follows_the_tools(client, way):
     assert ask(client, way, "clerk", [{"calls": [["mine", {}]]}], ["mine"], **with_schema(way)).calls == ["mine"]
 
 
+@pytest.mark.parametrize("turn", [READ, {}], ids=["a call", "text"])
+def test_no_answer_is_made_up_for_a_schema_when_the_tokens_ran_out_first(client, turn):
+    if not turn:
+        choice = {"index": 0, "message": said("Let me", "assistant"), "finish_reason": "length"}
+        turn = {
+            "status": 200,
+            "body": json.dumps({"id": "x", "object": "chat.completion", "created": 1, "choices": [choice]}),
+        }
+    options = {"max_tokens": 1, "extra_body": {"script": {"turns": [turn]}}, **with_schema("chat")}
+    [choice] = client.chat.completions.create(model="clerk", messages=QUESTION, **options).choices
+    assert (choice.finish_reason, choice.message.content == FIELDS) == ("length", False)
+    reply = respond(client, "clerk", [READ], max_output_tokens=1, **with_schema("responses"))
+    assert (reply.status, reply.output_text) == ("incomplete", "")
+
+
 def test_a_schema_binds_only_the_answer_of_run_agent(client):
     tools = hotpool.Toolbox()
     tools.add(lambda record: f"Text of {record}", name="get_record")
@@ -95,8 +110,46 @@ def test_the_model_sees_earlier_calls_though_the_client_keeps_only_text(gateway,
     assert (tool_outputs(seen), "A-17" in json.dumps(seen[-4]), seen[-2:]) == (["Borrowed"], True, history[1:])
     longer = [*history, said(ANSWER, "assistant"), said("Thanks")]
     assert tool_outputs(next_turn(gateway, client, way, longer)) == ["Borrowed"]
-    assert tool_outputs(next_turn(gateway, client, way, [said("It is noon.", "system"), *history])) == ["Borrowed"]
     assert tool_outputs(next_turn(gateway, gateway.openai, way, history)) == []
+
+
+@pytest.mark.parametrize(("repeat", "user", "seen"), [(1, None, []), (1, "ada", ["Borrowed"]), (5, None, ["Borrowed"])])
+def test_under_a_changed_system_prompt_only_a_long_answer_or_a_named_user_is_recognised(
+    gateway, client, repeat, user, seen
+):
+    options = {"model": "librarian", "user": user or openai.omit}
+    script = {"turns": [borrowing("A-17")[0], {"repeat": repeat}]}
+    client.chat.completions.create(**options, messages=QUESTION, extra_body={"script": script})
+    history = [said("It is noon.", "system"), *QUESTION, said(ANSWER * repeat, "assistant"), said("And?")]
+    create = client.chat.completions.with_raw_response.create
+    assert tool_outputs(shown(gateway, create, **options, messages=history)) == seen
+
+
+@pytest.mark.parametrize("way", ["chat", "responses"])
+@pytest.mark.parametrize(("records", "seen"), [("aa", ["Text of a"]), ("ab", [])])
+def test_conversations_that_read_alike_are_never_shown_each_others_results(gateway, client, way, records, seen):
+    for record in records:
+        ask(client, way, "librarian", [{"calls": [["get_record", {"record": record}]]}, {}])
+    assert tool_outputs(next_turn(gateway, client, way, [*QUESTION, said(ANSWER, "assistant"), said("And?")])) == seen
+
+
+@pytest.mark.parametrize("way", ["chat", "responses"])
+def test_a_write_is_remembered_though_the_user_stopped_its_answer(gateway, client, way):
+    script = {"turns": [borrowing("A-17")[0], {"gate": "never", "gate_after": 5}]}
+    path, given = ("/v1/chat/completions", "messages") if way == "chat" else ("/v1/responses", "input")
+    body, key = {"model": "librarian", given: QUESTION, "stream": True, "script": script}, client.api_key
+    with gateway.http_as(key) as http, http.stream("POST", path, json=body) as stream:
+        next(line for line in stream.iter_lines() if '"The"' in line)
+    history = [*QUESTION, said("The", "assistant"), said("Go on")]
+    assert eventually(lambda: tool_outputs(next_turn(gateway, client, way, history))) == ["Borrowed"]
+
+
+def test_a_key_for_an_agent_has_a_prefix_cache_of_its_own(gateway, client):
+    key = gateway.ask(client.api_key, "POST", "/v1/keys", json={"name": "k", "models": ["drafted"]}).json()["key"]
+    requests = [
+        gateway.chat("drafted", key=each).raise_for_status().headers["x-request-id"] for each in (client.api_key, key)
+    ]
+    assert len({gateway.lab.journal("request", id=each)[0]["body"]["cache_salt"] for each in requests}) == 2
 
 
 def test_conversations_that_differ_only_earlier_keep_their_own_calls(gateway, client):
@@ -130,6 +183,8 @@ def test_turns_that_a_client_keeps_are_shown_once_and_store_false_keeps_none(gat
     client.chat.completions.create(**options, store=False)
     assert tool_outputs(next_turn(gateway, client, "chat", [*QUESTION, *later])) == []
     kept = client.chat.completions.create(**options).tool_turns
+    unstored = {"model": "librarian", "messages": [*QUESTION, *later], "store": False}
+    assert tool_outputs(shown(gateway, client.chat.completions.with_raw_response.create, **unstored)) == []
     assert tool_outputs(next_turn(gateway, client, "chat", [*QUESTION, *kept, *later])) == ["Borrowed"]
 
 

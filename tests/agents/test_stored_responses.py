@@ -7,6 +7,7 @@ from contextlib import closing, nullcontext
 import openai
 import pytest
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import parse
@@ -181,7 +182,11 @@ async def test_past_the_quota_a_persons_oldest_go_but_never_for_a_key_that_did_n
     for name in "abcd":
         await say(store, name, padding=3000)
     confined = Caller(person="alice", name="alice", key_id="k", models=frozenset("m"))
+    for name in "wxyz":
+        await say(store, name, caller=confined, padding=3000)
+    await say(store, "e")
     with pytest.raises(ApiError, match="max_each"):
-        await say(store, "e", caller=confined, padding=6000)
-    kept = [name for name in "abcde" if await store.response(ALICE, name)]
-    assert (kept[-2:], "a" in kept, bool(await store.response(bob, "bobs"))) == (["c", "d"], False, True)
+        await say(store, "f", caller=replace(confined, key_id="another"), padding=6000)
+    kept = "".join([name for name in "abcdefwxyz" if await store.response(ALICE, name)])
+    assert ("a" in kept, "w" in kept, "cde" in kept, "yz" in kept) == (False, False, True, True)
+    assert await store.response(bob, "bobs")

@@ -61,6 +61,11 @@ class ChatWeaver:
         return room and self._finish_reason in ("tool_calls", "stop")
 
     @property
+    def cut_short(self) -> bool:
+        self._read()
+        return self._finish_reason == "length"
+
+    @property
     def calls_the_client(self) -> bool:
         own = {str((tool.get("function") or tool).get("name")) for tool in self._body.get("tools", list[Json]) or ()}
         return any(call.name in own for _, call in calls_in(self.message))

@@ -15,6 +15,10 @@ from hotpool_gateway.inference.call import Call
 
 _encode = msgspec.json.Encoder().encode
 
+_DISTINCT = 100  # characters
+_MOST_ALIKE = 32  # turns that are compared for one answer
+_SUBSTANCE = ("name", "arguments", "content", "output")
+
 
 class History:
     """A request's chat messages or items, as its client sent them."""
@@ -25,31 +29,49 @@ class History:
         self._entries = entries
         # One key may serve many people, whom its program tells apart by these fields.
         users = [body.get(name, str) for name in ("user", "safety_identifier")]
+        self._names_its_user = any(users)
         self._scope = _encode([call.dialect.path, body.model, *users])
         self._opening = _encode([body.get(name, str) for name in ("instructions", "previous_response_id")])
 
     async def with_tool_turns(self, store: TurnStore, caller: Caller) -> list[Json]:
-        answers = dict(list(self._answers(self._entries))[-AT_ONCE:])
-        known = await store.marked(caller, {marks.exchange for marks in answers.values()}) if answers else {}
-        if not (places := _places(answers, known)):
+        answers = dict(list(self._answers(self._entries))[-AT_ONCE // 2 :])
+        sought = {mark for marks, unfinished in answers.values() for mark in (marks.exchange, unfinished.exchange)}
+        known = await store.marked(caller, sought) if answers else {}
+        if not (places := _candidates(answers, known)):
             return self._entries
-        made = await store.made(places)
-        self.recalled = set(made)
-        before = {places[turn_id]: _tool_turns(entries) for turn_id, entries in made.items()}
+        made = await store.made([turn_id for candidates in places.values() for turn_id in candidates])
+        before: dict[int, list[Json]] = {}
+        # Where several turns fit equally, and did not do the same, the model sees none rather than another's.
+        for place, candidates in places.items():
+            options = [_tool_turns(made[turn_id]) for turn_id in candidates if turn_id in made]
+            if len(set(map(_without_ids, options))) == 1:
+                before[place] = options[-1]
+                self.recalled.update(candidates)
         return [each for place, entry in enumerate(self._entries) for each in (*before.get(place, ()), entry)]
 
     def marks_of(self, answer: Sequence[Json]) -> Marks | None:
         """Those that it will have in the client's next request."""
-        return list(self._answers([*self._entries, *answer]))[-1][1] if any(map(_is_the_models, answer)) else None
+        return list(self._answers([*self._entries, *answer]))[-1][1][0] if any(map(_is_the_models, answer)) else None
 
-    def _answers(self, entries: Sequence[Json]) -> Iterator[tuple[int, Marks]]:
-        """Each with its place."""
+    def marks_of_unfinished(self) -> Marks:
+        """Nobody knows how much of an answer that broke off the client keeps, so these fit any."""
+        return list(self._answers([*self._entries, {"role": "assistant"}]))[-1][1][1]
+
+    def _answers(self, entries: Sequence[Json]) -> Iterator[tuple[int, tuple[Marks, Marks]]]:
+        """Each one's place, its marks, and those that it has if it broke off.
+
+        Clients trim their histories, and put the time into system prompts. So an answer is also known by its question
+        alone, if it is long enough to be this conversation's only, or the client says whose conversation this is.
+        """
         history, question, place = hashlib.sha256(self._scope + self._opening), b"", 0
         for is_answer, group in itertools.groupby(entries, _is_the_models):
             run = list(group)
             if is_answer:
+                unfinished = history.hexdigest()
                 history.update(answer := _gist_of_answer(run))
-                yield place, Marks(history.hexdigest(), hashlib.sha256(self._scope + question + answer).hexdigest())
+                distinct = self._names_its_user or len(answer) >= _DISTINCT
+                exchange = hashlib.sha256(self._scope + question + answer) if distinct else history
+                yield place, (Marks(history.hexdigest(), exchange.hexdigest()), Marks(unfinished, unfinished))
             else:
                 for entry in run:
                     history.update(gist := _gist(entry))
@@ -57,20 +79,22 @@ class History:
             place += len(run)
 
 
-def _places(answers: dict[int, Marks], known: dict[Marks, str]) -> dict[str, int]:
-    """Where each stored turn belongs.
+def _candidates(answers: dict[int, tuple[Marks, Marks]], known: dict[Marks, list[str]]) -> dict[int, list[str]]:
+    """The stored turns that may have led to each answer: by the whole history, or else by the question."""
+    by_exchange = defaultdict[str, list[str]](list)
+    exact = {marks for marks, _ in answers.values()}
+    for marks in known.keys() - exact:
+        by_exchange[marks.exchange] += known[marks]
+    found = {
+        place: known.get(marks) or by_exchange.pop(marks.exchange, None) or known.get(unfinished)
+        for place, (marks, unfinished) in answers.items()
+    }
+    return {place: turn_ids for place, turn_ids in found.items() if turn_ids and len(turn_ids) <= _MOST_ALIKE}
 
-    Clients trim their histories, and put the time into system prompts. So where the whole history is not known, the
-    question and its answer suffice, unless they were seen in several conversations.
-    """
-    places = {known[marks]: place for place, marks in answers.items() if marks in known}
-    by_exchange = defaultdict(list)
-    for marks, turn_id in known.items():
-        by_exchange[marks.exchange].append(turn_id)
-    for place, marks in answers.items():
-        if len(candidates := by_exchange[marks.exchange]) == 1:
-            places.setdefault(candidates[0], place)
-    return places
+
+def _without_ids(entries: Sequence[Json]) -> bytes:
+    calls = [[call.key for _, call in calls_in(entry)] for entry in entries]
+    return _encode([calls, [[entry.get(name) for name in _SUBSTANCE] for entry in entries]])
 
 
 def _is_the_models(entry: Json) -> bool:

@@ -55,6 +55,10 @@ class ResponsesWeaver:
         return self._turn.get("status") == "completed" and (limit is None or limit > self._spent + self._made)
 
     @property
+    def cut_short(self) -> bool:
+        return self._turn.get("status") == "incomplete"
+
+    @property
     def calls_the_client(self) -> bool:
         own = self._own_tools
         return any(

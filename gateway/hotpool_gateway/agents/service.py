@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 
 from msgspec.structs import replace
 
-from hotpool_core.errors import ApiError, unavailable
+from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
 from hotpool_gateway.agents.chat import ChatWeaver
 from hotpool_gateway.agents.continuation import continue_from_cache
@@ -50,7 +50,8 @@ class Agents:
         metrics: SpeculationMetrics,
     ) -> None:
         self._agents = settings.agents
-        self._models = {each: model for name, model in settings.models.items() for each in (name, *model.aliases)}
+        self._names = {each: name for name, model in settings.models.items() for each in (name, *model.aliases)}
+        self._models = {each: settings.models[name] for each, name in self._names.items()}
         self._with_plugin = {name for name, model in self._models.items() if model.tool_cache == "engine"}
         self._planner = Planner(settings, catalog)
         self._inference = inference
@@ -78,13 +79,13 @@ class Agents:
         assert plan
         history, stores = History(call, call.body.get("messages", list[Json]) or []), _asks_to_store(call)
         with _needing_the_database(_UNREAD, "store_unavailable"):
-            messages = await history.with_tool_turns(self._store, caller)
+            messages = await history.with_tool_turns(self._store, caller) if stores else None
         turns = Turns(call, listener, self._inference, ChatWeaver(call.body, agent, messages))
 
-        async def keep() -> None:
+        async def keep(whole: bool) -> None:
             weaver = turns.weaver  # a later snapshot than the first
             assert isinstance(weaver, ChatWeaver)
-            marks = history.marks_of([weaver.as_received(plan.tools)])
+            marks = history.marks_of([weaver.as_received(plan.tools)]) if whole else history.marks_of_unfinished()
             turn = Turn(call.id, weaver.tool_turns, marks=marks, recalled=history.recalled)
             # An answer without calls is kept only so that another conversation's are not taken for its own.
             with nullcontext() if turn.made else suppress(ApiError):
@@ -102,16 +103,18 @@ class Agents:
         history = History(call, given) if plan else None
         with _needing_the_database(_UNREAD, "store_unavailable"):
             earlier = await self._conversation(caller, previous) if previous else []
-            given = await history.with_tool_turns(self._store, caller) if history else given
+            given = await history.with_tool_turns(self._store, caller) if history and stores else given
         if stores:
             self._store.require_room_for(earlier, given)
         items, response_id = [*earlier, *given], f"resp_{call.id.removeprefix('req_')}"
         turns = Turns(call, listener, self._inference, ResponsesWeaver(body, response_id, items, items != own, agent))
 
-        async def keep() -> None:
+        async def keep(whole: bool) -> None:
             weaver = turns.weaver  # which may be a snapshot of the first
             assert isinstance(weaver, ResponsesWeaver)
-            if weaver.response:
+            if history and not whole:
+                await self._save(caller, Turn(response_id, weaver.made, marks=history.marks_of_unfinished()))
+            elif weaver.response:
                 turn = Turn(response_id, weaver.made, weaver.response, given, previous, earlier)
                 if history:
                     without_ours = [item for item in weaver.response["output"] if item.get("type") != "mcp_call"]
@@ -122,7 +125,7 @@ class Agents:
             return await self._run_tools(call, plan, turns, keep if stores else None)
         reply = await self._continue(call, turns)
         if stores:
-            await keep()
+            await keep(True)
         return reply
 
     def _continue(self, call: Call, turns: Turns) -> Awaitable[Reply]:
@@ -130,16 +133,23 @@ class Agents:
         return continue_from_cache(call, turns, self._cache, self._metrics, in_engine=in_engine)
 
     async def _run_tools(
-        self, call: Call, plan: Plan, turns: Turns, keep: Callable[[], Awaitable[None]] | None
+        self, call: Call, plan: Plan, turns: Turns, keep: Callable[[bool], Awaitable[None]] | None
     ) -> Reply:
-        call.caller = replace(call.caller, models=None)  # a key for an agent is one for its models
+        """`keep` is told whether the answer is whole."""
+        if call.caller.models is not None:  # a key for an agent is one for its models
+            draft = self._names.get(plan.rules.draft_model or "", plan.model.name)
+            call.caller = replace(call.caller, models=call.caller.models | {plan.model.name, draft})
         try:
             reply = await ToolLoop(call, plan, turns, self._inference).run(self._memory, self._metrics)
-        except ApiError:
-            await turns.announce()  # the calls whose results the failed turn was to see
+        except (ApiError, asyncio.CancelledError) as error:
+            if keep and call.outcome.aftermath:  # or the model might repeat its writes in the next turn
+                with suppress(ApiError):
+                    await keep(False)
+            if isinstance(error, ApiError):
+                await turns.announce()  # the calls whose results the failed turn was to see
             raise
         if keep:
-            await keep()
+            await keep(True)
         return reply
 
     async def _conversation(self, caller: Caller, previous: str) -> list[Json]:
@@ -148,7 +158,8 @@ class Agents:
         return items
 
     async def _save(self, caller: Caller, turn: Turn) -> None:
-        with _needing_the_database(_UNSTORED, "not_stored"):
+        # It has been made and charged, and each retry would be too.
+        with _needing_the_database(_UNSTORED, "not_stored", {"x-should-retry": "false"}):
             await asyncio.shield(self._store.save(caller, turn))  # some clients leave before a stream's last event
 
 
@@ -157,9 +168,9 @@ def _asks_to_store(call: Call) -> bool:
 
 
 @contextmanager
-def _needing_the_database(message: str, code: str) -> Iterator[None]:
+def _needing_the_database(message: str, code: str, headers: Mapping[str, str] | None = None) -> Iterator[None]:
     try:
         yield
     except DatabaseUnavailable as error:
         log.warning("%s", error)
-        raise unavailable(message, code=code) from None
+        raise ApiError(503, message, code=code, headers=headers or {"retry-after": "5"}) from None

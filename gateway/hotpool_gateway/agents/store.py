@@ -85,11 +85,13 @@ class TurnStore:
         )
         return [entry for row in rows for entry in _decode(row.entries)] if rows else None
 
-    async def marked(self, caller: Caller, exchanges: Collection[str]) -> dict[Marks, str]:
-        """The newest turn's id for each pair of marks."""
+    async def marked(self, caller: Caller, exchanges: Collection[str]) -> dict[Marks, list[str]]:
+        """The turns that have each pair of marks, the oldest first."""
         query = sa.select(turns.c.id, turns.c.history_mark, turns.c.exchange_mark).order_by(turns.c.expires_at)
-        rows = await self._database.read(query.where(turns.c.exchange_mark.in_(exchanges), _open_to(caller)))
-        return {Marks(row.history_mark, row.exchange_mark): row.id for row in rows}
+        found: dict[Marks, list[str]] = {}
+        for row in await self._database.read(query.where(turns.c.exchange_mark.in_(exchanges), _open_to(caller))):
+            found.setdefault(Marks(row.history_mark, row.exchange_mark), []).append(row.id)
+        return found
 
     async def made(self, turn_ids: Collection[str]) -> dict[str, list[Json]]:
         rows = await self._database.read(sa.select(turns.c.id, turns.c.entries).where(turns.c.id.in_(turn_ids)))
@@ -114,8 +116,9 @@ class TurnStore:
             yield connection
 
     async def _make_room(self, connection: AsyncConnection, caller: Caller, new: str) -> None:
-        """The oldest go, unless even that would not be enough."""
-        own = turns.c.person == caller.person
+        """The oldest go, unless even that is not enough. A person's confined keys share a quota of their own."""
+        kind = turns.c.key_id.is_not(None) if caller.confined_key else turns.c.key_id.is_(None)
+        own = (turns.c.person == caller.person) & kind
         totals = await connection.execute(sa.select(sa.func.count(), sa.func.sum(turns.c.size)).where(own))
         if self._share(*totals.one()) <= 1:
             return
@@ -127,12 +130,12 @@ class TurnStore:
             .where(own)
         )
         shares = [(expires_at, self._share(count, size)) for expires_at, count, size in _evictions(rows.all())]
-        # A key's own few would all go for a margin that its person's others leave no room for.
+        # A key's own few would all go for a margin that the other keys' leave no room for.
         goals = (1,) if caller.confined_key else (_AFTER_EVICTION, 1)
         until = next((expires_at for goal in goals for expires_at, share in shares if share <= goal), None)
         if until is None:
             raise self._too_large()
-        await _release(connection, caller.person, may_go & (turns.c.expires_at <= until))
+        await _release(connection, caller.person, own & may_go & (turns.c.expires_at <= until))
 
     def _share(self, rows: int, size: int) -> float:
         """Of the quota."""
@@ -160,7 +163,7 @@ def _response_of(caller: Caller, response_id: str) -> sa.ColumnElement[bool]:
 
 
 def _row(caller: Caller, row_id: str, previous: str | None, entries: bytes, response: bytes | None = None) -> Json:
-    owner = {"person": caller.person, "key_id": caller.key_id}
+    owner = {"person": caller.person, "key_id": caller.confined_key}
     size = len(entries) + len(response or b"")
     return {"id": row_id, **owner, "previous": previous, "entries": entries, "response": response, "size": size}
 

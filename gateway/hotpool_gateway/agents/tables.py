@@ -9,7 +9,7 @@ turns = sa.Table(
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("person", sa.Text, nullable=False),
-    sa.Column("key_id", sa.Text),
+    sa.Column("key_id", sa.Text),  # if a confined key made it
     sa.Column("previous", sa.Text),
     # By these two an agent's answer is recognised when a client sends it back.
     sa.Column("history_mark", sa.Text),

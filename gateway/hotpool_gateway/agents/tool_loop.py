@@ -100,7 +100,9 @@ class ToolLoop:
                 left -= len(results)
                 results += [Result("Error: too many calls.", failed=True)] * (len(calls) - len(results))
                 last = turns.count + 1 == self._plan.rules.max_turns or not left
-            elif weaver.tentative:  # it needs no more tools, so it is asked again, with the format
+            elif weaver.tentative and not (
+                calls or weaver.cut_short
+            ):  # it needs no more tools, so it is asked again, with the format
                 weaver.drop()
                 results, last = [], True
             else:

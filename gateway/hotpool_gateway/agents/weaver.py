@@ -44,6 +44,10 @@ class Weaver(Protocol):
         """Whether the turn ended by itself, with tokens to spare."""
 
     @property
+    def cut_short(self) -> bool:
+        """Whether the turn ran out of tokens."""
+
+    @property
     def calls_the_client(self) -> bool:
         """Whether the turn calls one of the client's own tools."""
 
