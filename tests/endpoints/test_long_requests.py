@@ -30,6 +30,19 @@ def test_a_long_plain_request_is_answered(gateway, model):
     assert not [line for line in gateway.log() if "probe" in line["message"]]
 
 
+def test_a_server_that_fails_its_health_checks_while_it_works_stays_in(lab):
+    (healthy := lab.folder / "healthy").touch()
+    gateway = lab.serve(models={"m": {"urls": [lab.engine(*ONE_AT_A_TIME, "--healthy-when", healthy).url]}})
+    with ThreadPoolExecutor() as threads:
+        answer = threads.submit(gateway.chat, "m", script={"gate": "go"})
+        eventually(lambda: lab.journal("request"))
+        healthy.unlink()
+        eventually(lambda: len(lab.journal("unhealthy")) > 5)
+        states = [replica["state"] for replica in gateway.replicas()]
+        (lab.folder / "go").touch()
+    assert (states, answer.result().status_code) == (["ready"], 200)
+
+
 def test_an_engine_that_computes_is_given_longer(gateway):
     assert_answered_once(gateway, "computing", gateway.chat("computing", script={"compute": 18 * STUCK_AFTER}))
 

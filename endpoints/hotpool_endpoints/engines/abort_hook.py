@@ -5,7 +5,7 @@ import os
 import shutil
 
 from hotpool_endpoints.engines import abort_plugin
-from hotpool_endpoints.engines.engine import Launch, Site
+from hotpool_endpoints.engines.engine import Launch, Site, with_python_path
 
 _NAME = "hotpool_aborts"
 
@@ -17,7 +17,6 @@ def with_abort_hook(launch: Launch, site: Site) -> Launch:
     (package / "entry_points.txt").write_text(f"[vllm.general_plugins]\n{_NAME} = {_NAME}:register\n")
     shutil.copyfile(abort_plugin.__file__, folder / f"{_NAME}.py")
     given = os.environ | launch.env
-    env = {"PYTHONPATH": os.pathsep.join(filter(None, [given.get("PYTHONPATH"), str(folder)]))}
-    if "VLLM_PLUGINS" in given:  # then only those that it names are loaded
-        env["VLLM_PLUGINS"] = ",".join(filter(None, [given["VLLM_PLUGINS"], _NAME]))
-    return dataclasses.replace(launch, env=launch.env | env)
+    # If that is set, only the plugins that it names are loaded.
+    env = {"VLLM_PLUGINS": ",".join(filter(None, [given["VLLM_PLUGINS"], _NAME]))} if "VLLM_PLUGINS" in given else {}
+    return dataclasses.replace(launch, argv=with_python_path(folder, launch.argv), env=launch.env | env)

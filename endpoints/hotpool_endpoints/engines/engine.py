@@ -64,3 +64,8 @@ def free_port() -> int:
 def program(assignment: Assignment, name: str) -> str:
     """Inside a container, what this host has installed is no guide."""
     return assignment.executable or (name if assignment.container else find_program(name))
+
+
+def with_python_path(folder: Path, argv: Sequence[str]) -> list[str]:
+    """In the command, so that it holds inside a container that takes no variables from outside or has its own path."""
+    return ["/bin/sh", "-c", 'export PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}"; exec "$@"', str(folder), *argv]

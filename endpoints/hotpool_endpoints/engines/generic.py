@@ -7,10 +7,7 @@ from hotpool_core.replicas import Assignment
 from hotpool_core.secrets import new_secret
 from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines import socket_hook
-from hotpool_endpoints.engines.engine import Launch, Load, Site, free_port, program
-
-# Part of the command, so that it holds inside a container that takes no variables from outside or has its own path.
-_WITH_PYTHONPATH = 'export PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}"; exec "$@"'
+from hotpool_endpoints.engines.engine import Launch, Load, Site, free_port, program, with_python_path
 
 
 class _Generic:
@@ -31,7 +28,7 @@ class Transformers(_Generic):
         hook.mkdir()
         shutil.copyfile(socket_hook.__file__, hook / "sitecustomize.py")
         serve = [program(assignment, "transformers"), "serve", self.own_name(assignment), *assignment.args]
-        argv = ["/bin/sh", "-c", _WITH_PYTHONPATH, str(hook), *serve, "--host", str(socket)]
+        argv = with_python_path(hook, [*serve, "--host", str(socket)])
         return Launch(argv, assignment.env, socket=socket)
 
     def own_name(self, assignment: Assignment) -> str:

@@ -113,12 +113,12 @@ class DirectUpstream:
         await first_of(guard(), self._check_health(pool, replica, concurrency, watchdog))
 
     async def _check_health(self, pool: Pool, replica: Replica, concurrency: int, watchdog: Watchdog) -> None:
-        """A loaded server is slow to answer, so one missed check does not count, nor any while it makes tokens."""
+        """A loaded server is slow to answer, so one missed check does not count, nor any while it is at work."""
         missed = 0
         while True:
             before = time.monotonic() - 2 * _CHECK_INTERVAL
             problem = await self._ill_health()
-            missed = missed + 1 if problem and watchdog.progressed_at < before else 0
+            missed = missed + 1 if problem and watchdog.progressed_at < before and not watchdog.may_be_at_work else 0
             if problem:
                 if replica.status.state is not State.READY or missed >= _CHECKS_TO_FAIL:
                     self._take_out(problem)
