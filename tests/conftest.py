@@ -15,6 +15,7 @@ for service in ("AUTH", "GROUPS", "COMPUTE"):
     os.environ[f"GLOBUS_SDK_SERVICE_URL_{service}"] = "http://127.0.0.1:1"
 # A shell's background jobs ignore Ctrl-C, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+Lab.forks = True
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -14,7 +14,7 @@ from hotpool_core.settings import load
 from hotpool_core.speculation.patterns import Patterns
 from hotpool_gateway.database import Database
 from tests.support import batches, stored
-from tests.support.lab import HOTPOOL, ROOT
+from tests.support.lab import ROOT
 from tests.support.ports import free_port
 from tests.support.servers import Redis, postgres
 from tests.support.waiting import eventually
@@ -130,7 +130,7 @@ def settings_file(lab, server, **more):
 
 def serve(lab, file):
     port = free_port()
-    gateway = lab.spawn(*HOTPOOL, "serve", "-c", file, "--port", port, log=f"{port}.log")
+    gateway = lab.start_hotpool("serve", "-c", file, "--port", port, log=f"{port}.log")
     eventually(lambda: gateway.poll() is not None or "listening on" in lab.read(f"{port}.log"))
     return gateway
 

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -21,6 +22,7 @@ import psutil
 from hotpool_core.settings import load
 from hotpool_gateway.auth.keys import Keys, ServiceKeyRequest
 from hotpool_gateway.database import Database
+from tests.support.forked import Forked
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
@@ -49,6 +51,8 @@ def json_lines(path):
 
 
 class Lab:
+    forks = False  # the tests do, to save time. Benchmarks measure processes as they really start
+
     def __init__(self, folder):
         self.folder = folder
         self.journal_file = folder / "journal.jsonl"
@@ -82,10 +86,12 @@ class Lab:
             child.wait()
 
     def processes(self):
-        found = []
+        # What the system shows of a forked process's environment is its parent's.
+        found, own = [], {child.pid for child in self._children if child.poll() is None}
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("HOTPOOL_TEST_LAB") == self.env["HOTPOOL_TEST_LAB"] and alive(process.pid):
+                ours = process.pid in own or process.environ().get("HOTPOOL_TEST_LAB") == self.env["HOTPOOL_TEST_LAB"]
+                if ours and alive(process.pid):
                     found.append(process)
         return found
 
@@ -99,10 +105,25 @@ class Lab:
         self._children.append(child)
         return child
 
+    def start_hotpool(self, *args, log, env=None):
+        if not self.forks:
+            return self.spawn(*HOTPOOL, *args, log=log, env=env)
+        return self._fork(args, env, os.devnull, self.folder / log, self.folder / log)
+
     def hotpool(self, *args, env=None, input="", timeout=60):
-        argv = [*HOTPOOL, *map(str, args)]
-        options = {"capture_output": True, "text": True, "cwd": self.folder, "timeout": timeout}
-        return subprocess.run(argv, env=self.env | (env or {}), input=input, **options)
+        if not self.forks:
+            options = {"capture_output": True, "text": True, "cwd": self.folder, "timeout": timeout}
+            return subprocess.run([*HOTPOOL, *map(str, args)], env=self.env | (env or {}), input=input, **options)
+        with tempfile.TemporaryDirectory() as folder:
+            given, *outputs = (Path(folder, name) for name in ("stdin", "stdout", "stderr"))
+            given.write_text(input)
+            status = self._fork(args, env, given, *outputs).wait(timeout)
+            return subprocess.CompletedProcess(args, status, *(output.read_text() for output in outputs))
+
+    def _fork(self, args, env, *streams):
+        streams[1].touch()  # it may be read before the child has opened it
+        self._children.append(child := Forked(args, self.env | (env or {}), self.folder, streams))
+        return child
 
     def read(self, log):
         return (self.folder / log).read_text()
@@ -179,8 +200,8 @@ class Gateway:
             return thread.submit(asyncio.run, create()).result()
 
     def start(self):
-        argv = [*HOTPOOL, "serve", "-c", self.config, "--port", self.port]
-        self.process = self.lab.spawn(*argv, log=self.log_name, env=self.env)
+        arguments = ["serve", "-c", self.config, "--port", self.port]
+        self.process = self.lab.start_hotpool(*arguments, log=self.log_name, env=self.env)
         eventually(lambda: self.process.poll() is not None or listens(self.port))
         assert self.process.poll() is None, self.lab.read(self.log_name)
         assert self.http.get("/health").status_code == 200

@@ -1,0 +1,16 @@
+"""What the process that `forked.py` forks from imports."""
+
+import gc
+import importlib
+import runpy
+import sys
+from pathlib import Path
+
+runpy.run_path(str(Path(__file__).parent / "site" / "sitecustomize.py"))
+sys.dont_write_bytecode = False
+for name in (
+    *("hotpool.cli", "hotpool.service", "hotpool_gateway.server", "hotpool_gateway.checks.services"),
+    *("aiosqlite", "asyncpg", "mcp.client.streamable_http", "openai.resources", "uvloop"),
+):
+    importlib.import_module(name)
+gc.freeze()
