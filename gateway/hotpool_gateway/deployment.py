@@ -27,7 +27,7 @@ from hotpool_gateway.peers import admission
 from hotpool_gateway.peers.lease import leader
 from hotpool_gateway.peers.roll import Report, Roll, gateways
 from hotpool_gateway.records.replicas import replicas
-from hotpool_gateway.shared_state import facts
+from hotpool_gateway.shared_state import SqlSharedState, facts
 from hotpool_gateway.vault import kept_in
 
 log = logging.getLogger(__name__)
@@ -45,17 +45,15 @@ async def taking_up(database: Database, settings: Settings) -> AsyncIterator[str
 
     Neither can be undone, so whatever else may refuse the start comes first.
     """
-    await database.made()
-    async with database.alone() as connection:
-        await require_own_folder(connection, settings.data_dir)
-        known = await recall(connection, ID)
-    if known:
+    await require_together(database, settings.data_dir)
+    if known := await SqlSharedState(database).recall(ID):
         await admission.require_welcome(database, settings, known)
     away = await is_away(database, settings)
     with open_lock(settings.data_dir / IN_USE) as in_use:
         async with database.alone() as connection:
             here = await _place(connection, settings)
             if await recall(connection, ID) is None:
+                log.info("a new deployment begins in %s", settings.data_dir)
                 await note(connection, ID, secrets.token_hex(8))
             elif away and await recall(connection, HOME) != here:  # or a process that starts beside us has done this
                 require_original_elsewhere(settings.data_dir)
@@ -69,6 +67,25 @@ async def taking_up(database: Database, settings: Settings) -> AsyncIterator[str
         yield deployment
 
 
+@asynccontextmanager
+async def opened(settings: Settings, *, any_release: bool = False) -> AsyncIterator[Database]:
+    """For an operator's command. On a host that does not have the folder, the database is taken on trust."""
+    if (settings.data_dir / FOLDER_ID).exists():
+        async with Database.as_it_is(settings) as database:
+            await require_together(database, settings.data_dir)
+    async with Database.open(settings, any_release=any_release) as database:
+        yield database
+
+
+async def require_together(database: Database, folder: Path) -> None:
+    """An empty database gets its tables, unless the folder is in use."""
+    if (folder / FOLDER_ID).exists() and not (folder / RESTORING).exists() and not await database.revision():
+        raise _anothers(folder)
+    await database.made()
+    async with database.alone() as connection:
+        await _require_own_folder(connection, folder)
+
+
 def require_original_elsewhere(folder: Path) -> None:
     """For a copy of a database, which would take the original's folder for its own."""
     with open_lock(folder / IN_USE) as in_use:
@@ -77,26 +94,6 @@ def require_original_elsewhere(folder: Path) -> None:
                 f"{folder} belongs to another database, of which this one is a copy. Give the copy a `data_dir` of its "
                 "own, with `hotpool backup` and `hotpool restore`."
             )
-
-
-async def require_own_folder(connection: AsyncConnection, folder: Path) -> None:
-    """Hotpool removes from its folder what its database does not know, so the two must belong together."""
-    if (folder / RESTORING).exists():
-        raise HotpoolError(f"A restore into {folder} broke off. Run `hotpool restore --overwrite` again.")
-    mark = folder / FOLDER_ID
-    found = mark.read_text().strip() if mark.exists() else None
-    expected = await recall(connection, FOLDER) or await _folder_by_its_files(connection, folder, found)
-    if found == expected:
-        return
-    if found:
-        raise HotpoolError(
-            f"{folder} belongs to another database, and holds its files. Correct `database`, or choose another "
-            "`data_dir`. To move to another database, use `hotpool backup` and `hotpool restore`."
-        )
-    raise HotpoolError(
-        f"This database has another `data_dir` than {folder}. Correct that, or mount it: all gateways must share it. "
-        f"If it is lost for good and you have no backup, write `{expected}` into {mark}."
-    )
 
 
 async def is_away(database: Database, settings: Settings) -> bool:
@@ -131,6 +128,30 @@ async def note(connection: AsyncConnection, key: str, value: str | None) -> None
 
 async def has_served(connection: AsyncConnection) -> bool:
     return bool(await recall(connection, FOLDER) or await connection.scalar(sa.select(leader.c.epoch)))
+
+
+async def _require_own_folder(connection: AsyncConnection, folder: Path) -> None:
+    """Hotpool removes from its folder what its database does not know, so the two must belong together."""
+    if (folder / RESTORING).exists():
+        raise HotpoolError(f"A restore into {folder} broke off. Run `hotpool restore --overwrite` again.")
+    mark = folder / FOLDER_ID
+    found = mark.read_text().strip() if mark.exists() else None
+    expected = await recall(connection, FOLDER) or await _folder_by_its_files(connection, folder, found)
+    if found == expected:
+        return
+    if found:
+        raise _anothers(folder)
+    raise HotpoolError(
+        f"This database has another `data_dir` than {folder}. Correct that, or mount it: all gateways must share it. "
+        f"If it is lost for good and you have no backup, write `{expected}` into {mark}."
+    )
+
+
+def _anothers(folder: Path) -> HotpoolError:
+    return HotpoolError(
+        f"{folder} belongs to another database, and holds its files. Correct `database`, or choose another "
+        "`data_dir`. To move to another database, use `hotpool backup` and `hotpool restore`."
+    )
 
 
 async def _folder_by_its_files(connection: AsyncConnection, folder: Path, found: str | None) -> str | None:

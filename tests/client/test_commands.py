@@ -78,7 +78,7 @@ def test_check_tries_each_part_and_names_those_that_fail(gateway):
 def test_check_names_a_command_that_the_nodes_other_users_can_call(lab):
     models = {"open": lab.model(), "locked": lab.model(env={"API_KEY": "{key}"})}
     result = lab.hotpool("check", "-c", lab.gateway(models=models).config)
-    assert (re.findall(r"^NOTE +(\w+)", result.stdout, re.M), result.returncode) == (["open"], 0)
+    assert (re.findall(r"^NOTE +(\w+) on", result.stdout, re.M), result.returncode) == (["open"], 0)
 
 
 def test_check_finds_a_tool_server_that_is_down_or_open_to_nobody_and_a_misspelt_tool(lab):

@@ -72,6 +72,7 @@ def test_a_backup_is_private(saved):
 def test_a_backup_overwrites_nothing_and_needs_a_deployment(lab, saved):
     (lab.folder / "s.yaml").write_text("models: {}")
     assert "needs a new or an empty folder" in lab.hotpool("backup", saved.folder, "-c", "s.yaml").stderr
+    assert "own files" in lab.hotpool("backup", "state/files/copy", "-c", "s.yaml").stderr
     assert "name no deployment" in lab.hotpool("backup", "copy", "-c", "s.yaml").stderr
     assert [path.name for path in lab.folder.iterdir()] == ["s.yaml"]
 
@@ -94,7 +95,7 @@ def test_a_damaged_backup_is_refused_before_anything_is_touched(lab, saved, patt
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_a_deployment_is_replaced_only_when_told_and_stopped_and_is_set_aside(lab, server, saved, kind):
+def test_a_deployment_is_replaced_only_when_told_and_stopped_and_can_be_had_back(lab, server, saved, kind):
     gateway = lab.serve(models={}, **({"database": server.another_database()} if kind == "postgresql" else {}))
     file = gateway.openai.files.create(file=("in.jsonl", b"{}"), purpose="batch")
     assert "Stop it" in restore(gateway, saved.folder, "--overwrite").stderr
@@ -104,10 +105,13 @@ def test_a_deployment_is_replaced_only_when_told_and_stopped_and_is_set_aside(la
     assert restore(gateway, saved.folder, "--overwrite").returncode == 0
     assert own.exists()
     [aside] = (lab.folder / "state").glob("replaced-*")
-    assert (aside / "files" / file.id).exists()
-    assert file.id.encode() in next(aside.glob("*.db")).read_bytes()
     gateway.start()
     assert [gateway.ask(key, "GET", "/v1/whoami").status_code for key in (gateway.key, saved.key)] == [401, 200]
+    gateway.stop()
+    (lab.folder / "aside.yaml").write_text(f"{{models: {{}}, data_dir: {aside}}}")
+    assert lab.hotpool("backup", "undo", "-c", "aside.yaml").returncode == 0
+    assert restore(gateway, "undo", "--overwrite").returncode == 0
+    assert gateway.start().openai.files.content(file.id).content == b"{}"
 
 
 @pytest.mark.parametrize("move_to_postgresql", [False, True])

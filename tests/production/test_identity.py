@@ -60,7 +60,23 @@ def test_a_folder_that_belongs_to_another_database_is_refused(lab, stored_by):
     before = files_in(lab.folder / "state")
     for words in refusals(lab, database="sqlite:///empty.db"):
         assert "belongs to another database" in words
+    assert "belongs to another database" in lab.hotpool("keys", "create", "me", "-c", "other.yaml").stderr
     assert files_in(lab.folder / "state") == before != {}
+    assert b"CREATE TABLE" not in (lab.folder / "state" / "empty.db").read_bytes()
+
+
+def test_a_mistyped_data_dir_is_noted_and_costs_no_replica(lab):
+    gateway = lab.serve(models={"m": lab.model()})
+    gateway.stop()
+    gateway.configure(data_dir="stat", models={})
+    assert "NOTE    deployment: it is new" in lab.hotpool("check", "-c", gateway.config).stdout
+    gateway.start()
+    [log] = (lab.folder / "state" / "jobs" / "local").glob("*.log")
+    eventually(lambda: "403" in log.read_text() or "disowned" in log.read_text())
+    gateway.stop()
+    gateway.configure(data_dir="state", models={"m": lab.model()})
+    gateway.start().until_hot()
+    assert len(lab.journal("started")) == 1
 
 
 def test_a_released_database_is_refused_beside_another_deployments_files(lab):

@@ -98,11 +98,11 @@ def _create_as_operator(config: Path, fields: dict[str, Any]) -> str:
 
 def _with_store(config: Path, work: Callable[["Keys"], Awaitable[Result]], *, any_release: bool = False) -> Result:
     from hotpool_core.settings import load
+    from hotpool_gateway import deployment
     from hotpool_gateway.auth.keys import Keys
-    from hotpool_gateway.database import Database
 
     async def main() -> Result:
-        async with Database.open(load(config), any_release=any_release) as database:
+        async with deployment.opened(load(config), any_release=any_release) as database:
             return await work(Keys(database))
 
     return run(main())

@@ -44,8 +44,7 @@ def invite(
     from hotpool_core.secrets import write_private
     from hotpool_core.settings import load
     from hotpool_core.settings.values import NAME, nearest
-    from hotpool_gateway import audit
-    from hotpool_gateway.database import Database
+    from hotpool_gateway import audit, deployment
     from hotpool_gateway.records.replicas import ReplicaRecords
 
     settings = load(config)
@@ -60,7 +59,7 @@ def invite(
         raise HotpoolError("A cluster's name has only letters, digits, `.`, `_` and `-`.")
 
     async def main() -> str:
-        async with Database.open(settings) as database:
+        async with deployment.opened(settings) as database:
             records = ReplicaRecords(database)
             replica = await records.add(model, cluster, managed=False)
             await database.change(audit.entry(audit.OPERATOR, "node.invite", replica, model=model, cluster=cluster))

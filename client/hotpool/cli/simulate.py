@@ -113,7 +113,7 @@ async def _own_history(settings: "Settings", days: float) -> tuple["Scenario", l
     """The deployment's requests, with the queue waits and load times that it has seen."""
     import sqlalchemy as sa
 
-    from hotpool_gateway.database import Database
+    from hotpool_gateway import deployment
     from hotpool_gateway.records.replicas import ReplicaRecords
     from hotpool_gateway.usage.tables import BATCH_ROUTE, requests
     from hotpool_scheduler.simulation.scenario import Scenario
@@ -125,7 +125,7 @@ async def _own_history(settings: "Settings", days: float) -> tuple["Scenario", l
     )
     query = query.where(requests.c.route != BATCH_ROUTE)
     timings = Timings()
-    async with Database.open(settings) as database:
+    async with deployment.opened(settings) as database:
         rows = await database.read(query)
         for record in await ReplicaRecords(database).recent(ended_since=0):
             timings.observe(record)

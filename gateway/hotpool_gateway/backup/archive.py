@@ -21,6 +21,7 @@ from hotpool_gateway.backup.tables import sqlite_at
 from hotpool_gateway.batches.disk import sync_folder
 from hotpool_gateway.batches.journal import spool_path
 from hotpool_gateway.batches.tables import UNFINISHED, Status, batches, files, results
+from hotpool_gateway.data_dir import KEPT, STAGING
 
 DATABASE, SETTINGS = "hotpool.db", "settings.yaml"
 
@@ -60,6 +61,11 @@ async def needed_files(database: AsyncConnection) -> AsyncIterator[Needed]:
     async with database.stream_scalars(sa.select(files.c.id)) as names:
         async for name in names:
             yield Needed(f"files/{name}")
+
+
+def require_apart(folder: Path, data_dir: Path) -> None:
+    if any(folder.resolve().is_relative_to((data_dir / name).resolve()) for name in (*KEPT, STAGING)):
+        raise HotpoolError(f"{folder} lies among the deployment's own files. Keep backups somewhere else.")
 
 
 def seal(folder: Path, manifest: Manifest) -> None:

@@ -53,8 +53,7 @@ class _Occupant:
 async def restore_backup(settings: Settings, folder: Path, *, overwrite: bool) -> Restored:
     """Call it with a umask that keeps files private."""
     manifest, data_dir = await archive.verify(folder), settings.data_dir
-    if any(folder.resolve().is_relative_to((data_dir / name).resolve()) for name in (*KEPT, STAGING)):
-        raise HotpoolError(f"{folder} lies in what the restore replaces. Move it out of there.")
+    archive.require_apart(folder, data_dir)
     with folder_lock(settings, alone=True):
         if (file := sqlite_file(settings)) and not os.access(file.parent, os.W_OK):
             raise HotpoolError(f"Cannot write the database {file}. Check `database`.")
@@ -134,9 +133,10 @@ async def _put_in_place(settings: Settings, staging: Path, occupants: list[_Occu
             )
         (data_dir / RESTORING).touch()
         sync_folder(data_dir)
+        prefix = "unused-" if (aside / archive.DATABASE).exists() else ""
         for file in filter(None, map(sqlite_file, _databases(settings))):
             for path in filter(Path.exists, (Path(f"{file}{ending}") for ending in ("", "-wal", "-shm"))):
-                shutil.move(path, aside)
+                shutil.move(path, aside / f"{prefix}{path.name}")
         for path in _kept_in(data_dir):
             (place := aside / path.parent.relative_to(data_dir)).mkdir(exist_ok=True)
             shutil.move(path, place)
@@ -160,7 +160,7 @@ async def _put_in_place(settings: Settings, staging: Path, occupants: list[_Occu
 async def _replace_postgresql(settings: Settings, staged: Path, aside: Path, *, keep: bool) -> None:
     async with Database.as_it_is(settings) as database:
         if keep:
-            async with database.snapshot() as old, sqlite_at(aside / "postgresql.db") as copy:
+            async with database.snapshot() as old, sqlite_at(aside / archive.DATABASE) as copy:
                 await copy_tables(old, copy)
         async with database.alone() as connection, sqlite_at(staged) as backup:
             await copy_tables(backup, connection)

@@ -33,12 +33,14 @@ async def take_backup(settings: Settings, settings_file: Path, folder: Path) -> 
     """Call it with a umask that keeps files private."""
     if folder.exists() and not (folder.is_dir() and next(folder.iterdir(), None) is None):
         raise HotpoolError(f"{folder} exists. A backup needs a new or an empty folder.")
+    archive.require_apart(folder, settings.data_dir)
     nothing = HotpoolError("These settings name no deployment: its database is empty. Check `database` and `data_dir`.")
     if not (sqlite_file(settings) or settings.data_dir).exists():
         raise nothing
     async with Database.as_it_is(settings) as database:
         if not await database.revision():
             raise nothing
+        await deployment.require_together(database, settings.data_dir)
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o700)
         try:
@@ -59,7 +61,6 @@ async def _copy_deployment(database: Database, settings: Settings, folder: Path)
     for _ in range(_MOST_SNAPSHOTS):
         async with database.snapshot() as snapshot:
             taken_at = time.time()
-            await deployment.require_own_folder(snapshot, source)
             missed = {file.name async for file in needed_files(snapshot) if not _catch_up(file, source, copies)}
             if missed <= missed_before:  # a row outlives no file for long, so those were lost before we came
                 manifest = await _copy_database(snapshot, settings, folder, taken_at, len(missed))

@@ -36,7 +36,7 @@ _OPEN_PORT = "other users of its node can call it. Use `{socket}`, or give it `{
 @asynccontextmanager
 async def open_sites(settings: Settings) -> AsyncIterator[tuple[Sites, Database]]:
     """For a command beside the gateway. Its jobs get a name of their own, or the gateway would cancel them."""
-    async with Database.open(settings, any_release=True) as database:
+    async with deployment.opened(settings, any_release=True) as database:
         shared = SqlSharedState(database)
         with closing(Sites(settings, shared, f"{await _deployment(database, settings)} check")) as sites:
             yield sites, database
@@ -45,7 +45,9 @@ async def open_sites(settings: Settings) -> AsyncIterator[tuple[Sites, Database]
 async def check(settings: Settings, *, launch_within: float | None = None) -> AsyncIterator[Finding]:
     yield (database_works := await attempt("database", _database(settings)))
     if database_works.ok:
-        yield await attempt("data folder", _folder(settings))
+        yield (database_works := await attempt("data folder", _folder(settings)))
+    if database_works.ok and (news := await _news(settings)):
+        yield Finding("deployment", True, news, warns=True)
     if settings.redis:
         yield (redis_works := await attempt("Redis", _redis(settings.redis.get_secret_value())))
         if database_works.ok and redis_works.ok:
@@ -86,20 +88,26 @@ async def _deployment(database: Database, settings: Settings) -> str:
 async def _database(settings: Settings) -> str:
     async with Database.as_it_is(settings) as database:
         found = "SQLite, writable" if database.is_sqlite else "PostgreSQL, writable"
-        if await database.made() != migrations.revisions()[-1]:
+        if await database.revision() in migrations.revisions()[:-1]:
             found += "; an older release's, which `hotpool serve` will migrate"
-        if await deployment.is_away(database, settings):
-            found += "; copied or moved, so `hotpool serve` will start its own replicas"
         return found
 
 
 async def _folder(settings: Settings) -> str:
     async with Database.as_it_is(settings) as database:
-        async with database.snapshot() as connection:
-            await deployment.require_own_folder(connection, settings.data_dir)
+        await deployment.require_together(database, settings.data_dir)
         if await deployment.is_away(database, settings):
             deployment.require_original_elsewhere(settings.data_dir)
     return f"{settings.data_dir} goes with the database"
+
+
+async def _news(settings: Settings) -> str | None:
+    async with Database.as_it_is(settings) as database:
+        async with database.snapshot() as connection:
+            if not await deployment.has_served(connection):
+                return "it is new. If you have served before, check `data_dir` and `database`"
+        away = await deployment.is_away(database, settings)
+    return "it was copied or moved, so `hotpool serve` will start its own replicas" if away else None
 
 
 async def _same_redis(settings: Settings) -> str:

@@ -23,8 +23,10 @@ def folder_lock(settings: Settings, *, alone: bool = False) -> Iterator[None]:
     make_data_dir(settings.data_dir)
     with open_lock(settings.data_dir / "serve.lock") as file:
         if not try_lock(file, alone=alone or not settings.redis):
-            message = f"Another Hotpool uses {settings.data_dir}. Stop it, or use another data folder."
-            raise HotpoolError(message if alone else f"{message} {NEEDS_REDIS}")
+            message = f"Another Hotpool uses {settings.data_dir}. Stop it"
+            raise HotpoolError(
+                f"{message} first." if alone else f"{message}, or use another data folder. {NEEDS_REDIS}"
+            )
         yield
 
 

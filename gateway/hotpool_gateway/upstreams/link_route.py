@@ -16,6 +16,10 @@ log = logging.getLogger(__name__)
 _SHORTEST_CREDENTIAL = 32
 
 
+class _Stranger(Exception):
+    """It joined another deployment, and ours may have its address by mistake. So it is left to try again, not ended."""
+
+
 class LinkRoute:
     def __init__(self, fleet: GatewayFleet) -> None:
         self._fleet = fleet
@@ -31,6 +35,8 @@ class LinkRoute:
                 disowned = await self._serve(scope, receive, send)
             except DatabaseUnavailable:
                 await PlainTextResponse("The database is unavailable.", 503)(scope, receive, send)
+            except _Stranger:
+                await PlainTextResponse("This deployment does not know this node.", 403)(scope, receive, send)
             else:
                 code = frames.DISOWNED if disowned else 1001
                 await send({"type": "websocket.close", "code": code, "reason": disowned or ""})
@@ -47,6 +53,8 @@ class LinkRoute:
             if len(credential) >= _SHORTEST_CREDENTIAL
             else None
         )
+        if record is None and not token and len(credential) >= _SHORTEST_CREDENTIAL:
+            raise _Stranger
         await send({"type": "websocket.accept", "subprotocol": frames.VERSION})
         if record is None:
             return "its join token is wrong, spent or expired"
