@@ -1,7 +1,7 @@
 """Backups at random moments of a busy deployment, each restored and checked; then their memory, as the data grows."""
 
 import argparse
-import os
+import re
 import sqlite3
 import subprocess
 import tempfile
@@ -46,12 +46,16 @@ def fill(lab, scale):
 
 
 def measure(lab, *arguments):
-    started = time.monotonic()
+    """Linux's high-water mark begins anew with the program. That of `getrusage` would begin at this process's size."""
+    started, peak = time.monotonic(), 0
     child = lab.spawn(*HOTPOOL, *arguments, log="commands.log")
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
+    while child.poll() is None:
+        if mark := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text()):
+            peak = int(mark[1])
+        time.sleep(0.02)
+    if child.returncode:
         raise subprocess.SubprocessError(lab.read("commands.log"))
-    return f"{usage.ru_maxrss >> 10} MB, {time.monotonic() - started:.0f} s"
+    return f"{peak >> 10} MB, {time.monotonic() - started:.0f} s"
 
 
 def as_the_data_grows():
@@ -73,7 +77,8 @@ def main():
     parser.add_argument("--count", type=int, default=20, help="backups for each pair of databases")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    under_load(options.count, options.seed)
+    if options.count:
+        under_load(options.count, options.seed)
     as_the_data_grows()
 
 
