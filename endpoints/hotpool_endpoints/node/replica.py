@@ -102,7 +102,8 @@ class LocalReplica:
             private = Path(stack.enter_context(_private_folder(assignment)))
             site = Site(private, 1 + len(self._allocation.other_hosts), self._allocation.address)
             launch = engine.launch(assignment, site)
-            launch = with_abort_hook(launch, site) if assignment.engine == "vllm" else launch
+            if assignment.engine == "vllm":
+                launch = with_abort_hook(launch, site, in_container=bool(assignment.container))
             launch = with_plugin(launch, assignment, site) if plugin else launch
             processes = self._processes = [
                 await stack.enter_async_context(EngineProcess.start(argv, launch.env, launch.key))
