@@ -143,8 +143,6 @@ def test_a_reload_that_cannot_be_taken_changes_nothing(lab):
 def test_settings_that_cannot_answer_stop_the_roll_out_and_the_last_good_ones_stay_in_use(lab, tmp_path):
     (broken := tmp_path / "broken").touch()
     gateway = lab.serve(models={"m": lab.model("--name", "good", env={"TOKEN": "private-value"})})
-    # A model is hot a moment before its replica is stored as ready, and one that still loads is simply replaced.
-    eventually(lambda: "a replica is ready" in lab.read(gateway.log_name))
     [good] = gateway.replicas()
     gateway.reload(models={"m": lab.model("--name", "bad", "--broken-when", broken)})
     eventually(lambda: "roll-out has stopped" in str(reasons(gateway, "hold")))

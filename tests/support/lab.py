@@ -217,6 +217,14 @@ class Gateway:
         def verdicts():
             return [line["message"] for line in self.log() if line["message"].startswith("the settings were")]
 
+        def hot_ones_are_stored_as_ready():
+            """That comes a moment later, and until then new settings replace a replica without a hand-over."""
+            hot = {model["id"] for model in self.get("/v1/models")["data"] if model["status"] == "hot"}
+            replicas = [replica for replica in self.replicas() if replica["model"] in hot]
+            ready = {replica["model"] for replica in replicas if replica["ready_at"] or not replica["managed"]}
+            return all(replica["model"] in ready for replica in replicas)
+
+        eventually(hot_ones_are_stored_as_ready)
         before = len(verdicts())
         self.configure(**changes)
         self.process.send_signal(signal.SIGHUP)
