@@ -16,8 +16,8 @@ from benchmarks.load import spread
 from hotpool.cli.quickstart.presets import CPU_ARGS, CPU_ENV, SMOLLM
 from hotpool_core.settings import load as load_settings
 from hotpool_endpoints.engines.install import VLLM_CPU
-from hotpool_gateway.database import Database
-from hotpool_gateway.records.replicas import ReplicaRecords
+from hotpool_gateway.control.replicas import ReplicaRecords
+from hotpool_gateway.storage.database import Database
 from tests.support.globus_auth import GlobusAuth
 from tests.support.globus_compute import GlobusCompute
 from tests.support.granite import OwnSocket

@@ -16,12 +16,12 @@ from pathlib import Path
 
 from hotpool_core.calendar import HOUR, month_start
 from hotpool_core.settings import load
-from hotpool_gateway.database import Database
-from hotpool_gateway.records.gpu_hours import gpu_time
-from hotpool_gateway.records.load import load as load_table
-from hotpool_gateway.usage.charging import Charging
-from hotpool_gateway.usage.recorder import store_usage
-from hotpool_gateway.usage.tables import UsageRecord
+from hotpool_gateway.accounting.usage.charging import Charging
+from hotpool_gateway.accounting.usage.recorder import store_usage
+from hotpool_gateway.accounting.usage.tables import UsageRecord
+from hotpool_gateway.control.gpu_hours import gpu_time
+from hotpool_gateway.control.load import load as load_table
+from hotpool_gateway.storage.database import Database
 from hotpool_scheduler.load_history import SLOT
 from tests.support.batches import CHAT, jsonl, request
 from tests.support.browser import ADMIN_PAGES, USER_PAGES, chromium, sign_in, tab

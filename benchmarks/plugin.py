@@ -12,7 +12,7 @@ from pathlib import Path
 import openai
 
 import hotpool
-from hotpool_core.speculation.calls import ToolCall
+from hotpool_speculation.calls import ToolCall
 from tests.support.granite import OwnSocket, granite
 from tests.support.lab import Lab
 

@@ -13,10 +13,10 @@ import uvloop
 
 import hotpool
 from hotpool_core.charts import Panel, svg
-from hotpool_core.speculation.calls import Kind
-from hotpool_core.speculation.patterns import Patterns
-from hotpool_core.speculation.replay import Replay, Tally
-from hotpool_core.speculation.time_models import client_speed_up
+from hotpool_speculation.calls import Kind
+from hotpool_speculation.patterns import Patterns
+from hotpool_speculation.replay import Replay, Tally
+from hotpool_speculation.time_models import client_speed_up
 from tests.support.lab import ANSWER, QUESTION, Lab
 
 GENERATION, DRAFT, TURNS = 1.0, 0.2, 5

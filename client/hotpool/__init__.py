@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from hotpool.agent.toolbox import Toolbox
     from hotpool.service import connect, connect_async
     from hotpool_core.errors import HotpoolError
-    from hotpool_core.speculation.patterns import Patterns
+    from hotpool_speculation.patterns import Patterns
 
 __all__ = [
     "AgentResult",
@@ -26,7 +26,7 @@ _HOMES = {
     **dict.fromkeys(["AgentResult", "run_agent", "run_agent_async"], "hotpool.agent.run"),
     **dict.fromkeys(["connect", "connect_async"], "hotpool.service"),
     "HotpoolError": "hotpool_core.errors",
-    "Patterns": "hotpool_core.speculation.patterns",
+    "Patterns": "hotpool_speculation.patterns",
     "Toolbox": "hotpool.agent.toolbox",
 }
 

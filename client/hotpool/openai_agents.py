@@ -16,10 +16,10 @@ from agents.tracing import add_trace_processor, remove_trace_processor
 from agents.tracing.processors import default_processor
 
 from hotpool.agent.toolbox import Toolbox
-from hotpool_core.speculation.calls import Kind, Message, ToolCall, calls_in
-from hotpool_core.speculation.items import as_messages
-from hotpool_core.speculation.patterns import FromPatterns
-from hotpool_core.speculation.speculator import Predictor, Speculator
+from hotpool_speculation.calls import Kind, Message, ToolCall, calls_in
+from hotpool_speculation.items import as_messages
+from hotpool_speculation.patterns import FromPatterns
+from hotpool_speculation.speculator import Predictor, Speculator
 
 # Given any OPENAI_API_KEY, it would send that key, and tools' arguments and outputs. A trace may begin before any
 # `Speculation` is made, so this cannot wait for one.

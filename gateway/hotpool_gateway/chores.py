@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from hotpool_gateway.database import DatabaseUnavailable
+from hotpool_gateway.storage.database import DatabaseUnavailable
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import pytest
 
 import hotpool
 from hotpool.openai_agents import Speculation
-from hotpool_core.speculation.calls import ToolCall
+from hotpool_speculation.calls import ToolCall
 from tests.support.lab import ANSWER, QUESTION
 from tests.support.waiting import eventually
 

@@ -14,8 +14,8 @@ from hotpool_core.settings import parse
 from hotpool_core.settings.agents import StoredResponses as Limits
 from hotpool_gateway.agents.store import Turn, TurnStore
 from hotpool_gateway.agents.tables import turns
-from hotpool_gateway.auth.caller import Caller
-from hotpool_gateway.database import Database
+from hotpool_gateway.identity.caller import Caller
+from hotpool_gateway.storage.database import Database
 from tests.support import servers, stored
 from tests.support.asking import ask
 from tests.support.lab import ANSWER, QUESTION, data_of

@@ -5,8 +5,8 @@ import openai
 import pytest
 from redis.asyncio import Redis
 
-from hotpool_gateway.expiring.redis_store import RedisStore
-from hotpool_gateway.expiring.store import Caps, Item, MemoryStore
+from hotpool_gateway.storage.expiring.redis_store import RedisStore
+from hotpool_gateway.storage.expiring.store import Caps, Item, MemoryStore
 from tests.support import servers
 from tests.support.asking import ask, each_way
 from tests.support.lab import ANSWER, data_of, text_of

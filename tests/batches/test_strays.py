@@ -8,21 +8,21 @@ import pytest
 
 from hotpool_core.calendar import DAY, HOUR
 from hotpool_core.settings import parse
-from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.batches.context import BatchContext
 from hotpool_gateway.batches.files import File
 from hotpool_gateway.batches.tables import BATCH, FILE, new_id
-from hotpool_gateway.batches.workshop import Workshop
-from hotpool_gateway.database import Database
+from hotpool_gateway.identity.caller import Caller
+from hotpool_gateway.storage.database import Database
 
 
 @pytest.fixture
-async def shop(tmp_path, caplog):
+async def context(tmp_path, caplog):
     caplog.set_level(logging.INFO, "hotpool_gateway")
     settings = parse("models: {}", folder=tmp_path)
     async with Database.open(settings) as database:
-        shop = Workshop(database, settings)
-        shop.settings = settings
-        yield shop
+        context = BatchContext(database, settings)
+        context.settings = settings
+        yield context
 
 
 def aged(path, age):
@@ -37,52 +37,54 @@ def put(path, age, size=1):
     return aged(path, age)
 
 
-async def test_what_hotpool_did_not_make_stays_however_old(shop, tmp_path):
+async def test_what_hotpool_did_not_make_stays_however_old(context, tmp_path):
     old = 1000 * DAY
-    theirs = [put(shop.files.path(name), old) for name in ("notes.txt", "file-list", ".keep", f"{new_id(FILE)}.copy")]
-    theirs += [put(shop.batches.folder(name) / "results", old) for name in ("thesis", "batch_2026")]
-    theirs += [put(shop.files.path(name) / "inside", old) for name in ("lost+found", new_id(FILE))]
-    theirs.append(put(shop.batches.folder(new_id(BATCH)), old))
+    theirs = [
+        put(context.files.path(name), old) for name in ("notes.txt", "file-list", ".keep", f"{new_id(FILE)}.copy")
+    ]
+    theirs += [put(context.batches.folder(name) / "results", old) for name in ("thesis", "batch_2026")]
+    theirs += [put(context.files.path(name) / "inside", old) for name in ("lost+found", new_id(FILE))]
+    theirs.append(put(context.batches.folder(new_id(BATCH)), old))
     theirs.append(elsewhere := put(tmp_path / "elsewhere" / "data", old))
     for link, target in (
-        (shop.files.path(new_id(FILE)), elsewhere),
-        (shop.batches.folder(new_id(BATCH)), elsewhere.parent),
+        (context.files.path(new_id(FILE)), elsewhere),
+        (context.batches.folder(new_id(BATCH)), elsewhere.parent),
     ):
         link.symlink_to(target)
         theirs.append(aged(link, old))
-    await shop.prune()
+    await context.prune()
     assert [path for path in theirs if not path.exists()] == []
 
 
-async def test_unknown_files_and_batches_are_reported_once_and_kept_until_they_would_have_expired(shop, caplog):
+async def test_unknown_files_and_batches_are_reported_once_and_kept_until_they_would_have_expired(context, caplog):
     def results(age):
-        files = [put(shop.files.path(new_id(FILE) + ending), age) for ending in ("", "o", "e")]
-        return [*files, put(shop.batches.folder(new_id(BATCH)) / "spool-1", age).parent]
+        files = [put(context.files.path(new_id(FILE) + ending), age) for ending in ("", "o", "e")]
+        return [*files, put(context.batches.folder(new_id(BATCH)) / "spool-1", age).parent]
 
     young, expired = results(29 * DAY), results(31 * DAY)
-    young.append(aged(put(shop.batches.folder(new_id(BATCH)) / "spool-1", 29 * DAY).parent, 40 * DAY))
+    young.append(aged(put(context.batches.folder(new_id(BATCH)) / "spool-1", 29 * DAY).parent, 40 * DAY))
     for _ in range(2):
-        await shop.prune()
+        await context.prune()
     assert [path.exists() for path in young + expired] == [True] * 5 + [False] * 4
     assert all(caplog.text.count(str(path)) == 1 for path in expired)
     assert [record.args[0] for record in caplog.records if record.levelname == "WARNING"] == [3, 2]
 
 
-async def test_an_abandoned_draft_goes_soon(shop, caplog):
+async def test_an_abandoned_draft_goes_soon(context, caplog):
     def draft(age, size):
-        return put(shop.files.path(f".{new_id(FILE)}.0123abcd"), age, size)
+        return put(context.files.path(f".{new_id(FILE)}.0123abcd"), age, size)
 
     abandoned, in_use = [draft(2 * HOUR, 2 << 20), draft(2 * DAY, 0)], [draft(1800, 2 << 20), draft(2 * HOUR, 0)]
-    await shop.prune()
+    await context.prune()
     assert [path.exists() for path in abandoned + in_use] == [False, False, True, True]
     assert all(str(path) in caplog.text for path in abandoned)
 
 
-async def test_a_known_file_and_one_whose_row_is_on_its_way_stay_however_short_the_keep(shop, tmp_path):
-    shop.settings = parse("{models: {}, batches: {keep: 1s}}", folder=tmp_path)
+async def test_a_known_file_and_one_whose_row_is_on_its_way_stay_however_short_the_keep(context, tmp_path):
+    context.settings = parse("{models: {}, batches: {keep: 1s}}", folder=tmp_path)
     known = File(id=new_id(FILE), filename="f", purpose="batch", bytes=1, created_at=0, expires_at=2**40)
-    kept = [put(shop.files.path(known.id), 1000 * DAY), put(shop.files.path(new_id(FILE)), 60)]
-    kept.append(put(shop.batches.folder(new_id(BATCH)) / "input", 60))
-    await shop.files.add(Caller(person="p", name="p"), known, quota=10)
-    await shop.prune()
+    kept = [put(context.files.path(known.id), 1000 * DAY), put(context.files.path(new_id(FILE)), 60)]
+    kept.append(put(context.batches.folder(new_id(BATCH)) / "input", 60))
+    await context.files.add(Caller(person="p", name="p"), known, quota=10)
+    await context.prune()
     assert all(path.exists() for path in kept)

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from hotpool_core.errors import HotpoolError
-from hotpool_core.speculation.calls import Kind
-from hotpool_core.speculation.patterns import Patterns
-from hotpool_core.speculation.replay import Replay
+from hotpool_speculation.calls import Kind
+from hotpool_speculation.patterns import Patterns
+from hotpool_speculation.replay import Replay
 from tests.support.batches import jsonl
 
 READS = ("find_sample", "get_run", "get_calibration")

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hotpool_core.speculation.budget import Budget
-from hotpool_core.speculation.calls import Kind, ToolCall
-from hotpool_core.speculation.loop import converse
-from hotpool_core.speculation.predictors import DraftModel, FromTheStream
-from hotpool_core.speculation.speculator import Speculator, ToolFailed
-from hotpool_core.speculation.time_models import EngineSpeed, ToolTurn, client_speed_up, engine_time
-from hotpool_core.speculation.virtual_time import run_in_virtual_time
+from hotpool_speculation.budget import Budget
+from hotpool_speculation.calls import Kind, ToolCall
+from hotpool_speculation.loop import converse
+from hotpool_speculation.predictors import DraftModel, FromTheStream
+from hotpool_speculation.speculator import Speculator, ToolFailed
+from hotpool_speculation.time_models import EngineSpeed, ToolTurn, client_speed_up, engine_time
+from hotpool_speculation.virtual_time import run_in_virtual_time
 
 KINDS = {"read": Kind.READ, "add": Kind.PURE, "write": Kind.WRITE}  # and `unknown`, which writes too
 

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 import pytest
 
 from hotpool_core.settings import parse
-from hotpool_gateway.database import Database
+from hotpool_gateway.storage.database import Database
 from tests.support.lab import Lab
 from tests.support.servers import postgres
 

@@ -12,22 +12,22 @@ from hotpool_core.replicas import State
 from hotpool_core.settings import parse
 from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.node.streams import Slots, Streams
-from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.accounting.limits.counters import MemoryCounters
+from hotpool_gateway.accounting.limits.ledger import Ledger
+from hotpool_gateway.accounting.limits.limiter import Limiter
+from hotpool_gateway.batches.context import Share
 from hotpool_gateway.batches.feeder import Feeder
 from hotpool_gateway.batches.lines import Line
-from hotpool_gateway.batches.workshop import Share
+from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import Call, Unstreamed
-from hotpool_gateway.inference.catalog import Catalog
 from hotpool_gateway.inference.dialects import DIALECTS
 from hotpool_gateway.inference.owned_fields import OwnedFields
 from hotpool_gateway.inference.service import Inference
-from hotpool_gateway.limits.counters import MemoryCounters
-from hotpool_gateway.limits.ledger import Ledger
-from hotpool_gateway.limits.limiter import Limiter
-from hotpool_gateway.upstreams.link import LinkUpstream
-from hotpool_gateway.upstreams.pool import Pool
-from hotpool_gateway.upstreams.replica import Replica
+from hotpool_gateway.links.streams import LinkUpstream
+from hotpool_gateway.routing.catalog import Catalog
+from hotpool_gateway.routing.replica import Replica
+from hotpool_gateway.routing.replica_set import ReplicaSet
 from tests.support.lab import QUESTION
 
 CHAT, CALLER = DIALECTS["/v1/chat/completions"], Caller(person="someone", name="someone", groups=frozenset())
@@ -37,7 +37,7 @@ BODY = json.dumps({"model": "m", "messages": QUESTION}).encode()
 class FullReplica:
     def __init__(self, folder, engine):
         self.settings = parse("models: {m: {}}", folder=folder)
-        self.slots, self.pool, self.asked = Slots(), Pool("m", max_waiting=1000), 0
+        self.slots, self.pool, self.asked = Slots(), ReplicaSet("m", max_waiting=1000), 0
         self.slots.limit = 1
         self.slots.take("the other gateway")
         upstream = LinkUpstream(self._carry)

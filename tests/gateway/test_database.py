@@ -6,10 +6,10 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-import hotpool_gateway.server  # noqa: F401 (it imports every table)
+import hotpool_gateway.process.gateway  # noqa: F401 (it imports every table)
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import parse
-from hotpool_gateway.database import Database, metadata
+from hotpool_gateway.storage.database import Database, metadata
 
 
 async def test_the_migrations_build_exactly_the_tables_that_the_code_uses(database):

@@ -7,11 +7,12 @@ import pytest
 
 from hotpool_core.settings import parse
 from hotpool_core.tasks import in_background, wait_for
-from hotpool_gateway import listening, server
-from hotpool_gateway.auth.cache import VerdictCache
-from hotpool_gateway.auth.caller import Caller, Verdict
 from hotpool_gateway.chores import every
-from hotpool_gateway.upstreams.relay import Relays
+from hotpool_gateway.identity.cache import VerdictCache
+from hotpool_gateway.identity.caller import Caller, Verdict
+from hotpool_gateway.links.relay import Relays
+from hotpool_gateway.process import gateway as server
+from hotpool_gateway.process import server as listening
 from tests.support.waiting import eventually
 
 

@@ -11,8 +11,8 @@ import pytest
 from hotpool_endpoints.node.streams import Slots, Streams
 from hotpool_gateway.inference.call import Outcome
 from hotpool_gateway.inference.responder import Responder
-from hotpool_gateway.upstreams.link import LinkUpstream
-from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamRequest, Urgency
+from hotpool_gateway.links.streams import LinkUpstream
+from hotpool_gateway.routing.upstream import UpstreamBusy, UpstreamRequest, Urgency
 from tests.support.in_memory import SilentEngine, settle
 
 

@@ -1,9 +1,9 @@
 import asyncio
 
 from hotpool_core.tasks import in_background
-from hotpool_gateway.database import Deposed
-from hotpool_gateway.peers.lease import Lease, leader
-from hotpool_gateway.shared_state import facts
+from hotpool_gateway.control.lease import Lease, leader
+from hotpool_gateway.storage.database import Deposed
+from hotpool_gateway.storage.facts import facts
 
 
 async def test_a_leader_whose_term_was_taken_can_write_nothing_though_it_has_not_noticed(database, monkeypatch):

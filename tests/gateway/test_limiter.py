@@ -7,14 +7,14 @@ import pytest
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import parse
-from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.accounting.limits.counters import MemoryCounters
+from hotpool_gateway.accounting.limits.ledger import Ledger
+from hotpool_gateway.accounting.limits.limiter import Limiter
+from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference import estimate
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import Call
 from hotpool_gateway.inference.dialects import DIALECTS
-from hotpool_gateway.limits.counters import MemoryCounters
-from hotpool_gateway.limits.ledger import Ledger
-from hotpool_gateway.limits.limiter import Limiter
 
 
 class World:

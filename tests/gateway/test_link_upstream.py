@@ -6,8 +6,8 @@ import pytest
 
 from hotpool_core.link import frames
 from hotpool_endpoints.node.streams import Slots, Streams
-from hotpool_gateway.upstreams.link import LinkUpstream
-from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed, UpstreamRequest, Urgency
+from hotpool_gateway.links.streams import LinkUpstream
+from hotpool_gateway.routing.upstream import UpstreamBusy, UpstreamFailed, UpstreamRequest, Urgency
 from tests.support.in_memory import SilentEngine, settle
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from hotpool_core.errors import SettingsError
 from hotpool_core.settings import parse
-from hotpool_gateway.listening import require_protection
+from hotpool_gateway.process.server import require_protection
 from tests.support.lab import HOTPOOL, listens
 from tests.support.waiting import eventually
 

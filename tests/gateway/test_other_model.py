@@ -3,7 +3,7 @@
 from urllib.parse import urlsplit
 
 from hotpool_core.settings import Server
-from hotpool_gateway.upstreams.direct import DirectUpstream
+from hotpool_gateway.links.direct import DirectUpstream
 from tests.support.batches import answers, echo, echoes, ended, submit
 from tests.support.lab import SCRIPTED, listens
 from tests.support.waiting import eventually

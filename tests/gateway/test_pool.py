@@ -10,13 +10,13 @@ import pytest
 from hotpool_core.errors import ApiError
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import State
-from hotpool_gateway.upstreams.pool import Pool
-from hotpool_gateway.upstreams.replica import Claim, Conversation, Filter, Replica
-from hotpool_gateway.upstreams.upstream import Urgency
+from hotpool_gateway.routing.replica import Claim, Conversation, Filter, Replica
+from hotpool_gateway.routing.replica_set import ReplicaSet
+from hotpool_gateway.routing.upstream import Urgency
 
 
 def pool_of(replicas, concurrency, max_waiting=1000):
-    pool = Pool("m", max_waiting=max_waiting)
+    pool = ReplicaSet("m", max_waiting=max_waiting)
     for number in range(replicas):
         pool.add(Replica(f"r{number}", "c", None, status=Status(State.READY, concurrency=concurrency)))
     return pool

@@ -6,14 +6,14 @@ import pytest
 
 from hotpool_core.replicas import State
 from hotpool_core.settings.access import Usage
-from hotpool_gateway import audit
-from hotpool_gateway.records import Records
-from hotpool_gateway.records.demand import posts
-from hotpool_gateway.records.replicas import replicas
-from hotpool_gateway.usage.recorder import UsageRecorder
-from hotpool_gateway.usage.reports import Period, Selection, UsageReports
-from hotpool_gateway.usage.tables import UsageRecord
-from hotpool_gateway.vault import Vault
+from hotpool_gateway.accounting.usage.recorder import UsageRecorder
+from hotpool_gateway.accounting.usage.reports import Period, Selection, UsageReports
+from hotpool_gateway.accounting.usage.tables import UsageRecord
+from hotpool_gateway.control.demand import posts
+from hotpool_gateway.control.records import Records
+from hotpool_gateway.control.replicas import replicas
+from hotpool_gateway.identity import audit
+from hotpool_gateway.storage.vault import Vault
 from hotpool_scheduler.fleet import Demand
 
 EAST = frozenset(["east"])

@@ -10,8 +10,10 @@ import trustme
 
 from hotpool_core.settings import parse
 from hotpool_core.tasks import in_background, wait_for
-from hotpool_gateway import http, listening, request_bounds, server
-from hotpool_gateway.auth.keys import ServiceKeyRequest
+from hotpool_gateway.http import bodies
+from hotpool_gateway.identity.keys import ServiceKeyRequest
+from hotpool_gateway.process import gateway as server
+from hotpool_gateway.process import server as listening
 
 HEALTH = b"GET /health HTTP/1.1\r\nhost: h\r\n"
 CHAT = b"POST /v1/chat/completions HTTP/1.1\r\nhost: h\r\n"
@@ -22,7 +24,7 @@ LONG_BODY = b"content-length: 8000\r\n\r\n"
 @pytest.fixture
 def serving(tmp_path, monkeypatch):
     monkeypatch.setattr(request_bounds, "PATIENCE", 1)
-    monkeypatch.setattr(http, "LONGEST_PAUSE", 1)
+    monkeypatch.setattr(bodies, "LONGEST_PAUSE", 1)
     monkeypatch.setattr(server, "collect_garbage_less", lambda: None)  # it would hold for the tests that follow
 
     @asynccontextmanager

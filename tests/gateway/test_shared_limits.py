@@ -7,11 +7,11 @@ import pytest
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import parse
-from hotpool_gateway.auth.caller import Caller
-from hotpool_gateway.limits.counters import Fill, MemoryCounters, Share
-from hotpool_gateway.limits.ledger import Ledger
-from hotpool_gateway.limits.limiter import Limiter
-from hotpool_gateway.limits.redis_counters import RedisCounters
+from hotpool_gateway.accounting.limits.counters import Fill, MemoryCounters, Share
+from hotpool_gateway.accounting.limits.ledger import Ledger
+from hotpool_gateway.accounting.limits.limiter import Limiter
+from hotpool_gateway.accounting.limits.redis_counters import RedisCounters
+from hotpool_gateway.identity.caller import Caller
 from tests.support.servers import Redis
 from tests.support.waiting import eventually
 

@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from hotpool_core.settings.access import Usage
-from hotpool_gateway.usage.recorder import UsageRecorder
-from hotpool_gateway.usage.reports import Selection, UsageReports
-from hotpool_gateway.usage.tables import UsageRecord
+from hotpool_gateway.accounting.usage.recorder import UsageRecorder
+from hotpool_gateway.accounting.usage.reports import Selection, UsageReports
+from hotpool_gateway.accounting.usage.tables import UsageRecord
 
 
 def record(**changes):

@@ -4,8 +4,8 @@ import math
 import pytest
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.auth.cache import VerdictCache
-from hotpool_gateway.auth.caller import Caller, IdentityUnavailable, Verdict
+from hotpool_gateway.identity.cache import VerdictCache
+from hotpool_gateway.identity.caller import Caller, IdentityUnavailable, Verdict
 
 CALLER = Caller(person="p", name="p")
 

@@ -5,7 +5,7 @@ import time
 import sqlalchemy as sa
 
 from hotpool_core.settings import load
-from hotpool_gateway.database import Database
+from hotpool_gateway.storage.database import Database
 from tests.support.servers import postgres
 
 

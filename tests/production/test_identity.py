@@ -13,9 +13,9 @@ import pytest
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import parse
-from hotpool_gateway.data_dir import make_data_dir
-from hotpool_gateway.database import Database
-from hotpool_gateway.deployment import taking_up
+from hotpool_gateway.process.deployment import taking_up
+from hotpool_gateway.storage.data_dir import make_data_dir
+from hotpool_gateway.storage.database import Database
 from tests.support import stored
 from tests.support.lab import HOTPOOL, Lab, alive
 from tests.support.ports import free_port

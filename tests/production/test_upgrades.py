@@ -11,8 +11,8 @@ from hotpool_core.link import frames
 from hotpool_core.link.channel import TO_GATEWAY, TO_NODE
 from hotpool_core.replicas import Assignment, State
 from hotpool_core.settings import load
-from hotpool_core.speculation.patterns import Patterns
-from hotpool_gateway.database import Database
+from hotpool_gateway.storage.database import Database
+from hotpool_speculation.patterns import Patterns
 from tests.support import batches, stored
 from tests.support.lab import ROOT
 from tests.support.ports import free_port

@@ -20,8 +20,8 @@ import openai
 import psutil
 
 from hotpool_core.settings import load
-from hotpool_gateway.auth.keys import Keys, ServiceKeyRequest
-from hotpool_gateway.database import Database
+from hotpool_gateway.identity.keys import Keys, ServiceKeyRequest
+from hotpool_gateway.storage.database import Database
 from tests.support.forked import Forked
 from tests.support.ports import free_port
 from tests.support.waiting import eventually

@@ -9,7 +9,7 @@ from pathlib import Path
 runpy.run_path(str(Path(__file__).parent / "site" / "sitecustomize.py"))
 sys.dont_write_bytecode = False
 for name in (
-    *("hotpool.cli", "hotpool.service", "hotpool_gateway.server", "hotpool_gateway.checks.services"),
+    *("hotpool.cli", "hotpool.service", "hotpool_gateway.process.gateway", "hotpool_gateway.process.checks.services"),
     *("aiosqlite", "asyncpg", "mcp.client.streamable_http", "openai.resources", "uvloop"),
 ):
     importlib.import_module(name)

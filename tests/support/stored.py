@@ -15,11 +15,11 @@ import httpx2
 import sqlalchemy as sa
 
 from hotpool_core.settings import load
+from hotpool_gateway.accounting.usage.recorder import store_usage
+from hotpool_gateway.accounting.usage.tables import UsageRecord
 from hotpool_gateway.console.sessions import sessions
-from hotpool_gateway.database import Database
-from hotpool_gateway.shared_state import SqlSharedState
-from hotpool_gateway.usage.recorder import store_usage
-from hotpool_gateway.usage.tables import UsageRecord
+from hotpool_gateway.storage.database import Database
+from hotpool_gateway.storage.facts import SqlSharedState
 from tests.support import batches
 from tests.support.asking import ask
 from tests.support.globus_auth import CLIENT_ID, CLIENT_SECRET, GROUPS_SCOPE, GlobusAuth, Token

@@ -9,11 +9,11 @@ import openai
 
 from hotpool.agent.wire import Client, post_quietly, stream_chat
 from hotpool_core.errors import HotpoolError
-from hotpool_core.speculation.calls import Message, calls_in
-from hotpool_core.speculation.deltas import StreamedMessage
-from hotpool_core.speculation.formats import binding_fields
-from hotpool_core.speculation.speculator import Guess, Speculator
 from hotpool_core.tasks import spawn
+from hotpool_speculation.calls import Message, calls_in
+from hotpool_speculation.deltas import StreamedMessage
+from hotpool_speculation.formats import binding_fields
+from hotpool_speculation.speculator import Guess, Speculator
 
 _DRAFT_TOKENS = 256
 _LARGEST_POST = 100_000  # characters of one output

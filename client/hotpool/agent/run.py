@@ -13,12 +13,12 @@ from hotpool.agent.chat_model import ChatModel, ask_draft
 from hotpool.agent.threads import in_own_thread
 from hotpool.agent.toolbox import Toolbox
 from hotpool.agent.wire import Client
-from hotpool_core.speculation.budget import Counts
-from hotpool_core.speculation.calls import Message, text_of
-from hotpool_core.speculation.loop import converse
-from hotpool_core.speculation.patterns import FromPatterns
-from hotpool_core.speculation.predictors import DraftModel, FromTheStream
-from hotpool_core.speculation.speculator import Predictor, Speculator
+from hotpool_speculation.budget import Counts
+from hotpool_speculation.calls import Message, text_of
+from hotpool_speculation.loop import converse
+from hotpool_speculation.patterns import FromPatterns
+from hotpool_speculation.predictors import DraftModel, FromTheStream
+from hotpool_speculation.speculator import Predictor, Speculator
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from pydantic_core import to_jsonable_python
 
 from hotpool.agent.threads import in_own_thread
 from hotpool_core.errors import HotpoolError
-from hotpool_core.speculation.budget import Budget
-from hotpool_core.speculation.calls import Kind, Message, ToolCall, as_output
-from hotpool_core.speculation.patterns import Patterns
-from hotpool_core.speculation.speculator import KEEP_ALIVE, ToolFailed
+from hotpool_speculation.budget import Budget
+from hotpool_speculation.calls import Kind, Message, ToolCall, as_output
+from hotpool_speculation.patterns import Patterns
+from hotpool_speculation.speculator import KEEP_ALIVE, ToolFailed
 
 log = logging.getLogger(__name__)
 

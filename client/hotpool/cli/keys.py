@@ -12,7 +12,7 @@ from hotpool.cli.terminal import AsJson, run, say, show
 from hotpool_core.errors import HotpoolError
 
 if TYPE_CHECKING:
-    from hotpool_gateway.auth.keys import Keys
+    from hotpool_gateway.identity.keys import Keys
 
 Result = TypeVar("Result")
 
@@ -80,7 +80,7 @@ def _create_as_operator(config: Path, fields: dict[str, Any]) -> str:
 
     from hotpool_core.settings import load
     from hotpool_core.settings.values import nearest
-    from hotpool_gateway.auth.keys import ServiceKeyRequest
+    from hotpool_gateway.identity.keys import ServiceKeyRequest
 
     settings = load(config)
     names = {alias: name for name, model in settings.models.items() for alias in (name, *model.aliases)}
@@ -98,8 +98,8 @@ def _create_as_operator(config: Path, fields: dict[str, Any]) -> str:
 
 def _with_store(config: Path, work: Callable[["Keys"], Awaitable[Result]], *, any_release: bool = False) -> Result:
     from hotpool_core.settings import load
-    from hotpool_gateway import deployment
-    from hotpool_gateway.auth.keys import Keys
+    from hotpool_gateway.identity.keys import Keys
+    from hotpool_gateway.process import deployment
 
     async def main() -> Result:
         async with deployment.opened(load(config), any_release=any_release) as database:

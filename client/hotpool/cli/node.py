@@ -44,8 +44,9 @@ def invite(
     from hotpool_core.secrets import write_private
     from hotpool_core.settings import load
     from hotpool_core.settings.values import NAME, nearest
-    from hotpool_gateway import audit, deployment
-    from hotpool_gateway.records.replicas import ReplicaRecords
+    from hotpool_gateway.control.replicas import ReplicaRecords
+    from hotpool_gateway.identity import audit
+    from hotpool_gateway.process import deployment
 
     settings = load(config)
     gateway = url or settings.public_url

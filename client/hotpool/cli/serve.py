@@ -24,10 +24,10 @@ def serve(
     from hotpool_core import logs
     from hotpool_core.settings import load
     from hotpool_core.tasks import first_of
-    from hotpool_gateway.listening import bind, require_protection
-    from hotpool_gateway.peers.admission import NEEDS_REDIS
-    from hotpool_gateway.server import Gateway, Signals
-    from hotpool_gateway.workers import Workers, orphaned
+    from hotpool_gateway.control.admission import NEEDS_REDIS
+    from hotpool_gateway.process.gateway import Gateway, Signals
+    from hotpool_gateway.process.server import bind, require_protection
+    from hotpool_gateway.process.workers import Workers, orphaned
 
     settings = load(config)
     if workers > 1 and (not settings.redis or sys.platform == "win32"):
@@ -60,8 +60,8 @@ def check(
 ) -> None:
     """Validate the settings, then try each service and cluster in them."""
     from hotpool_core.settings import load
-    from hotpool_gateway.checks import services
-    from hotpool_gateway.checks.finding import Finding
+    from hotpool_gateway.process.checks import services
+    from hotpool_gateway.process.checks.finding import Finding
 
     settings = load(config)
 

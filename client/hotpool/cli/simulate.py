@@ -113,9 +113,9 @@ async def _own_history(settings: "Settings", days: float) -> tuple["Scenario", l
     """The deployment's requests, with the queue waits and load times that it has seen."""
     import sqlalchemy as sa
 
-    from hotpool_gateway import deployment
-    from hotpool_gateway.records.replicas import ReplicaRecords
-    from hotpool_gateway.usage.tables import BATCH_ROUTE, requests
+    from hotpool_gateway.accounting.usage.tables import BATCH_ROUTE, requests
+    from hotpool_gateway.control.replicas import ReplicaRecords
+    from hotpool_gateway.process import deployment
     from hotpool_scheduler.simulation.scenario import Scenario
     from hotpool_scheduler.simulation.trace import Arrival
     from hotpool_scheduler.timings import Timings

@@ -81,7 +81,7 @@ def pull(
 
 async def _pull_on(settings: "Settings", cluster: str, chosen: list[str] | None) -> None:
     from hotpool_core.settings.values import nearest
-    from hotpool_gateway.checks.services import open_sites
+    from hotpool_gateway.process.checks.services import open_sites
     from hotpool_scheduler.weights import pull_command
 
     if cluster not in settings.clusters:

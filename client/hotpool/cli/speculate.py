@@ -28,10 +28,10 @@ def report(
 ) -> None:
     """Replay recorded conversations through the real speculation code, on a virtual clock."""
     from hotpool_core.settings.values import nearest
-    from hotpool_core.speculation.calls import Kind, calls_in
-    from hotpool_core.speculation.patterns import Patterns
-    from hotpool_core.speculation.replay import Replay
-    from hotpool_core.speculation.speculator import KEEP_ALIVE
+    from hotpool_speculation.calls import Kind, calls_in
+    from hotpool_speculation.patterns import Patterns
+    from hotpool_speculation.replay import Replay
+    from hotpool_speculation.speculator import KEEP_ALIVE
 
     reads, pures = ({name.strip() for name in names.split(",")} - {""} for names in (read_only, pure))
     if reads & pures:

@@ -31,7 +31,7 @@ def up(
     import platformdirs
 
     from hotpool.cli.quickstart import presets, session
-    from hotpool_gateway.listening import bind
+    from hotpool_gateway.process.server import bind
 
     if url and engine:
         raise HotpoolError("--url fronts a server that already runs, so it takes no --engine.")

@@ -18,7 +18,7 @@ HEARTBEAT = 30.0
 _LENGTH = 4
 
 
-class Exchange(msgspec.Struct):
+class RelayMessage(msgspec.Struct):
     """From the gateway. One without data only asks whether the node is there."""
 
     session: str

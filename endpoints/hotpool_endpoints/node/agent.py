@@ -20,7 +20,7 @@ from hotpool_core.replicas import Assignment, JoinFile, State
 from hotpool_core.tasks import collect_garbage_less, first_of
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.dialler import Dialler, Disowned
-from hotpool_endpoints.node.links import Links
+from hotpool_endpoints.node.links import GatewayLinks
 from hotpool_endpoints.node.relay import RelayListener
 from hotpool_endpoints.node.replica import LocalReplica
 from hotpool_endpoints.node.streams import Streams
@@ -47,7 +47,7 @@ class NodeAgent:
         )
         if isinstance(self._way, RelayListener):  # or a gateway without requests would poll for another's
             self._way.has_requests = lambda channel: bool(self._links.get(channel))
-        self._gateways = Links(self._way, self._serve_link, join.give_up_after)
+        self._gateways = GatewayLinks(self._way, self._serve_link, join.give_up_after)
 
     async def run(self) -> None:
         """Returns after a drain. Any other end is a `HotpoolError`. Either way the engine is gone."""

@@ -23,7 +23,7 @@ _QUICK_REDIALS = 20  # for each process; after so many that reached known ones, 
 _WELCOME_WITHIN = 15
 
 
-class Links:
+class GatewayLinks:
     def __init__(self, way: Dialler | RelayListener, serve: Serve, give_up_after: float) -> None:
         self._way = way
         self._serve = serve

@@ -11,7 +11,7 @@ from aiohttp import web
 from hotpool_core.errors import HotpoolError
 from hotpool_core.link import frames
 from hotpool_core.link.channel import TO_NODE, Channel, LinkLost
-from hotpool_core.link.relay import SLICE, Answer, Exchange, RelayPipe
+from hotpool_core.link.relay import SLICE, Answer, RelayMessage, RelayPipe
 from hotpool_core.secrets import new_secret, write_private
 from hotpool_core.tasks import wait_for
 from hotpool_endpoints.node.allocation import Allocation
@@ -76,10 +76,10 @@ class RelayListener:
             request.headers.get("authorization", "").encode(errors="replace"), self._secret.encode()
         ):
             raise web.HTTPForbidden
-        answer = await self._exchange(msgspec.json.decode(await request.read(), type=Exchange))
+        answer = await self._exchange(msgspec.json.decode(await request.read(), type=RelayMessage))
         return web.Response(body=msgspec.json.encode(answer))
 
-    async def _exchange(self, exchange: Exchange) -> Answer:
+    async def _exchange(self, exchange: RelayMessage) -> Answer:
         if exchange.disowned:
             self._on_disowned(Disowned.because(exchange.disowned))
             return Answer()

@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from hotpool_gateway import audit
-from hotpool_gateway.auth.caller import CurrentCaller
 from hotpool_gateway.batches.store import Batches, Row
 from hotpool_gateway.batches.tables import UNFINISHED, batches
 from hotpool_gateway.batches.views import After, batch_view, page
+from hotpool_gateway.identity import audit
+from hotpool_gateway.identity.caller import CurrentCaller
 
 
 def admin_batches_router(store: Batches) -> APIRouter:

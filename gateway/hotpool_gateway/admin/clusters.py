@@ -6,9 +6,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
 from hotpool_core.settings.clusters import Window
-from hotpool_gateway import audit
-from hotpool_gateway.auth.caller import Caller, CurrentCaller
-from hotpool_gateway.upstreams.fleet import GatewayFleet
+from hotpool_gateway.control.controller import GatewayFleet
+from hotpool_gateway.identity import audit
+from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_scheduler.fleet import ClusterState
 
 

@@ -4,8 +4,8 @@ from fastapi import APIRouter
 from msgspec.structs import asdict
 from pydantic import BaseModel
 
-from hotpool_gateway.database import Database
-from hotpool_gateway.peers.roll import Roll
+from hotpool_gateway.control.peers import Roll
+from hotpool_gateway.storage.database import Database
 
 
 class GatewayView(BaseModel):

@@ -10,10 +10,10 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from hotpool_core.calendar import DAY
-from hotpool_gateway.auth.caller import CurrentCaller
-from hotpool_gateway.inference.catalog import Catalog
-from hotpool_gateway.upstreams.fleet import GatewayFleet
-from hotpool_gateway.usage.reports import UsageReports
+from hotpool_gateway.accounting.usage.reports import UsageReports
+from hotpool_gateway.control.controller import GatewayFleet
+from hotpool_gateway.identity.caller import CurrentCaller
+from hotpool_gateway.routing.catalog import Catalog
 from hotpool_scheduler.load_history import DAYS_KEPT, SLOT, LoadHistory
 from hotpool_scheduler.replica_record import ReplicaRecord
 

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter
 
-from hotpool_gateway.auth.caller import CurrentCaller
-from hotpool_gateway.auth.gate import Gate
-from hotpool_gateway.auth.keys import Key, KeyList, Keys, NewKey, ServiceKeyRequest
-from hotpool_gateway.inference.catalog import Catalog
+from hotpool_gateway.identity.caller import CurrentCaller
+from hotpool_gateway.identity.gate import Gate
+from hotpool_gateway.identity.keys import Key, KeyList, Keys, NewKey, ServiceKeyRequest
+from hotpool_gateway.routing.catalog import Catalog
 
 
 def admin_keys_router(store: Keys, gate: Gate, catalog: Catalog) -> APIRouter:

@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from hotpool_core.errors import unavailable
 from hotpool_core.link import frames
 from hotpool_gateway.admin.replicas import find_replica
+from hotpool_gateway.control.controller import GatewayFleet
 from hotpool_gateway.inference.forward import read_whole
-from hotpool_gateway.upstreams.fleet import GatewayFleet
-from hotpool_gateway.upstreams.upstream import Upstream, UpstreamBusy, UpstreamFailed, UpstreamRequest, Urgency
+from hotpool_gateway.routing.upstream import Upstream, UpstreamBusy, UpstreamFailed, UpstreamRequest, Urgency
 from hotpool_scheduler.launcher import Launcher, Unreachable
 from hotpool_scheduler.replica_record import ReplicaRecord
 

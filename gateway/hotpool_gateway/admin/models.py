@@ -11,12 +11,12 @@ from hotpool_core.replicas import State
 from hotpool_core.settings import Replicas
 from hotpool_core.settings.scaling import Reservation
 from hotpool_core.settings.values import Duration, Misplaced
-from hotpool_gateway import audit
-from hotpool_gateway.auth.caller import Caller, CurrentCaller
-from hotpool_gateway.inference.catalog import Catalog, Listing
-from hotpool_gateway.inference.models_routes import ModelCard, model_card
-from hotpool_gateway.records.decisions import Action
-from hotpool_gateway.upstreams.fleet import GatewayFleet
+from hotpool_gateway.control.controller import GatewayFleet
+from hotpool_gateway.control.decisions import Action
+from hotpool_gateway.identity import audit
+from hotpool_gateway.identity.caller import Caller, CurrentCaller
+from hotpool_gateway.routing.catalog import Catalog, Listing
+from hotpool_gateway.routing.model_routes import ModelCard, model_card
 from hotpool_scheduler.fleet import Demand
 
 ReplicaCount = Annotated[int, Field(ge=0, le=1000, strict=True)]

@@ -9,12 +9,12 @@ from pydantic import BaseModel, Field
 
 from hotpool_core.errors import ApiError
 from hotpool_core.replicas import State
-from hotpool_gateway import audit
 from hotpool_gateway.admin.models import Text
-from hotpool_gateway.auth.caller import CurrentCaller
-from hotpool_gateway.database import Database
-from hotpool_gateway.upstreams.fleet import GatewayFleet
-from hotpool_gateway.upstreams.replica import Replica
+from hotpool_gateway.control.controller import GatewayFleet
+from hotpool_gateway.identity import audit
+from hotpool_gateway.identity.caller import CurrentCaller
+from hotpool_gateway.routing.replica import Replica
+from hotpool_gateway.storage.database import Database
 from hotpool_scheduler.replica_record import ReplicaRecord
 
 

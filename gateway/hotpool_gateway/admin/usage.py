@@ -11,9 +11,9 @@ from fastapi.responses import JSONResponse
 from pydantic import BeforeValidator, Field
 
 from hotpool_core.textfiles import as_text_cell
-from hotpool_gateway.audit import audit
-from hotpool_gateway.database import Database
-from hotpool_gateway.usage.reports import Dimension, Period, Selection, UsageReports
+from hotpool_gateway.accounting.usage.reports import Dimension, Period, Selection, UsageReports
+from hotpool_gateway.identity.audit import audit
+from hotpool_gateway.storage.database import Database
 
 Format = Literal["json", "csv"]
 

@@ -5,19 +5,19 @@ from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
-from hotpool_core.speculation.calls import Message, ToolCall, calls_in, tool_message
-from hotpool_core.speculation.deltas import StreamedMessage
-from hotpool_core.speculation.speculator import Result
 from hotpool_core.sse import Event
-from hotpool_gateway.agents.weaver import Json, Origin, added, as_object
+from hotpool_gateway.agents.transcript import Json, Origin, added, as_object
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import Call, Reply
+from hotpool_speculation.calls import Message, ToolCall, calls_in, tool_message
+from hotpool_speculation.deltas import StreamedMessage
+from hotpool_speculation.speculator import Result
 
 _CALLS = re.compile(rb'"tool_calls":\s*\[\s*\{')  # unescaped, so it cannot be inside a string
 _LIMITS = ("max_completion_tokens", "max_tokens")
 
 
-class ChatWeaver:
+class ChatTranscript:
     """A turn's events are kept as they came, and read only if the response goes on."""
 
     history_field = "messages"

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from hotpool_core.errors import ApiError
-from hotpool_core.speculation.calls import calls_in
-from hotpool_core.speculation.speculator import Result
 from hotpool_gateway.agents.metrics import SpeculationMetrics
 from hotpool_gateway.agents.tool_cache import RESPONSE_ID, ToolCache, group_of
+from hotpool_gateway.agents.transcript import snapshot
 from hotpool_gateway.agents.turns import Turns
-from hotpool_gateway.agents.weaver import snapshot
 from hotpool_gateway.inference.call import Call, Reply
+from hotpool_speculation.calls import calls_in
+from hotpool_speculation.speculator import Result
 
 _MOST_TURNS = 32
 
@@ -20,7 +20,7 @@ async def continue_from_cache(
     """`in_engine`: its replicas may have the plugin. That only makes the same turns quicker."""
 
     def ids() -> set[str]:
-        own = turns.weaver.response_id if call.body.stream else None
+        own = turns.transcript.response_id if call.body.stream else None
         return {group_of(call.caller, name) for name in (call.response_id, own) if name and RESPONSE_ID.fullmatch(name)}
 
     if not (in_engine and cache.guesses and "tools" in call.body.fields and (call.body.stream or call.response_id)):
@@ -38,23 +38,23 @@ async def _continue(
         seen.update(found := await cache.entries(person, ids()) if "tools" in call.body.fields else {})
         return bool(found)
 
-    await turns.next(turns.weaver.request(), has_entries)
+    await turns.next(turns.transcript.request(), has_entries)
     while turns.held if call.body.stream else await has_entries():
-        calls = [made for _, made in calls_in(turns.weaver.message)]
-        possible = calls and turns.weaver.may_continue and turns.count < _MOST_TURNS
+        calls = [made for _, made in calls_in(turns.transcript.message)]
+        possible = calls and turns.transcript.may_continue and turns.count < _MOST_TURNS
         outputs = await cache.take(person, ids(), calls) if possible else None
         metrics.count_cached(calls=len(calls), hit=outputs is not None)
         if outputs is None:
             break
-        before, held = snapshot(turns.weaver), turns.held
-        announcement = turns.weaver.consume([Result(output) for output in outputs], held)
+        before, held = snapshot(turns.transcript), turns.held
+        announcement = turns.transcript.consume([Result(output) for output in outputs], held)
         try:
-            await turns.next(turns.weaver.request(), has_entries, announcement)
+            await turns.next(turns.transcript.request(), has_entries, announcement)
         except ApiError:
             if turns.has_spoken:
                 raise
             # Over a limit, say. The client gets the calls, and is no worse off than without a cache.
-            turns.weaver, turns.held = before, held
+            turns.transcript, turns.held = before, held
             break
     if seen:
         await cache.forget(person, ids(), seen)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 
 from hotpool_core.errors import ApiError
-from hotpool_core.speculation.calls import Message, calls_in
-from hotpool_gateway.agents.weaver import Json
+from hotpool_gateway.agents.transcript import Json
+from hotpool_speculation.calls import Message, calls_in
 
 _OVERFLOW = re.compile(r"(?:context (?:length|size|window)|model length|max_model_len)\D{0,6}(\d{1,9})?")
 _NOTICE = "\n[cut to fit the model's context]"

@@ -10,15 +10,15 @@ from typing import Any
 import msgspec
 
 from hotpool_core.secrets import digest
-from hotpool_core.speculation.calls import ToolCall
 from hotpool_core.tasks import spawn
 from hotpool_endpoints.vllm_plugin import GUESSES, MOST_GUESSES, TAG_HEADER
-from hotpool_gateway.expiring.notifications import Notifications
-from hotpool_gateway.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
 from hotpool_gateway.inference.call import Call
 from hotpool_gateway.inference.forward import read_whole
-from hotpool_gateway.upstreams.replica import Replica
-from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed, UpstreamRequest
+from hotpool_gateway.routing.replica import Replica
+from hotpool_gateway.routing.upstream import UpstreamBusy, UpstreamFailed, UpstreamRequest
+from hotpool_gateway.storage.expiring.notifications import Notifications
+from hotpool_gateway.storage.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
+from hotpool_speculation.calls import ToolCall
 
 _CAPS = Caps(items=4096, size=4 << 20, evicts=True)
 _LONGEST = 4096

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from hotpool_core.errors import ApiError
-from hotpool_core.speculation.calls import as_output, text_of
-from hotpool_core.speculation.speculator import Result
-from hotpool_gateway.agents.weaver import Json, Origin
+from hotpool_gateway.agents.transcript import Json, Origin
+from hotpool_speculation.calls import as_output, text_of
+from hotpool_speculation.speculator import Result
 
 
 def mcp_call(call: Json, origin: Origin, result: Result) -> Json:

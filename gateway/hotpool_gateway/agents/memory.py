@@ -8,9 +8,9 @@ from pathlib import Path
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.secrets import digest
-from hotpool_core.speculation.budget import Budget
-from hotpool_core.speculation.calls import Kind, Message
-from hotpool_core.speculation.patterns import FromPatterns, Patterns
+from hotpool_speculation.budget import Budget
+from hotpool_speculation.calls import Kind, Message
+from hotpool_speculation.patterns import FromPatterns, Patterns
 
 log = logging.getLogger(__name__)
 

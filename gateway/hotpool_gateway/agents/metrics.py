@@ -2,8 +2,8 @@
 
 from prometheus_client import CollectorRegistry, Counter
 
-from hotpool_core.speculation.budget import Counts
-from hotpool_gateway.agents.tally import TOOL_CACHE, Tally
+from hotpool_gateway.agents.daily_counts import TOOL_CACHE, DailyCounts
+from hotpool_speculation.budget import Counts
 
 _MEANINGS = {
     "reads": "Calls to tools that may be guessed.",
@@ -15,8 +15,8 @@ _MEANINGS = {
 
 
 class SpeculationMetrics:
-    def __init__(self, registry: CollectorRegistry, tally: Tally | None = None) -> None:
-        self._tally = tally
+    def __init__(self, registry: CollectorRegistry, daily_counts: DailyCounts | None = None) -> None:
+        self._daily_counts = daily_counts
         self._agents = {
             name: Counter(f"hotpool_speculation_{name}", meaning, ["agent"], registry=registry)
             for name, meaning in _MEANINGS.items()
@@ -28,10 +28,10 @@ class SpeculationMetrics:
     def count(self, agent: str, counts: Counts) -> None:
         for name, counter in self._agents.items():
             counter.labels(agent).inc(max(0, getattr(counts, name)))
-        if self._tally:
-            self._tally.add(agent, counts)
+        if self._daily_counts:
+            self._daily_counts.add(agent, counts)
 
     def count_cached(self, *, calls: int, hit: bool) -> None:
         self._cached.labels("hit" if hit else "miss").inc(calls)
-        if self._tally:
-            self._tally.add(TOOL_CACHE, Counts(reads=calls, hits=calls * hit))
+        if self._daily_counts:
+            self._daily_counts.add(TOOL_CACHE, Counts(reads=calls, hits=calls * hit))

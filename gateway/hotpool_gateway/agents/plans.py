@@ -8,14 +8,14 @@ from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
 from hotpool_core.settings.agents import Looping
 from hotpool_core.settings.values import nearest
-from hotpool_core.speculation.calls import Kind
 from hotpool_gateway.agents.tool_loop import Plan
 from hotpool_gateway.agents.tool_servers import Server, Tool
-from hotpool_gateway.agents.weaver import Json, Origin
-from hotpool_gateway.auth.access import forbidden, may_use
-from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.agents.transcript import Json, Origin
+from hotpool_gateway.identity.access import forbidden, may_use
+from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.call import Call
-from hotpool_gateway.inference.catalog import Catalog
+from hotpool_gateway.routing.catalog import Catalog
+from hotpool_speculation.calls import Kind
 
 _ASKED_BY_CLIENTS = "mcp tools"  # with a space, so it is no agent's name
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from hotpool_core.speculation.calls import calls_in, text_of
 from hotpool_gateway.agents.store import AT_ONCE, Marks, TurnStore
-from hotpool_gateway.agents.weaver import Json
-from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.agents.transcript import Json
+from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.call import Call
+from hotpool_speculation.calls import calls_in, text_of
 
 _encode = msgspec.json.Encoder().encode
 

@@ -4,19 +4,19 @@ from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
-from hotpool_core.speculation.calls import Message, ToolCall
-from hotpool_core.speculation.items import as_messages
-from hotpool_core.speculation.speculator import Result
 from hotpool_core.sse import Event
 from hotpool_gateway.agents.mcp_items import mcp_call
-from hotpool_gateway.agents.weaver import Json, Origin, added, as_object
+from hotpool_gateway.agents.transcript import Json, Origin, added, as_object
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import Call, Reply
+from hotpool_speculation.calls import Message, ToolCall
+from hotpool_speculation.items import as_messages
+from hotpool_speculation.speculator import Result
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 
 
-class ResponsesWeaver:
+class ResponsesTranscript:
     history_field = "input"
 
     def __init__(self, body: Body, response_id: str, given: list[Json], edited: bool, model: str | None = None) -> None:

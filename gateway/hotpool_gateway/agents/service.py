@@ -9,27 +9,27 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
-from hotpool_gateway.agents.chat import ChatWeaver
+from hotpool_gateway.agents.chat import ChatTranscript
 from hotpool_gateway.agents.continuation import continue_from_cache
 from hotpool_gateway.agents.mcp_items import for_the_model
 from hotpool_gateway.agents.memory import Memory
 from hotpool_gateway.agents.metrics import SpeculationMetrics
 from hotpool_gateway.agents.plans import Planner
 from hotpool_gateway.agents.recall import History
-from hotpool_gateway.agents.responses import ResponsesWeaver
+from hotpool_gateway.agents.responses import ResponsesTranscript
 from hotpool_gateway.agents.store import Turn, TurnStore
 from hotpool_gateway.agents.stored import not_found
 from hotpool_gateway.agents.tool_cache import RESPONSE_ID, ToolCache
 from hotpool_gateway.agents.tool_loop import Plan, ToolLoop
+from hotpool_gateway.agents.transcript import Json
 from hotpool_gateway.agents.turns import Turns
-from hotpool_gateway.agents.weaver import Json
-from hotpool_gateway.auth.caller import Caller
-from hotpool_gateway.database import DatabaseUnavailable
+from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.call import Call, Listener, Reply
-from hotpool_gateway.inference.catalog import Catalog
 from hotpool_gateway.inference.dialects import DIALECTS
 from hotpool_gateway.inference.service import Inference
 from hotpool_gateway.inference.unsupported import refuse_unsupported
+from hotpool_gateway.routing.catalog import Catalog
+from hotpool_gateway.storage.database import DatabaseUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class Agents:
         if call.dialect is _CHAT and (agent or "tools" in body.fields) and body.get("n", float) in (None, 1):
             if agent:
                 return self._chat_with(agent, call, listener)
-            return self._continue(call, Turns(call, listener, self._inference, ChatWeaver(body)))
+            return self._continue(call, Turns(call, listener, self._inference, ChatTranscript(body)))
         if agent:
             raise ApiError(
                 400, f"{agent} is an agent: it serves chat completions with `n` of 1, and responses.", param="model"
@@ -80,13 +80,13 @@ class Agents:
         history, stores = History(call, call.body.get("messages", list[Json]) or []), _asks_to_store(call)
         with _needing_the_database(_UNREAD, "store_unavailable"):
             messages = await history.with_tool_turns(self._store, caller) if stores else None
-        turns = Turns(call, listener, self._inference, ChatWeaver(call.body, agent, messages))
+        turns = Turns(call, listener, self._inference, ChatTranscript(call.body, agent, messages))
 
         async def keep(whole: bool) -> None:
-            weaver = turns.weaver  # a later snapshot than the first
-            assert isinstance(weaver, ChatWeaver)
-            marks = history.marks_of([weaver.as_received(plan.tools)]) if whole else history.marks_of_unfinished()
-            turn = Turn(call.id, weaver.tool_turns, marks=marks, recalled=history.recalled)
+            transcript = turns.transcript  # a later snapshot than the first
+            assert isinstance(transcript, ChatTranscript)
+            marks = history.marks_of([transcript.as_received(plan.tools)]) if whole else history.marks_of_unfinished()
+            turn = Turn(call.id, transcript.tool_turns, marks=marks, recalled=history.recalled)
             # An answer without calls is kept only so that another conversation's are not taken for its own.
             with nullcontext() if turn.made else suppress(ApiError):
                 await self._save(caller, turn)
@@ -107,17 +107,19 @@ class Agents:
         if stores:
             self._store.require_room_for(earlier, given)
         items, response_id = [*earlier, *given], f"resp_{call.id.removeprefix('req_')}"
-        turns = Turns(call, listener, self._inference, ResponsesWeaver(body, response_id, items, items != own, agent))
+        turns = Turns(
+            call, listener, self._inference, ResponsesTranscript(body, response_id, items, items != own, agent)
+        )
 
         async def keep(whole: bool) -> None:
-            weaver = turns.weaver  # which may be a snapshot of the first
-            assert isinstance(weaver, ResponsesWeaver)
+            transcript = turns.transcript  # which may be a snapshot of the first
+            assert isinstance(transcript, ResponsesTranscript)
             if history and not whole:
-                await self._save(caller, Turn(response_id, weaver.made, marks=history.marks_of_unfinished()))
-            elif weaver.response:
-                turn = Turn(response_id, weaver.made, weaver.response, given, previous, earlier)
+                await self._save(caller, Turn(response_id, transcript.made, marks=history.marks_of_unfinished()))
+            elif transcript.response:
+                turn = Turn(response_id, transcript.made, transcript.response, given, previous, earlier)
                 if history:
-                    without_ours = [item for item in weaver.response["output"] if item.get("type") != "mcp_call"]
+                    without_ours = [item for item in transcript.response["output"] if item.get("type") != "mcp_call"]
                     turn.marks, turn.recalled = history.marks_of(without_ours), history.recalled
                 await self._save(caller, turn)
 

@@ -15,9 +15,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from hotpool_core.errors import ApiError
 from hotpool_core.settings.agents import StoredResponses as Limits
 from hotpool_gateway.agents.tables import turns
-from hotpool_gateway.agents.weaver import Json
-from hotpool_gateway.auth.caller import Caller
-from hotpool_gateway.database import Database
+from hotpool_gateway.agents.transcript import Json
+from hotpool_gateway.identity.caller import Caller
+from hotpool_gateway.storage.database import Database
 
 AT_ONCE = 500  # ids in one query
 _MOST_ROWS = 20_000  # for one person; a response takes two

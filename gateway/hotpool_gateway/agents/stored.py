@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from hotpool_core.errors import ApiError
 from hotpool_gateway.agents.store import TurnStore
 from hotpool_gateway.agents.tool_cache import RESPONSE_ID
-from hotpool_gateway.auth.caller import CurrentCaller
+from hotpool_gateway.identity.caller import CurrentCaller
 
 
 def not_found(response_id: str, param: str | None = None) -> ApiError:

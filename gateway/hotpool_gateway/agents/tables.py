@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from hotpool_gateway.database import metadata
+from hotpool_gateway.storage.database import metadata
 
 turns = sa.Table(
     "stored_turns",

@@ -10,10 +10,10 @@ from fastapi import APIRouter, Request
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.secrets import digest
-from hotpool_core.speculation.calls import ToolCall, as_output
 from hotpool_gateway.agents.guesses import Guesses
-from hotpool_gateway.auth.caller import Caller, CurrentCaller
-from hotpool_gateway.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
+from hotpool_gateway.identity.caller import Caller, CurrentCaller
+from hotpool_gateway.storage.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
+from hotpool_speculation.calls import ToolCall, as_output
 
 RESPONSE_ID = re.compile(r"[!-~]{1,200}")
 CAPS = Caps(items=4096, size=32 << 20, evicts=False)

@@ -10,23 +10,23 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings.agents import Looping
-from hotpool_core.speculation.calls import Kind, Message, ToolCall, as_output, calls_in
-from hotpool_core.speculation.formats import binding_fields
-from hotpool_core.speculation.predictors import DraftModel, FromTheStream
-from hotpool_core.speculation.speculator import Predictor, Result, Speculator, ToolFailed
 from hotpool_gateway.agents.fitting import Outputs, cut
 from hotpool_gateway.agents.memory import Memory
 from hotpool_gateway.agents.metrics import SpeculationMetrics
 from hotpool_gateway.agents.tool_servers import Tool
+from hotpool_gateway.agents.transcript import Origin, as_object, snapshot
 from hotpool_gateway.agents.turns import Turns
-from hotpool_gateway.agents.weaver import Origin, as_object, snapshot
-from hotpool_gateway.http import new_request_id
+from hotpool_gateway.http.bodies import new_request_id
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import Call, Outcome, Reply, Unstreamed
-from hotpool_gateway.inference.catalog import Listing
 from hotpool_gateway.inference.dialects import DIALECTS
 from hotpool_gateway.inference.service import Inference
-from hotpool_gateway.upstreams.upstream import Urgency
+from hotpool_gateway.routing.catalog import Listing
+from hotpool_gateway.routing.upstream import Urgency
+from hotpool_speculation.calls import Kind, Message, ToolCall, as_output, calls_in
+from hotpool_speculation.formats import binding_fields
+from hotpool_speculation.predictors import DraftModel, FromTheStream
+from hotpool_speculation.speculator import Predictor, Result, Speculator, ToolFailed
 
 _DRAFT_TOKENS = 256
 _MOST_CALLS, _MOST_CALLS_A_TURN = 1000, 64
@@ -54,14 +54,14 @@ class ToolLoop:
         self._writes: list[str] = []
 
     async def run(self, memory: Memory, metrics: SpeculationMetrics) -> Reply:
-        plan, weaver = self._plan, self._turns.weaver
+        plan, transcript = self._plan, self._turns.transcript
         if self._call.urgency is Urgency.SPECULATIVE:
             raise ApiError(400, "The gateway runs no tools for a draft. Name a model.", param="model")
         if self._call.retried and Kind.WRITE in self._kinds.values():
             message = "This agent's tools can change things, so it takes no automatic retry. Send the request anew."
             raise ApiError(409, message, code="retry_refused", headers={"x-should-retry": "false"})
-        weaver.offer([tool.function for tool in plan.tools.values()], plan.instructions)
-        start = len(weaver.messages)
+        transcript.offer([tool.function for tool in plan.tools.values()], plan.instructions)
+        start = len(transcript.messages)
         speculator = Speculator(
             self._run_tool,
             self._kinds,
@@ -79,8 +79,8 @@ class ToolLoop:
             raise ApiError(504, message, code="agent_timeout", headers={"x-should-retry": "false"}) from None
         finally:
             metrics.count(plan.name, speculator.counts)
-        weaver = self._turns.weaver  # each turn has its own snapshot
-        memory.learn(plan.name, [*weaver.messages, weaver.message], speculator.kind, start)
+        transcript = self._turns.transcript  # each turn has its own snapshot
+        memory.learn(plan.name, [*transcript.messages, transcript.message], speculator.kind, start)
         return await self._turns.finish(hidden=plan.tools)
 
     async def _loop(self, speculator: Speculator) -> None:
@@ -91,19 +91,19 @@ class ToolLoop:
         last = body.get("tool_choice", object) == "none"
         while True:
             await self._take_turn(speculator, results, last=last)
-            weaver = turns.weaver
+            transcript = turns.transcript
             # With one of the client's own among them, ours are left out, and the model asks for them again later.
-            if last or weaver.calls_the_client:
+            if last or transcript.calls_the_client:
                 return
-            if (calls := [call for _, call in calls_in(weaver.message)]) and weaver.may_continue:
+            if (calls := [call for _, call in calls_in(transcript.message)]) and transcript.may_continue:
                 results = await speculator.run(calls[: min(left, _MOST_CALLS_A_TURN)])
                 left -= len(results)
                 results += [Result("Error: too many calls.", failed=True)] * (len(calls) - len(results))
                 last = turns.count + 1 == self._plan.rules.max_turns or not left
-            elif weaver.tentative and not (
-                calls or weaver.cut_short
+            elif transcript.tentative and not (
+                calls or transcript.cut_short
             ):  # it needs no more tools, so it is asked again, with the format
-                weaver.drop()
+                transcript.drop()
                 results, last = [], True
             else:
                 return
@@ -111,17 +111,17 @@ class ToolLoop:
     async def _take_turn(self, speculator: Speculator, results: Sequence[Result], *, last: bool) -> None:
         """`results` answer the turn before. The client is told of them once it is known how much of them fits."""
         turns, plan = self._turns, self._plan
-        before, held, most = turns.weaver, turns.held, None
+        before, held, most = turns.transcript, turns.held, None
         while True:
-            turns.weaver = weaver = snapshot(before)
+            turns.transcript = transcript = snapshot(before)
             fitted = [result._replace(text=cut(result.text, most)) for result in results]
-            announcement = weaver.consume(fitted, held, plan.origins) if results else ()
-            weaver.tentative = bool(self._binding) and not last
-            unbound = self._binding if weaver.tentative else ()
-            fields = {name: value for name, value in weaver.request(last=last).items() if name not in unbound}
-            history, messages = fields[weaver.history_field], weaver.messages
+            announcement = transcript.consume(fitted, held, plan.origins) if results else ()
+            transcript.tentative = bool(self._binding) and not last
+            unbound = self._binding if transcript.tentative else ()
+            fields = {name: value for name, value in transcript.request(last=last).items() if name not in unbound}
+            history, messages = fields[transcript.history_field], transcript.messages
             if most:
-                fields[weaver.history_field] = Outputs(history, messages, plan.tools).cut_to(most)
+                fields[transcript.history_field] = Outputs(history, messages, plan.tools).cut_to(most)
             if not last:
                 speculator.begin_turn(messages)
             try:

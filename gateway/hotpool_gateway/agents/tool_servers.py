@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from hotpool_core.errors import unavailable
 from hotpool_core.settings.agents import ToolServer
-from hotpool_core.speculation.calls import Kind, as_output
-from hotpool_core.speculation.speculator import ToolFailed
 from hotpool_core.tasks import spawn
+from hotpool_speculation.calls import Kind, as_output
+from hotpool_speculation.speculator import ToolFailed
 
 if TYPE_CHECKING:
     import mcp

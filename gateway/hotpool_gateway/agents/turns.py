@@ -7,20 +7,20 @@ import msgspec
 from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
-from hotpool_core.speculation.calls import ToolCall
 from hotpool_core.sse import Event
-from hotpool_gateway.agents.weaver import Json, Weaver
+from hotpool_gateway.agents.transcript import Json, Transcript
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import Call, Listener, Outcome, Reply
 from hotpool_gateway.inference.dialects import Usage
 from hotpool_gateway.inference.service import Inference
+from hotpool_speculation.calls import ToolCall
 
 
 class Turns:
     """It is each turn's `Listener`. Between turns it holds no slot."""
 
-    def __init__(self, call: Call, client: Listener, inference: Inference, weaver: Weaver) -> None:
-        self.weaver = weaver
+    def __init__(self, call: Call, client: Listener, inference: Inference, transcript: Transcript) -> None:
+        self.transcript = transcript
         self.count = 0
         self.has_spoken = False  # in this turn
         self.held: list[Event] = []  # from this turn's first tool call on
@@ -55,10 +55,10 @@ class Turns:
         finally:
             self._holds_calls = None  # which may refer to this object, and so would keep the body after the request
         await self.announce()
-        self.weaver.end_turn(reply, self._turn)
+        self.transcript.end_turn(reply, self._turn)
 
     async def finish(self, hidden: Collection[str] = ()) -> Reply:
-        events, reply = self.weaver.finish(self.held, hidden)
+        events, reply = self.transcript.finish(self.held, hidden)
         await self.tell(events)
         self._call.outcome.status = 200
         return reply
@@ -85,14 +85,18 @@ class Turns:
         await self.announce()
         passed = []
         for event in events:
-            for call in self.weaver.absorb(event):
+            for call in self.transcript.absorb(event):
                 self.on_call(call)
             if self.held:
                 self.held.append(event)
-            elif self._holds_calls and self.weaver.may_hold_from(event) and await self._asks_to_hold(self._holds_calls):
+            elif (
+                self._holds_calls
+                and self.transcript.may_hold_from(event)
+                and await self._asks_to_hold(self._holds_calls)
+            ):
                 self.held = [event]
             else:
-                passed += self.weaver.outward(event)
+                passed += self.transcript.outward(event)
         await self.tell(passed)
 
     async def _asks_to_hold(self, holds_calls: Callable[[], Awaitable[bool]]) -> bool:

@@ -16,12 +16,12 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from hotpool_core.errors import HotpoolError
-from hotpool_gateway import migrations
 from hotpool_gateway.backup.tables import sqlite_at
 from hotpool_gateway.batches.disk import sync_folder
 from hotpool_gateway.batches.journal import spool_path
 from hotpool_gateway.batches.tables import UNFINISHED, Status, batches, files, results
-from hotpool_gateway.data_dir import KEPT, STAGING
+from hotpool_gateway.storage import migrations
+from hotpool_gateway.storage.data_dir import KEPT, STAGING
 
 DATABASE, SETTINGS = "hotpool.db", "settings.yaml"
 

@@ -16,8 +16,6 @@ import sqlalchemy as sa
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import Settings
-from hotpool_gateway import audit, deployment
-from hotpool_gateway.auth.keys import keys
 from hotpool_gateway.backup import archive
 from hotpool_gateway.backup.archive import Manifest
 from hotpool_gateway.backup.revocations import Revocations, revoke_again
@@ -25,11 +23,14 @@ from hotpool_gateway.backup.tables import copy_tables, sqlite_at
 from hotpool_gateway.batches.disk import sync_folder
 from hotpool_gateway.batches.strays import stored_in
 from hotpool_gateway.console.sessions import sessions
-from hotpool_gateway.data_dir import FOLDER_ID, KEPT, PATTERNS, RESTORING, SECRET_KEY, STAGING
-from hotpool_gateway.database import Database, DatabaseUnavailable, sqlite_file
-from hotpool_gateway.peers.admission import folder_lock
-from hotpool_gateway.peers.roll import Roll, gateways
-from hotpool_gateway.vault import Vault
+from hotpool_gateway.control.admission import folder_lock
+from hotpool_gateway.control.peers import Roll, gateways
+from hotpool_gateway.identity import audit
+from hotpool_gateway.identity.keys import keys
+from hotpool_gateway.process import deployment
+from hotpool_gateway.storage.data_dir import FOLDER_ID, KEPT, PATTERNS, RESTORING, SECRET_KEY, STAGING
+from hotpool_gateway.storage.database import Database, DatabaseUnavailable, sqlite_file
+from hotpool_gateway.storage.vault import Vault
 
 
 @dataclass

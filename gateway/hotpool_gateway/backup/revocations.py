@@ -7,9 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from hotpool_gateway import deployment
-from hotpool_gateway.audit import audit
-from hotpool_gateway.auth.keys import keys
+from hotpool_gateway.identity.audit import audit
+from hotpool_gateway.identity.keys import keys
+from hotpool_gateway.process import deployment
 
 _REVOKE = "key.revoke"
 

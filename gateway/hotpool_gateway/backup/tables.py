@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
-from hotpool_gateway import migrations
+from hotpool_gateway.storage import migrations
 
 _MOST_ROWS, _MOST_BYTES = 2000, 8 << 20  # in memory at once
 

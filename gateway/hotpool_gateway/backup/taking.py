@@ -16,14 +16,15 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import Settings
-from hotpool_gateway import deployment, migrations
+from hotpool_gateway.accounting.usage.recorder import FLUSH_INTERVAL
 from hotpool_gateway.backup import archive
 from hotpool_gateway.backup.archive import Manifest, Needed, needed_files
 from hotpool_gateway.backup.tables import copy_tables, sqlite_at
-from hotpool_gateway.data_dir import FOLDER_ID, PATTERNS, SECRET_KEY
-from hotpool_gateway.database import Database, sqlite_file
-from hotpool_gateway.usage.recorder import FLUSH_INTERVAL
-from hotpool_gateway.vault import Vault
+from hotpool_gateway.process import deployment
+from hotpool_gateway.storage import migrations
+from hotpool_gateway.storage.data_dir import FOLDER_ID, PATTERNS, SECRET_KEY
+from hotpool_gateway.storage.database import Database, sqlite_file
+from hotpool_gateway.storage.vault import Vault
 
 _MOST_SNAPSHOTS = 50
 _PIECE = 1 << 20

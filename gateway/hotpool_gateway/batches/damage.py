@@ -15,7 +15,7 @@ from hotpool_gateway.batches.lines import pages
 from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import batches, results, work
 from hotpool_gateway.batches.validation import Problem
-from hotpool_gateway.database import Database
+from hotpool_gateway.storage.database import Database
 
 FILES_LOST = Problem(
     "files_lost",

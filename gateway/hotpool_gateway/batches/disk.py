@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.data_dir import FOLDER_ID
+from hotpool_gateway.storage.data_dir import FOLDER_ID
 
 
 class Draft:

@@ -12,18 +12,18 @@ import msgspec
 from msgspec import Raw, Struct
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.accounting.usage.tables import BATCH_ROUTE
+from hotpool_gateway.batches.context import GRACE, BatchContext, Share
 from hotpool_gateway.batches.journal import Journal, Result
 from hotpool_gateway.batches.lines import Line
-from hotpool_gateway.batches.workshop import GRACE, Share, Workshop
-from hotpool_gateway.http import new_request_id
+from hotpool_gateway.http.bodies import new_request_id
+from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.accounting import usage_record
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import Call, Unstreamed
 from hotpool_gateway.inference.dialects import Dialect
-from hotpool_gateway.upstreams.replica import Replica
-from hotpool_gateway.upstreams.upstream import Urgency
-from hotpool_gateway.usage.tables import BATCH_ROUTE
+from hotpool_gateway.routing.replica import Replica
+from hotpool_gateway.routing.upstream import Urgency
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +39,14 @@ class Feeder:
         self,
         batch: str,
         dialect: Dialect,
-        shop: Workshop,
+        context: BatchContext,
         owner: Callable[[], Awaitable[Caller]],
         journal: Journal,
         share: Share,
     ) -> None:
         self._batch = batch
         self._dialect = dialect
-        self._shop = shop
+        self._context = context
         self._owner = owner
         self._journal = journal
         self._share = share
@@ -74,7 +74,7 @@ class Feeder:
             call, answer = await self._try(line, attempt, failed_on)
             if not isinstance(answer, ApiError):
                 break
-            if (attempts := attempts + self._attempts_spent(answer, call)) >= self._shop.settings.batches.attempts:
+            if (attempts := attempts + self._attempts_spent(answer, call)) >= self._context.settings.batches.attempts:
                 break
             if call.outcome.replica:
                 failed_on |= {call.outcome.replica}
@@ -130,13 +130,13 @@ class Feeder:
         )
         try:
             call.body = Body(line.body)
-            return call, _on_one_line((await self._shop.inference.run(call, attempt)).body)
+            return call, _on_one_line((await self._context.inference.run(call, attempt)).body)
         except ApiError as error:
             call.outcome.status = error.status
             return call, error
 
     def _result(self, line: Line, call: Call, answer: Raw | ApiError, seconds: float) -> Result:
-        usage = usage_record(self._shop.catalog, call)
+        usage = usage_record(self._context.catalog, call)
         usage.route, usage.waited, usage.duration = BATCH_ROUTE, 0, seconds
         usage.input_tokens, usage.output_tokens = _count(usage.input_tokens), _count(usage.output_tokens)
         response = {"status_code": call.outcome.status, "request_id": call.id}

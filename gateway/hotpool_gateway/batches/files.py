@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.auth.caller import Caller
 from hotpool_gateway.batches.tables import UNFINISHED, batches, files, files_open_to
-from hotpool_gateway.database import Database
+from hotpool_gateway.identity.caller import Caller
+from hotpool_gateway.storage.database import Database
 
 _MAX_PER_PERSON = 10_000
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.auth.caller import Caller, CurrentCaller
+from hotpool_gateway.batches.context import BatchContext
 from hotpool_gateway.batches.disk import Draft, reporting_a_full_disk
 from hotpool_gateway.batches.files import File, no_such_file, over_quota
 from hotpool_gateway.batches.output import batch_of, describe
@@ -18,8 +18,8 @@ from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import FILE, UNFINISHED, batches, batches_open_to, new_id
 from hotpool_gateway.batches.upload import Form, receive_form
 from hotpool_gateway.batches.views import After, page
-from hotpool_gateway.batches.workshop import Workshop
-from hotpool_gateway.http import pieces_of
+from hotpool_gateway.http.bodies import pieces_of
+from hotpool_gateway.identity.caller import Caller, CurrentCaller
 
 _UPLOADS_AT_ONCE = 8
 _BINARY = "application/octet-stream"
@@ -30,8 +30,8 @@ _FORM = {
 }
 
 
-def files_router(shop: Workshop) -> APIRouter:
-    files, store, output, limits = shop.files, shop.batches, shop.output, shop.settings.batches
+def files_router(context: BatchContext) -> APIRouter:
+    files, store, output, limits = context.files, context.batches, context.output, context.settings.batches
     router = APIRouter(prefix="/v1/files", tags=["batches"])
     uploading: Counter[str] = Counter()
 

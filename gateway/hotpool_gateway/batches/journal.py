@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from hotpool_gateway.accounting.usage.recorder import store_usage
+from hotpool_gateway.accounting.usage.tables import UsageRecord
 from hotpool_gateway.batches.disk import size_of, sync_folder
 from hotpool_gateway.batches.tables import TOKENS, Status, batches, results, work
-from hotpool_gateway.database import Database, DatabaseUnavailable
-from hotpool_gateway.usage.recorder import store_usage
-from hotpool_gateway.usage.tables import UsageRecord
+from hotpool_gateway.storage.database import Database, DatabaseUnavailable
 
 log = logging.getLogger(__name__)
 

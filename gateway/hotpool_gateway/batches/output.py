@@ -17,7 +17,7 @@ from hotpool_gateway.batches.journal import spool_path
 from hotpool_gateway.batches.lines import Line, pages, remembered_pages
 from hotpool_gateway.batches.store import Batches, Row
 from hotpool_gateway.batches.tables import Status, results
-from hotpool_gateway.database import Database
+from hotpool_gateway.storage.database import Database
 
 _ROWS, _PIECE = 1000, 1 << 20
 _NEVER_RAN = {

@@ -11,13 +11,13 @@ from hotpool_core.batch_format import ENDPOINTS
 from hotpool_core.errors import ApiError
 from hotpool_core.settings.schema import Batches as Limits
 from hotpool_core.settings.values import parse_duration
-from hotpool_gateway.auth.caller import Caller, CurrentCaller
+from hotpool_gateway.batches.context import BatchContext
 from hotpool_gateway.batches.disk import reporting_a_full_disk
 from hotpool_gateway.batches.files import no_such_file, over_quota
 from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import BATCH, batches, batches_open_to, new_id
 from hotpool_gateway.batches.views import After, batch_view, page
-from hotpool_gateway.batches.workshop import Workshop
+from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_gateway.inference.first_routes import PREFIX
 
 _RETRY_WITHIN = 1800
@@ -56,8 +56,8 @@ class BatchLimits(BaseModel):
     quota_left: int
 
 
-def batches_router(shop: Workshop) -> APIRouter:
-    files, store, absent, limits = shop.files, shop.batches, shop.absent, shop.settings.batches
+def batches_router(context: BatchContext) -> APIRouter:
+    files, store, absent, limits = context.files, context.batches, context.absent, context.settings.batches
     router = APIRouter(tags=["batches"])
 
     async def made_by_an_earlier_try(wanted: BatchRequest, caller: Caller, request: Request) -> Row | None:
@@ -123,7 +123,7 @@ def batches_router(shop: Workshop) -> APIRouter:
         return BatchLimits(
             max_file_size=limits.max_file_size,
             max_lines=limits.max_lines,
-            max_line_size=shop.settings.max_body,
+            max_line_size=context.settings.max_body,
             quota_left=room,
         )
 

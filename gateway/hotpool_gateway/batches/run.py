@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from hotpool_core.errors import ApiError
 from hotpool_core.tasks import first_of, wait_for
-from hotpool_gateway.auth.caller import Caller, IdentityUnavailable
+from hotpool_gateway.batches.context import GRACE, BatchContext
 from hotpool_gateway.batches.damage import FILES_LOST, Damage, forget_lost_results, survey
 from hotpool_gateway.batches.disk import size_of
 from hotpool_gateway.batches.feeder import Feeder
@@ -23,9 +23,9 @@ from hotpool_gateway.batches.lines import Line, pages
 from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import Status, results
 from hotpool_gateway.batches.validation import Problem, Rules, validate
-from hotpool_gateway.batches.workshop import GRACE, Workshop
-from hotpool_gateway.database import DatabaseUnavailable
+from hotpool_gateway.identity.caller import Caller, IdentityUnavailable
 from hotpool_gateway.inference.dialects import DIALECTS
+from hotpool_gateway.storage.database import DatabaseUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -40,19 +40,19 @@ class Ending:
 
 
 class BatchRun:
-    def __init__(self, batch: Row, shop: Workshop, journal: Journal | None) -> None:
+    def __init__(self, batch: Row, context: BatchContext, journal: Journal | None) -> None:
         """`journal` is that of an earlier run, if it still holds results."""
         self.cancelled = asyncio.Event()
         self._batch = batch
-        self._shop = shop
-        self._folder = shop.batches.folder(batch.id)
-        self.journal = journal or Journal(shop.database, batch.id, self._folder)
+        self._context = context
+        self._folder = context.batches.folder(batch.id)
+        self.journal = journal or Journal(context.database, batch.id, self._folder)
         self._about = {"batch": batch.id}
         self._caller: Caller | None = None
         self._vouched_for = asyncio.Event()
 
     async def run(self) -> None:
-        batches, batch = self._shop.batches, self._batch.id
+        batches, batch = self._context.batches, self._batch.id
         await self.journal.drain()
         if self._batch.status in (Status.VALIDATING, Status.IN_PROGRESS):
             try:
@@ -70,56 +70,58 @@ class BatchRun:
         log.info("a batch is %s", (await batches.get(batch)).status, extra=self._about)
 
     async def _finalise(self, row: Row) -> None:
-        shop = self._shop
-        damage = await survey(shop.database, row, self._folder) if row.total else Damage()
+        context = self._context
+        damage = await survey(context.database, row, self._folder) if row.total else Damage()
         if damage and not damage.lines and row.ending == Status.COMPLETED:  # the next run makes up for it
-            await shop.batches.advance(row.id, [Status.FINALIZING], Status.IN_PROGRESS, ending=None, finalizing_at=None)
+            await context.batches.advance(
+                row.id, [Status.FINALIZING], Status.IN_PROGRESS, ending=None, finalizing_at=None
+            )
             return
         if damage:
             log.error("a batch has lost files in %s", self._folder, extra=self._about)
-        await shop.output.finalise(row, damage)
+        await context.output.finalise(row, damage)
 
     async def _work(self) -> Ending:
         """`COMPLETED` means that no line is left that can run."""
-        shop, journal = self._shop, self.journal
+        context, journal = self._context, self.journal
         if self._batch.status == Status.VALIDATING and (problems := await self._validate()):
             return Ending(Status.FAILED, problems)
-        damage = await survey(shop.database, await shop.batches.get(self._batch.id), self._folder)
+        damage = await survey(context.database, await context.batches.get(self._batch.id), self._folder)
         if damage.lines:
             return Ending(Status.COMPLETED)
         if damage:
             log.warning("a batch has lost results in %s, and runs them again", self._folder, extra=self._about)
-            await forget_lost_results(shop.database, self._batch.id, self._folder, damage)
+            await forget_lost_results(context.database, self._batch.id, self._folder, damage)
         (self._folder / "input").unlink(missing_ok=True)
-        share = self._shop.share_of(self._batch.person)
+        share = self._context.share_of(self._batch.person)
 
         async def feed(model: str) -> None:
-            feeder = Feeder(self._batch.id, DIALECTS[self._batch.endpoint], self._shop, self._owner, journal, share)
+            feeder = Feeder(self._batch.id, DIALECTS[self._batch.endpoint], self._context, self._owner, journal, share)
             async with share.feeders, aclosing(self._lines_left(model)) as lines:
                 await feeder.run(lines)
 
         async def feed_all() -> None:
             async with asyncio.TaskGroup() as group:
-                for model in await self._shop.batches.models_of(self._batch.id):
+                for model in await self._context.batches.models_of(self._batch.id):
                     group.create_task(feed(model))
 
         await first_of(feed_all(), journal.run())
         return Ending(Status.COMPLETED)
 
     async def _validate(self) -> tuple[Problem, ...]:
-        shop, caller = self._shop, await self._owner()
+        context, caller = self._context, await self._owner()
         if await asyncio.to_thread(size_of, self._folder / "input") < self._batch.input_bytes:
             return (FILES_LOST,)
-        usable = shop.lately_open_to(caller)
+        usable = context.lately_open_to(caller)
         names = {name: model.name for model in usable for name in (model.name, *model.settings.aliases)}
-        limits = shop.settings.batches
-        async with shop.validating:
-            room = await shop.files.room_left(caller.person, limits.quota) + self._batch.input_bytes
-            sizes = max(0, min(limits.max_file_size, room)), shop.settings.max_body
+        limits = context.settings.batches
+        async with context.validating:
+            room = await context.files.room_left(caller.person, limits.quota) + self._batch.input_bytes
+            sizes = max(0, min(limits.max_file_size, room)), context.settings.max_body
             report = await validate(Rules(str(self._folder), self._batch.endpoint, names, limits.max_lines, *sizes))
             if not report.problems:
-                confined_to = {model.name: shop.catalog.confinement(model, caller) for model in usable}
-                await shop.batches.begin(self._batch.id, report.lines, confined_to, report.size)
+                confined_to = {model.name: context.catalog.confinement(model, caller) for model in usable}
+                await context.batches.begin(self._batch.id, report.lines, confined_to, report.size)
         return tuple(report.problems)
 
     async def _lines_left(self, model: str) -> AsyncGenerator[Line, None]:
@@ -136,7 +138,7 @@ class BatchRun:
         stored = results.c.line.between(lines[0].number, lines[-1].number) & (results.c.batch == self._batch.id)
         while True:
             with suppress(DatabaseUnavailable):
-                return {row.line for row in await self._shop.database.read(sa.select(results.c.line).where(stored))}
+                return {row.line for row in await self._context.database.read(sa.select(results.c.line).where(stored))}
             await asyncio.sleep(_RECHECK)
 
     async def _owner(self) -> Caller:
@@ -146,15 +148,15 @@ class BatchRun:
         return self._caller
 
     async def _watch_owner(self) -> Ending:
-        shop, batch, seen = self._shop, self._batch, None
+        context, batch, seen = self._context, self._batch, None
         admitted_by, refused_at = None, None
         while True:
-            rules = shop.absent
+            rules = context.absent
             try:
                 self._caller = await rules.current(batch.person, batch.name, batch.key_id)
                 admitted_by, refused_at = rules, None
                 self._vouched_for.set()
-                if seen != (seen := (self._caller, shop.catalog)):
+                if seen != (seen := (self._caller, context.catalog)):
                     await self._note_confinement(self._caller)
             except (IdentityUnavailable, DatabaseUnavailable):
                 self._vouched_for.clear()
@@ -171,10 +173,10 @@ class BatchRun:
             await asyncio.sleep(_RECHECK)
 
     async def _note_confinement(self, caller: Caller) -> None:
-        catalog, models = self._shop.catalog, await self._shop.batches.models_of(self._batch.id)
+        catalog, models = self._context.catalog, await self._context.batches.models_of(self._batch.id)
         for model in catalog.open_to(caller):
             if model.name in models:
-                await self._shop.batches.confine(self._batch.id, model.name, catalog.confinement(model, caller))
+                await self._context.batches.confine(self._batch.id, model.name, catalog.confinement(model, caller))
 
     async def _expiry(self) -> Ending:
         await asyncio.sleep(self._batch.expires_at - time.time())

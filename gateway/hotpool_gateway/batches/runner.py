@@ -5,12 +5,12 @@ import logging
 from contextlib import suppress
 
 from hotpool_core.tasks import wait_for
+from hotpool_gateway.batches.context import BatchContext
 from hotpool_gateway.batches.journal import Journal
 from hotpool_gateway.batches.run import BatchRun
 from hotpool_gateway.batches.tables import UNFINISHED, Status, batches
-from hotpool_gateway.batches.workshop import Workshop
-from hotpool_gateway.database import DatabaseUnavailable
-from hotpool_gateway.upstreams.fleet import GatewayFleet
+from hotpool_gateway.control.controller import GatewayFleet
+from hotpool_gateway.storage.database import DatabaseUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -19,18 +19,18 @@ _PAUSE_AFTER_FAILURE = 5
 
 
 class Runner:
-    def __init__(self, shop: Workshop, fleet: GatewayFleet) -> None:
-        self._shop = shop
+    def __init__(self, context: BatchContext, fleet: GatewayFleet) -> None:
+        self._context = context
         self._fleet = fleet
         self._runs: dict[str, BatchRun] = {}
         self._unstored: dict[str, Journal] = {}  # the results that an interrupted run leaves to the next
 
     async def report_backlogs(self) -> None:
         """Call it before the scheduler's first step, which would otherwise stop the batches' replicas."""
-        self._fleet.backlogs = await self._shop.batches.backlogs()
+        self._fleet.backlogs = await self._context.batches.backlogs()
 
     async def run(self) -> None:
-        store, self._runs = self._shop.batches, {}
+        store, self._runs = self._context.batches, {}
         async with asyncio.TaskGroup() as group:
             while True:
                 store.changed.clear()
@@ -41,7 +41,7 @@ class Runner:
                     self._unstored = {row.id: self._unstored[row.id] for row in rows if row.id in self._unstored}
                     for row in reversed(rows):
                         if row.id not in busy:
-                            self._runs[row.id] = BatchRun(row, self._shop, self._unstored.pop(row.id, None))
+                            self._runs[row.id] = BatchRun(row, self._context, self._unstored.pop(row.id, None))
                             group.create_task(self._attend(row.id))
                         elif row.status == Status.CANCELLING and row.id in self._runs:
                             self._runs[row.id].cancelled.set()

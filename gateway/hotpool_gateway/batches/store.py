@@ -15,7 +15,7 @@ from hotpool_core.errors import ApiError
 from hotpool_gateway.batches.disk import sync_folder
 from hotpool_gateway.batches.strays import Strays
 from hotpool_gateway.batches.tables import UNFINISHED, Status, batches, results, work
-from hotpool_gateway.database import Database
+from hotpool_gateway.storage.database import Database
 from hotpool_scheduler.fleet import Backlog
 
 Row = sa.Row[*tuple[Any, ...]]

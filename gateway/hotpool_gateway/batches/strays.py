@@ -18,7 +18,7 @@ import sqlalchemy as sa
 
 from hotpool_core.calendar import DAY, HOUR
 from hotpool_gateway.batches.tables import BATCH, FILE, SERIAL_LENGTH, batches, files
-from hotpool_gateway.database import Database
+from hotpool_gateway.storage.database import Database
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from enum import StrEnum
 
 import sqlalchemy as sa
 
-from hotpool_gateway.auth.caller import Caller
-from hotpool_gateway.database import metadata
+from hotpool_gateway.identity.caller import Caller
+from hotpool_gateway.storage.database import metadata
 
 FILE, BATCH = "file-", "batch_"  # how ids begin
 SERIAL_LENGTH = 28

@@ -5,8 +5,8 @@ import time
 import sqlalchemy as sa
 
 from hotpool_core.secrets import digest, new_secret
-from hotpool_gateway.database import Database, metadata
-from hotpool_gateway.vault import Vault
+from hotpool_gateway.storage.database import Database, metadata
+from hotpool_gateway.storage.vault import Vault
 
 LIFE = 12 * 3600
 

@@ -11,13 +11,13 @@ from fastapi.responses import RedirectResponse
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.tasks import wait_for
-from hotpool_gateway import request_bounds
-from hotpool_gateway.auth.caller import IdentityUnavailable
-from hotpool_gateway.auth.globus import GlobusAuth
 from hotpool_gateway.console.rendering import render
 from hotpool_gateway.console.sessions import LIFE, Sessions
 from hotpool_gateway.console.visit import COOKIE, CurrentVisit, Visit
-from hotpool_gateway.http import Bodies, too_slow
+from hotpool_gateway.http import bounds
+from hotpool_gateway.http.bodies import Bodies, too_slow
+from hotpool_gateway.identity.caller import IdentityUnavailable
+from hotpool_gateway.identity.globus import GlobusAuth
 
 _STATE, _STATE_LIFE = "hotpool_state", 900
 _OWN_PAGE = re.compile(r"/console/(?!api/)[\w/%?=&+.~-]*", re.ASCII)
@@ -53,7 +53,7 @@ def sign_in_router(sessions: Sessions, globus: GlobusAuth | None, public_url: st
         if request.headers.get("content-type") != "application/json":
             raise ApiError(415, "Send JSON.")
         try:  # anyone may send this, so it gets no longer than a head does
-            body = await wait_for(bodies.read(dict(request.scope["headers"]), request.receive), request_bounds.PATIENCE)
+            body = await wait_for(bodies.read(dict(request.scope["headers"]), request.receive), bounds.PATIENCE)
         except TimeoutError:
             raise too_slow() from None
         bodies.release(body)

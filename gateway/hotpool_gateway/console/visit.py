@@ -10,8 +10,8 @@ from fastapi import Depends, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.auth.caller import unauthenticated
 from hotpool_gateway.console.sessions import Sessions, csrf_token
+from hotpool_gateway.identity.caller import unauthenticated
 
 COOKIE = "hotpool_session"
 Json = dict[str, Any]

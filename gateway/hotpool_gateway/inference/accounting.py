@@ -2,11 +2,11 @@
 
 import time
 
+from hotpool_gateway.accounting.usage.recorder import UsageRecorder
+from hotpool_gateway.accounting.usage.tables import UsageRecord
 from hotpool_gateway.inference.call import Call
-from hotpool_gateway.inference.catalog import Catalog
-from hotpool_gateway.upstreams.upstream import Urgency
-from hotpool_gateway.usage.recorder import UsageRecorder
-from hotpool_gateway.usage.tables import UsageRecord
+from hotpool_gateway.routing.catalog import Catalog
+from hotpool_gateway.routing.upstream import Urgency
 
 
 def record_usage(recorder: UsageRecorder, catalog: Catalog, call: Call) -> None:

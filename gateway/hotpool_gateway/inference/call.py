@@ -6,11 +6,11 @@ from typing import Protocol
 from msgspec import Struct, field
 
 from hotpool_core.sse import Event
-from hotpool_gateway.auth.caller import Caller
+from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.dialects import Dialect, Usage
-from hotpool_gateway.upstreams.replica import Replica
-from hotpool_gateway.upstreams.upstream import Urgency
+from hotpool_gateway.routing.replica import Replica
+from hotpool_gateway.routing.upstream import Urgency
 
 CLIENT_LEFT = 499
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw
 
 from hotpool_gateway.inference.call import Call
-from hotpool_gateway.upstreams.replica import Conversation
+from hotpool_gateway.routing.replica import Conversation
 
 _FROM_USER = re.compile(rb'"role"\s*:\s*"user"')
 _OPENING_MESSAGES = 16

@@ -8,7 +8,7 @@ from hotpool_core.errors import ApiError
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import CLIENT_LEFT, Call
 from hotpool_gateway.inference.dialects import Usage
-from hotpool_gateway.upstreams.upstream import Urgency
+from hotpool_gateway.routing.upstream import Urgency
 
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_MEDIUM = 1000

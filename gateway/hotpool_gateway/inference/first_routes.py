@@ -8,12 +8,12 @@ from fastapi import APIRouter
 
 from hotpool_core.errors import ApiError
 from hotpool_core.replicas import State
-from hotpool_gateway.auth.caller import Caller, CurrentCaller
-from hotpool_gateway.inference.availability import locate
-from hotpool_gateway.inference.catalog import Catalog, Listing
+from hotpool_gateway.control.controller import GatewayFleet
+from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_gateway.inference.dialects import DIALECTS, Dialect
-from hotpool_gateway.inference.models_routes import ModelList, model_card
-from hotpool_gateway.upstreams.fleet import GatewayFleet
+from hotpool_gateway.routing.availability import locate
+from hotpool_gateway.routing.catalog import Catalog, Listing
+from hotpool_gateway.routing.model_routes import ModelList, model_card
 
 PREFIX = "/resource_server/{cluster}/{framework}"
 FRAMEWORK = "vllm"  # what listings say. In a URL any name is taken, since a model has one engine

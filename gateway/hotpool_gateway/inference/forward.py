@@ -17,8 +17,8 @@ from hotpool_gateway.inference import ignored_fields
 from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.dialects import StreamReader, usage_of
 from hotpool_gateway.inference.engine_errors import engine_error
-from hotpool_gateway.upstreams.replica import Replica
-from hotpool_gateway.upstreams.upstream import Exchange, UpstreamFailed, UpstreamRequest
+from hotpool_gateway.routing.replica import Replica
+from hotpool_gateway.routing.upstream import Exchange, UpstreamFailed, UpstreamRequest
 
 MAX_REPLY = 256 << 20
 MAX_EVENT = 32 << 20

@@ -5,10 +5,10 @@ import math
 import time
 
 from hotpool_core.errors import LONGEST_RETRY_AFTER, SDK_TRIES, ApiError, unavailable
+from hotpool_gateway.control.controller import GatewayFleet
 from hotpool_gateway.inference.call import Call
-from hotpool_gateway.inference.catalog import Listing
-from hotpool_gateway.upstreams.fleet import GatewayFleet
-from hotpool_gateway.upstreams.replica import Claim, Replica
+from hotpool_gateway.routing.catalog import Listing
+from hotpool_gateway.routing.replica import Claim, Replica
 from hotpool_scheduler.decisions import span
 from hotpool_scheduler.outlook import Wait
 

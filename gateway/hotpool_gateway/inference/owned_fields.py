@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from hotpool_gateway.inference.call import Call
-from hotpool_gateway.inference.catalog import Listing
+from hotpool_gateway.routing.catalog import Listing
 
 _PRIORITY_STEP = 1000
 

@@ -11,9 +11,9 @@ from starlette.types import Receive, Send
 from hotpool_core import sse
 from hotpool_core.errors import ApiError
 from hotpool_core.tasks import spawn
+from hotpool_gateway.http.single_write import ChunkWrite, SingleWrite
 from hotpool_gateway.inference.call import Outcome, Reply
 from hotpool_gateway.inference.dialects import Dialect
-from hotpool_gateway.single_write import ChunkWrite, SingleWrite
 
 # Watching costs a task, as much as a fifth of a quick request. Those are over before anyone could leave.
 _WATCH_AFTER = 0.05

@@ -11,15 +11,15 @@ from starlette.types import Receive, Scope, Send
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.settings import Settings
-from hotpool_gateway.auth.gate import Gate
-from hotpool_gateway.http import Bodies, ClientLeft, Headers, internal_error, new_request_id
+from hotpool_gateway.http.bodies import Bodies, ClientLeft, Headers, internal_error, new_request_id
+from hotpool_gateway.http.request_log import Entry, RequestLog
+from hotpool_gateway.http.single_write import chunk_write, single_write
+from hotpool_gateway.identity.gate import Gate
 from hotpool_gateway.inference.body import Body
 from hotpool_gateway.inference.call import CLIENT_LEFT, Answerer, Call, Outcome
 from hotpool_gateway.inference.dialects import DIALECTS, Dialect
 from hotpool_gateway.inference.responder import Responder
-from hotpool_gateway.request_log import Entry, RequestLog
-from hotpool_gateway.single_write import chunk_write, single_write
-from hotpool_gateway.upstreams.upstream import Urgency
+from hotpool_gateway.routing.upstream import Urgency
 
 log = logging.getLogger(__name__)
 

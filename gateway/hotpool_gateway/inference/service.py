@@ -10,19 +10,19 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_endpoints.recognition import TRANSFORMERS
+from hotpool_gateway.accounting.limits.limiter import Limiter, Reservation
+from hotpool_gateway.control.controller import GatewayFleet
 from hotpool_gateway.inference import estimate, ignored_fields
 from hotpool_gateway.inference.call import CLIENT_LEFT, Call, Listener, Reply
-from hotpool_gateway.inference.catalog import Catalog, Listing
 from hotpool_gateway.inference.conversation import conversation_of
 from hotpool_gateway.inference.forward import forward
 from hotpool_gateway.inference.holding import hold
 from hotpool_gateway.inference.media import check_media
 from hotpool_gateway.inference.owned_fields import OwnedFields
 from hotpool_gateway.inference.unsupported import refuse_unsupported
-from hotpool_gateway.limits.limiter import Lease, Limiter
-from hotpool_gateway.upstreams.fleet import GatewayFleet
-from hotpool_gateway.upstreams.replica import Claim, Filter, Replica
-from hotpool_gateway.upstreams.upstream import UpstreamBusy, UpstreamFailed, UpstreamUnreached, Urgency
+from hotpool_gateway.routing.catalog import Catalog, Listing
+from hotpool_gateway.routing.replica import Claim, Filter, Replica
+from hotpool_gateway.routing.upstream import UpstreamBusy, UpstreamFailed, UpstreamUnreached, Urgency
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class Inference:
             refuse_unsupported(call.body, model.settings, runs_mcp=False)
         return model
 
-    def _meter(self, call: Call, lease: Lease | None) -> None:
+    def _meter(self, call: Call, lease: Reservation | None) -> None:
         outcome = call.outcome
         outcome.duration = time.monotonic() - call.started
         estimate.settle_usage(call)

@@ -19,9 +19,9 @@ from hotpool_core.secrets import digest, write_private
 from hotpool_core.settings import Settings, parse
 from hotpool_core.tasks import first_of
 from hotpool_gateway.admin.replicas import replica_views
-from hotpool_gateway.auth.keys import ServiceKeyRequest, keys
-from hotpool_gateway.data_dir import make_data_dir
-from hotpool_gateway.server import Gateway, Signals
+from hotpool_gateway.identity.keys import ServiceKeyRequest, keys
+from hotpool_gateway.process.gateway import Gateway, Signals
+from hotpool_gateway.storage.data_dir import make_data_dir
 
 _HEADER = "# Written by `hotpool up` at each start. Copy it to begin settings of your own for `hotpool serve`.\n"
 _QUESTION = [{"role": "user", "content": "What is the capital of France?"}]

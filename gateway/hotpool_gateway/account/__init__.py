@@ -1,1 +1,0 @@
-"""The routes for what is one's own: keys and usage."""

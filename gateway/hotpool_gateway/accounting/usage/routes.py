@@ -1,0 +1,63 @@
+"""`/v1/usage`."""
+
+import time
+from datetime import UTC, datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel
+
+from hotpool_gateway.accounting.limits.limiter import Limiter
+from hotpool_gateway.accounting.limits.quotas import Kind, month_of
+from hotpool_gateway.accounting.usage.reports import Period, Selection, UsageReports, epoch
+from hotpool_gateway.identity.caller import CurrentCaller
+from hotpool_gateway.routing.catalog import Catalog
+
+
+class Sums(BaseModel):
+    requests: int
+    failed: int
+    estimated: int
+    input_tokens: int
+    output_tokens: int
+    gpu_hours: float
+
+
+class ModelSums(Sums):
+    model: str
+
+
+class LimitUse(BaseModel):
+    kind: Kind
+    model: str | None
+    limit: int
+    used: int
+
+
+class OwnUsage(Sums):
+    since: float
+    models: list[ModelSums]
+    limits: list[LimitUse]
+
+
+def own_usage_router(reports: UsageReports, limiter: Limiter, catalog: Catalog) -> APIRouter:
+    router = APIRouter(tags=["account"])
+
+    @router.get("/v1/usage")
+    async def own_usage(period: Annotated[Period, Query()], caller: CurrentCaller) -> OwnUsage:
+        """By default, this calendar month in UTC. A key that is only for some models sees only those."""
+        since = period.since or datetime.fromtimestamp(month_of(time.time())[0], UTC)
+        rows = await reports.sums(Selection(since=since, until=period.until), ["model"], owner=caller.person)
+        usable = [model.name for model in catalog.open_to(caller)]
+        if caller.confined_key:
+            shown = {*usable, *(model.name for model in catalog.agents_open_to(caller).values())}
+            rows = [row for row in rows if row["model"] in shown]
+        standing = limiter.standing(caller, usable)
+        return OwnUsage(
+            since=epoch(since),
+            models=[ModelSums(**row) for row in rows],
+            limits=[LimitUse(kind=q.kind, model=q.model or None, limit=q.limit, used=used) for q, used in standing],
+            **{name: sum(row[name] for row in rows) for name in Sums.model_fields},
+        )
+
+    return router

@@ -1,0 +1,69 @@
+"""A row for each request, kept for a while, and their sums by the hour and by the day, kept for long."""
+
+import sqlalchemy as sa
+from msgspec import Struct
+
+from hotpool_gateway.storage.database import metadata
+
+BATCH_ROUTE = "/v1/batches"
+DIMENSIONS = ("hour", "person", "group", "model", "cluster")
+COUNTS = ("requests", "failed", "estimated", "input_tokens", "output_tokens", "streams")
+SECONDS = ("waited", "first_token_after")
+
+
+class UsageRecord(Struct, gc=False):
+    time: float
+    id: str
+    person: str
+    name: str
+    group: str
+    model: str
+    cluster: str
+    route: str
+    key_id: str | None
+    status: int
+    input_tokens: int
+    output_tokens: int
+    estimated: bool
+    waited: float
+    duration: float
+    first_token_after: float | None
+
+
+requests = sa.Table(
+    "usage_requests",
+    metadata,
+    # Time leads the key, so that inserts append and pruning reads a range.
+    sa.Column("time", sa.Double, primary_key=True),
+    sa.Column("id", sa.Text, primary_key=True),
+    *(sa.Column(name, sa.Text, nullable=False) for name in ("person", "name", "group", "model", "cluster", "route")),
+    sa.Column("key_id", sa.Text),
+    sa.Column("status", sa.Integer, nullable=False),
+    *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("input_tokens", "output_tokens")),
+    sa.Column("estimated", sa.Boolean, nullable=False),
+    *(sa.Column(name, sa.Double, nullable=False) for name in ("waited", "duration")),
+    sa.Column("first_token_after", sa.Double),
+)
+
+hours = sa.Table(
+    "usage_hours",
+    metadata,
+    sa.Column("hour", sa.BigInteger, primary_key=True),
+    *(sa.Column(name, sa.Text, primary_key=True) for name in DIMENSIONS[1:]),
+    sa.Column("name", sa.Text, nullable=False),
+    *(sa.Column(name, sa.BigInteger, nullable=False) for name in COUNTS),
+    *(sa.Column(name, sa.Double, nullable=False) for name in SECONDS),
+    sa.Index("ix_usage_hours_person", "person", "hour"),
+)
+
+# Each past day, summed in three ways. The dimensions that a `kind` leaves out are empty.
+days = sa.Table(
+    "usage_days",
+    metadata,
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("day", sa.BigInteger, primary_key=True),
+    *(sa.Column(name, sa.Text, primary_key=True) for name in DIMENSIONS[1:]),
+    sa.Column("name", sa.Text, nullable=False),
+    *(sa.Column(name, sa.BigInteger, nullable=False) for name in COUNTS),
+    *(sa.Column(name, sa.Double, nullable=False) for name in (*SECONDS, "gpu_hours")),
+)

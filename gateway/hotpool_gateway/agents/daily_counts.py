@@ -1,0 +1,54 @@
+"""Speculation's counts by the day, in SQL, where they outlast a process."""
+
+import asyncio
+import time
+from collections import defaultdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from hotpool_core.calendar import day_of
+from hotpool_gateway.storage.database import Database, metadata
+from hotpool_speculation.budget import Counts
+
+TOOL_CACHE = "tool cache"  # with a space, so it is no agent's name
+
+_AMOUNTS = ("reads", "hits", "guesses", "wasted", "seconds_saved")
+
+speculation = sa.Table(
+    "speculation",
+    metadata,
+    sa.Column("day", sa.BigInteger, primary_key=True),
+    sa.Column("agent", sa.Text, primary_key=True),
+    *(sa.Column(name, sa.BigInteger, nullable=False) for name in _AMOUNTS[:-1]),
+    sa.Column("seconds_saved", sa.Double, nullable=False),
+)
+
+
+class DailyCounts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._unwritten: dict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(_AMOUNTS, 0))
+        self._flushing = asyncio.Lock()
+
+    def add(self, agent: str, counts: Counts) -> None:
+        for name in _AMOUNTS:
+            self._unwritten[agent][name] += max(0, getattr(counts, name))
+
+    async def flush(self) -> None:
+        async with self._flushing:
+            for agent, amounts in list(self._unwritten.items()):
+                if any((written := dict(amounts)).values()):
+                    add = self._database.add_to(speculation, _AMOUNTS)
+                    await self._database.change(add.values(day=day_of(time.time()), agent=agent, **written))
+                    amounts |= {name: amounts[name] - written[name] for name in _AMOUNTS}
+
+    async def sums(self, since: float, until: float) -> list[dict[str, Any]]:
+        """By agent, over the whole days that the period touches."""
+        await self.flush()
+        sums = [sa.cast(sa.func.sum(column), column.type).label(column.name) for column in speculation.c[_AMOUNTS]]
+        query = sa.select(speculation.c.agent, *sums).group_by(speculation.c.agent).order_by(speculation.c.agent)
+        rows = await self._database.read(
+            query.where(speculation.c.day >= day_of(since), speculation.c.day < int(until))
+        )
+        return [row._asdict() for row in rows]

@@ -1,0 +1,124 @@
+"""Limits on the size and the time of what a connection sends before anyone has checked its key. uvicorn has none."""
+
+import math
+import time
+from itertools import chain
+from typing import Any
+
+import msgspec
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
+
+from hotpool_core.errors import ApiError
+from hotpool_gateway.http import bodies
+from hotpool_gateway.http.single_write import SingleWriteProtocol
+
+# Seconds for each of: a TLS handshake, a first byte, a head, and the rest of a body that is not wanted.
+PATIENCE = 20
+KEEP_ALIVE = 75  # longer than balancers keep idle connections, so that they close first
+
+_LONGEST_URL = 16 << 10
+_MOST_HEADERS, _HEADER_BYTES = 200, 64 << 10
+_LONGEST_HEAD = _LONGEST_URL + _HEADER_BYTES + 4096  # with the punctuation
+_MOST_PIPELINED = 16
+_LINGER = 1  # closing with bytes unread resets the connection, which can destroy a refusal on its way
+
+
+class BoundedProtocol(SingleWriteProtocol):
+    """A request sets no timer, but only notes what is due when. The server calls `end_if_overdue` each second."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.url, self.headers = b"", []
+        self._due = time.monotonic() + PATIENCE
+        self._unfinished = False  # a request has begun to arrive, and not ended
+        self._refused = False
+        self._beside_body = 0  # the bytes of a head, of trailers or of a chunk's extension, so far
+
+    def end_if_overdue(self, now: float) -> None:
+        if now < self._due or self._is_pipelined:
+            return
+        if self._unfinished and not self._refused:
+            self._refuse(bodies.too_slow())
+        else:
+            self.transport.close()
+
+    def data_received(self, data: bytes) -> None:
+        if self._refused:
+            self.flow.pause_reading()
+            return
+        self._beside_body += len(data)
+        super().data_received(data)
+        if self._beside_body and not self._refused and (excess := self._excess(self._beside_body)):
+            self._refuse(excess)
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._unfinished, self._due = True, time.monotonic() + PATIENCE
+
+    def on_headers_complete(self) -> None:
+        if excess := self._excess():
+            self._refuse(excess)
+            raise excess  # which stops the parser
+        # Whoever reads the body times its later pieces. Doing so for the first would cost every request a timer.
+        self._beside_body, self._due = 0, time.monotonic() + bodies.LONGEST_PAUSE
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._beside_body = 0
+        if not self.cycle.response_complete:
+            self._due = math.inf
+            super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        self._beside_body, self._unfinished = 0, False
+        self._due = time.monotonic() + KEEP_ALIVE if self.cycle and self.cycle.response_complete else math.inf
+
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            if self._due < math.inf:  # the next request's body was not read while it waited
+                self._due = time.monotonic() + bodies.LONGEST_PAUSE
+            super().on_response_complete()
+        elif not self.transport.is_closing():  # in place of uvicorn's timer, which any byte would cancel for good
+            self._due = time.monotonic() + (PATIENCE if self._unfinished else KEEP_ALIVE)
+            self.flow.resume_reading()
+
+    def send_400_response(self, msg: str) -> None:
+        if not self._refused:
+            super().send_400_response(msg)
+
+    @property
+    def _is_pipelined(self) -> bool:
+        """Whether the newest request is behind one whose reply has not ended."""
+        return bool(
+            self.pipeline or (self.cycle and self.cycle.scope is not self.scope and not self.cycle.response_complete)
+        )
+
+    def _excess(self, received: int = 0) -> ApiError | None:
+        if len(self.url) > _LONGEST_URL:
+            return ApiError(414, f"A URL may have at most {_LONGEST_URL:,} bytes.", code="url_too_long")
+        size = sum(map(len, chain.from_iterable(self.headers)))
+        if size > _HEADER_BYTES or len(self.headers) > _MOST_HEADERS or received > _LONGEST_HEAD:
+            message = f"A request may have at most {_MOST_HEADERS} headers, of {_HEADER_BYTES:,} bytes together."
+            return ApiError(431, message, code="headers_too_large")
+        if len(self.pipeline) > _MOST_PIPELINED:
+            return ApiError(429, f"At most {_MOST_PIPELINED} requests may be sent ahead of their replies.")
+        return None
+
+    def _refuse(self, error: ApiError) -> None:
+        self._refused = True
+        if self._is_pipelined:  # a reply now would be taken for an earlier request's
+            self.transport.abort()
+            return
+        own = self.cycle if self.cycle and self.cycle.scope is self.scope else None
+        if own:
+            own.disconnected = True
+            own.message_event.set()
+        if self.transport.is_closing():
+            return
+        if not (own and own.response_started):
+            body = msgspec.json.encode(error.openai())
+            head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close" % len(body)
+            self.transport.write(b"%b%b\r\n\r\n%b" % (STATUS_LINE[error.status], head, body))
+        self.flow.pause_reading()
+        self._due = time.monotonic() + _LINGER

@@ -1,0 +1,82 @@
+"""Turns an API key into a caller."""
+
+import math
+import time
+
+import sqlalchemy as sa
+
+from hotpool_core.secrets import digest
+from hotpool_gateway.identity.caller import Caller, IdentityUnavailable, Verdict, unauthenticated
+from hotpool_gateway.identity.globus import NoConsent
+from hotpool_gateway.identity.keys import Key, Keys, keys
+from hotpool_gateway.identity.owners import Owners
+from hotpool_gateway.storage.database import DatabaseUnavailable
+
+
+class KeyCheck:
+    def __init__(self, store: Keys, owners: Owners | None, max_life: float) -> None:
+        self._store = store
+        self._owners = owners
+        self._max_life = max_life
+
+    async def live_key(self, secret: str) -> Key:
+        """Asks only the database, not Globus."""
+        return await self._live(keys.c.digest == digest(secret))
+
+    async def _live(self, which: sa.ColumnElement[bool]) -> Key:
+        try:
+            key = next(iter(await self._store.find(which)), None)
+            # One made in the very moment that its parent was revoked has missed that revocation.
+            parents = await self._store.find(keys.c.id == key.parent_id) if key and key.parent_id else []
+        except DatabaseUnavailable as error:
+            raise IdentityUnavailable(str(error)) from error
+        if key is None:
+            problem = "is not valid"
+        elif key.revoked_at or (key.parent_id and all(parent.revoked_at for parent in parents)):
+            problem = "was revoked"
+        elif self._expiry(key) <= time.time():
+            problem = "has expired"
+        else:
+            return key
+        raise unauthenticated(f"This API key {problem}. `hotpool keys create` makes one.", "invalid_api_key")
+
+    async def authenticate(self, secret: str) -> Verdict:
+        return await self.check(keys.c.digest == digest(secret))
+
+    async def check(self, which: sa.ColumnElement[bool]) -> Verdict:
+        try:
+            return await self._check(which)
+        except DatabaseUnavailable as error:
+            raise IdentityUnavailable(str(error)) from error
+        except NoConsent:
+            message = "Globus no longer vouches for this key's owner, who must run `hotpool login` and make a new key."
+            raise unauthenticated(message, "invalid_api_key") from None
+
+    async def _check(self, which: sa.ColumnElement[bool]) -> Verdict:
+        now = time.time()
+        key = await self._live(which)
+        owner = await self._owner(key, now)
+        caller = Caller(
+            person=key.person,
+            name=owner.caller.name,
+            groups=owner.caller.groups,
+            admin=key.admin,
+            key_id=key.id,
+            makes_keys=not key.personal and not key.end_user_header,
+            models=None if key.models is None else frozenset(key.models),
+            end_user_header=key.end_user_header.lower().encode() if key.end_user_header else None,
+            metrics_only=key.metrics,
+        )
+        return Verdict(caller, owner.checked_at, self._expiry(key))
+
+    async def _owner(self, key: Key, now: float) -> Verdict:
+        kind, _, name = key.person.partition(":")
+        if kind == "service":
+            return Verdict(Caller(person=key.person, name=name, groups=frozenset(key.groups)), now)
+        if self._owners is None:
+            raise NoConsent
+        return await self._owners.current(key.person)
+
+    def _expiry(self, key: Key) -> float:
+        """A cap that the site lowers holds for the keys that exist, too."""
+        return min(key.expires_at or math.inf, key.created_at + self._max_life if key.personal else math.inf)

@@ -1,0 +1,45 @@
+"""`/v1/keys`."""
+
+import sqlalchemy as sa
+from fastapi import APIRouter, Request
+
+from hotpool_core.errors import ApiError
+from hotpool_gateway.identity.absent import AbsentCallers
+from hotpool_gateway.identity.caller import Caller, CurrentCaller
+from hotpool_gateway.identity.gate import Gate
+from hotpool_gateway.identity.keys import Key, KeyList, KeyRequest, Keys, NewKey, keys
+from hotpool_gateway.routing.catalog import Catalog
+
+
+def keys_router(store: Keys, absent: AbsentCallers, gate: Gate, catalog: Catalog, max_life: float) -> APIRouter:
+    router = APIRouter(prefix="/v1/keys", tags=["account"])
+
+    @router.get("")
+    async def list_keys(caller: CurrentCaller) -> KeyList:
+        return KeyList(data=await store.find(_managed_by(caller)))
+
+    @router.post("")
+    async def create_key(wanted: KeyRequest, caller: CurrentCaller, request: Request) -> NewKey:
+        if not caller.makes_keys:
+            message = "This key cannot make keys. Use `hotpool login` first, or the service key that made it."
+            raise ApiError(403, message, code="login_required")
+        if (wanted.expires_in or 0) > max_life:
+            raise ApiError(400, f"A key lives for at most {max_life / 86400:g} days here.", param="expires_in")
+        models = [catalog.name_of(name, caller) for name in wanted.models] if wanted.models else caller.models
+        await absent.enrol(caller, request)
+        confined = None if models is None else sorted(models)
+        return await store.create_for(caller, wanted.name, confined, wanted.expires_in or max_life)
+
+    @router.delete("/{key_id}")
+    async def revoke_key(key_id: str, caller: CurrentCaller) -> Key:
+        key = await store.revoke(key_id, _managed_by(caller), actor=caller)
+        await gate.forget_revoked()
+        return key
+
+    return router
+
+
+def _managed_by(caller: Caller) -> sa.ColumnElement[bool]:
+    """A person manages all their keys. A key manages itself and those it made, so a leaked one can do no more."""
+    own = keys.c.person == caller.person
+    return own & ((keys.c.id == caller.key_id) | (keys.c.parent_id == caller.key_id)) if caller.key_id else own

@@ -1,0 +1,183 @@
+"""API keys, stored as digests.
+
+A service key is made by an operator or an admin, and has the groups that it was given. A personal key is made at
+`/v1/keys` by its owner, who is a Globus person or a service key, and never has more access than that owner.
+"""
+
+import secrets
+import time
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel, ConfigDict, Field
+
+from hotpool_core.errors import ApiError
+from hotpool_core.secrets import digest, new_secret
+from hotpool_gateway.identity import audit
+from hotpool_gateway.identity.caller import Caller
+from hotpool_gateway.identity.owners import owners
+from hotpool_gateway.storage.database import Database, metadata
+
+PREFIX = "hp"
+MAX_PER_PERSON = 100
+_SECRET_HEADERS = ("authorization", "proxy-authorization", "x-api-key", "cookie")
+_KEEP_ENDED = 30 * 86400
+
+keys = sa.Table(
+    "keys",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("digest", sa.Text, nullable=False, unique=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("person", sa.Text, nullable=False, index=True),
+    sa.Column("admin", sa.Boolean, nullable=False),
+    sa.Column("groups", sa.JSON, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("personal", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("parent_id", sa.Text),
+    sa.Column("models", sa.JSON),
+    sa.Column("end_user_header", sa.Text),
+    sa.Column("expires_at", sa.Double),
+    sa.Column("revoked_at", sa.Double, index=True),
+    sa.Column("metrics", sa.Boolean, nullable=False, server_default=sa.false()),
+)
+
+ModelName = Annotated[str, Field(pattern=r"^\S+$", max_length=200)]
+Label = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=100)]
+
+
+class KeyRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: Label
+    expires_in: float | None = Field(default=None, gt=0, le=100 * 365 * 86400, description="Seconds.")
+    models: list[ModelName] | None = Field(default=None, min_length=1, max_length=200, description="Default: all.")
+
+
+class ServiceKeyRequest(KeyRequest):
+    # A slash would let one service's name pass for another's end user.
+    name: str = Field(pattern=r"^[^\x00-\x1f\x7f/]+$", max_length=100)
+    admin: bool = False
+    metrics: bool = Field(default=False, description="It reads `/metrics`, and can do nothing else.")
+    groups: list[Label] = []
+    end_user_header: str | None = Field(default=None, pattern=r"^[A-Za-z0-9-]{1,100}$")
+
+
+class Key(BaseModel):
+    id: str
+    name: str
+    person: str
+    owner: str = Field(default="", description="The person's Globus username, or else their id.")
+    personal: bool
+    parent_id: str | None = None
+    admin: bool = False
+    metrics: bool = False
+    groups: list[str] = []
+    models: list[str] | None = None
+    end_user_header: str | None = None
+    created_at: float
+    expires_at: float | None = None
+    revoked_at: float | None = None
+
+
+class NewKey(Key):
+    key: str = Field(description="The secret. It is shown only this once.")
+
+
+class KeyList(BaseModel):
+    data: Sequence[Key]
+
+
+class Keys:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def create_for_service(self, request: ServiceKeyRequest, *, actor: audit.Actor = audit.OPERATOR) -> NewKey:
+        """Service keys of one name share their limits and usage, so one can replace another."""
+        if request.admin and request.end_user_header:
+            raise ApiError(400, "A key that speaks for end users cannot be an admin's.", param="admin")
+        if request.metrics and (request.admin or request.groups or request.models or request.end_user_header):
+            message = "A key for metrics can do nothing else, so it takes no admin rights, groups, models or end users."
+            raise ApiError(400, message, param="metrics")
+        if (request.end_user_header or "").lower() in _SECRET_HEADERS:
+            raise ApiError(400, "That header holds secrets, which must not become names.", param="end_user_header")
+        expires_at = time.time() + request.expires_in if request.expires_in else None
+        fields = request.model_dump(exclude={"expires_in"}) | {"person": f"service:{request.name}"}
+        if request.metrics:
+            fields["models"] = []
+        return await self._create(actor, **fields, personal=False, expires_at=expires_at)
+
+    async def create_for(self, owner: Caller, name: str, models: list[str] | None, life: float) -> NewKey:
+        expires_at = time.time() + life
+        if parent := owner.key_id and await self.find(keys.c.id == owner.key_id):
+            expires_at = min(expires_at, parent[0].expires_at or expires_at)
+        return await self._create(
+            owner,
+            name=name,
+            person=owner.person,
+            personal=True,
+            parent_id=owner.key_id,
+            admin=False,
+            groups=sorted(owner.groups) if parent else [],
+            models=models,
+            expires_at=expires_at,
+        )
+
+    async def find(self, *conditions: sa.ColumnElement[bool]) -> Sequence[Key]:
+        owner = sa.func.coalesce(owners.c.username, keys.c.person).label("owner")
+        query = sa.select(keys, owner).select_from(keys.outerjoin(owners, owners.c.person == keys.c.person))
+        rows = await self._database.read(query.where(*conditions).order_by(keys.c.created_at))
+        return [Key.model_validate(row._asdict()) for row in rows]
+
+    async def revoke(
+        self, key_id: str, *conditions: sa.ColumnElement[bool], actor: audit.Actor = audit.OPERATOR
+    ) -> Key:
+        await self.end(key_id, *conditions, actor=actor)
+        return (await self.find(keys.c.id == key_id))[0]
+
+    async def end(self, key_id: str, *conditions: sa.ColumnElement[bool], actor: audit.Actor = audit.OPERATOR) -> None:
+        """Revoke a key, if it meets the conditions, with the keys that it made. It works on every released schema."""
+        named = sa.select(keys.c.id).where(keys.c.id == key_id, *conditions)
+        if not key_id.isprintable() or not await self._database.read(named):
+            raise ApiError(404, "There is no such key. `hotpool keys list` gives their ids.", code="key_not_found")
+        family = (keys.c.id == key_id) | (keys.c.parent_id == key_id)
+        async with self._database.write() as connection:
+            update = keys.update().where(family, keys.c.revoked_at.is_(None)).values(revoked_at=time.time())
+            if (await connection.execute(update)).rowcount:
+                await connection.execute(audit.entry(actor, "key.revoke", key_id))
+
+    async def revoked_since(self, since: float) -> list[str]:
+        """Their digests."""
+        rows = await self._database.read(sa.select(keys.c.digest).where(keys.c.revoked_at > since))
+        return [row.digest for row in rows]
+
+    async def prune(self) -> None:
+        """Forget keys that ended long ago, and the refresh token of anyone whose keys and batches have ended."""
+        now = time.time()
+        await self._database.change(
+            keys.delete().where(sa.func.coalesce(keys.c.revoked_at, keys.c.expires_at) < now - _KEEP_ENDED)
+        )
+        keyless = owners.c.person.not_in(sa.select(keys.c.person).where(_live(now)))
+        await self._database.change(
+            owners.delete().where(keyless, owners.c.checked_at < now - 600, owners.c.needed_until < now)
+        )
+
+    async def _create(self, actor: audit.Actor, **fields: Any) -> NewKey:
+        secret, now = new_secret(PREFIX), time.time()
+        fields |= {"id": f"key_{secrets.token_hex(8)}", "created_at": now}
+        key = NewKey(
+            key=secret, owner=actor.name if fields["person"].startswith("globus:") else fields["person"], **fields
+        )
+        async with self._database.write() as connection:
+            held = await connection.scalar(sa.select(sa.func.count()).where(keys.c.person == key.person, _live(now)))
+            if (held or 0) >= MAX_PER_PERSON:
+                raise ApiError(400, f"You have {held} keys already. Revoke one first.", code="too_many_keys")
+            await connection.execute(keys.insert().values(digest=digest(secret), **fields))
+            details = key.model_dump(exclude={"key", "id", "owner", "created_at"}, exclude_defaults=True)
+            await connection.execute(audit.entry(actor, "key.create", key.id, **details))
+        return key
+
+
+def _live(now: float) -> sa.ColumnElement[bool]:
+    return keys.c.revoked_at.is_(None) & (keys.c.expires_at.is_(None) | (keys.c.expires_at > now))

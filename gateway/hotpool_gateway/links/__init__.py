@@ -1,0 +1,1 @@
+"""How bytes reach an engine: over a node's link, by relay, or directly."""

@@ -1,0 +1,193 @@
+"""The ASGI application: inference and links go their own short ways; all else goes through a guard to FastAPI."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hotpool_core.errors import ApiError, unavailable
+from hotpool_core.link import frames
+from hotpool_gateway.http.bodies import Bodies, ClientLeft, internal_error, new_request_id
+from hotpool_gateway.http.request_log import Entry, RequestLog
+from hotpool_gateway.identity.gate import METRICS, Gate
+from hotpool_gateway.inference.call import CLIENT_LEFT
+from hotpool_gateway.inference.dialects import DIALECTS
+from hotpool_gateway.inference.first_routes import first_openapi_paths, match_inference
+from hotpool_gateway.inference.route import InferenceRoute, InFlight, openapi_paths
+from hotpool_gateway.links.route import LinkRoute
+from hotpool_gateway.storage.database import DatabaseUnavailable
+
+log = logging.getLogger(__name__)
+
+# A route that is not named here needs a caller, so a new one is closed until someone opens it.
+PUBLIC = frozenset({"/", "/health", "/ready", "/docs", "/openapi.json", "/v1/login"})
+_UPLOAD = ("POST", "/v1/files")  # it reads its own body, and bounds it
+_DOCS_FILES = "/docs/static"
+
+
+class App:
+    def __init__(self, inference: InferenceRoute, link: LinkRoute, api: "GuardedApi") -> None:
+        self.console: ASGIApp = api  # set afterwards, since it is a client of this very application
+        self._inference = inference
+        self._link = link
+        self._api = api
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            dialect = DIALECTS.get(scope["path"])
+            if not dialect and (first := match_inference(scope["path"])):
+                dialect, cluster = first
+                scope["headers"] = [*scope["headers"], (b"x-hotpool-cluster", cluster.encode())]
+            if dialect and scope["method"] == "POST":
+                await self._inference(dialect, scope, receive, send)
+            else:
+                await (self.console if scope["path"].startswith("/console") else self._api)(scope, receive, send)
+        elif scope["path"] == frames.PATH:
+            await self._link(scope, receive, send)
+        else:
+            await send({"type": "websocket.close"})
+
+
+class GuardedApi:
+    """The caller is checked here, not in a dependency, because FastAPI reads a body before it runs those."""
+
+    def __init__(
+        self, routers: Sequence[APIRouter], gate: Gate, request_log: RequestLog, in_flight: InFlight | None = None
+    ) -> None:
+        self._in_flight = InFlight() if in_flight is None else in_flight
+        self._api = _fastapi(routers)
+        self._gate = gate
+        self._bodies = Bodies(each=1 << 20, together=256 << 20)
+        self._request_log = request_log
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, path, status, caller, body = time.monotonic(), scope["path"], CLIENT_LEFT, None, b""
+        request_id = scope["state"]["request_id"] = new_request_id()
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+            await send(message)
+
+        task = asyncio.current_task()
+        assert task
+        self._in_flight.add(task)
+        try:
+            if path not in PUBLIC and not path.startswith(f"{_DOCS_FILES}/"):
+                headers = dict(scope["headers"])
+                caller = scope["state"]["caller"] = await self._gate.admit(scope, headers)
+                if path.startswith("/admin/") and not caller.admin:
+                    raise ApiError(403, "This route is for admins.", code="admin_required")
+                if (scope["method"], path) != _UPLOAD:
+                    body = await self._bodies.read(headers, receive)
+                    if body:  # which may have been held back until after a revocation
+                        await self._gate.admit(scope, headers)
+                    receive = _replay(body, receive)
+            await self._api(scope, receive, send_with_id)
+        except ApiError as error:
+            await _render(path, error)(scope, receive, send_with_id)
+        except ClientLeft:
+            pass
+        except Exception:  # FastAPI has answered 500 by now, unless the guard itself failed
+            log.exception("a request failed", extra={"request_id": request_id})
+        finally:
+            self._in_flight.discard(task)
+            self._bodies.release(body)
+            if path not in PUBLIC and (path, status) != (METRICS, 200) and "unlogged" not in scope["state"]:
+                self._request_log.add(
+                    Entry(
+                        level="info",
+                        message="request",
+                        request_id=request_id,
+                        method=scope["method"],
+                        path=path[:200],
+                        status=status,
+                        duration_ms=round((time.monotonic() - started) * 1000, 1),
+                        person=caller.person if caller else None,
+                    )
+                )
+
+
+def _replay(body: bytes, receive: Receive) -> Receive:
+    pending: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replayed() -> Message:
+        return pending.pop() if pending else await receive()
+
+    return replayed
+
+
+def _fastapi(routers: Sequence[APIRouter]) -> FastAPI:
+    api = FastAPIOffline(
+        title="Hotpool",
+        version=version("hotpool"),
+        summary="One OpenAI-compatible URL for the models on your HPC clusters.",
+        redoc_url=None,
+        static_url=_DOCS_FILES,
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    for router in routers:
+        api.include_router(router)
+    for kind in (ApiError, HTTPException, RequestValidationError, DatabaseUnavailable, ClientLeft, Exception):
+        api.add_exception_handler(kind, _handle)
+    generate = api.openapi
+    api.openapi = cache(lambda: _completed(generate()))  # type: ignore[method-assign]  # FastAPI's own way
+    return api
+
+
+def _completed(schema: dict[str, Any]) -> dict[str, Any]:
+    schema["paths"] = openapi_paths() | schema["paths"] | first_openapi_paths(openapi_paths())
+    schema.setdefault("components", {})["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+    for path, operations in schema["paths"].items():
+        for operation in operations.values():
+            operation["responses"].pop("422", None)
+            operation["responses"]["default"] = {"description": "An error, with a message that says what to do."}
+            if path not in PUBLIC:
+                operation["security"] = [{"bearer": []}]
+    return schema
+
+
+async def _handle(request: Request, error: Exception) -> JSONResponse:
+    return _render(request.scope["path"], _as_api_error(request, error))
+
+
+def _as_api_error(request: Request, error: Exception) -> ApiError:
+    path = request.scope["path"]
+    match error:
+        case ApiError():
+            return error
+        case ClientLeft():
+            return ApiError(CLIENT_LEFT, "The client left.")
+        case HTTPException() if path in DIALECTS:
+            return ApiError(405, f"{path} takes only POST.", headers={"allow": "POST"})
+        case HTTPException(status_code=404):
+            return ApiError(404, f"There is no route {path[:200]}. /docs lists them.", code="unknown_route")
+        case HTTPException():
+            return ApiError(error.status_code, f"{error.detail}.", headers=error.headers)
+        case RequestValidationError():
+            first = error.errors()[0]
+            place = (*first["loc"][1:], *getattr(first.get("ctx", {}).get("error"), "path", ()))
+            param = ".".join(map(str, place)) if first["type"] != "json_invalid" else ""
+            problem = first["msg"].removeprefix("Value error, ")
+            return ApiError(400, f"`{param or 'body'}`: {problem}.", param=param or None, code="invalid_value")
+        case DatabaseUnavailable():
+            log.warning("%s", error)
+            return unavailable("The database is unavailable. Try again shortly.", code="database_unavailable")
+    return internal_error(request.state.request_id)
+
+
+def _render(path: str, error: ApiError) -> JSONResponse:
+    body = DIALECTS[path].error_body(error) if path in DIALECTS else error.openai()
+    return JSONResponse(body, error.status, error.headers)

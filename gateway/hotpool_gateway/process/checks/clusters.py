@@ -1,0 +1,122 @@
+"""Tries one cluster step by step, and stops at a step that the later ones need."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+
+from hotpool_core.errors import HotpoolError
+from hotpool_core.link.channel import LinkLost
+from hotpool_core.link.relay import RelayMessage
+from hotpool_core.replicas import State
+from hotpool_core.settings import Settings
+from hotpool_gateway.control.replicas import ReplicaRecords
+from hotpool_gateway.links.relay import exchange_with
+from hotpool_gateway.process.checks.finding import Finding, attempt
+from hotpool_scheduler.batch import BatchLauncher
+from hotpool_scheduler.launcher import Job, JobRequest
+from hotpool_scheduler.replica_record import PROBE
+from hotpool_scheduler.sites import Sites
+from hotpool_scheduler.weights import find_command, scratch_name
+
+_DIAL_PATIENCE = 20
+
+
+class ClusterCheck:
+    def __init__(self, name: str, settings: Settings, sites: Sites, records: ReplicaRecords) -> None:
+        self._name = name
+        self._settings = settings
+        self._cluster = settings.clusters[name]
+        self._sites = sites
+        self._records = records
+        self._launcher = sites.launcher(name)
+        self._url = settings.public_url or "http://127.0.0.1:8000"
+        self._models = [model for model in settings.models if name in settings.placements(model)]
+
+    async def run(self, launch_within: float | None) -> AsyncIterator[Finding]:
+        """With `launch_within`, it ends with a real job, which may queue for that many seconds."""
+        async with aclosing(self._reaching()) as steps:
+            async for finding in steps:
+                yield finding
+                if not finding.ok:
+                    return
+        if isinstance(self._launcher, BatchLauncher):
+            for model in self._models:
+                if not self._settings.models[model].command:
+                    yield await attempt(f"{self._name}, weights of {model}", self._weights(model))
+                yield await attempt(f"{self._name}, job script of {model}", self._job_script(self._launcher, model))
+        if launch_within is not None:
+            yield await attempt(f"{self._name}, a job dials back", self._launch(launch_within))
+
+    async def _reaching(self) -> AsyncGenerator[Finding, None]:
+        if self._cluster.globus_compute:
+            yield await attempt(f"{self._name}, public_url", self._public_url())
+            yield await attempt(f"{self._name}, endpoint online", self._endpoint())
+        if isinstance(self._launcher, BatchLauncher):
+            yield await attempt(f"{self._name}, scheduler answers", self._scheduler())
+
+    async def _public_url(self) -> str:
+        self._settings.require_reachable(self._name, self._url)
+        return "not needed: prompts pass through Globus" if self._cluster.transport == "relay" else self._url
+
+    async def _endpoint(self) -> str:
+        await self._sites.control.require_online(str(self._cluster.globus_compute))
+        return f"the id for its `allowed_functions` is {await self._sites.control.function_id()}"
+
+    async def _scheduler(self) -> str:
+        poll = await self._launcher.poll({})
+        for job in poll.jobs.values():  # of an earlier check, which was killed
+            if (record := await self._records.get(job.replica)) is None or record.state.ended:
+                await self._launcher.cancel(job)
+        return self._cluster.scheduler + ("" if poll.free_nodes is None else f", {poll.free_nodes} free nodes")
+
+    async def _weights(self, model: str) -> str:
+        [found] = await self._sites.runner(self._name).run(find_command(self._settings, model, self._name))
+        if found.status or not found.out.strip():
+            raise HotpoolError(
+                f"they are not there, and jobs run offline. Run `hotpool site pull`. {found.err}".strip()
+            )
+        return found.out.splitlines()[-1]
+
+    async def _job_script(self, launcher: BatchLauncher, model: str) -> str:
+        join = self._settings.join_file(self._url, "none", self._name)
+        await launcher.try_submit(JobRequest(scratch_name(), join, self._settings.job(model, self._name)))
+        return "accepted"
+
+    async def _launch(self, within: float) -> str:
+        """The running gateway stores the dial, and then disowns the node, since its replica has no model."""
+        replica = await self._records.add(PROBE, self._name, managed=False)
+        token = await self._records.invite(replica, valid_for=within + _DIAL_PATIENCE)
+        join = self._settings.join_file(self._url, token, self._name, give_up_after=_DIAL_PATIENCE)
+        options = self._settings.job(self._models[0], self._name) if self._models else self._cluster
+        job = await self._launcher.submit(JobRequest(replica, join, options))
+        try:
+            return await self._await_dial(job, time.monotonic() + within)
+        finally:
+            await self._records.advance(replica, State.STOPPED, "it was a check")
+            await self._launcher.cancel(job)
+
+    async def _await_dial(self, job: Job, deadline: float) -> str:
+        while time.monotonic() < deadline:
+            listed = (await self._launcher.poll({job.replica: job.id})).jobs.get(job.replica)
+            if await self._reached(job, listed):
+                return f"job {job.id} did"
+            if listed is None:
+                traces = await self._launcher.traces(job.replica, job.id)
+                hint = "Is `hotpool serve` running with these settings?"
+                raise HotpoolError(f"job {job.id} ended first. {hint} {traces.verdict} Its last lines:\n{traces.log}")
+            if listed.doomed:
+                raise HotpoolError(f"job {job.id} can never start: {listed.reason}")
+            job = listed
+            await asyncio.sleep(2)
+        raise HotpoolError(f"job {job.id} has not, in the time given: {job.reason or 'it runs'}. Raise --wait.")
+
+    async def _reached(self, job: Job, listed: Job | None) -> bool:
+        if self._cluster.transport == "link":
+            record = await self._records.get(job.replica)
+            return record is not None and record.joined_at is not None
+        if listed and listed.running:
+            with suppress(LinkLost):
+                await exchange_with(self._sites, self._settings, self._name, job.replica, RelayMessage("check"))
+                return True
+        return False

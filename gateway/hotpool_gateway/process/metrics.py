@@ -1,0 +1,80 @@
+"""All processes' metrics from any one of them, since a scrape of the one URL may reach any."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import msgspec
+from prometheus_client import CollectorRegistry, Gauge, Metric, generate_latest
+from prometheus_client.registry import Collector
+
+from hotpool_gateway.storage.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
+
+SHARE_INTERVAL = 5
+
+_CAPS = Caps(items=1000, size=256 << 20, evicts=True)
+
+
+class _Family(msgspec.Struct, array_like=True):
+    name: str
+    meaning: str
+    kind: str
+    samples: list[tuple[str, dict[str, str], float]]
+
+
+class SharedMetrics:
+    """Each sample gets a `gateway` label, so that a process which ends takes only its own series with it."""
+
+    def __init__(self, registry: CollectorRegistry, store: ExpiringStore, process: str) -> None:
+        self._redis_up = True
+        Gauge("hotpool_redis_up", "Whether it can write to Redis.", registry=registry).set_function(
+            lambda: self._redis_up
+        )
+        self._registry = registry
+        self._store = store
+        self._process = process
+
+    async def share(self) -> None:
+        self._redis_up = True  # if what we now write is ever read
+        try:
+            await self._store.put("", "processes", {self._process: Item(self._own(), 3 * SHARE_INTERVAL)}, _CAPS)
+        except StoreUnavailable:
+            self._redis_up = False
+
+    async def render(self) -> bytes:
+        # What is shared is never older than what an earlier scrape saw, or a counter would seem to have been reset.
+        await self.share()
+        everyones = {}
+        with suppress(StoreUnavailable):
+            everyones = await self._store.get("", "processes") if self._redis_up else {}
+        return await asyncio.to_thread(generate_latest, _Together(everyones or {self._process: self._own()}))
+
+    async def leave(self) -> None:
+        with suppress(StoreUnavailable):
+            await self._store.delete("", "processes", [self._process])
+
+    def _own(self) -> bytes:
+        return msgspec.msgpack.encode(
+            [
+                _Family(m.name, m.documentation, m.type, [(s.name, s.labels, float(s.value)) for s in m.samples])
+                for m in self._registry.collect()
+            ]
+        )
+
+
+class _Together(Collector):
+    def __init__(self, encoded: dict[str, bytes]) -> None:
+        self._encoded = encoded
+
+    def collect(self) -> Iterable[Metric]:
+        metrics: dict[str, Metric] = {}
+        for process, family in self._families():
+            metric = metrics.setdefault(family.name, Metric(family.name, family.meaning, family.kind))
+            for name, labels, value in family.samples:
+                metric.add_sample(name, labels | {"gateway": process}, value)
+        return metrics.values()
+
+    def _families(self) -> Iterator[tuple[str, _Family]]:
+        for process, encoded in self._encoded.items():
+            for family in msgspec.msgpack.decode(encoded, type=list[_Family]):
+                yield process, family

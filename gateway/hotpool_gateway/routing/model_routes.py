@@ -1,0 +1,88 @@
+"""`/v1/models`."""
+
+from typing import Literal
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from hotpool_core.errors import ApiError
+from hotpool_gateway.control.controller import GatewayFleet
+from hotpool_gateway.identity.caller import Caller, CurrentCaller
+from hotpool_gateway.routing.availability import Heat, Location, context_length, locate, progress
+from hotpool_gateway.routing.catalog import Catalog, Listing
+
+
+class ModelCard(BaseModel):
+    id: str
+    object: Literal["model"] = "model"
+    created: int
+    owned_by: str = "hotpool"
+    aliases: list[str]
+    status: Heat
+    progress: str = Field(description="While it is not hot: what it waits for.")
+    expected_ready_at: int | None
+    clusters: list[str]
+    locations: list[Location]
+    context_length: int | None
+    agent_of: str | None = Field(default=None, description="For an agent: its model.")
+
+
+class ModelList(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[ModelCard]
+
+
+def model_card(model: Listing, clusters: list[str], fleet: GatewayFleet) -> ModelCard:
+    locations = [locate(model, cluster, fleet) for cluster in clusters]
+    hot = any(location.status == "hot" for location in locations)
+    ready_at = None if hot else min(filter(None, (location.expected_ready_at for location in locations)), default=None)
+    return ModelCard(
+        id=model.name,
+        created=int(fleet.started_at),
+        aliases=model.settings.aliases,
+        status="hot" if hot else "starting" if ready_at else "cold",
+        progress="" if hot else progress(model, clusters, fleet),
+        expected_ready_at=ready_at,
+        clusters=clusters,
+        locations=locations,
+        context_length=context_length(model, fleet),
+    )
+
+
+def models_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
+    router = APIRouter(tags=["models"])
+
+    def card(model: Listing, caller: Caller) -> ModelCard:
+        return model_card(model, sorted(model.clusters - catalog.barred_clusters(caller)), fleet)
+
+    def agent_card(name: str, model: Listing, caller: Caller) -> ModelCard:
+        return card(model, caller).model_copy(update={"id": name, "aliases": [], "agent_of": model.name})
+
+    @router.get("/v1/models")
+    async def list_models(caller: CurrentCaller) -> ModelList:
+        agents = [agent_card(name, model, caller) for name, model in catalog.agents_open_to(caller).items()]
+        return ModelList(data=[*(card(model, caller) for model in catalog.open_to(caller)), *agents])
+
+    @router.get("/v1/models/{model:path}")
+    async def retrieve_model(model: str, caller: CurrentCaller) -> ModelCard:
+        if catalog.is_agent(model):
+            return agent_card(model, catalog.find_agent(model, caller), caller)
+        return card(catalog.find(model, caller), caller)
+
+    @router.post("/v1/models/{model:path}/warm")
+    async def warm_model(model: str, caller: CurrentCaller) -> ModelCard:
+        """Start it as a request would, or put off its going cold."""
+        listing = catalog.find_agent(model, caller) if catalog.is_agent(model) else catalog.find(model, caller)
+        found = card(listing, caller)
+        confined_to = catalog.confinement(listing, caller)
+        if found.status == "hot":
+            listing.pool.interest.note(confined_to)
+        elif fleet.expects_nodes(listing.name):
+            listing.pool.interest.note_miss(confined_to)
+        else:
+            raise ApiError(
+                409, f"Hotpool starts no replica of {listing.name}. Ask the admins.", code="model_unavailable"
+            )
+        return found
+
+    return router

@@ -1,0 +1,64 @@
+"""A replica as this process knows it, and what a request asks of one."""
+
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from hotpool_core.link.frames import Status
+from hotpool_core.replicas import State
+from hotpool_gateway.routing.upstream import Upstream, Urgency
+
+
+@dataclass(eq=False, slots=True)
+class Replica:
+    """It lasts for the length of one link."""
+
+    id: str
+    cluster: str
+    upstream: Upstream
+    managed: bool = False
+    status: Status = field(default_factory=lambda: Status(State.LOADING))
+    running: int = 0
+    busy: bool = False
+    suspect_until: float = 0
+    last_picked: float = 0
+
+    @property
+    def ready(self) -> bool:
+        return self.status.state is State.READY and not self.status.suspended
+
+    @property
+    def has_room(self) -> bool:
+        return self.running < self.status.concurrency and not self.busy and self.ready
+
+    @property
+    def load(self) -> int:
+        return self.running + self.status.elsewhere
+
+
+class Filter(Struct, frozen=True):
+    """Which replicas a request may use."""
+
+    cluster: str | None = None
+    replica: str | None = None
+    barred_clusters: frozenset[str] = frozenset()
+    tried: frozenset[Replica] = frozenset()
+
+    def passes(self, replica: Replica) -> bool:
+        allowed = replica.cluster not in self.barred_clusters and self.cluster in (None, replica.cluster)
+        return allowed and replica not in self.tried and self.replica in (None, replica.id)
+
+
+class Conversation(Struct, frozen=True, gc=False):
+    key: int
+    continued: bool  # false for a first turn, which has nothing in any replica's prefix cache
+
+
+class Claim(Struct, eq=False):
+    """A request for a slot."""
+
+    person: str
+    urgency: Urgency = Urgency.INTERACTIVE
+    filter: Filter = Filter()
+    conversation: Conversation | None = None
+    confined_to: frozenset[str] = frozenset()  # the only clusters that can serve it, or none if all can

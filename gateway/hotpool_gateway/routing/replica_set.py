@@ -1,0 +1,143 @@
+"""One model's reachable replicas and their slots."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from hotpool_core.errors import ApiError, unavailable
+from hotpool_core.link.frames import Status
+from hotpool_core.replicas import State
+from hotpool_gateway.routing.demand import Interest
+from hotpool_gateway.routing.picker import Picker
+from hotpool_gateway.routing.queue import FairQueue, Turn
+from hotpool_gateway.routing.replica import Claim, Filter, Replica
+
+_SUSPECT_FOR = 2.0
+_BUSY_FOR = 0.1
+
+
+class ReplicaSet:
+    def __init__(self, model: str, *, max_waiting: int) -> None:
+        self.model = model
+        self.max_waiting = max_waiting
+        self.replicas: list[Replica] = []
+        self.interest = Interest()
+        self._background = Interest()  # which is no demand: a batch's is its backlog, and a guess is worth no replica
+        self._preemptible: dict[Claim, tuple[Replica, Callable[[], None]]] = {}  # oldest first
+        self._router = Picker()
+        self._queue = FairQueue()
+
+    @property
+    def running(self) -> int:
+        return sum(replica.running for replica in self.replicas)
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    def interest_of(self, claim: Claim) -> Interest:
+        return self._background if claim.urgency else self.interest
+
+    def is_hot(self, filter: Filter) -> bool:
+        return any(replica.ready and filter.passes(replica) for replica in self.replicas)
+
+    def take(self, claim: Claim) -> Replica | None:
+        """A slot, to be given back with `release`.
+
+        This cannot jump the queue: a slot stays free only when no waiting request can use it.
+        """
+        if replica := self._router.pick(self.replicas, claim):
+            replica.running += 1
+            self.interest_of(claim).running[claim.confined_to] += 1
+            self._queue.note_taken(claim.person)
+            self.interest_of(claim).note(claim.confined_to)
+        return replica
+
+    @contextmanager
+    def queued(self, claim: Claim) -> Iterator[Turn]:
+        """A place in the queue. The block must take the turn's slot, or raise."""
+        if len(self._queue) >= self.max_waiting:
+            full = unavailable(f"Too many requests wait for {self.model}. Try again later.", code="queue_full")
+            if not (displaced := self._queue.displaced_by(claim)):
+                raise full
+            self._queue.discard(*displaced)
+            displaced[0].set_exception(full)
+        turn: Turn = asyncio.get_running_loop().create_future()
+        self._queue.add(turn, claim)
+        self._make_way(claim)
+        self.interest_of(claim).note(claim.confined_to)
+        self.interest_of(claim).waiting[claim.confined_to] += 1
+        try:
+            yield turn
+        except BaseException:
+            if turn.done() and not turn.exception():  # the slot came in the same instant
+                self.release(turn.result(), claim)
+            raise
+        finally:
+            self._queue.discard(turn, claim)
+            self.interest_of(claim).waiting[claim.confined_to] -= 1
+
+    def allow_preemption(self, replica: Replica, claim: Claim, stop: Callable[[], None]) -> None:
+        """Until the slot is released, `stop` may be called, once, to ask for it back."""
+        self._preemptible[claim] = replica, stop
+
+    def release(self, replica: Replica, claim: Claim) -> None:
+        replica.running -= 1
+        self.interest_of(claim).running[claim.confined_to] -= 1
+        self._preemptible.pop(claim, None)
+        self._queue.note_released(claim.person)
+        self.interest_of(claim).note(claim.confined_to)
+        self._dispatch()
+
+    def turn_away(self, error: ApiError, *, only_cold: bool = False) -> None:
+        for turn, claim in self._queue.everyone():
+            if not (only_cold and self.is_hot(claim.filter)):
+                self._queue.discard(turn, claim)
+                turn.set_exception(error.copy())
+
+    def add(self, replica: Replica) -> None:
+        self.replicas.append(replica)
+        self._dispatch()
+
+    def remove(self, replica: Replica) -> None:
+        replica.status = Status(State.STOPPED)
+        self.replicas.remove(replica)
+        self._router.forget(replica)
+
+    def update(self, replica: Replica, status: Status) -> None:
+        replica.status = status
+        self._dispatch()
+
+    def note_failure(self, replica: Replica) -> None:
+        replica.suspect_until = time.monotonic() + _SUSPECT_FOR
+
+    def note_busy(self, replica: Replica) -> None:
+        def try_again() -> None:
+            replica.busy = False
+            self._dispatch()
+
+        if not replica.busy:
+            replica.busy = True
+            asyncio.get_running_loop().call_later(_BUSY_FOR, try_again)
+
+    def _make_way(self, claim: Claim) -> None:
+        """A person does not wait for a batch. The least urgent request gives way, and of those the one begun last."""
+        if claim.urgency or not self._preemptible:
+            return
+        usable = (other for other, (r, _) in reversed(self._preemptible.items()) if r.ready and claim.filter.passes(r))
+        if other := max(usable, key=lambda other: other.urgency, default=None):
+            self._preemptible.pop(other)[1]()
+
+    def _dispatch(self) -> None:
+        served = True
+        while served and self._queue and any(replica.has_room for replica in self.replicas):
+            # A round gives each lane one slot, and only those of one class, since the next of them goes before a lower.
+            served, urgency = False, None
+            for turn, claim in self._queue.heads():
+                if served and (claim.urgency != urgency or not any(replica.has_room for replica in self.replicas)):
+                    break
+                if replica := self.take(claim):
+                    self._queue.discard(turn, claim)
+                    turn.set_result(replica)
+                    served, urgency = True, claim.urgency

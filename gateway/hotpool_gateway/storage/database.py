@@ -1,0 +1,239 @@
+"""The SQL database: connecting, migrating, and telling an outage from a bug. Tables live with their features."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from filelock import AsyncFileLock
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+
+from hotpool_core.errors import HotpoolError
+from hotpool_core.settings import Settings
+from hotpool_core.tasks import wait_for
+from hotpool_gateway.storage import migrations
+from hotpool_gateway.storage.data_dir import make_data_dir, make_private
+from hotpool_gateway.storage.sqlite_host import claiming_for_this_host
+from hotpool_gateway.storage.sqlite_reader import SqliteReader
+
+metadata = sa.MetaData()
+
+_MIGRATION_LOCK = 0x486F74706F6F6C
+_PATIENCE = 10
+LONGEST_IDLE_TRANSACTION = 5  # so that a frozen process holds no lock for long
+_OUTAGES = (sa.exc.OperationalError, sa.exc.TimeoutError, OSError)
+# PostgreSQL's classes for a lost connection, a rollback, a lack of resources, a shutdown, a read-only standby
+# and a transaction that was idle for too long.
+_OUTAGE_STATES = ("08", "40", "53", "57", "25006", "25P03")
+
+
+class DatabaseUnavailable(HotpoolError):
+    pass
+
+
+class Deposed(DatabaseUnavailable):
+    """A write was refused, because this process no longer leads."""
+
+
+# While this is set, each write first runs the query, and goes on only if that finds a row.
+fence: ContextVar[sa.Select[Any] | None] = ContextVar("fence", default=None)
+
+
+class Database:
+    def __init__(self, engine: AsyncEngine, lock_file: Path, reader: SqliteReader | None) -> None:
+        self._engine = engine
+        self._lock_file = lock_file
+        self.is_sqlite = engine.dialect.name == "sqlite"
+        self._reader = reader
+        self._writing = asyncio.Lock()
+        # The database's clock, in epoch seconds, on which hosts agree even if their own clocks do not.
+        now = "(julianday('now') - 2440587.5) * 86400" if self.is_sqlite else "date_part('epoch', clock_timestamp())"
+        self.now = sa.literal_column(f"({now})", sa.Double)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: Settings, *, any_release: bool = False) -> AsyncIterator["Database"]:
+        """The settings' database, made if need be. Only a gateway migrates one: an older one may be running on it."""
+        async with cls.as_it_is(settings) as database:
+            if await database.made() != migrations.revisions()[-1] and not any_release:
+                raise HotpoolError(
+                    "The database is an older release's. Use that release's command, or upgrade first: `hotpool serve` "
+                    "migrates the database when it starts."
+                )
+            yield database
+
+    @classmethod
+    @asynccontextmanager
+    async def as_it_is(cls, settings: Settings) -> AsyncIterator["Database"]:
+        """With any schema, or none."""
+        make_data_dir(settings.data_dir)
+        engine, reader, lock_file = _engine(settings), None, settings.data_dir / "migrate.lock"
+        async with AsyncExitStack() as stack:
+            if file := sqlite_file(settings):
+                if not file.parent.is_dir():
+                    raise HotpoolError(f"Cannot use the database {file}: there is no such folder.")
+                async with AsyncFileLock(lock_file, mode=0o600):
+                    await stack.enter_async_context(claiming_for_this_host(file))
+                    if not file.exists():  # closing a descriptor of it would end this process's locks on it
+                        file.touch(mode=0o600)
+                make_private(file)  # SQLite gives its log the same mode
+                reader = stack.enter_context(closing(SqliteReader(engine.url, _PATIENCE)))
+            stack.push_async_callback(engine.dispose)
+            yield cls(engine, lock_file, reader)
+
+    async def revision(self) -> str | None:
+        """None if it is empty."""
+        async with self.alone() as connection:  # another process may be making it
+            return await connection.run_sync(migrations.revision_of)
+
+    async def made(self) -> str:
+        """Its revision. An empty one first gets this release's schema."""
+        if revision := await self.revision():
+            return revision
+        await self.migrate()
+        return migrations.revisions()[-1]
+
+    async def migrate(self) -> None:
+        async with self.alone() as connection:
+            await connection.run_sync(migrations.upgrade)
+
+    @asynccontextmanager
+    async def alone(self) -> AsyncIterator[AsyncConnection]:
+        """A transaction that may be long, and that processes which start together take in turn."""
+        async with AsyncFileLock(self._lock_file, mode=0o600), self.write() as connection:
+            if not self.is_sqlite:
+                await connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5min'")
+                await connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            yield connection
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[AsyncConnection]:
+        """Reads that all see the database as the first of them did, for however long. It holds up no write."""
+        async with self._connect() as connection, connection.begin():
+            if self.is_sqlite:
+                await connection.exec_driver_sql("BEGIN")
+            else:
+                await connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+                await connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+            yield connection
+
+    async def read(self, query: sa.Executable) -> list[sa.Row[*tuple[Any, ...]]]:
+        if self._reader:
+            try:
+                return await wait_for(self._reader.read(query), 3 * _PATIENCE)
+            except _OUTAGES as error:
+                raise self._unavailable(error) from error
+        async with self._connect() as connection:
+            return list(await wait_for(connection.execute(query), 3 * _PATIENCE))
+
+    @asynccontextmanager
+    async def write(self, *, fenced: bool = True) -> AsyncIterator[AsyncConnection]:
+        """A transaction, committed at the end of the block."""
+        async with self._turn() if self.is_sqlite else nullcontext(), self._connect() as connection, connection.begin():
+            if self.is_sqlite:
+                # Taken later, the write lock is refused at once rather than waited for.
+                await connection.exec_driver_sql("BEGIN IMMEDIATE")
+            if fenced and (check := fence.get()) is not None and await connection.scalar(check) is None:
+                raise Deposed("Another gateway process leads now.")
+            yield connection
+
+    async def change(self, statement: sa.Executable) -> int:
+        """Run one statement, and return how many rows it changed."""
+        async with self.write() as connection:
+            return (await connection.execute(statement)).rowcount
+
+    def upsert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+        """An insert that has `on_conflict_do_update`."""
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def add_to(self, table: sa.Table, columns: Iterable[str]) -> sa.Insert:
+        """An insert that adds to these columns where the row exists."""
+        insert = self.upsert(table)
+        sums = {name: table.c[name] + insert.excluded[name] for name in columns}
+        return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """SQLite's writers poll for its lock, so in a crowd one can miss it for ever. Ours stand in line."""
+        try:
+            await wait_for(self._writing.acquire(), 2 * _PATIENCE)
+        except TimeoutError as error:
+            raise self._unavailable(TimeoutError("too many writes wait")) from error
+        try:
+            yield
+        finally:
+            self._writing.release()
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[AsyncConnection]:
+        try:
+            connection = await self._engine.connect()
+        except Exception as error:  # the drivers' errors at connecting share no base class
+            raise self._unavailable(error) from error
+        try:
+            yield connection
+        except _OUTAGES as error:
+            raise self._unavailable(error) from error
+        except sa.exc.DBAPIError as error:
+            # asyncpg says this of a connection that the server ended while it was idle.
+            if "cannot switch to state" in str(error.orig):
+                await connection.invalidate()
+            lost = error.connection_invalidated or connection.invalidated
+            if lost or str(getattr(error.orig, "sqlstate", "")).startswith(_OUTAGE_STATES):
+                raise self._unavailable(error) from error
+            raise
+        finally:
+            await asyncio.shield(_give_back(connection))
+
+    def _unavailable(self, error: Exception) -> DatabaseUnavailable:
+        where = self._engine.url.database if self.is_sqlite else self._engine.url.set(query={}).render_as_string()
+        return DatabaseUnavailable(f"Cannot use the database {where}: {getattr(error, 'orig', error) or 'no answer'}")
+
+
+async def _give_back(connection: AsyncConnection) -> None:
+    # The rollback fails if the server has ended the connection. The pool then drops it, and what it read still holds.
+    with suppress(sa.exc.DBAPIError):
+        await connection.close()
+
+
+def sqlite_file(settings: Settings) -> Path | None:
+    """None for PostgreSQL."""
+    url = _url(settings)
+    return settings.data_dir / (url.database or "hotpool.db") if url.drivername == "sqlite" else None
+
+
+def _url(settings: Settings) -> sa.URL:
+    try:
+        return sa.make_url(settings.database.get_secret_value() if settings.database else "sqlite://")
+    except (sa.exc.ArgumentError, ValueError):
+        raise HotpoolError("`database` is not a URL like postgresql://user:password@host/name.") from None
+
+
+def _engine(settings: Settings) -> AsyncEngine:
+    url = _url(settings)
+    if not (file := sqlite_file(settings)):
+        options: dict[str, Any] = {"timeout": _PATIENCE, "command_timeout": 6 * _PATIENCE}
+        if mode := url.query.get("sslmode"):
+            options["ssl"] = mode
+        url = url.set(drivername="postgresql+asyncpg").difference_update_query(["sslmode"])
+        engine = create_async_engine(url, pool_pre_ping=True, hide_parameters=True, connect_args=options)
+        limit = f"SET idle_in_transaction_session_timeout = '{LONGEST_IDLE_TRANSACTION}s'"
+        sa.event.listen(engine.sync_engine, "connect", lambda new, _: new.run_async(lambda raw: raw.execute(limit)))
+        return engine
+
+    engine = create_async_engine(
+        sa.URL.create("sqlite+aiosqlite", database=str(file)), hide_parameters=True, connect_args={"timeout": _PATIENCE}
+    )
+
+    @sa.event.listens_for(engine.sync_engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.isolation_level = None  # `write` begins transactions; the driver would leave DDL out of them
+        cursor = connection.cursor()
+        cursor.execute("PRAGMA journal_mode=WAL")
+        cursor.close()
+
+    return engine

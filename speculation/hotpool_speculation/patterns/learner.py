@@ -1,0 +1,158 @@
+"""Learns, from finished conversations, which recipes come true and when: an online logistic regression."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from hotpool_core.errors import HotpoolError
+from hotpool_core.replacing import PRIVATE, replacing
+from hotpool_speculation.calls import Kind, Message, ToolCall, calls_in
+from hotpool_speculation.patterns.recipes import Pick, Recipe, cook, explain
+from hotpool_speculation.patterns.scene import Scene
+from hotpool_speculation.patterns.values import fingerprint
+
+FORMAT = 1
+_HORIZON = 6  # turns within which a guess must come true
+_RATE = 0.1
+_RECIPES_TRIED, _RECIPES_KEPT = 12, 200  # for each tool
+_WEIGHTS_KEPT = 100_000
+
+
+class _Saved(msgspec.Struct):
+    format: int
+    recipes: list[tuple[Recipe, int]] = []
+    weights: dict[str, tuple[float, float]] = {}
+
+
+class Patterns:
+    """They hold tools' names, paths and shapes, and never a value from a conversation."""
+
+    def __init__(self) -> None:
+        self._recipes: dict[str, Counter[Recipe]] = {}  # by tool, with how often each explained a call
+        self._weights: dict[str, tuple[float, float]] = {}  # by feature, with the sum of its squared errors
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Patterns":
+        try:
+            saved = msgspec.json.decode(Path(path).read_bytes(), type=_Saved)
+        except OSError as error:
+            raise HotpoolError(f"Cannot read {path}: {error.strerror}.") from None
+        except msgspec.DecodeError as error:
+            raise HotpoolError(f"{path} does not hold saved patterns: {error}.") from None
+        if saved.format != FORMAT:
+            raise HotpoolError(f"{path} was saved by a newer Hotpool. Upgrade this one.")
+        patterns = cls()
+        patterns._weights = saved.weights
+        for recipe, count in saved.recipes:
+            patterns._recipes.setdefault(recipe.tool, Counter())[recipe] = count
+        return patterns
+
+    def save(self, path: str | Path) -> None:
+        recipes = [pair for counts in self._recipes.values() for pair in counts.items()]
+        Path(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(Path(path), new_mode=PRIVATE) as file:
+            file.write(msgspec.json.encode(_Saved(FORMAT, recipes, self._weights)))
+
+    def predict(self, scene: Scene, kind: Callable[[str], Kind]) -> list[tuple[float, ToolCall]]:
+        """Calls, with the chance that each is made soon and before any write. The likeliest come first."""
+        chances = [(self._chance(features), call) for call, features in self._candidates(scene, kind).items()]
+        return sorted(chances, key=lambda pair: -pair[0])
+
+    def learn(self, messages: Sequence[Message], kind: Callable[[str], Kind], *, start: int = 0) -> None:
+        """From the model's turns at `start` and after."""
+        scene, explained = Scene(messages[:start]), list[Recipe]()
+        for index in range(start, len(messages)):
+            if messages[index].get("role") == "assistant":
+                coming = set(_reads_to_come(messages[index:], kind))
+                for call, features in self._candidates(scene, kind).items():
+                    self._adjust(features, came_true=call in coming)
+                for _, call in calls_in(messages[index]):
+                    explained += (
+                        explain(call, scene) if kind(call.name) is Kind.READ and call.arguments is not None else []
+                    )
+            scene.add(messages[index])
+        # Only now, or each new recipe would be credited with the very call that it was made from.
+        for recipe in explained:
+            counts = self._recipes.setdefault(recipe.tool, Counter())
+            counts[recipe] += 1
+            if len(counts) > _RECIPES_KEPT:
+                del counts[min(counts, key=counts.__getitem__)]
+
+    def _candidates(self, scene: Scene, kind: Callable[[str], Kind]) -> dict[ToolCall, list[str]]:
+        """Each with the features of the recipe that speaks best for it."""
+        found: dict[ToolCall, list[list[str]]] = {}
+        for tool, counts in self._recipes.items():
+            for recipe, count in counts.most_common(_RECIPES_TRIED) if kind(tool) is Kind.READ else ():
+                for call, picks in cook(recipe, scene):
+                    found.setdefault(call, []).append(list(_of_the_recipe(recipe, count, picks, call in scene.called)))
+        return {
+            call: [*_of_the_moment(call, scene, len(reasons)), *max(reasons, key=self._chance)]
+            for call, reasons in found.items()
+        }
+
+    def _chance(self, features: Sequence[str]) -> float:
+        total = sum(self._weights.get(feature, (0, 0))[0] for feature in features)
+        return 1 / (1 + math.exp(-max(-30, min(30, total))))
+
+    def _adjust(self, features: Sequence[str], *, came_true: bool) -> None:
+        error = came_true - self._chance(features)
+        for feature in features:
+            weight, squares = self._weights.get(feature, (0, 0))
+            squares += error**2
+            self._weights[feature] = weight + _RATE * error / math.sqrt(squares + 0.1), squares
+        if len(self._weights) > _WEIGHTS_KEPT:  # those that have mattered least make room
+            self._weights = dict(sorted(self._weights.items(), key=lambda item: -item[1][1])[: _WEIGHTS_KEPT // 2])
+
+
+def _reads_to_come(messages: Sequence[Message], kind: Callable[[str], Kind]) -> Iterator[ToolCall]:
+    for message in [message for message in messages if message.get("role") == "assistant"][:_HORIZON]:
+        for _, call in calls_in(message):
+            if kind(call.name) is Kind.WRITE:
+                return
+            yield call
+
+
+def _of_the_moment(call: ToolCall, scene: Scene, votes: int) -> Iterator[str]:
+    if call in scene.called:
+        yield from (
+            "again",
+            f"again|{call.name}",
+            f"again|{call.name}|{scene.last}",
+            f"again|{min(3, scene.turn - scene.called[call])}",
+        )
+        return
+    yield from (call.name, f"{call.name}|{scene.last}", f"{call.name}|{scene.last == 'user'}|{scene.last_tool}")
+    yield from (
+        f"votes {_rough(votes)}",
+        f"{call.name}|votes {_rough(votes)}",
+        f"{len(call.arguments or ())} arguments",
+    )
+    yield f"{call.name}|used {min(2, scene.uses[call.name])}"
+    yield f"{call.name}|turn {min(5, scene.turn // 2)}"
+
+
+def _of_the_recipe(recipe: Recipe, count: int, picks: Sequence[Pick], again: bool) -> Iterator[str]:
+    name = recipe.tool + "".join(f"|{source.argument}<{source.origin} {source.place}" for source in recipe.sources)
+    if again:
+        yield f"again|{name}"
+        return
+    yield from (name, f"{name}|{_rough(min((pick.age for pick in picks), default=0))}", f"explained {_rough(count)}")
+    for pick in picks:
+        argument, origin, place = pick.source
+        source = f"{recipe.tool}|{argument}<{origin} {place}"
+        yield from (f"{source}|age {_rough(pick.age)}", f"{source}|{min(2, pick.rank)} of {min(3, pick.among)}")
+        # These name no tool, so they carry over to tools that have been seen little.
+        yield f"{origin.partition(' ')[0]}|age {_rough(pick.age)}|{len(picks) > 1}"
+        yield f"{origin.partition(' ')[0]}|same name {place.endswith(fingerprint(argument))}|among {_rough(pick.among)}"
+    for one, other in itertools.combinations(picks, 2):
+        if one.source[1:] == other.source[1:]:
+            apart = max(-2, min(2, one.rank - other.rank)) if one.age == other.age else "far"
+            yield f"{one.source.argument}|{other.source.argument}|{apart}"
+
+
+def _rough(age: int) -> int:
+    return min(4, age.bit_length())
