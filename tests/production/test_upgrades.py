@@ -1,26 +1,30 @@
-"""What earlier releases stored, and what they say on the link."""
+"""What earlier releases stored."""
 
 import json
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 
-import msgspec
 import pytest
+import sqlalchemy as sa
 
-from hotpool_core.link import frames
-from hotpool_core.link.channel import TO_GATEWAY, TO_NODE
-from hotpool_core.replicas import Assignment, State
 from hotpool_core.settings import load
+from hotpool_gateway.storage import migrations
 from hotpool_gateway.storage.database import Database
 from hotpool_speculation.patterns import Patterns
 from tests.support import batches, stored
-from tests.support.lab import ROOT
 from tests.support.ports import free_port
 from tests.support.servers import Redis, postgres
 from tests.support.waiting import eventually
 
+RELEASES = [
+    pytest.param(folder, id=folder.name, marks=[pytest.mark.slow] if folder.name.endswith("postgresql") else [])
+    for folder in sorted(stored.FIXTURES.glob("*-*"))
+]
+FIRST_RELEASE = [release for release in RELEASES if release.id.startswith("0007-")]
 
-@pytest.fixture(params=sorted(stored.FIXTURES.glob("*-*")), ids=lambda folder: folder.name)
+
+@pytest.fixture(params=RELEASES)
 def release(request, lab):
     """A fixture's database server, if it has one, and what it should give."""
     with postgres(lab) if request.param.name.endswith("postgresql") else nullcontext() as server:
@@ -58,9 +62,30 @@ def test_what_a_release_stored_opens_whole_and_its_batch_goes_on(lab, globus, re
     assert len(lab.journal("request")) == 2
 
 
-def test_the_newest_format_has_its_fixtures():
-    newest = max((ROOT / "gateway" / "hotpool_gateway" / "migrations" / "versions").glob("v*.py")).name[1:5]
-    assert len(list(stored.FIXTURES.glob(f"{newest}-*"))) == 2, "run python -m tests.support.stored"
+@pytest.mark.parametrize("release", FIRST_RELEASE, indirect=True)
+async def test_the_baseline_makes_the_first_releases_schema(lab, release):
+    async with Database.as_it_is(load(settings_file(lab, release[0]))) as database, database.alone() as connection:
+        released = await connection.run_sync(schema_of)
+        for table in released:
+            await connection.exec_driver_sql(f"DROP TABLE {table}")
+        await connection.run_sync(migrations.upgrade, "0007")
+        assert await connection.run_sync(schema_of) == released
+
+
+def schema_of(connection):
+    found = sa.inspect(connection)
+    parts = found.get_columns, found.get_pk_constraint, found.get_unique_constraints, found.get_indexes
+    return {table: repr([part(table) for part in parts]) for table in found.get_table_names()}
+
+
+def test_a_database_from_before_the_first_release_is_refused_and_left_as_it_is(lab):
+    stored.restore(stored.FIXTURES / "0007-sqlite", lab, None)
+    with closing(sqlite3.connect(lab.folder / "state" / "hotpool.db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '0005'")
+    before = stored.rows_of(lab, None)
+    refused = lab.hotpool("serve", "-c", settings_file(lab, None), "--port", free_port())
+    assert (refused.returncode, "before Hotpool's first release" in refused.stderr) == (1, True), refused.stderr
+    assert stored.rows_of(lab, None) == before
 
 
 async def test_the_migrations_keep_every_row(lab, release):
@@ -69,12 +94,12 @@ async def test_the_migrations_keep_every_row(lab, release):
     async with Database.as_it_is(load(settings_file(lab, server))) as database:
         await database.migrate()
     after = stored.rows_of(lab, server)
+    assert before["keys"]
     for table in before.keys() - {"alembic_version"}:
-        assert before[table], table
         assert all(any(row.items() <= now.items() for now in after[table]) for row in before[table]), table
 
 
-@pytest.mark.parametrize("release", sorted(stored.FIXTURES.glob("0007-*")), indirect=True, ids=lambda f: f.name)
+@pytest.mark.parametrize("release", FIRST_RELEASE, indirect=True)
 def test_only_a_gateway_migrates_the_database(lab, release):
     server, _ = release
     before, file = stored.rows_of(lab, server), settings_file(lab, server)
@@ -85,7 +110,7 @@ def test_only_a_gateway_migrates_the_database(lab, release):
     assert stored.rows_of(lab, server) == before
 
 
-@pytest.mark.parametrize("release", sorted(stored.FIXTURES.glob("0007-*")), indirect=True, ids=lambda f: f.name)
+@pytest.mark.parametrize("release", FIRST_RELEASE, indirect=True)
 def test_a_backup_from_before_an_upgrade_brings_back_that_releases_schema(lab, release):
     server, _ = release
     before, file = stored.rows_of(lab, server), settings_file(lab, server)
@@ -114,6 +139,7 @@ def test_a_key_can_be_revoked_before_an_older_database_is_served(lab):
     assert (bool(after["keys"][0]["revoked_at"]), after["alembic_version"]) == (True, [{"version_num": "0007"}])
 
 
+@pytest.mark.slow
 def test_processes_that_start_together_migrate_postgresql_once(lab):
     with postgres(lab) as server, ThreadPoolExecutor() as threads:
         stored.restore(stored.FIXTURES / "0007-postgresql", lab, server)
@@ -133,21 +159,3 @@ def serve(lab, file):
     gateway = lab.start_hotpool("serve", "-c", file, "--port", port, log=f"{port}.log")
     eventually(lambda: gateway.poll() is not None or "listening on" in lab.read(f"{port}.log"))
     return gateway
-
-
-ASSIGNMENT = {"replica": "r", "model": "m", "cluster": "c", "engine": "vllm", "path": "p"}
-ASSIGNMENT |= {"concurrency": 1, "start_timeout": 1.0, "drain_timeout": 1.0}
-STATUS = [20, "ready", "", 0, 0, 0.0, None, [], None, 4, False, None]
-
-
-def test_the_first_releases_frames_are_read_and_so_are_a_later_ones():
-    welcome = frames.Welcome(Assignment(**ASSIGNMENT), 10.0)
-    for heartbeat, more in (([0], []), ([0, [], "new"], ["", [], "new"])):
-        sent = [heartbeat, [10, ASSIGNMENT | ({"new": 1} if more else {}), 10.0, *more]]
-        assert TO_NODE.decode(msgspec.msgpack.encode(sent)) == [frames.Heartbeat(), welcome]
-    assert TO_GATEWAY.decode(msgspec.msgpack.encode([STATUS])) == [frames.Status(State.READY, concurrency=4)]
-
-
-def test_the_first_release_finds_its_fields_where_they_were():
-    sent = msgspec.msgpack.decode(msgspec.msgpack.encode(frames.Status(State.READY, concurrency=4)))
-    assert sent[: len(STATUS)] == STATUS

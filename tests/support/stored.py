@@ -160,7 +160,8 @@ def _replicas_with_gpus(lab, server):
 
 def _write(lab, server, record):
     rows = rows_of(lab, server)
-    assert all(rows.values()), f"no rows in {[table for table in rows if not rows[table]]}"
+    empty = [table for table in rows.keys() - {"demand"} if not rows[table]]  # only release 0.1.0 writes that one
+    assert not empty, f"no rows in {empty}"
     if server:
         dump = psql(server, "pg_dump", "--inserts", "--no-owner")
         dump = "".join(line for line in dump.splitlines(True) if line.strip() and not line.startswith(("--", "\\")))

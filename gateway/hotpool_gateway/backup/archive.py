@@ -90,7 +90,7 @@ def manifest_of(folder: Path) -> Manifest:
         raise HotpoolError(f"{folder} is no finished backup: it has no {_MANIFEST}.") from None
     except msgspec.DecodeError as error:
         raise _damaged(folder, f"{_MANIFEST} cannot be read ({error})") from None
-    if manifest.format != _FORMAT or manifest.revision not in migrations.revisions():
+    if manifest.format != _FORMAT or manifest.revision > migrations.revisions()[-1]:
         raise HotpoolError(f"{folder} was written by a newer Hotpool ({manifest.release}). Restore it with that one.")
     return manifest
 
@@ -112,6 +112,7 @@ async def verify(folder: Path) -> Manifest:
     async with sqlite_at(folder / DATABASE) as database:
         if (verdict := await database.scalar(sa.text("PRAGMA integrity_check(1)"))) != "ok":
             raise _damaged(folder, f"SQLite says: {verdict}")
+        await database.run_sync(migrations.revision_of)  # which refuses a schema that this release cannot make
         for table, count in manifest.rows.items():
             if await database.scalar(sa.select(sa.func.count()).select_from(sa.table(table))) != count:
                 raise _damaged(folder, f"the table {table} lacks rows")

@@ -20,6 +20,11 @@ def revisions() -> list[str]:
 def revision_of(connection: sa.Connection) -> str | None:
     """None for an empty database."""
     revision = MigrationContext.configure(connection).get_current_revision()
+    if revision and revision < revisions()[0]:
+        raise HotpoolError(
+            f"The database is from before Hotpool's first release (schema {revision}). Start Hotpool 0.1.0 on it once, "
+            "which migrates it, or begin with an empty database."
+        )
     if revision and revision not in revisions():
         raise HotpoolError(f"The database was written by a newer Hotpool (schema {revision}). Upgrade this one.")
     return revision
