@@ -19,9 +19,8 @@ class Seen(NamedTuple):
 
 class Timings:
     def __init__(self) -> None:
-        self._samples: dict[Hashable, dict[str, tuple[float, float]]] = defaultdict(
-            dict
-        )  # when and how long, by replica
+        # When and how long, by replica.
+        self._samples: dict[Hashable, dict[str, tuple[float, float]]] = defaultdict(dict)
         self._summaries: dict[Hashable, Seen] = {}
 
     def observe(self, replica: ReplicaRecord) -> None:

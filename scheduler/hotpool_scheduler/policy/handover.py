@@ -18,17 +18,17 @@ class Departure(NamedTuple):
     reason: str
 
 
-class Lead(NamedTuple):
+class LeadTime(NamedTuple):
     """Seconds between submitting a replica and needing it."""
 
     usual: float
     safe: float
 
 
-def lead_time(outlook: Outlook, model: str, cluster: str) -> Lead:
+def lead_time(outlook: Outlook, model: str, cluster: str) -> LeadTime:
     """Being early costs some GPU minutes; being late makes every user wait."""
     usual = outlook.seen_queue_wait(cluster).then(outlook.load_time(model, cluster)).expected
-    return Lead(_SAFETY * usual, _SAFETY * outlook.of_new(model, cluster).longest)
+    return LeadTime(_SAFETY * usual, _SAFETY * outlook.of_new(model, cluster).longest)
 
 
 def maintenance_deadline(settings: Settings, cluster: str, now: float) -> float:
@@ -55,7 +55,7 @@ def out_of_time(replica: ReplicaRecord, now: float) -> bool:
 
 
 def due(
-    departures: Sequence[tuple[ReplicaRecord, Departure]], *, lead: Lead, at_once: int, now: float
+    departures: Sequence[tuple[ReplicaRecord, Departure]], *, lead: LeadTime, at_once: int, now: float
 ) -> dict[str, Departure]:
     """By replica. If only `at_once` successors may be on their way, the first start early enough for the last."""
     ready = [(replica, end) for replica, end in departures if replica.state is State.READY and end.at < math.inf]

@@ -10,8 +10,8 @@ from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_scheduler.fleet import ClusterState
 from hotpool_scheduler.outlook import Outlook
+from hotpool_scheduler.policy.capacity import Capacity
 from hotpool_scheduler.policy.handover import maintenance_deadline
-from hotpool_scheduler.policy.room import Room
 from hotpool_scheduler.replica_record import ReplicaRecord
 
 FIRST_BACKOFF, FIRST_BATCH_BACKOFF, LONGEST_BACKOFF = 1.0, 15.0, 600.0
@@ -45,11 +45,11 @@ class Choice:
 
 class Placer:
     def __init__(
-        self, settings: Settings, states: Mapping[str, ClusterState], room: Room, outlook: Outlook, now: float
+        self, settings: Settings, states: Mapping[str, ClusterState], capacity: Capacity, outlook: Outlook, now: float
     ) -> None:
         self._settings = settings
         self._states = states
-        self._room = room
+        self._capacity = capacity
         self._outlook = outlook
         self._now = now
         self._closes_at = {name: maintenance_deadline(settings, name, now) for name in settings.clusters}
@@ -58,24 +58,24 @@ class Placer:
         self,
         model: str,
         gpus_on: Mapping[str, int],
-        history: Iterable[ReplicaRecord],
+        records: Iterable[ReplicaRecord],
         present: Sequence[str],
         *,
         outlasting: float = -math.inf,
     ) -> Choice:
         """`gpus_on` has the clusters to choose from, and `present` the cluster of each replica that stays."""
-        choice, options, failures = Choice(), [], _failures(history, self._now)
+        choice, options, failures = Choice(), [], _failures(records, self._now)
         for cluster, gpus in gpus_on.items():
             load_time = self._outlook.load_time(model, cluster).expected
             wait = self._outlook.queue_wait(cluster).expected + load_time
-            over_budget = self._room.budget_in_the_way(model, cluster, gpus, load_time) if gpus else None
+            over_budget = self._capacity.budget_in_the_way(model, cluster, gpus, load_time) if gpus else None
             if obstacle := self._obstacle(cluster, failures[cluster], outlasting) or over_budget:
                 choice.obstacles.append(obstacle)
                 continue
             option = Option(
                 len(failures[cluster]), self._now + 2 * wait > self._closes_at[cluster], wait, cluster, gpus
             )
-            if cap := self._room.cap_in_the_way(cluster, gpus):
+            if cap := self._capacity.cap_in_the_way(cluster, gpus):
                 choice.obstacles.append(cap)
                 choice.capped.append(option)
             else:
@@ -84,7 +84,7 @@ class Placer:
         if options:
             best = min(options)
             as_good = [o for o in options if o[:2] == best[:2] and o.wait <= 1.1 * best.wait + _AS_SOON_WITHIN]
-            choice.chosen = min(as_good, key=lambda o: (present.count(o.cluster), self._room.jobs[o.cluster]))
+            choice.chosen = min(as_good, key=lambda o: (present.count(o.cluster), self._capacity.jobs[o.cluster]))
         return choice
 
     def _obstacle(self, cluster: str, failures: Sequence[float], outlasting: float) -> str | None:

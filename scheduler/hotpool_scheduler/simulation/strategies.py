@@ -9,7 +9,7 @@ from hotpool_core.replicas import State
 from hotpool_scheduler.decisions import Decision, Start, Stop
 from hotpool_scheduler.fleet import Snapshot
 from hotpool_scheduler.policy import Policy
-from hotpool_scheduler.policy.room import Room
+from hotpool_scheduler.policy.capacity import Capacity
 from hotpool_scheduler.simulation.scenario import Scenario
 from hotpool_scheduler.simulation.trace import Arrival
 from hotpool_scheduler.simulation.world import Strategy, World
@@ -49,12 +49,12 @@ def _on_demand(world: World) -> Iterator[Decision]:
 def _start(world: World, models: Sequence[str]) -> Iterator[Start]:
     """On the cluster whose queue is truly the shortest, of those with room: more than Hotpool is told."""
     settings = world.scenario.settings
-    room = Room(settings, Snapshot(world.live if models else []))
+    capacity = Capacity(settings, Snapshot(world.live if models else []))
     for model in models:
         for cluster in sorted(settings.placements(model), key=world.scenario.usual_queue_wait):
             job = settings.job(model, cluster)
-            if not room.cap_in_the_way(cluster, gpus := job.nodes * job.gpus):
-                room.take(model, cluster, gpus)
+            if not capacity.cap_in_the_way(cluster, gpus := job.nodes * job.gpus):
+                capacity.take(model, cluster, gpus)
                 yield Start(model, cluster, "wanted", gpus=gpus)
                 break
 

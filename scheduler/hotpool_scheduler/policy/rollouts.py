@@ -5,7 +5,7 @@ from hotpool_scheduler.fleet import Versions
 from hotpool_scheduler.replica_record import ReplicaRecord
 
 
-class Offers:
+class Rollouts:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._versions: dict[tuple[str, str], str] = {}

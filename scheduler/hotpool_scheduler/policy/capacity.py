@@ -9,7 +9,7 @@ from hotpool_scheduler.fleet import Snapshot
 from hotpool_scheduler.replica_record import ReplicaRecord
 
 
-class Room:
+class Capacity:
     def __init__(self, settings: Settings, snapshot: Snapshot) -> None:
         self._settings = settings
         self.jobs: Counter[str] = Counter()

@@ -10,10 +10,10 @@ from hotpool_scheduler.fleet import ClusterState, Demand, Snapshot, Versions, li
 from hotpool_scheduler.load_history import LoadHistory
 from hotpool_scheduler.outlook import Outlook
 from hotpool_scheduler.policy import handover, sizing
-from hotpool_scheduler.policy.handover import Departure, Lead
-from hotpool_scheduler.policy.offers import Offers
+from hotpool_scheduler.policy.capacity import Capacity
+from hotpool_scheduler.policy.handover import Departure, LeadTime
 from hotpool_scheduler.policy.placement import state_in_words
-from hotpool_scheduler.policy.room import Room
+from hotpool_scheduler.policy.rollouts import Rollouts
 from hotpool_scheduler.replica_record import ACTIVE, ReplicaRecord
 
 OUTAGE_PATIENCE = 300
@@ -22,49 +22,49 @@ _NO_DEMAND, _NO_VERSIONS = Demand(), Versions()
 
 
 @dataclass(frozen=True)
-class Scene:
-    """What all models' rosters share during one step."""
+class StepContext:
+    """What all models' plans share during one step."""
 
     settings: Settings
     snapshot: Snapshot
     now: float
-    offers: Offers
+    rollouts: Rollouts
     states: Mapping[str, ClusterState]
     open_clusters: Sequence[str]  # the shortest queue first
     outlook: Outlook
-    room: Room
+    capacity: Capacity
 
 
-class Roster:
-    """Each active replica is in one of `doomed`, `retiring`, `unseen`, `seconds` and `staying`."""
+class ModelPlan:
+    """Each active replica is in one of `doomed`, `retiring`, `unseen`, `hedges` and `staying`."""
 
-    def __init__(self, model: str, history: Sequence[ReplicaRecord], scene: Scene) -> None:
+    def __init__(self, model: str, records: Sequence[ReplicaRecord], context: StepContext) -> None:
         self.model = model
-        self.history = history
-        self.limits = limits_of(scene.settings, scene.snapshot, model)
-        self._backlogs = scene.snapshot.backlogs.get(model, ())
-        self.demand = scene.snapshot.demand.get(model, _NO_DEMAND)
+        self.records = records  # with those that ended lately
+        self.limits = limits_of(context.settings, context.snapshot, model)
+        self._backlogs = context.snapshot.backlogs.get(model, ())
+        self.demand = context.snapshot.demand.get(model, _NO_DEMAND)
         # When the last request was that was confined to each set of clusters; None while one waits, or a batch does.
         self.confined = {**self.demand.confined, **{b.confined_to: None for b in self._backlogs if b.confined_to}}
-        self._scene = scene
-        versions = scene.snapshot.versions.get(model, _NO_VERSIONS)
-        self.halted = scene.offers.halted(model, versions)
+        self._context = context
+        versions = context.snapshot.versions.get(model, _NO_VERSIONS)
+        self.halted = context.rollouts.halted(model, versions)
         self._fallback = versions if self.halted else None
-        self.gpus = scene.offers.gpus(model, self._fallback)  # of a new replica, by cluster
+        self.gpus = context.rollouts.gpus(model, self._fallback)  # of a new replica, by cluster
         self.doomed: list[tuple[ReplicaRecord, str]] = []  # to stop now, and why
         self.retiring: list[tuple[ReplicaRecord, Departure]] = []  # ready, and to stop when they are replaced
         self.unseen: list[ReplicaRecord] = []  # queued on a cluster that has long been unreachable
-        self.seconds: list[ReplicaRecord] = []  # each races one of `staying`, and the two count as one
+        self.hedges: list[ReplicaRecord] = []  # each races one of `staying`, and the two count as one
         self.staying: list[ReplicaRecord] = []  # the most useful first
         self.coming: list[str] = []  # the clusters of this step's starts
         self.succeeded: set[str | None] = set()  # the replicas that those replace
 
-        self.active = [replica for replica in history if replica.active]
-        self.live = sum(not replica.state.ended for replica in history)
+        self.active = [replica for replica in records if replica.active]
+        self.live = sum(not replica.state.ended for replica in records)
         self._sort(self.active)
-        self.doomed += [(r, "its walltime has run out") for r in history if handover.out_of_time(r, scene.now)]
+        self.doomed += [(r, "its walltime has run out") for r in records if handover.out_of_time(r, context.now)]
         lead, load_time = self._times()
-        load = scene.snapshot.history.get(model) or LoadHistory()
+        load = context.snapshot.history.get(model) or LoadHistory()
         self.size = sizing.size(
             self.limits,
             self.demand,
@@ -73,14 +73,14 @@ class Roster:
             self.active,
             lead=lead.safe,
             load_time=load_time,
-            now=scene.now,
+            now=context.now,
         )
         self._find_departing(lead)
         self.retiring.sort(key=lambda pair: pair[1].at)
         self.staying.sort(key=lambda replica: (-ACTIVE.index(replica.state), replica.created_at))
 
     def version_for(self, cluster: str) -> str:
-        return self._scene.offers.version(self.model, cluster, self._fallback)
+        return self._context.rollouts.version(self.model, cluster, self._fallback)
 
     @property
     def present(self) -> list[str]:
@@ -89,7 +89,7 @@ class Roster:
 
     @property
     def has_waiting_users(self) -> bool:
-        return bool(self.demand.waiting) or sizing.was_missed(self.demand, self.active, self._scene.now)
+        return bool(self.demand.waiting) or sizing.was_missed(self.demand, self.active, self._context.now)
 
     @property
     def starving(self) -> bool:
@@ -115,7 +115,7 @@ class Roster:
 
     def may_grow(self) -> bool:
         """A successor may exceed `max` by one."""
-        return self.limits.max is None or self.live + len(self.coming) - len(self.seconds) <= self.limits.max
+        return self.limits.max is None or self.live + len(self.coming) - len(self.hedges) <= self.limits.max
 
     def may_drain_first(self, end: Departure) -> bool:
         """One at a time. An only replica serves to its end, if it has one, since draining it sooner gains nothing."""
@@ -137,67 +137,67 @@ class Roster:
         self._settle_races()
 
     def _why_stop(self, replica: ReplicaRecord) -> str | None:
-        scene, state = self._scene, self._scene.states[replica.cluster]
+        context, state = self._context, self._context.states[replica.cluster]
         if state is ClusterState.UNREACHABLE and replica.state is State.QUEUED and replica.submitted_at is None:
             return state_in_words(replica.cluster, state)
-        if state in CLOSED and all(scene.states[cluster] in CLOSED for cluster in scene.offers.gpus(self.model)):
+        if state in CLOSED and all(context.states[cluster] in CLOSED for cluster in context.rollouts.gpus(self.model)):
             return state_in_words(replica.cluster, state)
-        if (end := handover.departure(scene.settings, replica, scene.now)).at <= scene.now:
+        if (end := handover.departure(context.settings, replica, context.now)).at <= context.now:
             return end.reason
-        return scene.room.budget_in_the_way(self.model, replica.cluster) if replica.gpus else None
+        return context.capacity.budget_in_the_way(self.model, replica.cluster) if replica.gpus else None
 
     def _out_of_sight(self, replica: ReplicaRecord) -> bool:
         """A job that we cannot see may never start; but one missed poll is no reason to submit another."""
-        scene = self._scene
-        if replica.state is not State.QUEUED or scene.states[replica.cluster] is not ClusterState.UNREACHABLE:
+        context = self._context
+        if replica.state is not State.QUEUED or context.states[replica.cluster] is not ClusterState.UNREACHABLE:
             return False
-        return scene.now - (scene.snapshot.contacts[replica.cluster].lost_at or scene.now) >= OUTAGE_PATIENCE
+        return context.now - (context.snapshot.contacts[replica.cluster].lost_at or context.now) >= OUTAGE_PATIENCE
 
     def _why_replace(self, replica: ReplicaRecord) -> str | None:
-        if (state := self._scene.states[replica.cluster]) in CLOSED:
+        if (state := self._context.states[replica.cluster]) in CLOSED:
             return state_in_words(replica.cluster, state)
         if replica.for_batches and self.has_waiting_users and self._only_in_batch_queues():
             return "users wait, and its job is in the batch queue"
         if replica.restart:
             return "an admin restarted it"
-        if not self.halted and self._scene.offers.outdated(replica):
+        if not self.halted and self._context.rollouts.outdated(replica):
             return "its settings have changed"
         return None
 
     def _only_in_batch_queues(self) -> bool:
-        job = self._scene.settings.job
+        job = self._context.settings.job
         return all(
             r.for_batches and not r.running_since and job(self.model, r.cluster).batch_queue for r in self.active
         )
 
     def _settle_races(self) -> None:
         by_id = {replica.id: replica for replica in self.staying}
-        for second in list(self.staying):
-            if (first := by_id.get(second.races or "")) is None:
+        for hedge in list(self.staying):
+            if (first := by_id.get(hedge.races or "")) is None:
                 continue
-            winner, loser = sorted((first, second), key=lambda replica: replica.running_since or math.inf)
+            winner, loser = sorted((first, hedge), key=lambda replica: replica.running_since or math.inf)
             if winner.running_since is None:
-                self.seconds.append(second)
-                self.staying.remove(second)
+                self.hedges.append(hedge)
+                self.staying.remove(hedge)
             elif loser.state is not State.READY:
                 self.doomed.append((loser, f"its twin on {winner.cluster} started first"))
                 self.staying.remove(loser)
 
-    def _times(self) -> tuple[Lead, float]:
+    def _times(self) -> tuple[LeadTime, float]:
         """The lead time for a new replica, and its load time, behind the shortest queue that has room or will have."""
-        scene, own = self._scene, {replica.cluster for replica in self.staying}
-        usable = [name for name in scene.open_clusters if name in self.gpus]
-        roomy = (name for name in usable if name in own or not scene.room.cap_in_the_way(name, self.gpus[name]))
+        context, own = self._context, {replica.cluster for replica in self.staying}
+        usable = [name for name in context.open_clusters if name in self.gpus]
+        roomy = (name for name in usable if name in own or not context.capacity.cap_in_the_way(name, self.gpus[name]))
         if (best := next(roomy, usable[0] if usable else None)) is None:
-            return Lead(0, 0), 0
-        load = scene.outlook.load_time(self.model, best)
-        return handover.lead_time(scene.outlook, self.model, best), load.expected
+            return LeadTime(0, 0), 0
+        load = context.outlook.load_time(self.model, best)
+        return handover.lead_time(context.outlook, self.model, best), load.expected
 
-    def _find_departing(self, lead: Lead) -> None:
-        scene, most = self._scene, self.limits.max
-        departures = [(replica, handover.departure(scene.settings, replica, scene.now)) for replica in self.staying]
+    def _find_departing(self, lead: LeadTime) -> None:
+        context, most = self._context, self.limits.max
+        departures = [(replica, handover.departure(context.settings, replica, context.now)) for replica in self.staying]
         at_once = max(1, len(departures) if most is None else most + 1 - len(departures))
-        due = handover.due(departures, lead=lead, at_once=at_once, now=scene.now)
+        due = handover.due(departures, lead=lead, at_once=at_once, now=context.now)
         # Once a successor is on its way, a changed estimate does not call the hand-over off.
         replaced = {replica.replaces for replica in self.staying}
         for replica, end in departures:
