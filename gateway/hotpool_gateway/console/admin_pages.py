@@ -10,9 +10,9 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Response
 
 from hotpool_core.calendar import DAY, day_of, month_start
+from hotpool_gateway.console.api_client import Json, SessionApi
 from hotpool_gateway.console.rendering import compact, show
 from hotpool_gateway.console.timeline import Timeline
-from hotpool_gateway.console.visit import CurrentVisit, Json
 
 router = APIRouter(prefix="/console/admin")
 
@@ -25,7 +25,7 @@ _TOTALS = ("requests", "failed", "input_tokens", "output_tokens")
 
 @router.get("/usage")
 async def usage(
-    visit: CurrentVisit,
+    api: SessionApi,
     by: Literal["person", "group", "model", "cluster"] = "person",
     period: Period = "month",
     q: str = "",
@@ -33,9 +33,9 @@ async def usage(
     days = _days(period)
     bounds = {"since": days.start, "until": days.stop}
     rows, by_day, gpu_time = await asyncio.gather(
-        visit.rows("/admin/v1/usage", by=by, **bounds),
-        visit.rows("/admin/v1/usage", by="day", **bounds),
-        visit.rows("/admin/v1/usage/gpu-hours", **bounds),
+        api.rows("/admin/v1/usage", by=by, **bounds),
+        api.rows("/admin/v1/usage", by="day", **bounds),
+        api.rows("/admin/v1/usage/gpu-hours", **bounds),
     )
     daily, held = {row["day"]: row for row in by_day}, sum(row["gpu_hours"] for row in gpu_time)
     totals = {name: sum(row[name] for row in rows) for name in _TOTALS} | {"gpu_hours": held}
@@ -47,35 +47,35 @@ async def usage(
     rows.sort(key=lambda row: (-row["gpu_hours"], -row["requests"]))
     values = {"by": by, "period": period, "periods": _PERIODS, "q": q, "totals": totals, "timeline": timeline}
     csv = urlencode({**bounds, "format": "csv"})
-    return await show(visit, "all_usage", rows=rows[:_PAGE], count=len(rows), csv=csv, **values)
+    return await show(api, "all_usage", rows=rows[:_PAGE], count=len(rows), csv=csv, **values)
 
 
 @router.get("/batches")
-async def batches(visit: CurrentVisit, after: str = "", unfinished: bool = False) -> Response:
-    page = await visit.get("/admin/v1/batches", after=after, unfinished=unfinished, limit=_PAGE // 2)
-    return await show(visit, "all_batches", page=page, unfinished=unfinished)
+async def batches(api: SessionApi, after: str = "", unfinished: bool = False) -> Response:
+    page = await api.get("/admin/v1/batches", after=after, unfinished=unfinished, limit=_PAGE // 2)
+    return await show(api, "all_batches", page=page, unfinished=unfinished)
 
 
 @router.get("/speculation")
-async def speculation(visit: CurrentVisit, period: Period = "month") -> Response:
+async def speculation(api: SessionApi, period: Period = "month") -> Response:
     days = _days(period)
-    rows = await visit.rows("/admin/v1/speculation", since=days.start, until=days.stop)
-    return await show(visit, "speculation", rows=rows, period=period, periods=_PERIODS)
+    rows = await api.rows("/admin/v1/speculation", since=days.start, until=days.stop)
+    return await show(api, "speculation", rows=rows, period=period, periods=_PERIODS)
 
 
 @router.get("/keys")
-async def keys(visit: CurrentVisit, q: str = "") -> Response:
-    everyones = reversed(await visit.rows("/admin/v1/keys"))
+async def keys(api: SessionApi, q: str = "") -> Response:
+    everyones = reversed(await api.rows("/admin/v1/keys"))
     found = [
         key for key in everyones if q.lower() in f"{key['id']} {key['name']} {key['owner']} {key['person']}".lower()
     ]
-    return await show(visit, "all_keys", keys=found[:_PAGE], count=len(found), q=q)
+    return await show(api, "all_keys", keys=found[:_PAGE], count=len(found), q=q)
 
 
 @router.get("/audit")
-async def audit(visit: CurrentVisit, before: str = "") -> Response:
-    entries = await visit.rows("/admin/v1/audit", before=before, limit=_PAGE + 1)
-    return await show(visit, "audit", entries=entries[:_PAGE], has_more=len(entries) > _PAGE)
+async def audit(api: SessionApi, before: str = "") -> Response:
+    entries = await api.rows("/admin/v1/audit", before=before, limit=_PAGE + 1)
+    return await show(api, "audit", entries=entries[:_PAGE], has_more=len(entries) > _PAGE)
 
 
 def _idle(rows: list[Json], gpu_time: list[Json], by: str) -> list[Json]:

@@ -12,10 +12,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_gateway.console import admin_pages, fleet_pages, user_pages
+from hotpool_gateway.console.api_client import ApiProxy
 from hotpool_gateway.console.rendering import render
 from hotpool_gateway.console.sessions import Sessions
 from hotpool_gateway.console.sign_in import sign_in_router
-from hotpool_gateway.console.visit import ApiProxy
 from hotpool_gateway.http.bodies import ClientLeft
 from hotpool_gateway.identity.globus import GlobusAuth
 from hotpool_gateway.storage.database import DatabaseUnavailable

@@ -10,21 +10,21 @@ from fastapi import APIRouter, Response
 from hotpool_core.calendar import DAY, HOUR
 from hotpool_core.errors import ApiError
 from hotpool_core.replicas import State
+from hotpool_gateway.console.api_client import Json, SessionApi
 from hotpool_gateway.console.problems import problems
 from hotpool_gateway.console.rendering import number, show, span, zone_of
 from hotpool_gateway.console.timeline import Timeline
-from hotpool_gateway.console.visit import CurrentVisit, Json
 
 router = APIRouter(prefix="/console/admin")
 
 _RANGES = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY}
-_MOST_DECISIONS = 2000
+_MOST_DECISIONS, _MOST_ENDED = 2000, 15
 _HEAT = ("starting", "hot", "cold")
 
 
 @router.get("")
-async def fleet(visit: CurrentVisit, q: str = "") -> Response:
-    models, clusters, replicas = [await visit.rows(f"/admin/v1/{name}") for name in ("models", "clusters", "replicas")]
+async def fleet(api: SessionApi, q: str = "") -> Response:
+    models, clusters, replicas = [await api.rows(f"/admin/v1/{name}") for name in ("models", "clusters", "replicas")]
     found = problems(models, clusters, replicas, time.time())
     troubled = {problem.name: problem.level for problem in reversed(found) if problem.kind == "models"}
     cells = defaultdict(list)
@@ -36,28 +36,28 @@ async def fleet(visit: CurrentVisit, q: str = "") -> Response:
     others = {name for model in models for name in model["clusters"]} | {name for _, name in cells}
     columns = list(dict.fromkeys([*(cluster["name"] for cluster in clusters), *sorted(others)]))
     values = {"problems": found, "troubled": troubled, "cells": dict(cells), "columns": columns}
-    return await show(visit, "fleet", models=models, clusters=clusters, shown=shown, q=q, **values)
+    return await show(api, "fleet", models=models, clusters=clusters, shown=shown, q=q, **values)
 
 
 @router.get("/models/{name:path}")
-async def model(visit: CurrentVisit, name: str, range: Literal["1h", "6h", "24h", "7d"] = "6h") -> Response:
-    found = await visit.get(f"/admin/v1/models/{name}")
-    history = await visit.get("/admin/v1/history", model=found["id"], seconds=_RANGES[range])
-    replicas = await visit.rows("/admin/v1/replicas", model=found["id"], ended_within=DAY)
+async def model(api: SessionApi, name: str, range: Literal["1h", "6h", "24h", "7d"] = "6h") -> Response:
+    found = await api.get(f"/admin/v1/models/{name}")
+    history = await api.get("/admin/v1/history", model=found["id"], seconds=_RANGES[range])
+    replicas = await api.rows("/admin/v1/replicas", model=found["id"], ended_within=DAY)
     since = history["data"][0]["time"]
-    timeline = Timeline(history["data"], history["step"], zone_of(visit.request))
+    timeline = Timeline(history["data"], history["step"], zone_of(api.request))
     timeline.add("Requests at once", {"peak": "peak"}, number)
     if any(replica["transport"] != "direct" for replica in replicas) or not replicas:  # those leave no history
         timeline.add("Ready replicas", {"ready": "replicas"}, number)
     lines = {"whole answer": "duration", "first token": "time_to_first_token", "wait": "wait"}
     timeline.add("Mean latency", lines, span, least=0.1)
     return await show(
-        visit,
+        api,
         "model",
         model=found,
         problems=problems([found], [], replicas, time.time()),
         replicas=_live_first(replicas),
-        decisions=await visit.rows("/admin/v1/decisions", model=found["id"], since=since, limit=_MOST_DECISIONS),
+        decisions=await api.rows("/admin/v1/decisions", model=found["id"], since=since, limit=_MOST_DECISIONS),
         timeline=timeline,
         ranges=[(name, name) for name in _RANGES],
         range=range,
@@ -65,28 +65,28 @@ async def model(visit: CurrentVisit, name: str, range: Literal["1h", "6h", "24h"
 
 
 @router.get("/clusters/{name}")
-async def cluster(visit: CurrentVisit, name: str) -> Response:
-    found = await visit.get(f"/admin/v1/clusters/{name}")
+async def cluster(api: SessionApi, name: str) -> Response:
+    found = await api.get(f"/admin/v1/clusters/{name}")
     for windows in (found["maintenance"], found["declared_maintenance"]):
         windows[:] = [window for window in windows if datetime.fromisoformat(window["end"]) > datetime.now(UTC)]
-    replicas = await visit.rows("/admin/v1/replicas", cluster=name, ended_within=DAY)
-    return await show(visit, "cluster", cluster=found, replicas=_live_first(replicas))
+    replicas = await api.rows("/admin/v1/replicas", cluster=name, ended_within=DAY)
+    return await show(api, "cluster", cluster=found, replicas=_live_first(replicas))
 
 
 @router.get("/replicas/{replica}")
-async def replica(visit: CurrentVisit, replica: str) -> Response:
-    found, log, problem = await visit.get(f"/admin/v1/replicas/{replica}"), "", ""
+async def replica(api: SessionApi, replica: str) -> Response:
+    found, log, problem = await api.get(f"/admin/v1/replicas/{replica}"), "", ""
     try:
-        log = (await visit.get(f"/admin/v1/replicas/{replica}/log"))["text"]
+        log = (await api.get(f"/admin/v1/replicas/{replica}/log"))["text"]
     except ApiError as error:
         problem = error.message
-    return await show(visit, "replica", replica=found, log=log, problem=problem)
+    return await show(api, "replica", replica=found, log=log, problem=problem)
 
 
 def _is_live(replica: Json) -> bool:
     return not State(replica["state"]).ended or replica["transport"] == "direct"
 
 
-def _live_first(replicas: list[Json], most_ended: int = 15) -> list[Json]:
+def _live_first(replicas: list[Json]) -> list[Json]:
     ended = [replica for replica in reversed(replicas) if not _is_live(replica)]
-    return [*filter(_is_live, replicas), *ended[:most_ended]]
+    return [*filter(_is_live, replicas), *ended[:_MOST_ENDED]]

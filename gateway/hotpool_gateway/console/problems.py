@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from hotpool_core.replicas import State
+from hotpool_gateway.console.api_client import Json
 from hotpool_gateway.console.rendering import span
-from hotpool_gateway.console.visit import Json
 
 _LONG_QUEUE = 600
 

@@ -12,14 +12,14 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 
+from hotpool_gateway.console.api_client import COOKIE, ApiClient
 from hotpool_gateway.console.sessions import csrf_token
-from hotpool_gateway.console.visit import COOKIE, Visit
 
 NOTHING = "\N{EN DASH}"
 
 
-async def show(visit: Visit, template: str, **values: Any) -> HTMLResponse:
-    return render(visit.request, template, me=await visit.get("/v1/whoami"), **values)
+async def show(api: ApiClient, template: str, **values: Any) -> HTMLResponse:
+    return render(api.request, template, me=await api.get("/v1/whoami"), **values)
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:

@@ -18,9 +18,7 @@ sessions = sa.Table(
     metadata,
     sa.Column("digest", sa.Text, primary_key=True),
     sa.Column("person", sa.Text, nullable=False, index=True),
-    sa.Column(
-        "sealed", sa.Text, nullable=False
-    ),  # with the cookie as its key, so the database alone gives nothing away
+    sa.Column("sealed", sa.Text, nullable=False),  # with the cookie as its key, so the database alone tells nothing
     sa.Column("expires_at", sa.Double, nullable=False),
 )
 

@@ -11,9 +11,9 @@ from fastapi.responses import RedirectResponse
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.tasks import wait_for
+from hotpool_gateway.console.api_client import COOKIE, ApiClient, SessionApi
 from hotpool_gateway.console.rendering import render
 from hotpool_gateway.console.sessions import LIFE, Sessions
-from hotpool_gateway.console.visit import COOKIE, CurrentVisit, Visit
 from hotpool_gateway.http import bounds
 from hotpool_gateway.http.bodies import Bodies, too_slow
 from hotpool_gateway.identity.caller import IdentityUnavailable
@@ -39,7 +39,7 @@ def sign_in_router(sessions: Sessions, globus: GlobusAuth | None, public_url: st
         response.set_cookie(name, value, life, path="/console", secure=secure, httponly=True, samesite="lax")
 
     async def begin(request: Request, response: Response, secret: str) -> Response:
-        me = await Visit(request, secret).get("/v1/whoami")
+        me = await ApiClient(request, secret).get("/v1/whoami")
         set_cookie(request, response, COOKIE, await sessions.begin(me["person"], secret), LIFE)
         return response
 
@@ -69,9 +69,9 @@ def sign_in_router(sessions: Sessions, globus: GlobusAuth | None, public_url: st
         return await begin(request, Response(status_code=204), secret)
 
     @router.post("/sign-out")
-    async def sign_out(visit: CurrentVisit) -> Response:
-        await sessions.end(visit.request.cookies[COOKIE])
-        set_cookie(visit.request, response := Response(status_code=204), COOKIE, "", 0)
+    async def sign_out(api: SessionApi) -> Response:
+        await sessions.end(api.request.cookies[COOKIE])
+        set_cookie(api.request, response := Response(status_code=204), COOKIE, "", 0)
         return response
 
     if globus:

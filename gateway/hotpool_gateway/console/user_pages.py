@@ -8,8 +8,8 @@ from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
 from hotpool_core.batch_format import ENDPOINTS
+from hotpool_gateway.console.api_client import ApiClient, Json, SessionApi
 from hotpool_gateway.console.rendering import show
-from hotpool_gateway.console.visit import CurrentVisit, Json, Visit
 
 router = APIRouter(prefix="/console")
 
@@ -21,49 +21,47 @@ _HEAT = ("hot", "starting", "cold")
 
 @router.get("")
 @router.get("/")
-async def home(visit: CurrentVisit) -> Response:
-    return RedirectResponse("/console/admin" if (await visit.get("/v1/whoami"))["admin"] else "/console/models", 303)
+async def home(api: SessionApi) -> Response:
+    return RedirectResponse("/console/admin" if (await api.get("/v1/whoami"))["admin"] else "/console/models", 303)
 
 
 @router.get("/refused")
-async def refused(visit: CurrentVisit) -> Response:
-    return await show(visit, "refused")
+async def refused(api: SessionApi) -> Response:
+    return await show(api, "refused")
 
 
 @router.get("/models")
-async def models(visit: CurrentVisit, model: str = "", task: Task = "chat") -> Response:
-    listed, chosen = await _models(visit, model)
-    snippets = _snippets(visit.request.app.state.public_url, chosen, task)
-    return await show(visit, "models", models=listed, chosen=chosen, task=task, snippets=snippets)
+async def models(api: SessionApi, model: str = "", task: Task = "chat") -> Response:
+    listed, chosen = await _models(api, model)
+    snippets = _snippets(api.request.app.state.public_url, chosen, task)
+    return await show(api, "models", models=listed, chosen=chosen, task=task, snippets=snippets)
 
 
 @router.get("/chat")
-async def chat(visit: CurrentVisit, model: str = "") -> Response:
-    listed, chosen = await _models(visit, model)
-    return await show(visit, "chat", models=listed, chosen=chosen)
+async def chat(api: SessionApi, model: str = "") -> Response:
+    listed, chosen = await _models(api, model)
+    return await show(api, "chat", models=listed, chosen=chosen)
 
 
 @router.get("/keys")
-async def keys(visit: CurrentVisit) -> Response:
-    return await show(visit, "keys", keys=(await visit.rows("/v1/keys"))[::-1])
+async def keys(api: SessionApi) -> Response:
+    return await show(api, "keys", keys=(await api.rows("/v1/keys"))[::-1])
 
 
 @router.get("/usage")
-async def usage(visit: CurrentVisit) -> Response:
-    return await show(visit, "usage", usage=await visit.get("/v1/usage"))
+async def usage(api: SessionApi) -> Response:
+    return await show(api, "usage", usage=await api.get("/v1/usage"))
 
 
 @router.get("/batches")
-async def batches(visit: CurrentVisit, after: str = "") -> Response:
-    page, limits = await visit.get("/v1/batches", after=after), await visit.get("/v1/batch-limits")
-    return await show(visit, "batches", page=page, limits=limits, endpoints=ENDPOINTS)
+async def batches(api: SessionApi, after: str = "") -> Response:
+    page, limits = await api.get("/v1/batches", after=after), await api.get("/v1/batch-limits")
+    return await show(api, "batches", page=page, limits=limits, endpoints=ENDPOINTS)
 
 
-async def _models(visit: Visit, wanted: str) -> tuple[list[Json], str]:
+async def _models(api: ApiClient, wanted: str) -> tuple[list[Json], str]:
     """The hot ones first, and the name of the one to begin with."""
-    listed = sorted(
-        await visit.rows("/v1/models"), key=lambda model: (_HEAT.index(model["status"]), model["id"].lower())
-    )
+    listed = sorted(await api.rows("/v1/models"), key=lambda model: (_HEAT.index(model["status"]), model["id"].lower()))
     names = [model["id"] for model in listed]
     return listed, wanted if wanted in names else next(iter(names), "")
 

@@ -1,4 +1,4 @@
-"""A browser's request, as one to the API with its session's secret."""
+"""Calls the API inside this process, for a browser's request and with its session's secret."""
 
 import hmac
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import msgspec
 from fastapi import Depends, Request
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.console.sessions import Sessions, csrf_token
@@ -20,7 +20,7 @@ _CREDENTIALS = (b"authorization", b"x-api-key", b"cookie")
 
 
 @dataclass
-class Visit:
+class ApiClient:
     request: Request
     secret: str
 
@@ -38,7 +38,7 @@ class Visit:
         async def send(message: Message) -> None:
             sent.append(message)
 
-        await self._api(scope, receive, send)
+        await self.request.app.state.api(scope, receive, send)
         status, body = sent[0]["status"], b"".join(message["body"] for message in sent[1:])
         if 300 <= status < 400:  # a name that ends in a slash
             raise ApiError(404, "There is no such page.")
@@ -51,12 +51,7 @@ class Visit:
         return list((await self.get(path, **params))["data"])
 
     async def pass_on(self, path: str, receive: Receive, send: Send) -> None:
-        await self._api(self._scope(path), receive, send)
-
-    @property
-    def _api(self) -> ASGIApp:
-        api: ASGIApp = self.request.app.state.api
-        return api
+        await self.request.app.state.api(self._scope(path), receive, send)
 
     def _scope(self, path: str) -> dict[str, Any]:
         own = self.request.scope
@@ -66,7 +61,7 @@ class Visit:
         return {name: own[name] for name in kept} | {"path": path, "root_path": "", "headers": headers, "state": {}}
 
 
-async def signed_in(request: Request) -> Visit:
+async def signed_in(request: Request) -> ApiClient:
     sessions: Sessions = request.app.state.sessions
     cookie = request.cookies.get(COOKIE, "")
     if not (secret := await sessions.secret_of(cookie)):
@@ -74,17 +69,17 @@ async def signed_in(request: Request) -> Visit:
     sent = request.headers.get("x-csrf-token", "")
     if request.method not in ("GET", "HEAD") and not hmac.compare_digest(sent.encode(), csrf_token(cookie).encode()):
         raise ApiError(403, "This page is from another session. Reload it.", code="csrf_token")
-    return Visit(request, secret)
+    return ApiClient(request, secret)
 
 
-CurrentVisit = Annotated[Visit, Depends(signed_in)]
+SessionApi = Annotated[ApiClient, Depends(signed_in)]
 
 
 class ApiProxy:
     """The API under `/console/api`. Only here does a cookie count as a credential."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit, path = await signed_in(Request(scope)), "/" + scope["path_params"]["path"]
+        api, path = await signed_in(Request(scope)), "/" + scope["path_params"]["path"]
         if not path.startswith(("/v1/", "/admin/v1/")):
             raise ApiError(404, "The console has no such route.", code="unknown_route")
-        await visit.pass_on(path, receive, send)
+        await api.pass_on(path, receive, send)
