@@ -1,27 +1,15 @@
 """Who did what to keys and replicas."""
 
 import time
-from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 import sqlalchemy as sa
 
+from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.storage.database import metadata
 
-
-class Actor(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def person(self) -> str: ...
-
-    @property
-    def key_id(self) -> str | None: ...
-
-
 # Someone with the settings file, at the command line.
-OPERATOR: Actor = SimpleNamespace(name="operator", person="operator", key_id=None)
+OPERATOR = Caller(person="operator", name="operator")
 
 audit = sa.Table(
     "audit",
@@ -37,7 +25,7 @@ audit = sa.Table(
 )
 
 
-def entry(actor: Actor, action: str, target: str, **details: Any) -> sa.Insert:
+def entry(actor: Caller, action: str, target: str, **details: Any) -> sa.Insert:
     """A statement, so that it can commit together with the action."""
     who = {"actor": actor.name, "person": actor.person, "key_id": actor.key_id}
     return audit.insert().values(time=time.time(), **who, action=action, target=target, details=details)

@@ -28,16 +28,16 @@ class NoConsent(Exception):
     """Globus will not let us read this person's groups."""
 
 
-class Identity(msgspec.Struct):
+class _LinkedIdentity(msgspec.Struct):
     sub: str
     username: str
 
 
-class Session(msgspec.Struct):
+class _SessionInfo(msgspec.Struct):
     authentications: dict[str, Any] = {}  # by identity
 
 
-class Evaluation(msgspec.Struct):
+class _PolicyEvaluation(msgspec.Struct):
     evaluation: bool = False
 
 
@@ -49,9 +49,9 @@ class Introspection(msgspec.Struct):
     aud: list[str] = []
     exp: float = 0
     nbf: float = 0
-    identity_set_detail: list[Identity] = []
-    session_info: Session | None = None
-    policy_evaluations: dict[str, Evaluation] = {}
+    identity_set_detail: list[_LinkedIdentity] = []
+    session_info: _SessionInfo | None = None
+    policy_evaluations: dict[str, _PolicyEvaluation] = {}
 
 
 class _Membership(msgspec.Struct):

@@ -93,7 +93,7 @@ class Keys:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def create_for_service(self, request: ServiceKeyRequest, *, actor: audit.Actor = audit.OPERATOR) -> NewKey:
+    async def create_for_service(self, request: ServiceKeyRequest, *, actor: Caller = audit.OPERATOR) -> NewKey:
         """Service keys of one name share their limits and usage, so one can replace another."""
         if request.admin and request.end_user_header:
             raise ApiError(400, "A key that speaks for end users cannot be an admin's.", param="admin")
@@ -130,13 +130,11 @@ class Keys:
         rows = await self._database.read(query.where(*conditions).order_by(keys.c.created_at))
         return [Key.model_validate(row._asdict()) for row in rows]
 
-    async def revoke(
-        self, key_id: str, *conditions: sa.ColumnElement[bool], actor: audit.Actor = audit.OPERATOR
-    ) -> Key:
+    async def revoke(self, key_id: str, *conditions: sa.ColumnElement[bool], actor: Caller) -> Key:
         await self.end(key_id, *conditions, actor=actor)
         return (await self.find(keys.c.id == key_id))[0]
 
-    async def end(self, key_id: str, *conditions: sa.ColumnElement[bool], actor: audit.Actor = audit.OPERATOR) -> None:
+    async def end(self, key_id: str, *conditions: sa.ColumnElement[bool], actor: Caller = audit.OPERATOR) -> None:
         """Revoke a key, if it meets the conditions, with the keys that it made. It works on every released schema."""
         named = sa.select(keys.c.id).where(keys.c.id == key_id, *conditions)
         if not key_id.isprintable() or not await self._database.read(named):
@@ -163,7 +161,7 @@ class Keys:
             owners.delete().where(keyless, owners.c.checked_at < now - 600, owners.c.needed_until < now)
         )
 
-    async def _create(self, actor: audit.Actor, **fields: Any) -> NewKey:
+    async def _create(self, actor: Caller, **fields: Any) -> NewKey:
         secret, now = new_secret(PREFIX), time.time()
         fields |= {"id": f"key_{secrets.token_hex(8)}", "created_at": now}
         key = NewKey(

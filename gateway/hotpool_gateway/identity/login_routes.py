@@ -3,6 +3,7 @@
 from uuid import UUID
 
 from fastapi import APIRouter
+from msgspec.structs import asdict
 from pydantic import BaseModel
 
 from hotpool_core.errors import ApiError
@@ -16,7 +17,7 @@ class Identity(BaseModel):
     groups: list[str]
     admin: bool
     key_id: str | None
-    makes_keys: bool = False
+    makes_keys: bool
 
 
 class LoginSettings(BaseModel):
@@ -31,14 +32,7 @@ def identity_router(auth: Auth) -> APIRouter:
 
     @router.get("/v1/whoami")
     async def whoami(caller: CurrentCaller) -> Identity:
-        return Identity(
-            person=caller.person,
-            name=caller.name,
-            groups=sorted(caller.groups),
-            admin=caller.admin,
-            key_id=caller.key_id,
-            makes_keys=caller.makes_keys,
-        )
+        return Identity(**asdict(caller) | {"groups": sorted(caller.groups)})
 
     @router.get("/v1/login")
     async def login_settings() -> LoginSettings:
