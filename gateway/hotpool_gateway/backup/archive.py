@@ -16,8 +16,8 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from hotpool_core.errors import HotpoolError
-from hotpool_gateway.backup.tables import sqlite_at
-from hotpool_gateway.batches.disk import sync_folder
+from hotpool_gateway.backup.database_copy import sqlite_at
+from hotpool_gateway.batches.disk import AtomicFile, sync_folder
 from hotpool_gateway.batches.journal import spool_path
 from hotpool_gateway.batches.tables import UNFINISHED, Status, batches, files, results
 from hotpool_gateway.storage import migrations
@@ -76,11 +76,9 @@ def seal(folder: Path, manifest: Manifest) -> None:
                 sums.write(f"{_digest(path)}  {path.relative_to(folder).as_posix()}\n")
     manifest.sums = _digest(folder / _SUMS)
     make_durable(folder)
-    with (folder / _MANIFEST).open("xb") as file:
+    with AtomicFile(folder / _MANIFEST) as file:
         file.write(msgspec.json.format(msgspec.json.encode(manifest)))
-        file.flush()
-        os.fsync(file.fileno())
-    sync_folder(folder)
+        file.finish()
 
 
 def manifest_of(folder: Path) -> Manifest:

@@ -18,10 +18,10 @@ from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import Settings
 from hotpool_gateway.backup import archive
 from hotpool_gateway.backup.archive import Manifest
+from hotpool_gateway.backup.database_copy import copy_tables, sqlite_at
 from hotpool_gateway.backup.revocations import Revocations, revoke_again
-from hotpool_gateway.backup.tables import copy_tables, sqlite_at
 from hotpool_gateway.batches.disk import sync_folder
-from hotpool_gateway.batches.strays import stored_in
+from hotpool_gateway.batches.orphans import stored_in
 from hotpool_gateway.console.sessions import sessions
 from hotpool_gateway.control.admission import folder_lock
 from hotpool_gateway.control.peers import Roll, gateways

@@ -19,7 +19,7 @@ from hotpool_core.settings import Settings
 from hotpool_gateway.accounting.usage.recorder import FLUSH_INTERVAL
 from hotpool_gateway.backup import archive
 from hotpool_gateway.backup.archive import Manifest, Needed, needed_files
-from hotpool_gateway.backup.tables import copy_tables, sqlite_at
+from hotpool_gateway.backup.database_copy import copy_tables, sqlite_at
 from hotpool_gateway.process import deployment
 from hotpool_gateway.storage import migrations
 from hotpool_gateway.storage.data_dir import FOLDER_ID, PATTERNS, SECRET_KEY

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -27,13 +27,13 @@ FILES_LOST = Problem(
 @dataclass(frozen=True)
 class Damage:
     lines: bool = False
-    short_spools: Mapping[int, int] | None = None  # the size of each
+    short_spools: Mapping[int, int] = field(default_factory=dict)  # the size of each
 
     def __bool__(self) -> bool:
         return self.lines or bool(self.short_spools)
 
     def took(self, result: Row) -> bool:
-        size = self.short_spools.get(result.spool) if self.short_spools else None
+        size = self.short_spools.get(result.spool)
         return size is not None and result.start + result.length > size
 
 

@@ -12,21 +12,21 @@ from hotpool_core.errors import ApiError
 from hotpool_gateway.storage.data_dir import FOLDER_ID
 
 
-class Draft:
+class AtomicFile:
     """It appears under its name when it is finished, and is gone without a trace if its block ends before that."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path = path
-        self._draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-        self._file: BinaryIO = self._draft.open("xb")
+        self._temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+        self._file: BinaryIO = self._temporary.open("xb")
         self.size = 0
 
-    def __enter__(self) -> "Draft":
+    def __enter__(self) -> "AtomicFile":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._draft.unlink(missing_ok=True)
+        self._temporary.unlink(missing_ok=True)
         with suppress(OSError):  # it flushes what a full disk has already refused
             self._file.close()
 
@@ -37,7 +37,7 @@ class Draft:
     def finish(self) -> None:
         self._file.flush()
         os.fsync(self._file.fileno())
-        self._draft.replace(self._path)
+        self._temporary.replace(self._path)
         sync_folder(self._path.parent)
 
 

@@ -10,7 +10,7 @@ from fastapi.responses import FileResponse, StreamingResponse
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.batches.context import BatchContext
-from hotpool_gateway.batches.disk import Draft, reporting_a_full_disk
+from hotpool_gateway.batches.disk import AtomicFile, reporting_a_full_disk
 from hotpool_gateway.batches.files import File, no_such_file, over_quota
 from hotpool_gateway.batches.output import batch_of, describe
 from hotpool_gateway.batches.output import file_id as id_of_output
@@ -41,11 +41,11 @@ def files_router(context: BatchContext) -> APIRouter:
         too_large = (
             over_quota(limits.quota) if room < limits.max_file_size else ApiError(413, message, code="file_too_large")
         )
-        with reporting_a_full_disk(), Draft(files.path(file_id)) as draft:
+        with reporting_a_full_disk(), AtomicFile(files.path(file_id)) as upload:
             kind, most = request.headers.get("content-type", ""), min(room, limits.max_file_size)
-            form = await receive_form(kind, pieces_of(request.receive), draft, most, too_large)
-            file = _described(file_id, form, draft.size, limits.keep)
-            await asyncio.to_thread(draft.finish)
+            form = await receive_form(kind, pieces_of(request.receive), upload, most, too_large)
+            file = _described(file_id, form, upload.size, limits.keep)
+            await asyncio.to_thread(upload.finish)
         await files.add(caller, file, limits.quota)
         return file
 

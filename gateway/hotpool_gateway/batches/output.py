@@ -11,7 +11,7 @@ import msgspec
 import sqlalchemy as sa
 
 from hotpool_gateway.batches.damage import FILES_LOST, Damage
-from hotpool_gateway.batches.disk import Draft
+from hotpool_gateway.batches.disk import AtomicFile
 from hotpool_gateway.batches.files import File, Files, row_for
 from hotpool_gateway.batches.journal import spool_path
 from hotpool_gateway.batches.lines import Line, pages, remembered_pages
@@ -93,7 +93,7 @@ class Output:
         """Returns how many lines each file has, and how many of them had no result."""
         folder, counts, missing = self._batches.folder(batch.id), dict.fromkeys(paths, 0), 0
         with ExitStack() as stack:
-            drafts = {ok: stack.enter_context(Draft(path)) for ok, path in paths.items()}
+            outputs = {ok: stack.enter_context(AtomicFile(path)) for ok, path in paths.items()}
 
             def write(lines: Sequence[Line], rows: Sequence[Row]) -> int:
                 kept = [row for row in rows if not damage.took(row)]
@@ -106,7 +106,7 @@ class Output:
                     ok = stored.get(line.number, False)
                     counts[ok] += 1
                     text = next(texts) if line.number in stored else _no_result(batch, line, ran=line.number in ran)
-                    drafts[ok].write(text)
+                    outputs[ok].write(text)
                 return len(lines) - len(kept)
 
             upload = self._files.path(batch.input_file_id)
@@ -117,7 +117,7 @@ class Output:
             if sum(counts.values()) != batch.total:
                 raise OSError(f"{folder / 'lines'} was cut short while it was read")
             for ok in filter(counts.get, counts):
-                await asyncio.to_thread(drafts[ok].finish)
+                await asyncio.to_thread(outputs[ok].finish)
         return counts, missing
 
     async def _rows(self, batch: str, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Row]:

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.batches.disk import sync_folder
-from hotpool_gateway.batches.strays import Strays
+from hotpool_gateway.batches.orphans import Orphans
 from hotpool_gateway.batches.tables import UNFINISHED, Status, batches, results, work
 from hotpool_gateway.storage.database import Database
 from hotpool_scheduler.fleet import Backlog
@@ -29,7 +29,7 @@ class Batches:
         self.changed = asyncio.Event()
         self._database = database
         self._folder = data_dir / "batches"
-        self._strays = Strays(database, data_dir)
+        self._orphans = Orphans(database, data_dir)
 
     def folder(self, batch: str) -> Path:
         return self._folder / batch
@@ -135,7 +135,7 @@ class Batches:
 
     async def prune(self, keep: float) -> None:
         await self._database.change(batches.delete().where(batches.c.tidied, batches.c.ended_at < time.time() - keep))
-        await self._strays.remove(keep)
+        await self._orphans.remove(keep)
 
 
 def _take_input(source: Path, folder: Path) -> None:

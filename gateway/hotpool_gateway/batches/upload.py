@@ -8,7 +8,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.batches.disk import Draft
+from hotpool_gateway.batches.disk import AtomicFile
 
 _WRITE_AT = 1 << 20
 _LONGEST_TEXT = 16_384  # all headers and fields but the file, together
@@ -25,7 +25,7 @@ class Form:
 
 
 async def receive_form(
-    content_type: str, body: AsyncIterator[bytes], file: Draft, most: int, too_large: ApiError
+    content_type: str, body: AsyncIterator[bytes], file: AtomicFile, most: int, too_large: ApiError
 ) -> Form:
     """The part named `file` goes to `file`, and may have `most` bytes."""
     kind, options = parse_options_header(content_type)

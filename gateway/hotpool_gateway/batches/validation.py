@@ -15,7 +15,7 @@ import msgspec
 from hotpool_core.batch_format import BadLine, check_url, parse_request, repeated
 from hotpool_core.settings.values import nearest
 from hotpool_core.textfiles import BadFile, read_lines
-from hotpool_gateway.batches.disk import Draft
+from hotpool_gateway.batches.disk import AtomicFile
 
 _SMALL = 128 << 10
 _MOST_PROBLEMS = 100
@@ -38,13 +38,13 @@ class Problem(msgspec.Struct):
     param: str | None = None
 
 
-class Report(msgspec.Struct):
+class Validated(msgspec.Struct):
     lines: dict[str, int]  # by model
     problems: list[Problem]
     size: int  # unpacked
 
 
-async def validate(rules: Rules) -> Report:
+async def validate(rules: Rules) -> Validated:
     """Raises `OSError` if the gateway is at fault."""
     with (Path(rules.folder) / "input").open("rb") as file:
         start = file.read(_SMALL)
@@ -61,12 +61,12 @@ async def validate(rules: Rules) -> Report:
             child.kill()
     if child.returncode:
         raise OSError(f"its validation ended with status {child.returncode}: {errors.strip().splitlines()[-1:]}")
-    return msgspec.json.decode(output, type=Report)
+    return msgspec.json.decode(output, type=Validated)
 
 
-def _check(rules: Rules) -> Report:
+def _check(rules: Rules) -> Validated:
     folder, problems = Path(rules.folder), list[Problem]()
-    with Draft(folder / "lines") as draft, closing(_Checker(rules, draft)) as checker:
+    with AtomicFile(folder / "lines") as output, closing(_Checker(rules, output)) as checker:
         try:
             for number, line in enumerate(read_lines(folder / "input", longest=rules.max_line), 1):
                 try:
@@ -82,15 +82,15 @@ def _check(rules: Rules) -> Report:
         if not problems and not checker.lines:
             problems.append(Problem("empty_file", "The file has no requests."))
         if not problems:
-            draft.finish()
-        return Report(checker.lines, problems, draft.size)
+            output.finish()
+        return Validated(checker.lines, problems, output.size)
 
 
 class _Checker:
-    def __init__(self, rules: Rules, draft: Draft) -> None:
+    def __init__(self, rules: Rules, output: AtomicFile) -> None:
         self.lines: Counter[str] = Counter()
         self._rules = rules
-        self._draft = draft
+        self._output = output
         self._count = self._size = 0
         # A temporary database, which goes to disk as it grows.
         self._ids = sqlite3.connect("")
@@ -122,7 +122,7 @@ class _Checker:
             )
         self.lines[model] += 1
         body = msgspec.json.encode(request.body | {"model": model})
-        self._draft.write(b"%b\t%b\t%b\n" % (model.encode(), custom_id, body))
+        self._output.write(b"%b\t%b\t%b\n" % (model.encode(), custom_id, body))
 
     def close(self) -> None:
         self._ids.close()

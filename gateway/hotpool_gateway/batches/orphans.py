@@ -23,20 +23,20 @@ from hotpool_gateway.storage.database import Database
 log = logging.getLogger(__name__)
 
 _FILE = re.compile(rf"{FILE}[0-9a-f]{{{SERIAL_LENGTH}}}[oe]?")
-_DRAFT = re.compile(rf"\.{_FILE.pattern}\.[0-9a-f]{{8}}")
+_TEMPORARY = re.compile(rf"\.{_FILE.pattern}\.[0-9a-f]{{8}}")
 _BATCH = re.compile(rf"{BATCH}[0-9a-f]{{{SERIAL_LENGTH}}}")
 _ABANDONED_AFTER = HOUR  # bytes are written before their row, by any gateway
 _SMALL = 1 << 20
 
 
-class Strays:
+class Orphans:
     def __init__(self, database: Database, data_dir: Path) -> None:
         self._database = database
         self._files, self._batches = data_dir / "files", data_dir / "batches"
         self._reported: dict[Path, set[Path]] = {}
 
     async def remove(self, keep: float) -> None:
-        await asyncio.to_thread(_remove_drafts, self._files)
+        await asyncio.to_thread(_remove_temporaries, self._files)
         for folder, name, is_kind, query in (
             (self._files, _FILE, stat.S_ISREG, sa.select(files.c.id)),
             (self._batches, _BATCH, stat.S_ISDIR, sa.select(batches.c.id).where(~batches.c.tidied)),
@@ -57,7 +57,7 @@ class Strays:
 
 def stored_in(data_dir: Path) -> list[Path]:
     """All of Hotpool's own, whether the database knows them or not."""
-    kinds = ("files", _FILE, stat.S_ISREG), ("files", _DRAFT, stat.S_ISREG), ("batches", _BATCH, stat.S_ISDIR)
+    kinds = ("files", _FILE, stat.S_ISREG), ("files", _TEMPORARY, stat.S_ISREG), ("batches", _BATCH, stat.S_ISDIR)
     return [path for folder, name, is_kind in kinds for path in _find(data_dir / folder, name, is_kind, set())]
 
 
@@ -70,8 +70,8 @@ def _find(folder: Path, name: re.Pattern[str], is_kind: Callable[[int], bool], k
     return found
 
 
-def _remove_drafts(folder: Path) -> None:
-    for path in _find(folder, _DRAFT, stat.S_ISREG, set()):
+def _remove_temporaries(folder: Path) -> None:
+    for path in _find(folder, _TEMPORARY, stat.S_ISREG, set()):
         with suppress(FileNotFoundError):
             # A batch's error file may lie open and unwritten for as long as its output takes.
             if _age(path) > (DAY if path.stat().st_size < _SMALL else _ABANDONED_AFTER):
