@@ -17,8 +17,7 @@ from hotpool_core.settings import Settings
 from hotpool_core.tasks import wait_for
 from hotpool_gateway.storage import migrations
 from hotpool_gateway.storage.data_dir import make_data_dir, make_private
-from hotpool_gateway.storage.sqlite_host import claiming_for_this_host
-from hotpool_gateway.storage.sqlite_reader import SqliteReader
+from hotpool_gateway.storage.sqlite import SqliteReader, claiming_for_this_host
 
 metadata = sa.MetaData()
 
@@ -99,7 +98,7 @@ class Database:
 
     async def migrate(self) -> None:
         async with self.alone() as connection:
-            await connection.run_sync(migrations.upgrade)
+            await connection.run_sync(migrations.upgrade, "head")
 
     @asynccontextmanager
     async def alone(self) -> AsyncIterator[AsyncConnection]:

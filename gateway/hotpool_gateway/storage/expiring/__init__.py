@@ -1,1 +1,1 @@
-"""People's short-lived values, which all gateway processes can see: cached tool outputs, and stored responses."""
+"""Short-lived values that all gateway processes can see: cached tool outputs, guessed calls, and metrics."""

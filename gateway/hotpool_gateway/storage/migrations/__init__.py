@@ -30,7 +30,7 @@ def revision_of(connection: sa.Connection) -> str | None:
     return revision
 
 
-def upgrade(connection: sa.Connection, revision: str = "head") -> None:
+def upgrade(connection: sa.Connection, revision: str) -> None:
     revision_of(connection)
     command.upgrade(_config(connection=connection), revision)
 
