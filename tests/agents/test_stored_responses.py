@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import parse
 from hotpool_core.settings.agents import StoredResponses as Limits
-from hotpool_gateway.agents.store import Turn, TurnStore
-from hotpool_gateway.agents.tables import turns
+from hotpool_gateway.agents.store import Turn, TurnStore, turns
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.storage.database import Database
 from tests.support import servers, stored

@@ -14,16 +14,34 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings.agents import StoredResponses as Limits
-from hotpool_gateway.agents.tables import turns
 from hotpool_gateway.agents.transcript import Json
 from hotpool_gateway.identity.caller import Caller
-from hotpool_gateway.storage.database import Database
+from hotpool_gateway.storage.database import Database, metadata
 
 AT_ONCE = 500  # ids in one query
 _MOST_ROWS = 20_000  # for one person; a response takes two
 _AFTER_EVICTION = 0.9  # of the quota, so that not every save has to evict
 
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(list[Json]).decode
+
+# Each row holds only what it adds to the row before it.
+turns = sa.Table(
+    "stored_turns",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("person", sa.Text, nullable=False),
+    sa.Column("key_id", sa.Text),  # if a confined key made it
+    sa.Column("previous", sa.Text),
+    # By these two an agent's answer is recognised when a client sends it back.
+    sa.Column("history_mark", sa.Text),
+    sa.Column("exchange_mark", sa.Text, index=True),
+    sa.Column("expires_at", sa.Double, index=True),  # null if it is kept only for the rows that follow it
+    sa.Column("size", sa.BigInteger, nullable=False),
+    # These come last, because SQLite reads through a large value to get at the columns after it.
+    sa.Column("response", sa.LargeBinary),
+    sa.Column("entries", sa.LargeBinary, nullable=False),  # a JSON array of items, or of chat messages
+    sa.Index("ix_stored_turns_person", "person", "expires_at", "size"),
+)
 
 
 class Marks(NamedTuple):
