@@ -13,7 +13,7 @@ import uvloop
 
 from benchmarks import load, targets
 from benchmarks.load import spread
-from hotpool.cli.quickstart.presets import CPU_ARGS, CPU_ENV, SMOLLM
+from hotpool.cli.operator.presets import CPU_ARGS, CPU_ENV, SMOLLM
 from hotpool_core.settings import load as load_settings
 from hotpool_endpoints.engines.install import VLLM_CPU
 from hotpool_gateway.control.replicas import ReplicaRecords

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from hotpool_core.errors import HotpoolError
     from hotpool_speculation.patterns import Patterns
 
+__version__ = "0.2.0"  # of both packages
 __all__ = [
     "AgentResult",
     "HotpoolError",

@@ -5,17 +5,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import globus_sdk
 import msgspec
 import platformdirs
-from filelock import FileLock
-from globus_sdk.transport import RequestsTransport, RetryConfig
 
 from hotpool_core.addresses import is_http_url
 from hotpool_core.errors import HotpoolError
 from hotpool_core.secrets import write_private
+
+if TYPE_CHECKING:  # it is slow to import, and most commands need no word from Globus
+    import globus_sdk
 
 _REFRESH_AHEAD = 3600  # so that a printed token is good for a while, and a short Globus outage goes unnoticed
 
@@ -49,7 +49,10 @@ def service_url(url: str) -> str:
     return url
 
 
-def native_client(client_id: str) -> globus_sdk.NativeAppAuthClient:
+def native_client(client_id: str) -> "globus_sdk.NativeAppAuthClient":
+    import globus_sdk
+    from globus_sdk.transport import RequestsTransport, RetryConfig
+
     transport, retries = RequestsTransport(http_timeout=20), RetryConfig(max_retries=2, max_sleep=1)
     return globus_sdk.NativeAppAuthClient(client_id, app_name="Hotpool", transport=transport, retry_config=retries)
 
@@ -94,6 +97,8 @@ class Logins:
 
     @contextmanager
     def _editing(self) -> Iterator[dict[str, Login]]:
+        from filelock import FileLock
+
         try:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(self._path.with_suffix(".lock")):
@@ -113,6 +118,8 @@ def _require(logins: dict[str, Login], url: str) -> Login:
 
 
 def _refreshed(login: Login, url: str) -> Login:
+    import globus_sdk
+
     try:
         tokens = native_client(login.client_id).oauth2_refresh_token(login.refresh_token).data
         return Login.of(login.client_id, tokens, login.refresh_token)

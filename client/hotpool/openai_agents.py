@@ -10,16 +10,20 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any, Self
 
-from agents import FunctionTool, RunHooks, Tool
-from agents.tool_context import ToolContext
-from agents.tracing import add_trace_processor, remove_trace_processor
-from agents.tracing.processors import default_processor
-
 from hotpool.agent.toolbox import Toolbox
 from hotpool_speculation.calls import Kind, Message, ToolCall, calls_in
 from hotpool_speculation.items import as_messages
 from hotpool_speculation.patterns import FromPatterns
 from hotpool_speculation.speculator import Predictor, Speculator
+
+try:
+    from agents import FunctionTool, RunHooks, Tool
+    from agents.tool_context import ToolContext
+    from agents.tracing import add_trace_processor, remove_trace_processor
+    from agents.tracing.processors import default_processor
+except ModuleNotFoundError as error:  # on PyPI, `agents` is another project
+    error.add_note("hotpool.openai_agents needs the OpenAI Agents SDK: pip install openai-agents")
+    raise
 
 # Given any OPENAI_API_KEY, it would send that key, and tools' arguments and outputs. A trace may begin before any
 # `Speculation` is made, so this cannot wait for one.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hotpool.cli.quickstart.presets import SMOLLM
+from hotpool.cli.operator.presets import SMOLLM
 from hotpool_endpoints.engines.install import TRANSFORMERS
 from tests.support.lab import QUESTION
 from tests.support.programs import require_engine

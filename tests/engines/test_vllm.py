@@ -6,7 +6,7 @@ import anthropic
 import openai
 import pytest
 
-from hotpool.cli.quickstart.presets import GRANITE, MINILM
+from hotpool.cli.operator.presets import GRANITE, MINILM
 from hotpool_endpoints.engines.install import VLLM_CPU
 from tests.support.batches import answers, ended, errors, request, submit
 from tests.support.lab import QUESTION

@@ -2,69 +2,65 @@
 
 import gc
 import sys
-from importlib.metadata import version as installed_version
 from typing import Annotated
 
 import typer
 
-from hotpool.cli import (
-    admin,
-    backup,
-    batch,
-    configure,
-    globus,
-    keys,
-    login,
-    node,
-    serve,
-    simulate,
-    site,
-    speculate,
-    up,
-    user,
-)
+from hotpool import __version__
+from hotpool.cli import admin, batch, configure, keys, login, speculate, user
+from hotpool.cli.installation import HAS_SERVER, require_server
 from hotpool_core.errors import HotpoolError
+
+_USING, _RUNNING = "Using a service", "Running a service"
+_NEED_THE_SERVER = (
+    "up",
+    "serve",
+    "check",
+    "backup",
+    "restore",
+    "simulate",
+    "node",
+    "globus",
+    "site",
+    "nodes",
+    "engines",
+)
 
 app = typer.Typer(
     help="One OpenAI-compatible URL for the models on your HPC clusters.",
+    epilog=None if HAS_SERVER else "This is `hotpool-client`. To run a service, install `hotpool` in its place.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    login.login,
-    login.logout,
-    login.token,
-    user.models,
-    user.warm,
-    user.chat,
-    user.usage,
-    configure.configure,
-):
-    app.command(rich_help_panel="Using a service")(command)
-for operator_command in (up.up, serve.serve, serve.check, backup.backup, backup.restore, simulate.simulate, node.node):
-    app.command(rich_help_panel="Running a service")(operator_command)
-app.add_typer(batch.app, name="batch", rich_help_panel="Using a service")
-app.add_typer(speculate.app, name="speculate", rich_help_panel="Using a service")
-app.add_typer(keys.app, name="keys", rich_help_panel="Using a service")
-app.add_typer(admin.app, name="admin", rich_help_panel="Running a service")
-app.add_typer(globus.app, name="globus", rich_help_panel="Running a service")
-app.add_typer(site.app, name="site", rich_help_panel="Running a service")
-app.add_typer(node.nodes_app, name="nodes", rich_help_panel="Running a service")
-app.add_typer(up.engines_app, name="engines", rich_help_panel="Running a service")
+for command in (login.login, login.logout, login.token, user.models, user.warm, user.chat, user.usage):
+    app.command(rich_help_panel=_USING)(command)
+app.command(rich_help_panel=_USING)(configure.configure)
+for group in (batch.app, speculate.app, keys.app):
+    app.add_typer(group, rich_help_panel=_USING)
+app.add_typer(admin.app, rich_help_panel=_RUNNING)
+if HAS_SERVER:
+    from hotpool.cli import operator
+
+    operator.add_commands(app, _RUNNING)
+else:
+    for name in _NEED_THE_SERVER:  # so that `_before_any_command` gets to say what to install
+        app.command(name, hidden=True)(lambda: None)
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(installed_version("hotpool"))
+        print(__version__)
         raise typer.Exit
 
 
 @app.callback()
-def _options(
+def _before_any_command(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
 ) -> None:
-    pass
+    if context.invoked_subcommand in _NEED_THE_SERVER:
+        require_server(f"hotpool {context.invoked_subcommand}")
 
 
 def main() -> None:

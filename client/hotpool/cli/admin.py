@@ -9,7 +9,7 @@ from hotpool.cli.remote import call
 from hotpool.cli.terminal import AsJson, show
 from hotpool_core.errors import HotpoolError
 
-app = typer.Typer(help="Look at a running service, and steer it.", no_args_is_help=True)
+app = typer.Typer(name="admin", help="Look at a running service, and steer it.", no_args_is_help=True)
 
 Model = Annotated[str, typer.Argument(help="A model's name or alias.")]
 Replica = Annotated[str, typer.Argument(help="From `hotpool admin replicas`.")]

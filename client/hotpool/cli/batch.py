@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from hotpool.batch.runs import Run
 
-app = typer.Typer(help="Run many prompts while you are away.", no_args_is_help=True)
+app = typer.Typer(name="batch", help="Run many prompts while you are away.", no_args_is_help=True)
 
 
 class Api(StrEnum):

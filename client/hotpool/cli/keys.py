@@ -1,22 +1,20 @@
 """`hotpool keys`: your own keys at a service or, with a settings file, an operator's keys in its database."""
 
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
 import typer
 
+from hotpool.cli.installation import require_server
 from hotpool.cli.remote import call
-from hotpool.cli.terminal import AsJson, run, say, show
+from hotpool.cli.terminal import AsJson, say, show
 from hotpool_core.errors import HotpoolError
 
 if TYPE_CHECKING:
-    from hotpool_gateway.identity.keys import Keys
+    from hotpool.cli.operator.keys import StoredKeys
 
-Result = TypeVar("Result")
-
-app = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
+app = typer.Typer(name="keys", help="Make, list and revoke API keys.", no_args_is_help=True)
 
 Config = Annotated[
     Path | None, typer.Option("--config", "-c", metavar="FILE", help="As the operator, whether or not the server runs.")
@@ -45,7 +43,7 @@ def create(
         raise HotpoolError(f"--expires: {error}.") from None
     service_fields = {"admin": admin, "metrics": metrics, "groups": group or [], "end_user_header": end_user_header}
     if config:
-        print(_create_as_operator(config, fields | service_fields))
+        print(_stored(config).create(fields | service_fields))
     elif any(service_fields.values()):
         print(call("post", "/admin/v1/keys", body=fields | service_fields)["key"])
     else:
@@ -55,10 +53,7 @@ def create(
 @app.command("list")
 def list_keys(config: Config = None, as_json: AsJson = False) -> None:
     """List keys, without their secrets."""
-    if config:
-        rows = [key.model_dump() for key in _with_store(config, lambda store: store.find())]
-    else:
-        rows = call("get", "/v1/keys")["data"]
+    rows = _stored(config).rows() if config else call("get", "/v1/keys")["data"]
     owner = ["person", "admin", "metrics", "groups"] if config else []
     show(rows, ["id", "name", *owner, "models", "created_at", "expires_at", "revoked_at"], as_json=as_json)
 
@@ -69,40 +64,14 @@ def revoke(key_id: Annotated[str, typer.Argument(help="From `hotpool keys list`.
     if not key_id.startswith("key_"):  # it may be the secret itself, which must not end up in a URL
         raise HotpoolError("Give the key's id, which starts with `key_`. `hotpool keys list` shows it.")
     if config:
-        _with_store(config, lambda store: store.end(key_id), any_release=True)  # as after restoring an older backup
+        _stored(config).revoke(key_id)
     else:
         call("delete", f"/v1/keys/{quote(key_id, safe='')}")
     say(f"Revoked {key_id}.")
 
 
-def _create_as_operator(config: Path, fields: dict[str, Any]) -> str:
-    from pydantic import ValidationError
+def _stored(config: Path) -> "StoredKeys":
+    require_server("hotpool keys -c")
+    from hotpool.cli.operator.keys import StoredKeys
 
-    from hotpool_core.settings import load
-    from hotpool_core.settings.values import nearest
-    from hotpool_gateway.identity.keys import ServiceKeyRequest
-
-    settings = load(config)
-    names = {alias: name for name, model in settings.models.items() for alias in (name, *model.aliases)}
-    names |= {name: name for name in settings.agents}
-    try:
-        request = ServiceKeyRequest(**fields)
-        request.models = request.models and [names[model] for model in request.models]
-    except ValidationError as invalid:
-        problem = invalid.errors()[0]
-        raise HotpoolError(f"The key's `{problem['loc'][0]}` is not valid: {problem['msg']}.") from None
-    except KeyError as unknown:
-        raise HotpoolError(f"There is no model {unknown}. {nearest(unknown.args[0], names)}") from None
-    return _with_store(config, lambda store: store.create_for_service(request)).key
-
-
-def _with_store(config: Path, work: Callable[["Keys"], Awaitable[Result]], *, any_release: bool = False) -> Result:
-    from hotpool_core.settings import load
-    from hotpool_gateway.identity.keys import Keys
-    from hotpool_gateway.process import deployment
-
-    async def main() -> Result:
-        async with deployment.opened(load(config), any_release=any_release) as database:
-            return await work(Keys(database))
-
-    return run(main())
+    return StoredKeys(config)

@@ -9,7 +9,7 @@ import typer
 from hotpool.cli.terminal import AsJson, say
 from hotpool_core.errors import HotpoolError
 
-app = typer.Typer(help="Find out whether speculative tool calls pay for you.", no_args_is_help=True)
+app = typer.Typer(name="speculate", help="Find out whether speculative tool calls pay for you.", no_args_is_help=True)
 
 
 @app.command()

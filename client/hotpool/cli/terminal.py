@@ -3,30 +3,15 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-Result = TypeVar("Result")
 
 SettingsFile = Annotated[Path, typer.Option("--config", "-c", help="The settings file.", metavar="FILE")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
-def run(main: Coroutine[Any, Any, Result]) -> Result:
-    if sys.platform == "win32":
-        import asyncio
-
-        return asyncio.run(main)
-    import uvloop
-
-    return uvloop.run(main)
 
 
 def say(message: str) -> None:
@@ -38,6 +23,10 @@ def show(rows: Sequence[Mapping[str, Any]], columns: Iterable[str], *, as_json: 
     if as_json:
         print(json.dumps(rows, indent=2))
         return
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     columns = list(columns)
     table = Table(box=None, pad_edge=False)
     for column in columns:
@@ -59,6 +48,9 @@ def _cell(column: str, value: Any) -> str:
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[str], None]]:
     """Shows the latest line of some long work: beside a spinner or, without a terminal, every few seconds."""
+    from rich.console import Console
+    from rich.text import Text
+
     say(title)
     console = Console(stderr=True)
     started = printed = time.monotonic()

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from hotpool.cli.terminal import SettingsFile, run, say, show
+from hotpool.cli.operator.event_loop import run
+from hotpool.cli.terminal import SettingsFile, say, show
 from hotpool_core.errors import HotpoolError
 
 if TYPE_CHECKING:
     from hotpool_gateway.backup.archive import Manifest
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
 def backup(
@@ -52,7 +53,7 @@ def restore(
         show(restored.doubtful_keys, ["id", "name", "person", "admin"], as_json=False)
 
 
-def _privately(what: str, work: Coroutine[Any, Any, Result]) -> Result:
+def _privately(what: str, work: Coroutine[Any, Any, T]) -> T:
     from sqlalchemy.exc import DBAPIError
 
     os.umask(0o077)

@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
-from hotpool.cli.terminal import SettingsFile, run, say
+from hotpool.cli.operator.event_loop import run
+from hotpool.cli.terminal import SettingsFile, say
 from hotpool_core.errors import HotpoolError
 
-nodes_app = typer.Typer(help="Add replicas that you start yourself.", no_args_is_help=True)
+nodes_app = typer.Typer(name="nodes", help="Add replicas that you start yourself.", no_args_is_help=True)
 
 
 def node(
@@ -21,7 +22,7 @@ def node(
     """Run the node agent: dial the gateway, start an engine, and serve one replica."""
     from msgspec.structs import replace
 
-    from hotpool_core import logs
+    from hotpool.cli.operator import logs
     from hotpool_endpoints.node import agent
 
     join = agent.read_join_file(join_file)

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from hotpool.cli.quickstart.presets import Models
-from hotpool.cli.terminal import progress, run, say
-from hotpool_core import logs
+from hotpool.cli.operator import logs
+from hotpool.cli.operator.event_loop import run
+from hotpool.cli.operator.presets import Models
+from hotpool.cli.terminal import progress, say
 from hotpool_core.errors import HotpoolError
 from hotpool_core.replicas import State
 from hotpool_core.secrets import digest, write_private

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from hotpool.cli.terminal import AsJson, SettingsFile, run, show
+from hotpool.cli.operator.event_loop import run
+from hotpool.cli.terminal import AsJson, SettingsFile, show
 from hotpool_core.errors import HotpoolError
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 takes a free one.")]
@@ -21,7 +22,7 @@ def serve(
     worker_on: Annotated[int | None, typer.Option(hidden=True, help="A listening socket's descriptor.")] = None,
 ) -> None:
     """Run the gateway and the scheduler. SIGHUP reloads the settings. Replicas keep running when it stops."""
-    from hotpool_core import logs
+    from hotpool.cli.operator import logs
     from hotpool_core.settings import load
     from hotpool_core.tasks import first_of
     from hotpool_gateway.control.admission import NEEDS_REDIS

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from hotpool.cli.serve import Port
+from hotpool.cli.operator.serve import Port
 from hotpool.cli.terminal import say
 from hotpool_core.errors import HotpoolError
 
-engines_app = typer.Typer(help="Install inference engines.", no_args_is_help=True)
+engines_app = typer.Typer(name="engines", help="Install inference engines.", no_args_is_help=True)
 
 
 class EngineName(StrEnum):
@@ -30,19 +30,19 @@ def up(
     """Run everything on this machine, with no configuration. Ctrl-C stops it all."""
     import platformdirs
 
-    from hotpool.cli.quickstart import presets, session
+    from hotpool.cli.operator import presets, quickstart
     from hotpool_gateway.process.server import bind
 
     if url and engine:
         raise HotpoolError("--url fronts a server that already runs, so it takes no --engine.")
     with bind("127.0.0.1", port) as listener:
         models = presets.fronting(url, model) if url else presets.prepare(engine, model)
-        session.serve(models, (data_dir or platformdirs.user_data_path("hotpool") / "up").absolute(), listener)
+        quickstart.serve(models, (data_dir or platformdirs.user_data_path("hotpool") / "up").absolute(), listener)
 
 
 @engines_app.command()
 def install(engine: EngineName) -> None:
     """Install an engine and its default models into the cache, as `hotpool up` would."""
-    from hotpool.cli.quickstart import presets
+    from hotpool.cli.operator import presets
 
     say(f"Ready: {', '.join(presets.prepare(engine, None))}")

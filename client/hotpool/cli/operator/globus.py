@@ -10,7 +10,7 @@ import typer
 from hotpool.cli.terminal import say
 from hotpool_core.errors import HotpoolError
 
-app = typer.Typer(help="Register this service with Globus.", no_args_is_help=True)
+app = typer.Typer(name="globus", help="Register this service with Globus.", no_args_is_help=True)
 
 
 @app.command()

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hotpool.cli.terminal import AsJson, run, say, show
+from hotpool.cli.operator.event_loop import run
+from hotpool.cli.terminal import AsJson, say, show
 from hotpool_core.errors import HotpoolError
 
 if TYPE_CHECKING:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hotpool.cli.terminal import progress, run, say
+from hotpool.cli.operator.event_loop import run
+from hotpool.cli.terminal import progress, say
 from hotpool_core.errors import HotpoolError
 
 if TYPE_CHECKING:
     from hotpool_core.settings import Settings
 
-app = typer.Typer(help="Prepare a cluster.", no_args_is_help=True)
+app = typer.Typer(name="site", help="Prepare a cluster.", no_args_is_help=True)
 
 _LONGEST_PULL = 12 * 3600
 
