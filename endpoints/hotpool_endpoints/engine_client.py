@@ -5,15 +5,11 @@ import time
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from hotpool_endpoints.connections import Connection, Connections
 from hotpool_endpoints.vllm_plugin import GUESSES
-
-if TYPE_CHECKING:
-    from aiohttp import ClientResponse
 
 REPLY_HEADERS = ("content-type", "retry-after")
 _STALE_WITHIN = 1
@@ -40,7 +36,7 @@ class Work(msgspec.Struct):
 class EngineReply:
     __slots__ = ("_begun", "_content", "_response", "_work", "headers", "status")
 
-    def __init__(self, response: "Connection | ClientResponse", work: Work) -> None:
+    def __init__(self, response: Connection, work: Work) -> None:
         self._response = response
         self._content = response.content
         self._work = work

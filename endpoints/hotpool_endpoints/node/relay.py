@@ -2,24 +2,28 @@
 
 import asyncio
 import hmac
-from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import asynccontextmanager
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager, nullcontext
+from typing import Any
 
 import msgspec
-from aiohttp import web
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.link import frames
 from hotpool_core.link.channel import TO_NODE, Channel, LinkLost
 from hotpool_core.link.relay import SLICE, Answer, RelayMessage, RelayPipe
 from hotpool_core.secrets import new_secret, write_private
-from hotpool_core.tasks import wait_for
+from hotpool_core.tasks import in_background, wait_for
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.dialler import Disowned
 
 _HOLD = 0.6  # how long an exchange waits for running requests, so that a quick one needs no second task
 _LOOK_EVERY = 0.05
 _SESSION_WAIT = 5
+
+Message = dict[str, Any]  # of ASGI
+Receive = Callable[[], Awaitable[Message]]
 
 
 class RelayListener:
@@ -39,22 +43,26 @@ class RelayListener:
 
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
-        folder, host = self._allocation.folder, self._allocation.address
-        if folder is None:
+        import uvicorn  # most nodes dial, and need no server
+
+        if (folder := self._allocation.folder) is None:
             raise HotpoolError("The relay works only in a job that Hotpool submitted.")
-        app = web.Application(client_max_size=2 * SLICE)
-        app.router.add_post("/", self._handle)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, host, 0).start()
-            host, port = runner.addresses[0][:2]
+        # Of uvicorn's parsers, only h11 limits the headers that a stranger may send.
+        options: dict[str, Any] = {"http": "h11", "ws": "none", "interface": "asgi3", "lifespan": "off"}
+        server = uvicorn.Server(uvicorn.Config(self._serve, log_config=None, timeout_graceful_shutdown=2, **options))
+        server.capture_signals = nullcontext  # type: ignore[method-assign, assignment]  # they are the agent's
+        family, *_, address = socket.getaddrinfo(self._allocation.address, 0, type=socket.SOCK_STREAM)[0]
+        with socket.create_server(address, family=family) as listener:
+            host, port = listener.getsockname()[:2]
             write_private(
                 folder / "relay.json", msgspec.json.encode({"host": host, "port": port, "secret": self._secret})
             )
-            yield
-        finally:
-            await runner.cleanup()
+            async with in_background(server.serve([listener])) as running:
+                try:
+                    yield
+                finally:
+                    server.should_exit = True
+                    await asyncio.wait(running)
 
     @asynccontextmanager
     async def connect(self, linked: Collection[str] = ()) -> AsyncIterator[Channel[frames.ToNode]]:
@@ -71,13 +79,16 @@ class RelayListener:
     def welcomed(self) -> None:
         """A relay has no token to spend."""
 
-    async def _handle(self, request: web.Request) -> web.Response:
-        if not hmac.compare_digest(
-            request.headers.get("authorization", "").encode(errors="replace"), self._secret.encode()
-        ):
-            raise web.HTTPForbidden
-        answer = await self._exchange(msgspec.json.decode(await request.read(), type=RelayMessage))
-        return web.Response(body=msgspec.json.encode(answer))
+    async def _serve(self, scope: Message, receive: Receive, send: Callable[[Message], Awaitable[None]]) -> None:
+        if not hmac.compare_digest(dict(scope["headers"]).get(b"authorization", b""), self._secret.encode()):
+            status, body = 403, b""
+        elif (request := await _whole_body(receive)) is None:
+            status, body = 413, b""
+        else:
+            answer = await self._exchange(msgspec.json.decode(request, type=RelayMessage))
+            status, body = 200, msgspec.json.encode(answer)
+        await send({"type": "http.response.start", "status": status})
+        await send({"type": "http.response.body", "body": body})
 
     async def _exchange(self, exchange: RelayMessage) -> Answer:
         if exchange.disowned:
@@ -104,3 +115,15 @@ class RelayListener:
                 break
         await asyncio.sleep(0)  # for the last frames to be written
         return Answer(pipe.take(), more=pipe.has_outgoing.is_set() or busy())
+
+
+async def _whole_body(receive: Receive) -> bytearray | None:
+    """None if it is too large, or its sender has left."""
+    body = bytearray()
+    while (message := await receive())["type"] == "http.request":
+        body += message["body"]
+        if len(body) > 2 * SLICE:
+            break
+        if not message["more_body"]:
+            return body
+    return None
