@@ -8,7 +8,6 @@ import tomllib
 from functools import cache
 from importlib.metadata import packages_distributions
 
-import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -90,8 +89,7 @@ def test_help_loads_only_the_command_line(lab):
 
 
 def test_chat_loads_only_the_sdk(lab):
-    gateway = lab.serve(models={"m": {"urls": [lab.engine().url]}})
-    env = {"HOTPOOL_URL": gateway.url, "HOTPOOL_API_KEY": gateway.key}
+    env = {"HOTPOOL_URL": lab.engine().url, "HOTPOOL_API_KEY": "any"}
     output, loaded = run_listing_imports(lab, "-m", "hotpool", "chat", "Hi", env=env)
     assert (output, "openai" in loaded) == (ANSWER + "\n", True)
     assert not of_a_server(loaded)

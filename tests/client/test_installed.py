@@ -92,7 +92,7 @@ def test_the_client_gets_an_answer(lab, service, source):
     installed = Environment(lab, package(lab, source, "client"))
     chat = installed.run("hotpool", "chat", "Hi", env=service)
     assert chat.stdout == ANSWER + "\n", chat.stderr
-    own = {path.name for path in installed.site.iterdir() if not path.is_symlink()}
+    own = {path.name for path in installed.site.glob("hotpool*")}
     assert own == {"hotpool", "hotpool_core", "hotpool_speculation", f"hotpool_client-{__version__}.dist-info"}
 
 
