@@ -18,8 +18,7 @@ from hotpool_core.calendar import HOUR, month_start
 from hotpool_core.settings import load
 from hotpool_gateway.accounting.usage.charging import Charging
 from hotpool_gateway.accounting.usage.recorder import store_usage
-from hotpool_gateway.accounting.usage.tables import UsageRecord
-from hotpool_gateway.control.gpu_hours import gpu_time
+from hotpool_gateway.accounting.usage.tables import UsageRecord, gpu_time
 from hotpool_gateway.control.load import load as load_table
 from hotpool_gateway.storage.database import Database
 from hotpool_scheduler.load_history import SLOT

@@ -15,6 +15,10 @@ class SettingsError(HotpoolError):
     """The settings file cannot be used."""
 
 
+class Outage(HotpoolError):
+    """Something that Hotpool depends on does not answer just now. Background work waits for it to come back."""
+
+
 _TYPES = {
     401: "authentication_error",
     403: "permission_error",

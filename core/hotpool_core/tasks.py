@@ -3,13 +3,17 @@
 import asyncio
 import gc
 import logging
-from collections.abc import AsyncIterator, Awaitable, Collection, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
+
+from hotpool_core.errors import Outage
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Chore = Callable[[], Awaitable[None]]
+Chores = list[tuple[float, Chore]]  # each with the seconds between its runs
 
 
 def spawn(work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
@@ -64,6 +68,21 @@ async def first_of(*work: Coroutine[Any, Any, Result]) -> Result:
         for task in tasks:
             task.add_done_callback(log_unless_told)
         await _end(tasks)
+
+
+async def every(seconds: float, chore: Chore) -> None:
+    """Also for a loop that should never end: it is begun again, `seconds` after it fails."""
+    task = asyncio.current_task()
+    while task and not task.cancelling():  # a driver may have swallowed the cancellation
+        try:
+            await chore()
+        except Outage:
+            pass  # the scheduler logs the outage, and each chore catches up after it
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and task.cancelling():
+                raise  # otherwise it is only something that the chore awaited
+            log.exception("a background task failed, and will be tried again")
+        await asyncio.sleep(0 if task.cancelling() else seconds)
 
 
 async def _end(tasks: Collection[asyncio.Task[Any]]) -> None:

@@ -2,7 +2,8 @@
 
 import msgspec
 
-from hotpool_endpoints.engine_client import EngineClient, EngineError
+from hotpool_core.exchange import UpstreamFailed
+from hotpool_endpoints.engine_client import EngineClient
 
 TRANSFORMERS = "transformers"
 
@@ -15,6 +16,6 @@ async def recognise(client: EngineClient) -> str:
     """Empty for any other. `transformers serve` names itself nowhere, but it has routes that no other server has."""
     try:
         paths = msgspec.json.decode((await client.get("/openapi.json"))[1], type=_Description).paths
-    except (EngineError, msgspec.DecodeError):
+    except (UpstreamFailed, msgspec.DecodeError):
         return ""
     return TRANSFORMERS if paths.keys() >= {"/load_model", "/reset", "/v1/chat/completions"} else ""

@@ -1,5 +1,6 @@
 """A real request of our own, as small as can be, to see whether an engine works."""
 
+from contextlib import closing
 from typing import NamedTuple
 
 import msgspec
@@ -39,7 +40,7 @@ class Trial:
         self._paths = list(_REQUESTS)
 
     async def refusals(self) -> list[Refusal]:
-        """None if any route answers. From then on only that one is tried. Raises `EngineError`."""
+        """None if any route answers. From then on only that one is tried. Raises `UpstreamFailed`."""
         refusals = []
         for path in self._paths:
             status, words = await self._ask(path)
@@ -51,11 +52,5 @@ class Trial:
 
     async def _ask(self, path: str) -> tuple[int, str]:
         body = msgspec.json.encode({"model": self._model, **_REQUESTS[path]})
-        reply = await self._client.post(path, {"x-request-id": TRIAL_ID}, body)
-        try:
-            words = await reply.read()
-            while not reply.finished:
-                await reply.read()
-            return reply.status, words[:300].decode(errors="replace")
-        finally:
-            reply.close()
+        with closing(await self._client.post(path, {"x-request-id": TRIAL_ID}, body)) as reply:
+            return reply.status, (await reply.read_all())[:300].decode(errors="replace")

@@ -8,8 +8,9 @@ from contextlib import suppress
 
 import psutil
 
+from hotpool_core.exchange import UpstreamFailed
 from hotpool_core.tasks import first_of, wait_for
-from hotpool_endpoints.engine_client import EngineClient, EngineError
+from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.trial import Trial
 
 _INTERVAL = 2
@@ -50,7 +51,7 @@ class Watchdog:
         """Send a real request, and return what went wrong, if anything did."""
         try:
             worst = max(await self._trial.refusals(), key=lambda refusal: refusal.is_failure, default=None)
-        except EngineError as error:
+        except UpstreamFailed as error:
             return str(error)
         return f"{worst.path} answered {worst.status}: {worst.words}" if worst else None
 
@@ -101,7 +102,7 @@ class Watchdog:
         progressed, work.advanced = work.advanced, False
         if self._tokens is None or (work.open and not progressed):
             # A plain request shows nothing until it is done, but vLLM counts its tokens.
-            with suppress(EngineError):
+            with suppress(UpstreamFailed):
                 before, self._tokens = self._tokens, _TOKENS.findall((await self._client.get("/metrics"))[1])
                 progressed |= bool(before) and self._tokens != before
         if progressed:

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from hotpool_core.errors import Outage
 from hotpool_core.tasks import spawn, wait_for
 from hotpool_scheduler.compute_api import ComputeApi, Lane, Task
-from hotpool_scheduler.fleet import FleetUnavailable
 from hotpool_scheduler.launcher import Unreachable
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ class GlobusCompute:
                     await self._look()
                     failures = 0
                 except Exception as error:  # each caller is told, and not left to time out
-                    if not isinstance(error, Unreachable | FleetUnavailable):
+                    if not isinstance(error, Unreachable | Outage):
                         log.exception("a look at Globus Compute's tasks failed")
                     if (failures := failures + 1) >= _FAILED_LOOKS:
                         for ended in self._pending().values():

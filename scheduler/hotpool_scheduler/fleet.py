@@ -17,10 +17,6 @@ from hotpool_scheduler.timings import Timings
 MISS_COUNTS_FOR = 600  # how long a start is tried for a request that found its model cold and left
 
 
-class FleetUnavailable(Exception):
-    """The stored records cannot be reached just now."""
-
-
 @dataclass(frozen=True)
 class Demand:
     """One model's interactive requests, over all gateway processes."""
@@ -115,7 +111,7 @@ def cluster_state(settings: Settings, snapshot: Snapshot, name: str, now: float)
 
 
 class Fleet(Protocol):
-    """Every method may raise `FleetUnavailable`."""
+    """Every method may raise `Outage`, when the stored records cannot be reached."""
 
     async def snapshot(self, *, ended_since: float) -> Snapshot: ...
 

@@ -6,10 +6,11 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
+from hotpool_core.errors import Outage
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_core.settings.clusters import Window
-from hotpool_scheduler.fleet import Fleet, FleetUnavailable, Snapshot, with_maintenance
+from hotpool_scheduler.fleet import Fleet, Snapshot, with_maintenance
 from hotpool_scheduler.jobs import ClusterJobs
 from hotpool_scheduler.launcher import Launcher
 from hotpool_scheduler.policy import Policy
@@ -95,7 +96,7 @@ async def _repeat(step: Callable[[], Awaitable[None]], until_due: Callable[[], A
     while True:
         try:
             await step()
-        except FleetUnavailable as error:
+        except Outage as error:
             log.warning("the scheduler waits for the database: %s", error)
             await asyncio.sleep(5)
         except Exception:  # a scheduler that died quietly would leave every model to run out

@@ -11,7 +11,8 @@ import pytest
 import trustme
 import uvloop
 
-from hotpool_endpoints.engine_client import EngineClient, EngineError
+from hotpool_core.exchange import UpstreamFailed
+from hotpool_endpoints.engine_client import EngineClient
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\n"
 HELLO = OK + b"Content-Length: 5\r\n\r\nhello"
@@ -73,7 +74,7 @@ async def test_each_way_to_frame_a_reply_is_read(reply):
 )
 async def test_a_reply_that_is_not_whole_is_an_error_and_is_not_asked_for_again(reply):
     async with answering(reply) as (client, server):
-        with pytest.raises(EngineError):
+        with pytest.raises(UpstreamFailed):
             await post(client)
         assert (server.connections, client.work.open, client.work.failures_in_a_row) == (1, 0, 1)
 
@@ -120,7 +121,7 @@ async def test_a_servers_certificate_is_checked(monkeypatch, tmp_path):
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     async with answering(HELLO, root="https://127.0.0.1:{}", tls=tls) as (client, _):
-        with pytest.raises(EngineError, match="SSLCertVerificationError"):
+        with pytest.raises(UpstreamFailed, match="SSLCertVerificationError"):
             await post(client)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
@@ -157,5 +158,5 @@ def test_a_slow_reader_gets_all_that_a_tls_server_sent_before_it_hung_up(monkeyp
 
 async def test_a_host_name_that_cannot_exist_is_an_engine_error():
     async with aclosing(EngineClient("http://a..b:1")) as client:
-        with pytest.raises(EngineError):
+        with pytest.raises(UpstreamFailed):
             await post(client)

@@ -12,18 +12,18 @@ from hotpool_core.replicas import State
 from hotpool_core.settings import parse
 from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.node.streams import Slots, Streams
+from hotpool_gateway.accounting.feature import AccountingFeature
 from hotpool_gateway.accounting.limits.counters import MemoryCounters
-from hotpool_gateway.accounting.limits.ledger import Ledger
-from hotpool_gateway.accounting.limits.limiter import Limiter
 from hotpool_gateway.batches.context import Share
 from hotpool_gateway.batches.feeder import Feeder
 from hotpool_gateway.batches.lines import Line
 from hotpool_gateway.identity.caller import Caller
-from hotpool_gateway.inference.body import Body
-from hotpool_gateway.inference.call import Call, Unstreamed
-from hotpool_gateway.inference.dialects import DIALECTS
-from hotpool_gateway.inference.owned_fields import OwnedFields
-from hotpool_gateway.inference.service import Inference
+from hotpool_gateway.inference.admit import Inference
+from hotpool_gateway.inference.call import Call, Listener
+from hotpool_gateway.inference.formats.body import Body
+from hotpool_gateway.inference.formats.dialects import DIALECTS
+from hotpool_gateway.inference.meter import Meter
+from hotpool_gateway.inference.transport import OwnedFields
 from hotpool_gateway.links.streams import LinkUpstream
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.replica import Replica
@@ -37,15 +37,17 @@ BODY = json.dumps({"model": "m", "messages": QUESTION}).encode()
 class FullReplica:
     def __init__(self, folder, engine):
         self.settings = parse("models: {m: {}}", folder=folder)
-        self.slots, self.pool, self.asked = Slots(), ReplicaSet("m", max_waiting=1000), 0
+        self.slots, self.replica_set, self.asked = Slots(), ReplicaSet("m", max_waiting=1000), 0
         self.slots.limit = 1
         self.slots.take("the other gateway")
         upstream = LinkUpstream(self._carry)
         self._node = Streams(upstream.handle, lambda: engine, self.slots)
-        self.pool.add(Replica("r", "c", upstream, status=Status(State.READY, concurrency=1)))
-        self.catalog = Catalog(self.settings, {"m": self.pool})
-        limiter = Limiter(self.settings, Ledger(MemoryCounters()))
-        self.inference = Inference(self.catalog, None, limiter, OwnedFields(b"key"), [], [])
+        self.replica_set.add(Replica("r", "c", upstream, status=Status(State.READY, concurrency=1)))
+        self.catalog = Catalog(self.settings, {"m": self.replica_set})
+        accounting = AccountingFeature(self.settings, None, MemoryCounters(), "process")
+        meter = Meter(self.catalog, accounting.limiter, accounting.recorder, accounting.metrics)
+        self.charged = accounting.metrics.interactive
+        self.inference = Inference(self.catalog, None, accounting.limiter, meter, OwnedFields(b"key"), [])
 
     def _carry(self, frame):
         self.asked += isinstance(frame, Request)
@@ -73,11 +75,12 @@ async def full(engine, tmp_path):
 async def test_a_client_that_leaves_is_not_charged(full, moment):
     now = time.monotonic()
     call = Call(id="1", caller=CALLER, dialect=CHAT, body=Body(BODY), started=now, deadline=now + 60)
-    task = asyncio.create_task(full.inference.run(call, Unstreamed()))
-    await full.until(lambda: full.asked == 2 and (full.pool.waiting or moment != "in the queue"))
+    task = asyncio.create_task(full.inference.run(call, Listener()))
+    await full.until(lambda: full.asked == 2 and (full.replica_set.waiting or moment != "in the queue"))
     task.cancel()
     await asyncio.wait([task])
-    assert (call.outcome.status, call.outcome.usage, call.outcome.replica) == (499, None, None)
+    assert task.cancelled()
+    assert [(each.status, each.input_tokens, each.cluster) for each in full.charged] == [(499, 0, "")]
 
 
 async def test_a_batch_spends_no_attempt_and_keeps_only_a_few_lines_in_the_queue(full, monkeypatch):

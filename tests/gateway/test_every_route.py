@@ -1,6 +1,6 @@
 """Walks every route in the OpenAPI page as nobody, as a user and as another user. A new route must be added here."""
 
-from hotpool_gateway.inference.dialects import DIALECTS
+from hotpool_gateway.inference.formats.dialects import DIALECTS
 from tests.support.batches import CHAT, jsonl, request
 
 PUBLIC, MEMBER, OWNER, ADMIN = (200, 200, 200), (401, 200, 200), (401, 200, 404), (401, 403, 403)

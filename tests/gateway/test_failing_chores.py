@@ -6,8 +6,7 @@ import io
 import pytest
 
 from hotpool_core.settings import parse
-from hotpool_core.tasks import in_background, wait_for
-from hotpool_gateway.chores import every
+from hotpool_core.tasks import every, in_background, wait_for
 from hotpool_gateway.identity.cache import VerdictCache
 from hotpool_gateway.identity.caller import Caller, Verdict
 from hotpool_gateway.links.relay import Relays

@@ -8,11 +8,12 @@ from contextlib import suppress
 
 import pytest
 
+from hotpool_core.exchange import UpstreamBusy
 from hotpool_endpoints.node.streams import Slots, Streams
-from hotpool_gateway.inference.call import Outcome
+from hotpool_gateway.http.connection import CONNECTION, ClientConnection
 from hotpool_gateway.inference.responder import Responder
 from hotpool_gateway.links.streams import LinkUpstream
-from hotpool_gateway.routing.upstream import UpstreamBusy, UpstreamRequest, Urgency
+from hotpool_gateway.routing.upstream import UpstreamRequest, Urgency
 from tests.support.in_memory import SilentEngine, settle
 
 
@@ -36,16 +37,16 @@ async def test_neither_end_of_a_link_keeps_a_requests_body(free_slots):
     assert sys.getrefcount(body) == references
 
 
-async def test_watching_for_a_clients_departure_keeps_nothing_afterwards():
-    watched = asyncio.Event()
+async def test_keeping_a_stream_alive_keeps_nothing_afterwards():
+    beaten, connection = asyncio.Event(), ClientConnection()
 
-    async def receive():
-        watched.set()
-        await asyncio.Future()
+    async def send(message):
+        beaten.set()
 
-    responder = Responder(receive, None, "id", Outcome(), heartbeat=60)
+    responder = Responder({"state": {CONNECTION: connection}}, send, "id", asyncio.current_task())
     with responder:
-        await watched.wait()
+        responder.keep_alive(heartbeat=60, begin_within=0.001)
+        await beaten.wait()
     responder = weakref.ref(responder)
     await settle()
     assert responder() is None

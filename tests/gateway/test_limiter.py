@@ -1,6 +1,8 @@
 """The limiter on a fake clock."""
 
 import json
+import time
+import uuid
 from datetime import UTC, datetime
 
 import pytest
@@ -11,10 +13,13 @@ from hotpool_gateway.accounting.limits.counters import MemoryCounters
 from hotpool_gateway.accounting.limits.ledger import Ledger
 from hotpool_gateway.accounting.limits.limiter import Limiter
 from hotpool_gateway.identity.caller import Caller
-from hotpool_gateway.inference import estimate
-from hotpool_gateway.inference.body import Body
-from hotpool_gateway.inference.call import Call
-from hotpool_gateway.inference.dialects import DIALECTS
+from hotpool_gateway.inference.call import Call, Outcome
+from hotpool_gateway.inference.formats import estimate
+from hotpool_gateway.inference.formats.body import Body
+from hotpool_gateway.inference.formats.dialects import DIALECTS
+from hotpool_gateway.inference.meter import usage_record
+from hotpool_gateway.routing.catalog import Catalog
+from hotpool_gateway.routing.replica import Replica
 
 
 class World:
@@ -26,11 +31,11 @@ class World:
         self.start_process()
 
     def start_process(self):
-        self.ledger = Ledger(self.counters, lambda: self.now)
+        self.ledger = Ledger(self.counters, uuid.uuid4().hex, lambda: self.now)
         self.limiter = Limiter(self.settings, self.ledger, lambda: self.now)
 
     def admit(self, tokens=1, *, groups=(), model="m", person="p"):
-        return self.limiter.admit(Caller(person=person, name=person, groups=frozenset(groups)), model, lambda: tokens)
+        return self.limiter.reserve(Caller(person=person, name=person, groups=frozenset(groups)), model, lambda: tokens)
 
     def refusal(self, *args, **options):
         with pytest.raises(ApiError) as raised:
@@ -57,10 +62,10 @@ def test_retry_after_says_when_the_next_request_fits():
 
 async def test_tokens_are_reserved_and_then_settled():
     world = World("{tokens_per_minute: 1000}")
-    lease = world.admit(900)
+    reservation = world.admit(900)
     await world.ledger.sync()
     world.refusal(200)
-    world.limiter.settle(lease, 100)
+    world.limiter.settle(reservation, 100)
     await world.ledger.sync()
     assert world.admit(200).headers["x-ratelimit-remaining-tokens"] == "700"
 
@@ -73,11 +78,11 @@ def test_a_refused_request_takes_nothing():
 
 async def test_a_slot_is_held_however_long_its_request_runs():
     world = World("{concurrent: 1}")
-    lease = world.admit()
+    reservation = world.admit()
     world.now += 7200
     await world.ledger.sync()
     world.refusal()
-    world.limiter.settle(lease, 0)
+    world.limiter.settle(reservation, 0)
     world.admit()
 
 
@@ -123,8 +128,7 @@ def test_the_most_generous_group_wins_and_a_models_limit_is_counted_apart():
 )
 def test_n_and_prompt_lists_count(fields, output):
     body = Body(json.dumps({"model": "m", **fields}).encode())
-    call = Call(id="", caller=None, dialect=DIALECTS["/v1/completions"], body=body, started=0, deadline=0)
-    assert estimate.reservation(call) == len(body.raw) // 4 + output
+    assert estimate.reservation(body, DIALECTS["/v1/completions"]) == len(body.raw) // 4 + output
 
 
 def test_an_image_is_not_counted_by_its_bytes():
@@ -155,8 +159,11 @@ async def test_a_crashed_processs_reservation_does_not_stay_on_the_budget():
 
 def test_a_plain_request_that_was_cut_is_charged_for_its_time():
     body = Body(b'{"model": "m", "max_tokens": 500}')
-    for seconds, output in [(10, 200), (100, 500)]:
-        call = Call(id="", caller=None, dialect=DIALECTS["/v1/completions"], body=body, started=0, deadline=0)
-        call.outcome.status, call.outcome.replica, call.outcome.duration = 499, "a replica", seconds
-        estimate.settle_usage(call)
-        assert (call.outcome.usage.output_tokens, call.outcome.estimated) == (output, True)
+    caller, left = Caller(person="p", name="p"), Outcome(499, replica=Replica("r", "c", upstream=None))
+    catalog = Catalog(parse("models: {}"), {})
+    for seconds, least, most in [(10, 200, 250), (100, 500, 500)]:
+        started = time.monotonic() - seconds
+        call = Call(id="", caller=caller, dialect=DIALECTS["/v1/completions"], body=body, started=started, deadline=0)
+        record = usage_record(catalog, call, "m", left)
+        assert record.estimated
+        assert least <= record.output_tokens <= most

@@ -1,6 +1,7 @@
 """What the scheduler stores, on both databases."""
 
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,11 +10,12 @@ from hotpool_core.settings.access import Usage
 from hotpool_gateway.accounting.usage.recorder import UsageRecorder
 from hotpool_gateway.accounting.usage.reports import Period, Selection, UsageReports
 from hotpool_gateway.accounting.usage.tables import UsageRecord
-from hotpool_gateway.control.demand import posts
-from hotpool_gateway.control.records import Records
-from hotpool_gateway.control.replicas import replicas
+from hotpool_gateway.control.gpu_hours import GpuHours
+from hotpool_gateway.control.load import LoadLog
+from hotpool_gateway.control.overrides import OverrideStore
+from hotpool_gateway.control.peers import Peers, Report, gateways
+from hotpool_gateway.control.replicas import ReplicaRecords, replicas
 from hotpool_gateway.identity import audit
-from hotpool_gateway.storage.vault import Vault
 from hotpool_scheduler.fleet import Demand
 
 EAST = frozenset(["east"])
@@ -21,20 +23,30 @@ EAST = frozenset(["east"])
 
 @pytest.fixture
 def processes(database):
-    return [Records(database, Vault(b"key")) for _ in range(2)]
+    return [
+        SimpleNamespace(load=LoadLog(database), gpu_hours=GpuHours(database), overrides=OverrideStore(database))
+        for _ in range(2)
+    ]
 
 
-async def test_demand_is_added_up_over_processes_and_only_its_times_outlive_one(database, processes):
-    ours, theirs = processes
+async def test_demand_is_added_up_over_processes_and_only_its_times_outlive_one(database):
+    ours, theirs, later = Peers(database), Peers(database), Peers(database)
     own = {"m": Demand(1, 0, 50, {EAST: 40})}
-    await theirs.demand.exchange({"m": Demand(2, 3, 60, {EAST: None})})
-    await ours.demand.exchange(own)
-    assert ours.demand.with_others(own) == {"m": Demand(3, 3, 60, {EAST: None})}
+    await theirs.exchange(Report(), {"m": Demand(2, 3, 60, {EAST: None})})
+    await ours.exchange(Report(), own)
+    assert ours.with_others(own) == {"m": Demand(3, 3, 60, {EAST: None})}
 
-    await database.change(posts.update().values(time=70))
+    await database.change(gateways.update().values(seen_at=70))
     for _ in range(2):
-        await ours.demand.exchange(own)
-        assert ours.demand.with_others(own) == {"m": Demand(1, 0, 60, {EAST: 70})}
+        await ours.exchange(Report(), own)
+        assert ours.with_others(own) == {"m": Demand(1, 0, 60, {EAST: 70})}
+    assert [row.id for row in await database.read(gateways.select())] == [ours.id]
+
+    await ours.mark_gone(ours.id)
+    for demand in ({}, {}, {"m": Demand()}):  # a process that joins has no demand of its own yet
+        await later.exchange(Report(), demand)
+    await (last := Peers(database)).read()
+    assert last.with_others({"m": Demand()}) == {"m": Demand(0, 0, 60, {EAST: 70})}
 
 
 async def test_load_survives_a_restart(processes):
@@ -50,7 +62,7 @@ async def test_load_survives_a_restart(processes):
 
 async def test_gpu_time_is_charged_once_and_shared_out_with_the_idle_hours(database, processes):
     midnight = 20_000 * 86400
-    replica = await processes[0].replicas.add("m", "east", gpus=4)
+    replica = await ReplicaRecords(database).add("m", "east", gpus=4)
     times = {"joined_at": midnight + 1800, "ends_at": midnight + 3 * 3600, "ended_at": midnight + 9 * 3600}
     await database.change(replicas.update().where(replicas.c.id == replica).values(state=State.STOPPED, **times))
     for records in processes * 2:
@@ -87,6 +99,6 @@ async def test_gpu_time_is_charged_once_and_shared_out_with_the_idle_hours(datab
 async def test_overrides_are_kept_apart_by_setting(processes):
     ours, theirs = processes
     entry = audit.entry(audit.OPERATOR, "model.override", "org/m")
-    await ours.controls.override("org/m", {"min": 0, "max": 2}, entry)
-    await theirs.controls.override("org/m", {"max": None, "idle": 5.0}, entry)
-    assert (await ours.controls.read()).overrides == {"org/m": {"min": 0, "idle": 5}}
+    await ours.overrides.override("org/m", {"min": 0, "max": 2}, entry)
+    await theirs.overrides.override("org/m", {"max": None, "idle": 5.0}, entry)
+    assert (await ours.overrides.read()).overrides == {"org/m": {"min": 0, "idle": 5}}

@@ -49,7 +49,7 @@ async def test_a_dead_processs_slots_come_back(counters):
 @pytest.mark.parametrize("limit", ["concurrent", "requests_per_minute", "tokens_per_minute", "tokens_per_month"])
 async def test_two_processes_share_a_limit_after_one_exchange(counters, limit):
     settings = parse(f"limits: {{{limit}: 3}}\nmodels: {{m: }}")
-    ledgers = Ledger(counters), Ledger(counters)
+    ledgers = Ledger(counters, "one"), Ledger(counters, "other")
     first, second = (Limiter(settings, ledger) for ledger in ledgers)
     for limiter in (first, first, second):
         limiter.admit(CALLER, "m", lambda: 1)

@@ -7,8 +7,7 @@ from hotpool_core.calendar import DAY, HOUR, day_of
 from hotpool_core.settings.access import Usage
 from hotpool_gateway.accounting.usage.recorder import UsageRecorder
 from hotpool_gateway.accounting.usage.reports import Selection, UsageReports
-from hotpool_gateway.accounting.usage.tables import UsageRecord, days
-from hotpool_gateway.control.gpu_hours import gpu_time
+from hotpool_gateway.accounting.usage.tables import UsageRecord, days, gpu_time
 
 FIRST_DAY = day_of(time.time()) - 5 * DAY
 

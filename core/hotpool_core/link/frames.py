@@ -53,8 +53,8 @@ class Welcome(Frame, tag=10):
 
     assignment: Assignment
     heartbeat: float
-    process: str = ""  # empty where there can be only one
-    processes: list[str] = []
+    process: str  # its own id
+    processes: list[str]  # all those that the node should hold a link to
 
 
 class Request(Frame, tag=11):

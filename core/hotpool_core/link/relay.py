@@ -24,7 +24,7 @@ class RelayMessage(msgspec.Struct):
     session: str
     data: bytes = b""
     disowned: str | None = None
-    process: str = ""  # each of several has a session of its own
+    process: str = ""  # each gateway process has a session of its own
 
 
 class Answer(msgspec.Struct):

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import msgspec
 
+from hotpool_core.exchange import UpstreamFailed
 from hotpool_core.replicas import Assignment
 from hotpool_endpoints import vllm_plugin
-from hotpool_endpoints.engine_client import EngineClient, EngineError
+from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines.engine import Launch, Site
 from hotpool_endpoints.vllm_plugin import ABILITIES, EARLY_EXIT, PACKAGE, RESIDENCY
 
@@ -43,7 +44,7 @@ def with_plugin(launch: Launch, assignment: Assignment, site: Site) -> Launch:
 async def abilities_of(client: EngineClient) -> Abilities:
     try:
         return msgspec.json.decode((await client.get(ABILITIES, patience=_TRIALS_TAKE))[1], type=Abilities)
-    except (EngineError, msgspec.DecodeError):
+    except (UpstreamFailed, msgspec.DecodeError):
         return all_off("the engine does not answer for the plugin")
 
 

@@ -13,10 +13,11 @@ from typing import Any, NoReturn
 from msgspec.structs import replace
 
 from hotpool_core.environment import UnsetVariable, filled
+from hotpool_core.exchange import UpstreamFailed
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import Assignment, State, time_to_finish, time_to_serve
 from hotpool_core.tasks import first_of, wait_for
-from hotpool_endpoints.engine_client import EngineClient, EngineError
+from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines import ENGINES
 from hotpool_endpoints.engines.abort_hook import with_abort_hook
 from hotpool_endpoints.engines.engine import Engine, Launch, Site
@@ -180,7 +181,7 @@ class LocalReplica:
             await asyncio.sleep(_WATCH_INTERVAL)
             fine = await self._healthy() or watchdog.progressed_at > before or watchdog.may_be_at_work
             failed_checks = 0 if fine else failed_checks + 1
-            with suppress(EngineError):
+            with suppress(UpstreamFailed):
                 load = await engine.load(self.client())
                 self._report(waiting=load.waiting, kv_cache_usage=load.kv_cache_usage)
         return f"The engine failed {failed_checks} health checks in a row"
@@ -188,7 +189,7 @@ class LocalReplica:
     async def _healthy(self) -> bool:
         try:
             return (await self.client().get("/health"))[0] == 200
-        except EngineError:
+        except UpstreamFailed:
             return False
 
     async def _exit_of(self, process: EngineProcess) -> NoReturn:

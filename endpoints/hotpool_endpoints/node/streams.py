@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from hotpool_core.exchange import Exchange, UpstreamFailed
 from hotpool_core.link import frames
 from hotpool_core.link.channel import BodySender, piece_of
-from hotpool_endpoints.engine_client import EngineClient, EngineError, EngineReply
+from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.vllm_plugin import GUESSES
 
 log = logging.getLogger(__name__)
@@ -135,7 +136,7 @@ class Streams:
                 await self._send_reply(stream, reply)
             finally:
                 reply.close()
-        except EngineError as error:
+        except UpstreamFailed as error:
             self._put(frames.Failure(request.stream, str(error)))
         except Exception:  # whatever it was, the gateway must not wait for ever
             log.exception("a request failed in the node agent")
@@ -143,7 +144,7 @@ class Streams:
         finally:
             self._close(request.stream)
 
-    async def _send_reply(self, stream: _Stream, reply: EngineReply) -> None:
+    async def _send_reply(self, stream: _Stream, reply: Exchange) -> None:
         number = stream.request.stream
         self._slots.yielding.pop((self, number), None)  # an answer that has begun cannot be taken back
         body = await reply.read() if reply.arrived else b""

@@ -1,81 +1,83 @@
-"""Prometheus metrics. Labels hold only names from the settings, so that no client can add a series."""
+"""Requests as Prometheus metrics. Labels hold only names from the settings, so that no client can add a series."""
 
-import asyncio
-from collections.abc import Iterator, Mapping
-from functools import cache
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import accumulate
+from operator import attrgetter
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from hotpool_gateway.accounting.usage.recorder import UsageRecorder
-from hotpool_gateway.inference.call import Call
-from hotpool_gateway.routing.replica_set import ReplicaSet
+from hotpool_gateway.accounting.usage.tables import UsageRecord
 
-_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
-
-
-class Metrics:
-    def __init__(self, pools: Mapping[str, ReplicaSet], usage: UsageRecorder) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        registry.register(_CurrentState(pools, usage))
-
-        def histogram(name: str, meaning: str) -> Histogram:
-            return Histogram(f"hotpool_{name}_seconds", meaning, ["model"], buckets=_SECONDS, registry=registry)
-
-        labels = ["route", "model", "cluster", "status"]
-        # Looking a series up costs more than adding to it, hence the caches.
-        self._requests = cache(Counter("hotpool_requests", "Inference requests.", labels, registry=registry).labels)
-        self._tokens = cache(Counter("hotpool_tokens", "Tokens.", ["model", "kind"], registry=registry).labels)
-        self._duration = cache(histogram("request_duration", "From a request's arrival to its end.").labels)
-        self._first_token = cache(histogram("time_to_first_token", "From arrival to a stream's first event.").labels)
-        self._wait = cache(histogram("queue_wait", "The wait for a replica, of requests that had one.").labels)
-
-    def record(self, call: Call) -> None:
-        outcome = call.outcome
-        if call.urgency and outcome.replica is None and outcome.status == 503:  # it only goes on waiting
-            return
-        model = outcome.model or ""
-        self._requests(
-            call.dialect.path, model, outcome.replica.cluster if outcome.replica else "", outcome.status
-        ).inc()
-        if outcome.usage:
-            self._tokens(model, "input").inc(max(0, outcome.usage.input_tokens))
-            self._tokens(model, "output").inc(max(0, outcome.usage.output_tokens))
-        if call.urgency:  # nobody waits for these
-            return
-        self._duration(model).observe(outcome.duration)
-        if outcome.first_token_after is not None:
-            self._first_token(model).observe(outcome.first_token_after)
-        if outcome.waited:
-            self._wait(model).observe(outcome.waited)
-
-    def render(self) -> bytes:
-        return generate_latest(self.registry)
+_LABELS = ("route", "model", "cluster", "status")
+_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, float("inf"))
 
 
-class _CurrentState(Collector):
-    def __init__(self, pools: Mapping[str, ReplicaSet], usage: UsageRecorder) -> None:
-        self._usage = usage
-        self._pools = pools
+class _Histogram:
+    """By model. prometheus_client's own takes two locks for each value."""
+
+    def __init__(self, name: str, meaning: str) -> None:
+        self._name, self._meaning = f"hotpool_{name}_seconds", meaning
+        self._counts: dict[str, list[int]] = defaultdict(lambda: [0] * len(_BUCKETS))
+        self._sums: dict[str, float] = defaultdict(float)
+
+    def observe(self, model: str, seconds: float) -> None:
+        self._counts[model][bisect_left(_BUCKETS, seconds)] += 1
+        self._sums[model] += seconds
+
+    def family(self) -> Metric:
+        family = HistogramMetricFamily(self._name, self._meaning, labels=["model"])
+        for model, counts in self._counts.items():
+            buckets = list(zip(map(floatToGoString, _BUCKETS), accumulate(counts), strict=True))
+            family.add_metric([model], buckets, self._sums[model])
+        return family
+
+
+class RequestMetrics(Collector):
+    """A request only appends its usage record to one of two lists. They are counted together, and before a scrape."""
+
+    def __init__(self, recorder: UsageRecorder) -> None:
+        self.interactive: list[UsageRecord] = []
+        self.background: list[UsageRecord] = []  # nobody waits for these, so their times are left out
+        self._recorder = recorder
+        self._requests: Counter[tuple[str, str, str, int]] = Counter()
+        self._tokens: dict[str, list[int]] = defaultdict(lambda: [0, 0])  # by model: input, output
+        self._duration = _Histogram("request_duration", "From a request's arrival to its end.")
+        self._first_token = _Histogram("time_to_first_token", "From arrival to a stream's first event.")
+        self._wait = _Histogram("queue_wait", "The wait for a replica, of requests that had one.")
+
+    async def count(self) -> None:
+        self._count()
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("hotpool_usage_buffered", "Usage records not yet written.", self._usage.buffered)
-        yield GaugeMetricFamily("hotpool_tasks", "The event loop's tasks.", _tasks())
-        yield CounterMetricFamily("hotpool_usage_dropped", "Usage records that were lost.", self._usage.dropped)
-        running = GaugeMetricFamily("hotpool_requests_running", "Requests at a replica.", labels=["model"])
-        waiting = GaugeMetricFamily("hotpool_requests_waiting", "Requests that wait for a replica.", labels=["model"])
-        ready = GaugeMetricFamily("hotpool_replicas_ready", "Replicas that take requests.", labels=["model"])
-        for name, pool in self._pools.items():
-            running.add_metric([name], pool.running)
-            waiting.add_metric([name], pool.waiting)
-            ready.add_metric([name], sum(replica.ready for replica in pool.replicas))
-        yield from (running, waiting, ready)
+        self._count()
+        requests = CounterMetricFamily("hotpool_requests", "Inference requests.", labels=_LABELS)
+        for labels, count in self._requests.items():
+            requests.add_metric([str(label) for label in labels], count)
+        tokens = CounterMetricFamily("hotpool_tokens", "Tokens.", labels=["model", "kind"])
+        for model, (given, made) in self._tokens.items():
+            tokens.add_metric([model, "input"], given)
+            tokens.add_metric([model, "output"], made)
+        yield from (requests, tokens, self._duration.family(), self._first_token.family(), self._wait.family())
+        yield GaugeMetricFamily("hotpool_usage_buffered", "Usage records not yet written.", self._recorder.buffered)
+        yield CounterMetricFamily("hotpool_usage_dropped", "Usage records that were lost.", self._recorder.dropped)
 
-
-def _tasks() -> int:
-    try:
-        return len(asyncio.all_tasks())
-    except RuntimeError:  # no loop runs
-        return 0
+    def _count(self) -> None:
+        interactive, everything = self.interactive, self.interactive + self.background
+        self.interactive, self.background = [], []
+        self._requests.update(map(attrgetter(*_LABELS), everything))
+        for record in everything:
+            if record.input_tokens > 0:
+                self._tokens[record.model][0] += record.input_tokens
+            if record.output_tokens > 0:
+                self._tokens[record.model][1] += record.output_tokens
+        for record in interactive:
+            self._duration.observe(record.model, record.duration)
+            if record.first_token_after is not None:
+                self._first_token.observe(record.model, record.first_token_after)
+            if record.waited:
+                self._wait.observe(record.model, record.waited)

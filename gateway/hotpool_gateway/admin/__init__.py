@@ -1,1 +1,1 @@
-"""The routes under `/admin/v1`. `app` lets only admins through to them."""
+"""The admins' routes for the fleet, keys and usage. Only admins get through to anything under `/admin`."""

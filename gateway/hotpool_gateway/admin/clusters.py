@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
 from hotpool_core.settings.clusters import Window
-from hotpool_gateway.control.controller import GatewayFleet
+from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_scheduler.fleet import ClusterState
@@ -42,17 +42,18 @@ class ClusterList(BaseModel):
     data: list[ClusterView]
 
 
-def clusters_router(settings: Settings, fleet: GatewayFleet) -> APIRouter:
+def clusters_router(settings: Settings, controller: Controller) -> APIRouter:
     router = APIRouter(prefix="/admin/v1/clusters", tags=["admin"])
 
     def view(name: str) -> ClusterView:
+        fleet = controller.view()
         cluster, (state, contact) = settings.clusters[name], fleet.cluster(name)
         own = [record for record in fleet.live if record.cluster == name and record.managed]
-        waits, declared = fleet.latest.timings.queue_wait(name), list(fleet.latest.maintenance.get(name, ()))
+        waits, declared = fleet.snapshot.timings.queue_wait(name), list(fleet.snapshot.maintenance.get(name, ()))
         return ClusterView(
             name=name,
             state=state,
-            draining=name in fleet.latest.draining,
+            draining=name in fleet.snapshot.draining,
             message=contact.problem or "",
             scheduler=cluster.scheduler,
             transport=cluster.transport,
@@ -60,7 +61,7 @@ def clusters_router(settings: Settings, fleet: GatewayFleet) -> APIRouter:
             max_jobs=cluster.max_jobs,
             gpus=sum(record.gpus for record in own),
             max_gpus=cluster.max_gpus,
-            gpu_hours=round(sum(hours for (_, on), hours in fleet.latest.gpu_hours.items() if on == name), 4),
+            gpu_hours=round(sum(hours for (_, on), hours in fleet.snapshot.gpu_hours.items() if on == name), 4),
             gpu_hours_per_month=cluster.gpu_hours_per_month,
             typical_queue_wait=waits.typical if waits else None,
             longest_queue_wait=waits.longest if waits else None,
@@ -76,8 +77,8 @@ def clusters_router(settings: Settings, fleet: GatewayFleet) -> APIRouter:
     async def set_draining(name: str, caller: Caller, *, draining: bool) -> ClusterView:
         require(name)
         entry = audit.entry(caller, "cluster.drain" if draining else "cluster.resume", name)
-        await fleet.records.controls.set_draining(name, entry, draining=draining)
-        await fleet.reread_controls()
+        await controller.overrides.set_draining(name, entry, draining=draining)
+        await controller.reread_overrides()
         return view(name)
 
     @router.get("")
@@ -94,8 +95,8 @@ def clusters_router(settings: Settings, fleet: GatewayFleet) -> APIRouter:
         """Replace the windows that admins have declared. Those in the settings file stay."""
         require(cluster)
         entry = audit.entry(caller, "cluster.maintenance", cluster, **wanted.model_dump(mode="json"))
-        await fleet.records.controls.set_maintenance(cluster, wanted.windows, entry)
-        await fleet.reread_controls()
+        await controller.overrides.set_maintenance(cluster, wanted.windows, entry)
+        await controller.reread_overrides()
         return view(cluster)
 
     @router.post("/{cluster}/drain")

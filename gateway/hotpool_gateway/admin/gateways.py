@@ -4,7 +4,7 @@ from fastapi import APIRouter
 from msgspec.structs import asdict
 from pydantic import BaseModel
 
-from hotpool_gateway.control.peers import Roll
+from hotpool_gateway.control.peers import Peers
 from hotpool_gateway.storage.database import Database
 
 
@@ -27,10 +27,10 @@ def gateways_router(database: Database) -> APIRouter:
 
     @router.get("/gateways")
     async def list_gateways() -> GatewayList:
-        await (roll := Roll(database)).read()
+        await (peers := Peers(database)).read()
         views = [
-            GatewayView.model_validate(asdict(report) | {"id": name, "leader": report is roll.leader})
-            for name, report in sorted(roll.others.items())
+            GatewayView.model_validate(asdict(report) | {"id": name, "leader": report is peers.leader})
+            for name, report in sorted(peers.others.items())
         ]
         return GatewayList(data=views)
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from hotpool_core.calendar import DAY
 from hotpool_gateway.accounting.usage.reports import UsageReports
-from hotpool_gateway.control.controller import GatewayFleet
+from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_scheduler.load_history import DAYS_KEPT, SLOT, LoadHistory
@@ -37,7 +37,7 @@ class History(BaseModel):
     data: list[Point]
 
 
-def history_router(catalog: Catalog, fleet: GatewayFleet, reports: UsageReports) -> APIRouter:
+def history_router(catalog: Catalog, controller: Controller, reports: UsageReports) -> APIRouter:
     router = APIRouter(prefix="/admin/v1", tags=["admin"])
 
     @router.get("/history")
@@ -47,8 +47,8 @@ def history_router(catalog: Catalog, fleet: GatewayFleet, reports: UsageReports)
         name, now = catalog.find(model, caller).name, time.time()
         step = SLOT * math.ceil(seconds / SLOT / _MOST_POINTS)
         starts = range(int(now - seconds) // step * step, int(now) + 1, step)
-        load = fleet.records.load.histories.get(name) or LoadHistory()
-        replicas = await fleet.records.replicas.recent(ended_since=starts[0], model=name)
+        load = controller.load.histories.get(name) or LoadHistory()
+        replicas = await controller.replicas.recent(ended_since=starts[0], model=name)
         latencies = defaultdict(list)
         for row in await reports.latency(name, starts[0]):
             latencies[row["time"] // step * step].append(row)

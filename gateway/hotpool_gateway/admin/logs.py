@@ -8,11 +8,11 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 
 from hotpool_core.errors import unavailable
+from hotpool_core.exchange import UpstreamBusy, UpstreamFailed
 from hotpool_core.link import frames
 from hotpool_gateway.admin.replicas import find_replica
-from hotpool_gateway.control.controller import GatewayFleet
-from hotpool_gateway.inference.forward import read_whole
-from hotpool_gateway.routing.upstream import Upstream, UpstreamBusy, UpstreamFailed, UpstreamRequest, Urgency
+from hotpool_gateway.control.controller import Controller
+from hotpool_gateway.routing.upstream import Upstream, UpstreamRequest, Urgency
 from hotpool_scheduler.launcher import Launcher, Unreachable
 from hotpool_scheduler.replica_record import ReplicaRecord
 
@@ -23,17 +23,17 @@ class Log(BaseModel):
     text: str
 
 
-def logs_router(fleet: GatewayFleet, launcher: Callable[[str], Launcher]) -> APIRouter:
+def logs_router(controller: Controller, launcher: Callable[[str], Launcher]) -> APIRouter:
     router = APIRouter(prefix="/admin/v1/replicas", tags=["admin"])
 
     async def from_cluster(record: ReplicaRecord) -> str:
-        if not record.managed or not record.job_id or record.cluster not in fleet.settings.clusters:
+        if not record.managed or not record.job_id or record.cluster not in controller.view().settings.clusters:
             return ""
         return (await launcher(record.cluster).traces(record.id, record.job_id)).log
 
     @router.get("/{replica}/log")
     async def engine_log(replica: str) -> Log:
-        record, linked = await find_replica(fleet, replica), fleet.links.replica(replica)
+        record, linked = await find_replica(controller, replica), controller.links.replica(replica)
         try:
             async with asyncio.timeout(_PATIENCE):
                 text = await _from_node(linked.upstream) if linked else None
@@ -46,9 +46,7 @@ def logs_router(fleet: GatewayFleet, launcher: Callable[[str], Launcher]) -> API
 
 
 async def _from_node(upstream: Upstream) -> str | None:
-    """An older node takes this for a request to its engine, which has no such route."""
     request = UpstreamRequest(frames.LOG, {}, b"", "", Urgency.INTERACTIVE)
     with suppress(UpstreamFailed, UpstreamBusy), closing(await upstream.send(request)) as exchange:
-        if exchange.status == 200:
-            return (await read_whole(exchange)).decode(errors="replace")
+        return (await exchange.read_all()).decode(errors="replace")
     return None

@@ -11,7 +11,7 @@ from hotpool_core.replicas import State
 from hotpool_core.settings import Replicas
 from hotpool_core.settings.scaling import Reservation
 from hotpool_core.settings.values import Duration, Misplaced
-from hotpool_gateway.control.controller import GatewayFleet
+from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.decisions import Action
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
@@ -68,17 +68,17 @@ class DecisionList(BaseModel):
     data: list[DecisionView]
 
 
-def admin_models_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
+def admin_models_router(catalog: Catalog, controller: Controller) -> APIRouter:
     router = APIRouter(prefix="/admin/v1", tags=["admin"])
 
     async def views(*models: Listing) -> list[ModelView]:
-        failures = await fleet.records.blueprints.failures()
-        return [_view(model, fleet, failures.get(model.name)) for model in models]
+        failures = await controller.blueprints.failures()
+        return [_view(model, controller, failures.get(model.name)) for model in models]
 
     async def override(model: Listing, overrides: Overrides, action: str, caller: Caller) -> ModelView:
         values = overrides.model_dump(mode="json", exclude_unset=True)
-        await fleet.records.controls.override(model.name, values, audit.entry(caller, action, model.name, **values))
-        await fleet.reread_controls()
+        await controller.overrides.override(model.name, values, audit.entry(caller, action, model.name, **values))
+        await controller.reread_overrides()
         return (await views(model))[0]
 
     @router.get("/models")
@@ -93,8 +93,8 @@ def admin_models_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
     async def override_model(model: str, overrides: Overrides, caller: CurrentCaller) -> ModelView:
         """Overrides are stored, and hold over reloads and restarts until they are reset."""
         listing = catalog.find(model, caller)
-        await fleet.reread_controls()
-        _check(listing, fleet.limits(listing.name), overrides)
+        await controller.reread_overrides()
+        _check(listing, controller.view().limits(listing.name), overrides)
         return await override(listing, overrides, "model.override", caller)
 
     @router.delete("/models/{model:path}/overrides")
@@ -106,7 +106,7 @@ def admin_models_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
     async def retry_roll_out(model: str, caller: CurrentCaller) -> ModelView:
         """Try again the settings that stopped a roll-out."""
         listing = catalog.find(model, caller)
-        await fleet.records.blueprints.retry(listing.name, audit.entry(caller, "model.retry", listing.name))
+        await controller.blueprints.retry(listing.name, audit.entry(caller, "model.retry", listing.name))
         return (await views(listing))[0]
 
     @router.get("/decisions")
@@ -119,9 +119,7 @@ def admin_models_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
     ) -> DecisionList:
         """The newest first. A hold is listed when it begins."""
         name = model and catalog.canonical(model)
-        rows = await fleet.records.decisions.newest(
-            before=before, limit=limit, since=since, model=name, cluster=cluster
-        )
+        rows = await controller.decisions.newest(before=before, limit=limit, since=since, model=name, cluster=cluster)
         return DecisionList(data=[DecisionView(**row) for row in rows])
 
     return router
@@ -140,19 +138,20 @@ def _check(model: Listing, current: Replicas, overrides: Overrides) -> None:
         raise ApiError(400, f"`{cause.path[0]}` {cause}.", param=param, code="invalid_value") from None
 
 
-def _view(model: Listing, fleet: GatewayFleet, failure: str | None) -> ModelView:
-    limits, demand = fleet.limits(model.name), fleet.latest.demand.get(model.name, Demand())
+def _view(model: Listing, controller: Controller, failure: str | None) -> ModelView:
+    fleet = controller.view()
+    limits, demand = fleet.limits(model.name), fleet.snapshot.demand.get(model.name, Demand())
     states = Counter(record.state for record in fleet.live if record.model == model.name)
-    states.update(replica.status.state for replica, name in fleet.servers.models.items() if name == model.name)
+    states.update(replica.status.state for replica, name in controller.servers.models.items() if name == model.name)
     return ModelView(
         **dict(model_card(model, sorted(model.clusters), fleet)),
         **{name: getattr(limits, name) for name in (*Overrides.model_fields, "concurrency")},
-        overrides=dict(fleet.latest.overrides.get(model.name, {})),
+        overrides=dict(fleet.snapshot.overrides.get(model.name, {})),
         configured={name: getattr(model.settings.replicas, name) for name in Overrides.model_fields},
         replicas=states,
         running=demand.running,
         waiting=demand.waiting,
-        gpu_hours=round(sum(hours for (name, _), hours in fleet.latest.gpu_hours.items() if name == model.name), 4),
+        gpu_hours=round(sum(hours for (name, _), hours in fleet.snapshot.gpu_hours.items() if name == model.name), 4),
         holds=fleet.holds.get(model.name, []),
         failure=failure,
     )

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from hotpool_core.errors import ApiError
 from hotpool_core.replicas import State
 from hotpool_gateway.admin.models import Text
-from hotpool_gateway.control.controller import GatewayFleet
+from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.routing.replica import Replica
@@ -53,7 +53,7 @@ class ReplicaList(BaseModel):
     data: list[ReplicaView]
 
 
-def replicas_router(fleet: GatewayFleet, database: Database) -> APIRouter:
+def replicas_router(controller: Controller, database: Database) -> APIRouter:
     router = APIRouter(prefix="/admin/v1/replicas", tags=["admin"])
 
     @router.get("")
@@ -63,65 +63,65 @@ def replicas_router(fleet: GatewayFleet, database: Database) -> APIRouter:
         cluster: Text = None,
     ) -> ReplicaList:
         since = time.time() - ended_within
-        return ReplicaList(data=await replica_views(fleet, ended_since=since, model=model, cluster=cluster))
+        return ReplicaList(data=await replica_views(controller, ended_since=since, model=model, cluster=cluster))
 
     @router.get("/{replica}")
     async def retrieve_replica(replica: str) -> ReplicaView:
-        return _stored_view(await find_replica(fleet, replica), fleet)
+        return _stored_view(await find_replica(controller, replica), controller)
 
     @router.post("/{replica}/drain")
     async def drain_replica(replica: str, caller: CurrentCaller) -> ReplicaView:
         """Let its running requests finish, then stop it. The scheduler replaces it if the model needs that."""
-        record = await find_replica(fleet, replica)
+        record = await find_replica(controller, replica)
         await database.change(audit.entry(caller, "replica.drain", replica, model=record.model))
         if record.joined_at is None:
-            await fleet.advance(replica, State.STOPPED, "an admin drained it")
+            await controller.advance(replica, State.STOPPED, "an admin drained it")
         else:
-            await fleet.advance(replica, State.DRAINING)
-        return _stored_view(await find_replica(fleet, replica), fleet)
+            await controller.advance(replica, State.DRAINING)
+        return _stored_view(await find_replica(controller, replica), controller)
 
     @router.post("/{replica}/restart")
     async def restart_replica(replica: str, caller: CurrentCaller) -> ReplicaView:
         """Start a successor, and drain this one when that is ready."""
-        record = await find_replica(fleet, replica)
+        record = await find_replica(controller, replica)
         if not record.managed:
             raise ApiError(409, "An operator started this node, so only they can start another.", code="not_managed")
         await database.change(audit.entry(caller, "replica.restart", replica, model=record.model))
-        await fleet.records.replicas.ask_restart(replica)
-        return _stored_view(record, fleet)
+        await controller.replicas.ask_restart(replica)
+        return _stored_view(record, controller)
 
     return router
 
 
-async def find_replica(fleet: GatewayFleet, replica: str) -> ReplicaRecord:
-    record = await fleet.records.replicas.get(replica) if replica.isprintable() else None
+async def find_replica(controller: Controller, replica: str) -> ReplicaRecord:
+    record = await controller.replicas.get(replica) if replica.isprintable() else None
     if record is None:
         raise ApiError(404, f"Hotpool started no replica `{replica}`.", code="replica_not_found")
     return record
 
 
 async def replica_views(
-    fleet: GatewayFleet, *, ended_since: float, model: str | None = None, cluster: str | None = None
+    controller: Controller, *, ended_since: float, model: str | None = None, cluster: str | None = None
 ) -> list[ReplicaView]:
-    stored = await fleet.records.replicas.recent(ended_since=ended_since, model=model, cluster=cluster)
-    views = [_stored_view(record, fleet) for record in stored if not record.is_probe]
-    for replica, served in fleet.servers.models.items():
+    stored = await controller.replicas.recent(ended_since=ended_since, model=model, cluster=cluster)
+    views = [_stored_view(record, controller) for record in stored if not record.is_probe]
+    for replica, served in controller.servers.models.items():
         if model in (None, served) and cluster in (None, replica.cluster):
             record = ReplicaRecord(
                 id=replica.id,
                 model=served,
                 cluster=replica.cluster,
                 state=State.LOADING,
-                created_at=fleet.started_at,
+                created_at=controller.view().started_at,
                 managed=False,
             )
             views.append(_view(record, replica).model_copy(update={"transport": "direct", "connected": replica.ready}))
     return views
 
 
-def _stored_view(record: ReplicaRecord, fleet: GatewayFleet) -> ReplicaView:
-    view = _view(record, fleet.links.replica(record.id))
-    view.transport = "relay" if fleet.is_relayed(record.cluster) else "link"
+def _stored_view(record: ReplicaRecord, controller: Controller) -> ReplicaView:
+    view = _view(record, controller.links.replica(record.id))
+    view.transport = "relay" if controller.view().is_relayed(record.cluster) else "link"
     return view
 
 

@@ -7,8 +7,8 @@ import msgspec
 
 from hotpool_core.sse import Event
 from hotpool_gateway.agents.transcript import Json, Origin, added, as_object
-from hotpool_gateway.inference.body import Body
-from hotpool_gateway.inference.call import Call, Reply
+from hotpool_gateway.inference.call import Reply
+from hotpool_gateway.inference.formats.body import Body
 from hotpool_speculation.calls import Message, ToolCall, calls_in, tool_message
 from hotpool_speculation.deltas import StreamedMessage
 from hotpool_speculation.speculator import Result
@@ -122,9 +122,9 @@ class ChatTranscript:
             self._mend_finish(choice, hidden)
         return [Event(msgspec.json.encode(self._as_ours(chunk)))]
 
-    def end_turn(self, reply: Reply, call: Call) -> None:
+    def end_turn(self, reply: Reply, output_tokens: int) -> None:
         self._reply = reply
-        self._made = call.outcome.usage.output_tokens if call.outcome.usage else 0
+        self._made = output_tokens
         if not reply.streamed:
             self._unread.append(Event(reply.body))
 

@@ -9,13 +9,14 @@ from typing import Any
 
 import msgspec
 
+from hotpool_core.exchange import UpstreamBusy, UpstreamFailed
 from hotpool_core.secrets import digest
 from hotpool_core.tasks import spawn
 from hotpool_endpoints.vllm_plugin import GUESSES, MOST_GUESSES, TAG_HEADER
+from hotpool_gateway.agents.turns import Turns
 from hotpool_gateway.inference.call import Call
-from hotpool_gateway.inference.forward import read_whole
 from hotpool_gateway.routing.replica import Replica
-from hotpool_gateway.routing.upstream import UpstreamBusy, UpstreamFailed, UpstreamRequest
+from hotpool_gateway.routing.upstream import UpstreamRequest
 from hotpool_gateway.storage.expiring.notifications import Notifications
 from hotpool_gateway.storage.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
 from hotpool_speculation.calls import ToolCall
@@ -48,27 +49,28 @@ class Guesses:
         await self._store.delete(person, response_id, keys)
 
     @asynccontextmanager
-    async def passed_on(self, call: Call, ids: Callable[[], Collection[str]]) -> AsyncIterator[Callable[[], None]]:
-        """Keeps the response's replica told of its guesses. Call what this gives whenever a turn has got a replica."""
+    async def passed_on(self, call: Call, turns: Turns, ids: Callable[[], Collection[str]]) -> AsyncIterator[None]:
+        """Keeps the response's replica told of its guesses."""
         call.headers[TAG_HEADER] = secrets.token_hex(16)
         news, over = asyncio.Event(), asyncio.Event()
         # It outlives the response by its last message, for which the client need not wait.
-        self._couriers.add(courier := spawn(self._carry(call, ids, news, over)))
+        self._couriers.add(courier := spawn(self._carry(call, turns, ids, news, over)))
         courier.add_done_callback(self._couriers.discard)
         try:
             with self._notifications.watch(digest(call.caller.person), news):
-                yield news.set
+                turns.on_placed = news.set
+                yield
         finally:
             over.set()
             news.set()
 
     async def _carry(
-        self, call: Call, ids: Callable[[], Collection[str]], news: asyncio.Event, over: asyncio.Event
+        self, call: Call, turns: Turns, ids: Callable[[], Collection[str]], news: asyncio.Event, over: asyncio.Event
     ) -> None:
         told: dict[Replica, list[Any]] = {}
         while await news.wait() and not over.is_set():
             news.clear()
-            if (replica := call.outcome.replica) and None in replica.status.abilities.values():
+            if (replica := turns.replica) and None in replica.status.abilities.values():
                 calls = await self._newest(call.caller.person, ids())
                 if calls != told.get(replica, []) and not over.is_set():
                     told[replica] = calls
@@ -90,4 +92,4 @@ async def _tell(replica: Replica, call: Call, calls: list[Any] | None) -> None:
     with suppress(UpstreamFailed, UpstreamBusy, TimeoutError):
         async with asyncio.timeout(_PATIENCE):
             with closing(await replica.upstream.send(request)) as exchange:
-                await read_whole(exchange)
+                await exchange.read_all()

@@ -7,8 +7,8 @@ import msgspec
 from hotpool_core.sse import Event
 from hotpool_gateway.agents.mcp_items import mcp_call
 from hotpool_gateway.agents.transcript import Json, Origin, added, as_object
-from hotpool_gateway.inference.body import Body
-from hotpool_gateway.inference.call import Call, Reply
+from hotpool_gateway.inference.call import Reply
+from hotpool_gateway.inference.formats.body import Body
 from hotpool_speculation.calls import Message, ToolCall
 from hotpool_speculation.items import as_messages
 from hotpool_speculation.speculator import Result
@@ -108,11 +108,11 @@ class ResponsesTranscript:
             data["response"] = self._as_ours(data["response"])
         return [self._event(data)] if data else [event]
 
-    def end_turn(self, reply: Reply, call: Call) -> None:
+    def end_turn(self, reply: Reply, output_tokens: int) -> None:
         self._reply = reply
         self._last = as_object(reply.body.partition(b"data: ")[2].replace(b"\ndata: ", b"\n")) if reply.streamed else {}
         self._turn = self._last.get("response") or {} if reply.streamed else as_object(reply.body)
-        self._made = call.outcome.usage.output_tokens if call.outcome.usage else 0
+        self._made = output_tokens
 
     def consume(
         self, results: Sequence[Result], held: Sequence[Event], origins: Mapping[str, Origin] | None = None

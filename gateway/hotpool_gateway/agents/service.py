@@ -24,10 +24,11 @@ from hotpool_gateway.agents.tool_loop import Plan, ToolLoop
 from hotpool_gateway.agents.transcript import Json
 from hotpool_gateway.agents.turns import Turns
 from hotpool_gateway.identity.caller import Caller
-from hotpool_gateway.inference.call import Call, Listener, Reply
-from hotpool_gateway.inference.dialects import DIALECTS
-from hotpool_gateway.inference.service import Inference
-from hotpool_gateway.inference.unsupported import refuse_unsupported
+from hotpool_gateway.inference.admit import Inference
+from hotpool_gateway.inference.call import Call, Reply
+from hotpool_gateway.inference.formats.dialects import DIALECTS
+from hotpool_gateway.inference.formats.unsupported import refuse_unsupported
+from hotpool_gateway.inference.responder import Responder
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.storage.database import DatabaseUnavailable
 
@@ -60,27 +61,28 @@ class Agents:
         self._memory = memory
         self._metrics = metrics
 
-    def run(self, call: Call, listener: Listener) -> Awaitable[Reply]:
+    def run(self, call: Call, client: Responder) -> Awaitable[Reply] | None:
+        """None for a call that is one plain model turn."""
         body, agent = call.body, call.body.model if call.body.model in self._agents else None
         if call.dialect is _RESPONSES:
-            return self._respond(call, listener, agent)
+            return self._respond(call, client, agent)
         if call.dialect is _CHAT and (agent or "tools" in body.fields) and body.get("n", float) in (None, 1):
             if agent:
-                return self._chat_with(agent, call, listener)
-            return self._continue(call, Turns(call, listener, self._inference, ChatTranscript(body)))
+                return self._chat_with(agent, call, client)
+            return self._continue(call, Turns(call, client, self._inference, ChatTranscript(body)))
         if agent:
             raise ApiError(
                 400, f"{agent} is an agent: it serves chat completions with `n` of 1, and responses.", param="model"
             )
-        return self._inference.run(call, listener)
+        return None
 
-    async def _chat_with(self, agent: str, call: Call, listener: Listener) -> Reply:
+    async def _chat_with(self, agent: str, call: Call, client: Responder) -> Reply:
         caller, plan = call.caller, await self._planner.plan(call)
         assert plan
         history, stores = History(call, call.body.get("messages", list[Json]) or []), _asks_to_store(call)
         with _needing_the_database(_UNREAD, "store_unavailable"):
             messages = await history.with_tool_turns(self._store, caller) if stores else None
-        turns = Turns(call, listener, self._inference, ChatTranscript(call.body, agent, messages))
+        turns = Turns(call, client, self._inference, ChatTranscript(call.body, agent, messages))
 
         async def keep(whole: bool) -> None:
             transcript = turns.transcript  # a later snapshot than the first
@@ -93,7 +95,7 @@ class Agents:
 
         return await self._run_tools(call, plan, turns, keep if stores else None)
 
-    async def _respond(self, call: Call, listener: Listener, agent: str | None) -> Reply:
+    async def _respond(self, call: Call, client: Responder, agent: str | None) -> Reply:
         caller, body, stores = call.caller, call.body, _asks_to_store(call)
         refuse_unsupported(body, self._models.get(body.model), runs_mcp=True)
         plan, previous = await self._planner.plan(call), body.get("previous_response_id", str) or None
@@ -107,9 +109,7 @@ class Agents:
         if stores:
             self._store.require_room_for(earlier, given)
         items, response_id = [*earlier, *given], f"resp_{call.id.removeprefix('req_')}"
-        turns = Turns(
-            call, listener, self._inference, ResponsesTranscript(body, response_id, items, items != own, agent)
-        )
+        turns = Turns(call, client, self._inference, ResponsesTranscript(body, response_id, items, items != own, agent))
 
         async def keep(whole: bool) -> None:
             transcript = turns.transcript  # which may be a snapshot of the first
@@ -144,7 +144,7 @@ class Agents:
         try:
             reply = await ToolLoop(call, plan, turns, self._inference).run(self._memory, self._metrics)
         except (ApiError, asyncio.CancelledError) as error:
-            if keep and call.outcome.aftermath:  # or the model might repeat its writes in the next turn
+            if keep and turns.client.aftermath:  # or the model might repeat its writes in the next turn
                 with suppress(ApiError):
                     await keep(False)
             if isinstance(error, ApiError):

@@ -16,11 +16,11 @@ from hotpool_gateway.agents.metrics import SpeculationMetrics
 from hotpool_gateway.agents.tool_servers import Tool
 from hotpool_gateway.agents.transcript import Origin, as_object, snapshot
 from hotpool_gateway.agents.turns import Turns
-from hotpool_gateway.http.bodies import new_request_id
-from hotpool_gateway.inference.body import Body
-from hotpool_gateway.inference.call import Call, Outcome, Reply, Unstreamed
-from hotpool_gateway.inference.dialects import DIALECTS
-from hotpool_gateway.inference.service import Inference
+from hotpool_gateway.http.requests import new_request_id
+from hotpool_gateway.inference.admit import Inference
+from hotpool_gateway.inference.call import Call, Listener, Reply
+from hotpool_gateway.inference.formats.body import Body
+from hotpool_gateway.inference.formats.dialects import DIALECTS
 from hotpool_gateway.routing.catalog import Listing
 from hotpool_gateway.routing.upstream import Urgency
 from hotpool_speculation.calls import Kind, Message, ToolCall, as_output, calls_in
@@ -68,7 +68,7 @@ class ToolLoop:
             self._predictors(memory),
             budget=memory.budget(plan.name, plan.rules.max_launches),
             keep_alive=plan.rules.keep_alive,
-            may_guess=lambda: not plan.model.pool.interest.waiting.total(),  # guesses are the first thing shed
+            may_guess=lambda: not plan.model.replica_set.demand.waiting.total(),  # guesses are the first thing shed
         )
         self._turns.on_call = speculator.streamed
         try:
@@ -141,10 +141,9 @@ class ToolLoop:
     def _note_write(self, call: ToolCall) -> None:
         """Whatever goes wrong from here on, a retry would repeat it."""
         self._writes.append(f"{call.name}({as_output(call.arguments)[:_ARGUMENTS_SHOWN]})")
-        outcome, named = self._call.outcome, ", ".join(self._writes[:_WRITES_NAMED])
+        named = ", ".join(self._writes[:_WRITES_NAMED])
         more = f" and {count} more" if (count := len(self._writes) - _WRITES_NAMED) > 0 else ""
-        outcome.headers["x-should-retry"] = "false"
-        outcome.aftermath = f"These calls were already made, and may have changed things: {named}{more}."
+        self._turns.client.forbid_retry(f"These calls were already made, and may have changed things: {named}{more}.")
 
     def _predictors(self, memory: Memory) -> list[Predictor]:
         rules = self._plan.rules
@@ -167,10 +166,9 @@ class ToolLoop:
             urgency=Urgency.SPECULATIVE,
             cluster=None,
             only_budgets=True,
-            outcome=Outcome(),
         )
         try:
-            reply = await self._inference.run(draft, Unstreamed())
+            reply = await self._inference.run(draft, Listener())
         except ApiError:  # it is cold, busy, or not for this person
             return None
         message: Message = as_object(reply.body)["choices"][0]["message"]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from hotpool_core.sse import Event
-from hotpool_gateway.inference.call import Call, Reply
+from hotpool_gateway.inference.call import Reply
 from hotpool_speculation.calls import Message, ToolCall
 from hotpool_speculation.speculator import Result
 
@@ -66,7 +66,7 @@ class Transcript(Protocol):
     def outward(self, event: Event, hidden: Collection[str] = ()) -> list[Event]:
         """What the client is to get for an event, without the calls to `hidden` tools."""
 
-    def end_turn(self, reply: Reply, call: Call) -> None: ...
+    def end_turn(self, reply: Reply, output_tokens: int) -> None: ...
 
     def consume(
         self, results: Sequence[Result], held: Sequence[Event], origins: Mapping[str, Origin] | None = None

@@ -8,26 +8,30 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.sse import Event
+from hotpool_gateway.accounting.usage.tables import UsageRecord
 from hotpool_gateway.agents.transcript import Json, Transcript
-from hotpool_gateway.inference.body import Body
+from hotpool_gateway.inference.admit import Inference
 from hotpool_gateway.inference.call import Call, Listener, Outcome, Reply
-from hotpool_gateway.inference.dialects import Usage
-from hotpool_gateway.inference.service import Inference
+from hotpool_gateway.inference.formats.body import Body
+from hotpool_gateway.inference.responder import Responder
+from hotpool_gateway.routing.replica import Replica
 from hotpool_speculation.calls import ToolCall
 
 
-class Turns:
+class Turns(Listener):
     """It is each turn's `Listener`. Between turns it holds no slot."""
 
-    def __init__(self, call: Call, client: Listener, inference: Inference, transcript: Transcript) -> None:
+    def __init__(self, call: Call, client: Responder, inference: Inference, transcript: Transcript) -> None:
         self.transcript = transcript
         self.count = 0
         self.has_spoken = False  # in this turn
         self.held: list[Event] = []  # from this turn's first tool call on
         self.on_call: Callable[[ToolCall], None] = lambda call: None
         self.on_placed: Callable[[], None] = lambda: None
-        self._call = self._turn = call
-        self._client = client
+        self.client = client
+        self.replica: Replica | None = None  # of the latest turn that had one
+        self._call = call
+        self._output_tokens = 0  # of this turn
         self._inference = inference
         self._patience = call.deadline - call.started
         self._holds_calls: Callable[[], Awaitable[bool]] | None = None
@@ -35,7 +39,7 @@ class Turns:
 
     @property
     def begun(self) -> bool:
-        return self.has_spoken or (self.count == 1 and self._client.begun)
+        return self.has_spoken or (self.count == 1 and self.client.begun)
 
     async def next(
         self, fields: Json, holds_calls: Callable[[], Awaitable[bool]], announcement: Sequence[Event] = ()
@@ -45,7 +49,7 @@ class Turns:
         self.held, self.has_spoken = [], False
         self._holds_calls, self._announcement = holds_calls, announcement
         body = self._call.body if fields == self._call.body.fields else Body(msgspec.json.encode(fields))
-        last = self._call.outcome.replica
+        last = self.replica
         try:  # the same replica has the prompt in its prefix cache
             reply = await self._run(body, last.id if last and last.ready else None)
         except ApiError as error:
@@ -55,30 +59,35 @@ class Turns:
         finally:
             self._holds_calls = None  # which may refer to this object, and so would keep the body after the request
         await self.announce()
-        self.transcript.end_turn(reply, self._turn)
+        self.transcript.end_turn(reply, self._output_tokens)
 
     async def finish(self, hidden: Collection[str] = ()) -> Reply:
         events, reply = self.transcript.finish(self.held, hidden)
         await self.tell(events)
-        self._call.outcome.status = 200
         return reply
 
     async def tell(self, events: Sequence[Event]) -> None:
         if events and self._call.body.stream:
-            self._call.outcome.events += len(events)
-            await self._client.send(list(events))
+            await self.client.send(list(events))
 
     async def announce(self) -> None:
         events, self._announcement = self._announcement, ()
         await self.tell(events)
 
-    def placed(self) -> None:
-        whole, turn = self._call.outcome, self._turn.outcome
-        whole.replica, whole.headers = turn.replica, whole.headers | turn.headers
+    def admitted(self, headers: dict[str, str]) -> None:
+        self.client.admitted(headers)
+
+    def placed(self, replica: Replica) -> None:
+        self.replica = replica
+        self.client.placed(replica)
         self.on_placed()
 
+    def ended(self, outcome: Outcome, charged: UsageRecord) -> None:
+        self._output_tokens = charged.output_tokens
+        self.client.ended(replace(outcome, replica=self.replica), charged)
+
     def expect_stream(self) -> None:
-        self._client.expect_stream()
+        self.client.expect_stream()
 
     async def send(self, events: list[Event]) -> None:
         self.has_spoken = True
@@ -104,9 +113,9 @@ class Turns:
         return await holds_calls()
 
     async def _run(self, body: Body, replica: str | None) -> Reply:
-        whole, first, now = self._call.outcome, self.count == 1, time.monotonic()
+        first, now = self.count == 1, time.monotonic()
         turn_id = self._call.id if first else f"{self._call.id}-{self.count}"
-        self._turn = replace(
+        turn = replace(
             self._call,
             id=turn_id,
             body=body,
@@ -114,15 +123,5 @@ class Turns:
             deadline=self._call.deadline if first else now + self._patience,
             headers=self._call.headers | {"x-request-id": turn_id},
             replica=replica,
-            outcome=Outcome(),
         )
-        try:
-            return await self._inference.run(self._turn, self)
-        finally:
-            turn = self._turn.outcome
-            whole.model, whole.status, whole.headers = turn.model, turn.status, whole.headers | turn.headers
-            if turn.usage:
-                before = whole.usage or Usage(0, 0)
-                whole.usage = Usage(
-                    before.input_tokens + turn.usage.input_tokens, before.output_tokens + turn.usage.output_tokens
-                )
+        return await self._inference.run(turn, self)

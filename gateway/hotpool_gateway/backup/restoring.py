@@ -24,7 +24,7 @@ from hotpool_gateway.batches.disk import sync_folder
 from hotpool_gateway.batches.orphans import stored_in
 from hotpool_gateway.console.sessions import sessions
 from hotpool_gateway.control.admission import folder_lock
-from hotpool_gateway.control.peers import Roll, gateways
+from hotpool_gateway.control.peers import Peers, gateways
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.keys import keys
 from hotpool_gateway.process import deployment
@@ -86,7 +86,7 @@ async def _occupant(settings: Settings) -> _Occupant | None:
         async with Database.as_it_is(settings) as database:
             if not await database.revision():
                 return None
-            if running := await Roll(database).living():
+            if running := await Peers(database).living():
                 raise HotpoolError(f"A gateway on {running[0].host} uses this database. Stop all of them first.")
             async with database.snapshot() as connection:
                 if not await deployment.has_served(connection) and not await connection.scalar(sa.select(keys.c.id)):

@@ -12,7 +12,7 @@ from hotpool_gateway.batches.output import Output
 from hotpool_gateway.batches.store import Batches
 from hotpool_gateway.identity.absent import AbsentCallers
 from hotpool_gateway.identity.caller import Caller
-from hotpool_gateway.inference.service import Inference
+from hotpool_gateway.inference.admit import Inference
 from hotpool_gateway.routing.catalog import Catalog, Listing
 from hotpool_gateway.storage.database import Database
 

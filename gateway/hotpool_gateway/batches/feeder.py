@@ -10,18 +10,19 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.accounting.usage.tables import BATCH_ROUTE
+from hotpool_gateway.accounting.usage.tables import BATCH_ROUTE, UsageRecord
 from hotpool_gateway.batches.context import GRACE, BatchContext, Share
 from hotpool_gateway.batches.journal import Journal, Result
 from hotpool_gateway.batches.lines import Line
-from hotpool_gateway.http.bodies import new_request_id
+from hotpool_gateway.http.requests import new_request_id
 from hotpool_gateway.identity.caller import Caller
-from hotpool_gateway.inference.accounting import usage_record
-from hotpool_gateway.inference.body import Body
-from hotpool_gateway.inference.call import Call, Unstreamed
-from hotpool_gateway.inference.dialects import Dialect
+from hotpool_gateway.inference.call import Call, Listener, Outcome
+from hotpool_gateway.inference.formats.body import Body
+from hotpool_gateway.inference.formats.dialects import Dialect
+from hotpool_gateway.inference.meter import usage_record
 from hotpool_gateway.routing.replica import Replica
 from hotpool_gateway.routing.upstream import Urgency
 
@@ -70,26 +71,27 @@ class Feeder:
     async def _see_through(self, line: Line) -> None:
         attempts, failed_on = 0.0, frozenset[Replica]()
         while True:
-            attempt = _Attempt(partial(self._placed, line))
-            call, answer = await self._try(line, attempt, failed_on)
+            attempt = _Attempt(partial(self._placed, line), partial(self._waiting.add, line.number))
+            answer = await self._try(line, attempt, failed_on)
             if not isinstance(answer, ApiError):
                 break
-            if (attempts := attempts + self._attempts_spent(answer, call)) >= self._context.settings.batches.attempts:
+            attempts += self._attempts_spent(answer, attempt.outcome)
+            if attempts >= self._context.settings.batches.attempts:
                 break
-            if call.outcome.replica:
-                failed_on |= {call.outcome.replica}
+            if attempt.outcome.replica:
+                failed_on |= {attempt.outcome.replica}
             if line.number not in self._waiting:
                 self._retrying.add(line.number)
             if answer.code != "preempted":
                 await asyncio.sleep(min(_FIRST_PAUSE * 2.0 ** min(max(0, attempts - 1), 10), _LONGEST_PAUSE))
-        self._journal.add(self._result(line, call, answer, attempt.seconds))
+        self._journal.add(self._result(line, answer, attempt))
 
-    def _attempts_spent(self, error: ApiError, call: Call) -> float:
-        if call.outcome.replica is None:
+    def _attempts_spent(self, error: ApiError, outcome: Outcome) -> float:
+        if outcome.replica is None:
             if error.code in ("model_not_found", "not_allowed"):
                 return 0 if self._may_be_a_mistake(error) else math.inf
             return 0 if error.status == 503 else math.inf  # on a 503 it has not been the line's turn
-        if call.outcome.unreached:
+        if outcome.unreached:
             return 0
         if error.status == 429:  # the server asks for patience
             return 0.25
@@ -112,7 +114,7 @@ class Feeder:
         self._waiting.discard(line.number)
         self._changed.set()
 
-    async def _try(self, line: Line, attempt: "_Attempt", avoid: frozenset[Replica]) -> tuple[Call, Raw | ApiError]:
+    async def _try(self, line: Line, attempt: "_Attempt", avoid: frozenset[Replica]) -> Raw | ApiError:
         caller, request_id, now = await self._owner(), new_request_id(), time.monotonic()
         call = Call(
             id=request_id,
@@ -126,20 +128,28 @@ class Feeder:
             avoid=avoid,
             only_budgets=True,
             attempts=1,
-            on_requeued=partial(self._waiting.add, line.number),
         )
         try:
             call.body = Body(line.body)
-            return call, _on_one_line((await self._context.inference.run(call, attempt)).body)
         except ApiError as error:
-            call.outcome.status = error.status
-            return call, error
+            attempt.ended(refused := Outcome(error.status), usage_record(self._context.catalog, call, "", refused))
+            return error
+        try:
+            return _on_one_line((await self._context.inference.run(call, attempt)).body)
+        except ApiError as error:
+            return error
 
-    def _result(self, line: Line, call: Call, answer: Raw | ApiError, seconds: float) -> Result:
-        usage = usage_record(self._context.catalog, call)
-        usage.route, usage.waited, usage.duration = BATCH_ROUTE, 0, seconds
-        usage.input_tokens, usage.output_tokens = _count(usage.input_tokens), _count(usage.output_tokens)
-        response = {"status_code": call.outcome.status, "request_id": call.id}
+    def _result(self, line: Line, answer: Raw | ApiError, attempt: "_Attempt") -> Result:
+        usage = replace(
+            attempt.charged,
+            route=BATCH_ROUTE,
+            status=answer.status if isinstance(answer, ApiError) else 200,
+            input_tokens=_count(attempt.charged.input_tokens),
+            output_tokens=_count(attempt.charged.output_tokens),
+            waited=0,
+            duration=attempt.seconds,
+        )
+        response = {"status_code": usage.status, "request_id": usage.id}
         if isinstance(answer, ApiError):
             body = answer.openai()
             error = {"code": answer.code or body["error"]["type"], "message": answer.message}
@@ -150,18 +160,28 @@ class Feeder:
         return Result(line.number, line.model.decode(), True, text, usage, tokens)
 
 
-class _Attempt(Unstreamed):
-    def __init__(self, on_placed: Callable[[], None]) -> None:
+class _Attempt(Listener):
+    outcome: Outcome
+    charged: UsageRecord
+
+    def __init__(self, on_placed: Callable[[], None], on_requeued: Callable[[], None]) -> None:
         self._on_placed = on_placed
+        self._on_requeued = on_requeued
         self._placed_at: float | None = None
 
     @property
     def seconds(self) -> float:
         return 0 if self._placed_at is None else time.monotonic() - self._placed_at
 
-    def placed(self) -> None:
+    def placed(self, replica: Replica) -> None:
         self._placed_at = time.monotonic()
         self._on_placed()
+
+    def requeued(self) -> None:
+        self._on_requeued()
+
+    def ended(self, outcome: Outcome, charged: UsageRecord) -> None:
+        self.outcome, self.charged = outcome, charged
 
 
 def _on_one_line(reply: bytes) -> Raw:

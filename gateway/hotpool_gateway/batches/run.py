@@ -24,7 +24,7 @@ from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import Status, results
 from hotpool_gateway.batches.validation import Problem, Rules, validate
 from hotpool_gateway.identity.caller import Caller, IdentityUnavailable
-from hotpool_gateway.inference.dialects import DIALECTS
+from hotpool_gateway.inference.formats.dialects import DIALECTS
 from hotpool_gateway.storage.database import DatabaseUnavailable
 
 log = logging.getLogger(__name__)

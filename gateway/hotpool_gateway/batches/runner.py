@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 
 from hotpool_core.tasks import wait_for
@@ -9,8 +10,8 @@ from hotpool_gateway.batches.context import BatchContext
 from hotpool_gateway.batches.journal import Journal
 from hotpool_gateway.batches.run import BatchRun
 from hotpool_gateway.batches.tables import UNFINISHED, Status, batches
-from hotpool_gateway.control.controller import GatewayFleet
 from hotpool_gateway.storage.database import DatabaseUnavailable
+from hotpool_scheduler.fleet import Backlog
 
 log = logging.getLogger(__name__)
 
@@ -19,15 +20,15 @@ _PAUSE_AFTER_FAILURE = 5
 
 
 class Runner:
-    def __init__(self, context: BatchContext, fleet: GatewayFleet) -> None:
+    def __init__(self, context: BatchContext, note_backlogs: Callable[[dict[str, list[Backlog]]], None]) -> None:
         self._context = context
-        self._fleet = fleet
+        self._note_backlogs = note_backlogs
         self._runs: dict[str, BatchRun] = {}
         self._unstored: dict[str, Journal] = {}  # the results that an interrupted run leaves to the next
 
     async def report_backlogs(self) -> None:
         """Call it before the scheduler's first step, which would otherwise stop the batches' replicas."""
-        self._fleet.backlogs = await self._context.batches.backlogs()
+        self._note_backlogs(await self._context.batches.backlogs())
 
     async def run(self) -> None:
         store, self._runs = self._context.batches, {}

@@ -11,6 +11,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.console.sessions import Sessions, csrf_token
+from hotpool_gateway.http.connection import CONNECTION, WRAPPED
 from hotpool_gateway.identity.caller import unauthenticated
 
 COOKIE = "hotpool_session"
@@ -51,14 +52,15 @@ class ApiClient:
         return list((await self.get(path, **params))["data"])
 
     async def pass_on(self, path: str, receive: Receive, send: Send) -> None:
-        await self.request.app.state.api(self._scope(path), receive, send)
+        state = {CONNECTION: self.request.scope["state"][CONNECTION], WRAPPED: True}
+        await self.request.app.state.api(self._scope(path) | {"state": state}, receive, send)
 
     def _scope(self, path: str) -> dict[str, Any]:
         own = self.request.scope
         kept = ("type", "asgi", "http_version", "method", "scheme", "client", "server", "query_string")
         headers = [(name, value) for name, value in own["headers"] if name not in _CREDENTIALS]
         headers.append((b"authorization", f"Bearer {self.secret}".encode()))
-        return {name: own[name] for name in kept} | {"path": path, "root_path": "", "headers": headers, "state": {}}
+        return {name: own[name] for name in kept} | {"path": path, "root_path": "", "headers": headers}
 
 
 async def signed_in(request: Request) -> ApiClient:

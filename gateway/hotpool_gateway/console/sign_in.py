@@ -14,7 +14,7 @@ from hotpool_core.tasks import wait_for
 from hotpool_gateway.console.api_client import COOKIE, ApiClient, SessionApi
 from hotpool_gateway.console.rendering import render
 from hotpool_gateway.console.sessions import LIFE, Sessions
-from hotpool_gateway.http import bounds
+from hotpool_gateway.http import protocol
 from hotpool_gateway.http.bodies import Bodies, too_slow
 from hotpool_gateway.identity.caller import IdentityUnavailable
 from hotpool_gateway.identity.globus import GlobusAuth
@@ -53,7 +53,7 @@ def sign_in_router(sessions: Sessions, globus: GlobusAuth | None, public_url: st
         if request.headers.get("content-type") != "application/json":
             raise ApiError(415, "Send JSON.")
         try:  # anyone may send this, so it gets no longer than a head does
-            body = await wait_for(bodies.read(dict(request.scope["headers"]), request.receive), bounds.PATIENCE)
+            body = await wait_for(bodies.read(dict(request.scope["headers"]), request.receive), protocol.PATIENCE)
         except TimeoutError:
             raise too_slow() from None
         bodies.release(body)

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import Settings
-from hotpool_gateway.control.peers import REPORT_INTERVAL, Report, Roll
+from hotpool_gateway.control.peers import REPORT_INTERVAL, Peers, Report
 from hotpool_gateway.control.redis_mark import redis_mark, redis_of
 from hotpool_gateway.storage.data_dir import make_data_dir
 from hotpool_gateway.storage.database import Database
@@ -37,41 +37,41 @@ def report_of(settings: Settings) -> Report:
 
 async def require_welcome(database: Database, settings: Settings, deployment: str) -> None:
     """Raises `HotpoolError` if a live process could not work with this one. It writes nothing to the database."""
-    roll, own = Roll(database), report_of(settings)
+    peers, own = Peers(database), report_of(settings)
     async with redis_of(settings) or nullcontext() as redis:
 
         async def look() -> None:
             own.redis = await redis_mark(redis, deployment)
-            await roll.read()
+            await peers.read()
 
-        await _require_no_conflict(roll, own, look)
+        await _require_no_conflict(peers, own, look)
 
 
-async def join(roll: Roll, own: Report, look_at_redis: Callable[[], Awaitable[None]]) -> None:
+async def join(peers: Peers, own: Report, look_at_redis: Callable[[], Awaitable[None]]) -> None:
     """It checks again, for processes that start together. `look_at_redis` updates `own`."""
 
     async def look() -> None:
         await look_at_redis()
-        await roll.exchange(own)
+        await peers.exchange(own, {})
 
-    await roll.read()
-    await roll.strike(*(name for name, other in roll.others.items() if _has_crashed(other, own)))
+    await peers.read()
+    await peers.mark_gone(*(name for name, other in peers.others.items() if _has_crashed(other, own)))
     try:
-        await _require_no_conflict(roll, own, look)
+        await _require_no_conflict(peers, own, look)
     except HotpoolError:
-        await roll.strike(roll.id)
+        await peers.mark_gone(peers.id)
         raise
 
 
-async def _require_no_conflict(roll: Roll, own: Report, look: Callable[[], Awaitable[None]]) -> None:
+async def _require_no_conflict(peers: Peers, own: Report, look: Callable[[], Awaitable[None]]) -> None:
     await look()
-    if any(_conflict(own, other) and not _has_crashed(other, own) for other in roll.others.values()):
-        before = roll.seen_at
+    if any(_conflict(own, other) and not _has_crashed(other, own) for other in peers.others.values()):
+        before = peers.seen_at
         for _ in range(3):  # to tell the living from the lately dead
             await asyncio.sleep(REPORT_INTERVAL)
             await look()
-        for name, other in roll.others.items():
-            if roll.seen_at[name] != before.get(name) and (conflict := _conflict(own, other)):
+        for name, other in peers.others.items():
+            if peers.seen_at[name] != before.get(name) and (conflict := _conflict(own, other)):
                 raise HotpoolError(f"Another Hotpool, on {other.host}, uses this database. {conflict}")
 
 

@@ -1,4 +1,4 @@
-"""The GPU time that replicas have held, by the hour. It outlives their records."""
+"""Charges the GPU time that replicas have held, by the hour."""
 
 import time
 from collections.abc import Iterator
@@ -6,18 +6,9 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from hotpool_core.calendar import month_start
+from hotpool_gateway.accounting.usage.tables import gpu_time
 from hotpool_gateway.control.replicas import replicas
-from hotpool_gateway.storage.database import Database, metadata
-
-CHARGE_INTERVAL = 5
-
-gpu_time = sa.Table(
-    "gpu_time",
-    metadata,
-    sa.Column("hour", sa.BigInteger, primary_key=True),
-    *(sa.Column(name, sa.Text, primary_key=True) for name in ("model", "cluster")),
-    sa.Column("gpu_seconds", sa.Double, nullable=False),
-)
+from hotpool_gateway.storage.database import Database
 
 _STARTED = replicas.c.started_at.is_not(None) | replicas.c.joined_at.is_not(None)
 _UNPAID = replicas.c.ended_at.is_(None) | (sa.func.coalesce(replicas.c.charged_until, 0) < replicas.c.ended_at)

@@ -1,7 +1,8 @@
 """The lease of the one process that runs the scheduler and the batches.
 
 Each taking raises the epoch, and every write of the leader's work checks its epoch in the same transaction. So a
-leader that was paused can change nothing when it wakes, whatever its clock says.
+leader that was paused can change nothing when it wakes, whatever its clock says. No lock library can do that, since
+the check must be in the transaction.
 """
 
 import asyncio

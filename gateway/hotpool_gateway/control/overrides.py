@@ -19,19 +19,19 @@ _WINDOWS = TypeAdapter(list[Window])
 _RESERVATIONS = TypeAdapter(list[Reservation])
 
 
-class Wishes(NamedTuple):
+class Overridden(NamedTuple):
     draining: frozenset[str]
     overrides: dict[str, dict[str, Any]]  # by model and setting
-    maintenance: Mapping[str, list[Window]] = {}  # by cluster
+    maintenance: Mapping[str, list[Window]]  # by cluster
 
 
-class Controls:
+class OverrideStore:
     """Each change commits together with its entry in the audit log."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def read(self) -> Wishes:
+    async def read(self) -> Overridden:
         ours = sa.or_(*map(facts.c.key.startswith, (_DRAINING, _MAINTENANCE, _OVERRIDE)))
         draining, maintenance, overrides = set(), {}, defaultdict[str, dict[str, Any]](dict)
         for key, value in await self._database.read(facts.select().where(ours)):
@@ -42,7 +42,7 @@ class Controls:
             else:
                 setting, model = key.removeprefix(_OVERRIDE).split(" ", 1)
                 overrides[model][setting] = _parse(setting, value)
-        return Wishes(frozenset(draining), dict(overrides), maintenance)
+        return Overridden(frozenset(draining), dict(overrides), maintenance)
 
     async def set_draining(self, cluster: str, entry: sa.Insert, *, draining: bool) -> None:
         await self._set({_DRAINING + cluster: "yes" if draining else None}, entry)

@@ -1,20 +1,20 @@
-"""Each process reports itself in SQL, and reads the others' reports."""
+"""Each gateway process keeps one report of itself in SQL, and reads those of its peers."""
 
 import asyncio
 import os
 import secrets
 import socket
+from collections.abc import Mapping
 
 import msgspec
 import sqlalchemy as sa
 
+from hotpool_gateway.control.demand import ReportedDemand, added_up
 from hotpool_gateway.storage.database import Database, metadata
-from hotpool_scheduler.fleet import Contact
+from hotpool_scheduler.fleet import Contact, Demand
 
 REPORT_INTERVAL = 1
 GONE_AFTER = 6
-
-_FORGOTTEN_AFTER = 3600
 
 gateways = sa.Table(
     "gateways",
@@ -37,17 +37,20 @@ class Report(msgspec.Struct, kw_only=True):
     redis: str = ""  # the mark that it finds there, if Redis answers
     draining: bool = False
     links: list[str] = []  # replicas
+    demand: dict[str, ReportedDemand] = {}  # by model
     epoch: int = 0  # of its lease, if it leads; only then does it know the rest
     holds: dict[str, list[str]] = {}
     contacts: dict[str, Contact] = {}
 
 
-class Roll:
+class Peers:
     def __init__(self, database: Database) -> None:
         self.id = secrets.token_hex(6)
         self.others: dict[str, Report] = {}  # as last read, so also while the database is down
         self.seen_at: dict[str, float] = {}
         self._database = database
+        self._gone: list[str] = []
+        self._inherited: dict[str, Demand] = {}  # from those that are gone, so that idle times survive a restart
 
     @property
     def serving(self) -> list[str]:
@@ -59,17 +62,34 @@ class Roll:
         """A leader that was paused still reports the epoch that it had."""
         return max((report for report in self.others.values() if report.epoch), key=lambda r: r.epoch, default=None)
 
-    async def exchange(self, own: Report) -> None:
+    def with_others(self, own: Mapping[str, Demand]) -> dict[str, Demand]:
+        theirs = ({model: each.current() for model, each in report.demand.items()} for report in self.others.values())
+        everyones = added_up([own, self._inherited, *theirs])
+        return {model: everyones[model] for model in own}
+
+    async def exchange(self, own: Report, demand: Mapping[str, Demand]) -> None:
+        """Post this process's report, in place of those of the processes that are gone. Then read the others'."""
+        carried = added_up([demand, self._inherited])
+        own.demand = {model: ReportedDemand.of(carried[model]) for model in demand if carried[model].last_request_at}
         values = {"seen_at": self._database.now, "report": msgspec.json.encode(own).decode()}
         insert = self._database.upsert(gateways).values(id=self.id, **values)
         await self._database.change(insert.on_conflict_do_update(index_elements=["id"], set_=values))
+        if self._gone and demand:  # without that, as while it joins, the report has carried nothing on
+            await self._database.change(gateways.delete().where(gateways.c.id.in_(self._gone), ~self._is_live))
         await self.read()
 
     async def read(self) -> None:
-        live = gateways.c.seen_at > self._database.now - GONE_AFTER
-        rows = await self._database.read(gateways.select().where(live, gateways.c.id != self.id))
-        self.others = {row.id: msgspec.json.decode(row.report, type=Report) for row in rows}
-        self.seen_at = {row.id: row.seen_at for row in rows}
+        rows = await self._database.read(
+            sa.select(gateways, self._is_live.label("live")).where(gateways.c.id != self.id)
+        )
+        reports = {row.id: msgspec.json.decode(row.report, type=Report) for row in rows}
+        self.others = {row.id: reports[row.id] for row in rows if row.live}
+        self.seen_at = {row.id: row.seen_at for row in rows if row.live}
+        self._gone = [row.id for row in rows if not row.live]
+        for row in rows:
+            if not row.live:
+                left = {model: each.left_behind(row.seen_at) for model, each in reports[row.id].demand.items()}
+                self._inherited = added_up([self._inherited, left])
 
     async def living(self) -> list[Report]:
         """The others, without the lately dead. Telling those apart takes a few seconds, if there are any others."""
@@ -82,6 +102,11 @@ class Roll:
             await self.read()
         return [report for name, report in self.others.items() if self.seen_at[name] != before.get(name)]
 
-    async def strike(self, *names: str) -> None:
-        long_gone = gateways.c.seen_at < self._database.now - _FORGOTTEN_AFTER
-        await self._database.change(gateways.delete().where(gateways.c.id.in_(names) | long_gone))
+    async def mark_gone(self, *ids: str) -> None:
+        """At once, without the wait for their silence."""
+        long_ago = self._database.now - 2 * GONE_AFTER
+        await self._database.change(gateways.update().where(gateways.c.id.in_(ids)).values(seen_at=long_ago))
+
+    @property
+    def _is_live(self) -> sa.ColumnElement[bool]:
+        return gateways.c.seen_at > self._database.now - GONE_AFTER

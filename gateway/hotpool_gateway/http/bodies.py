@@ -1,7 +1,6 @@
-"""What every HTTP route shares: request ids, and reading a body within the limit."""
+"""Reading a request's body, within limits of size and time."""
 
 import asyncio
-import random
 from collections.abc import AsyncIterator, Mapping
 
 from starlette.types import Message, Receive
@@ -15,11 +14,6 @@ LONGEST_PAUSE = 60
 
 class ClientLeft(Exception):
     pass
-
-
-def new_request_id() -> str:
-    """Always our own: an id that a client chose could pose as another's, in the logs and in the engine."""
-    return f"req_{random.getrandbits(96):024x}"
 
 
 class Bodies:
@@ -78,7 +72,3 @@ async def _next_piece(receive: Receive) -> Message:
 
 def too_slow() -> ApiError:
     return ApiError(408, "The request did not arrive in time. Send it again.", code="request_timeout")
-
-
-def internal_error(request_id: str) -> ApiError:
-    return ApiError(500, f"The gateway failed. Its log has the cause, under {request_id}.", code="internal_error")

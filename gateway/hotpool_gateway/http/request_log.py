@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import BinaryIO
 
 import msgspec
@@ -14,8 +15,8 @@ _MAX_BUFFER = 8 << 20
 _FLUSH_INTERVAL = 0.1
 
 
-class Entry(msgspec.Struct, omit_defaults=True, gc=False, kw_only=True):
-    time: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
+class LogLine(msgspec.Struct, omit_defaults=True, gc=False, kw_only=True):
+    time: datetime = msgspec.field(default_factory=partial(datetime.now, UTC))
     level: str
     message: str
     request_id: str
@@ -39,7 +40,7 @@ class RequestLog:
         self._buffer = bytearray()
         self._dropped = 0
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: LogLine) -> None:
         if len(self._buffer) > _MAX_BUFFER:
             self._dropped += 1
         else:

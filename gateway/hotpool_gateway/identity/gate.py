@@ -34,7 +34,7 @@ class Gate:
         # One each, so that a Globus that hangs holds up no key.
         self._key_throttle, self._token_throttle = Throttle(), Throttle()
 
-    async def admit(self, scope: Scope, headers: Headers) -> Caller:
+    async def authenticate(self, scope: Scope, headers: Headers) -> Caller:
         """Raises `ApiError`."""
         secret = self.secret(headers)
         hashed = digest(secret)

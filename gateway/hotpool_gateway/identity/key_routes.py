@@ -1,5 +1,7 @@
 """`/v1/keys`."""
 
+from collections.abc import Callable
+
 import sqlalchemy as sa
 from fastapi import APIRouter, Request
 
@@ -8,10 +10,12 @@ from hotpool_gateway.identity.absent import AbsentCallers
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_gateway.identity.gate import Gate
 from hotpool_gateway.identity.keys import Key, KeyList, KeyRequest, Keys, NewKey, keys
-from hotpool_gateway.routing.catalog import Catalog
 
 
-def keys_router(store: Keys, absent: AbsentCallers, gate: Gate, catalog: Catalog, max_life: float) -> APIRouter:
+def keys_router(
+    store: Keys, absent: AbsentCallers, gate: Gate, name_of: Callable[[str, Caller], str], max_life: float
+) -> APIRouter:
+    """`name_of` gives the own name of a model or an agent, if the caller may use it."""
     router = APIRouter(prefix="/v1/keys", tags=["account"])
 
     @router.get("")
@@ -25,7 +29,7 @@ def keys_router(store: Keys, absent: AbsentCallers, gate: Gate, catalog: Catalog
             raise ApiError(403, message, code="login_required")
         if (wanted.expires_in or 0) > max_life:
             raise ApiError(400, f"A key lives for at most {max_life / 86400:g} days here.", param="expires_in")
-        models = [catalog.name_of(name, caller) for name in wanted.models] if wanted.models else caller.models
+        models = [name_of(name, caller) for name in wanted.models] if wanted.models else caller.models
         await absent.enrol(caller, request)
         confined = None if models is None else sorted(models)
         return await store.create_for(caller, wanted.name, confined, wanted.expires_in or max_life)

@@ -1,1 +1,1 @@
-"""The request path. Read it in this order: `route`, `service`, `forward`, then `body` and `dialects`."""
+"""One request, in six files that read in order: route, admit, attempts, slot, transport, meter."""

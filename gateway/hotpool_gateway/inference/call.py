@@ -1,36 +1,15 @@
-"""One model turn: what is asked, and what came of it."""
+"""One model turn: what is asked, who hears of its progress, and what came of it."""
 
-from collections.abc import Awaitable, Callable
-from typing import Protocol
+from msgspec import Struct
 
-from msgspec import Struct, field
-
+from hotpool_core.errors import ApiError
 from hotpool_core.sse import Event
+from hotpool_gateway.accounting.usage.tables import UsageRecord
 from hotpool_gateway.identity.caller import Caller
-from hotpool_gateway.inference.body import Body
-from hotpool_gateway.inference.dialects import Dialect, Usage
+from hotpool_gateway.inference.formats.body import Body
+from hotpool_gateway.inference.formats.dialects import Dialect, Usage
 from hotpool_gateway.routing.replica import Replica
 from hotpool_gateway.routing.upstream import Urgency
-
-CLIENT_LEFT = 499
-
-
-class Outcome(Struct):
-    """Filled in as a call goes on, so that it is true however the call ends. Times are in seconds."""
-
-    status: int = 500
-    model: str | None = None
-    replica: Replica | None = None
-    usage: Usage | None = None
-    estimated: bool = False
-    answered: bool = False  # the engine finished, whether or not the client stayed for it
-    unreached: bool = False  # the last replica that was tried failed before its model saw the request
-    headers: dict[str, str] = {}
-    aftermath: str = ""  # what has been changed, which any error must tell
-    events: int = 0
-    waited: float = 0
-    first_token_after: float | None = None
-    duration: float = 0
 
 
 class Call(Struct, kw_only=True):
@@ -42,7 +21,7 @@ class Call(Struct, kw_only=True):
     body: Body
     started: float
     deadline: float
-    headers: dict[str, str] = {}
+    headers: dict[str, str] = {}  # for the engine
     urgency: Urgency = Urgency.INTERACTIVE
     cluster: str | None = None
     replica: str | None = None
@@ -51,8 +30,6 @@ class Call(Struct, kw_only=True):
     avoid: frozenset[Replica] = frozenset()  # as long as another is ready
     only_budgets: bool = False  # for the gateway's own requests, which must not use up their person's rate limits
     attempts: int = 3  # a request that crashes engines must not get to try them all
-    on_requeued: Callable[[], None] | None = None  # its replica turned out to have no slot for it
-    outcome: Outcome = field(default_factory=Outcome)
 
 
 class Reply(Struct, gc=False):
@@ -63,37 +40,43 @@ class Reply(Struct, gc=False):
     streamed: bool = False
 
 
-class Listener(Protocol):
-    """Takes a stream's events as they come."""
+class Outcome(Struct, frozen=True):
+    """What came of a call. It has a reply or an error, or neither if it was cancelled. Times are in seconds."""
+
+    status: int
+    reply: Reply | None = None
+    error: ApiError | None = None
+    waited: float = 0  # for a slot
+    replica: Replica | None = None  # the one that was at work on it in the end
+    unreached: bool = False  # that replica failed before its model saw the request
+    usage: Usage | None = None  # as the engine told it
+    answered: bool = False  # the engine finished, whether or not the client stayed for it
+    events: int = 0
+    first_token_after: float | None = None
+
+
+class Listener:
+    """Whoever makes a call is told of its progress, in this order. This one ignores it all."""
 
     @property
     def begun(self) -> bool:
         """Whether the client has had a byte. From then on nothing may be retried."""
+        return False
 
-    def placed(self) -> None:
-        """The call has a slot. It may need another later."""
+    def admitted(self, headers: dict[str, str]) -> None:
+        """The call is within its person's limits. The headers say how much is left of those."""
+
+    def placed(self, replica: Replica) -> None:
+        """The call has a slot."""
+
+    def requeued(self) -> None:
+        """It has given that slot up, and waits for another."""
 
     def expect_stream(self) -> None:
         """The engine has accepted the request, and will answer with a stream."""
 
-    async def send(self, events: list[Event]) -> None: ...
-
-
-class Unstreamed:
-    """The listener of a call that does not ask for a stream."""
-
-    begun = False
-
-    def placed(self) -> None:
-        pass
-
-    def expect_stream(self) -> None:
-        raise AssertionError("no stream was asked for")
-
     async def send(self, events: list[Event]) -> None:
-        self.expect_stream()
+        """A stream's next events. The last one is in the reply."""
 
-
-class Answerer(Protocol):
-    def run(self, call: Call, listener: Listener) -> Awaitable[Reply]:
-        """Raises `ApiError`."""
+    def ended(self, outcome: Outcome, charged: UsageRecord) -> None:
+        """However the call ends."""

@@ -1,6 +1,7 @@
 """The URLs of Argonne's FIRST, so that its users' scripts keep working."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,17 +9,17 @@ from fastapi import APIRouter
 
 from hotpool_core.errors import ApiError
 from hotpool_core.replicas import State
-from hotpool_gateway.control.controller import GatewayFleet
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
-from hotpool_gateway.inference.dialects import DIALECTS, Dialect
+from hotpool_gateway.inference.formats.dialects import DIALECTS, Dialect
 from hotpool_gateway.routing.availability import locate
 from hotpool_gateway.routing.catalog import Catalog, Listing
+from hotpool_gateway.routing.fleet import FleetView
 from hotpool_gateway.routing.model_routes import ModelList, model_card
 
 PREFIX = "/resource_server/{cluster}/{framework}"
 FRAMEWORK = "vllm"  # what listings say. In a URL any name is taken, since a model has one engine
 _INFERENCE = re.compile(r"/resource_server/([\w.-]+)/[^/]+(/v1/.+?)/?", re.ASCII)
-_ENDPOINTS = [path for path in DIALECTS if path.startswith("/v1/")]
+ENDPOINTS = [path for path in DIALECTS if path.startswith("/v1/")]
 
 
 def match_inference(path: str) -> tuple[Dialect, str] | None:
@@ -27,7 +28,7 @@ def match_inference(path: str) -> tuple[Dialect, str] | None:
     return (DIALECTS[found[2]], found[1]) if found and found[2] in DIALECTS else None
 
 
-def first_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
+def first_router(catalog: Catalog, fleet: Callable[[], FleetView]) -> APIRouter:
     router = APIRouter(prefix="/resource_server", tags=["FIRST"])
 
     def by_cluster(caller: Caller) -> dict[str, list[Listing]]:
@@ -49,7 +50,7 @@ def first_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
             "clusters": {
                 cluster: {
                     "base_url": f"/resource_server/{cluster}",
-                    "frameworks": {FRAMEWORK: {"models": [model.name for model in models], "endpoints": _ENDPOINTS}},
+                    "frameworks": {FRAMEWORK: {"models": [model.name for model in models], "endpoints": ENDPOINTS}},
                 }
                 for cluster, models in by_cluster(caller).items()
             }
@@ -60,8 +61,8 @@ def first_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
         lists = ("running", "queued", "stopped", "others", "private_batch_running", "private_batch_queued")
         jobs: dict[str, Any] = {name: [] for name in lists}
         for model in models_on(cluster, caller):
-            location = locate(model, cluster, fleet)
-            loading = any(r.cluster == cluster and r.state is State.LOADING for r in fleet.starting(model.name))
+            location = locate(model, cluster, fleet())
+            loading = any(r.cluster == cluster and r.state is State.LOADING for r in fleet().starting(model.name))
             status = {"hot": "running", "starting": "starting" if loading else "queued", "cold": "stopped"}[
                 location.status
             ]
@@ -69,28 +70,16 @@ def first_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
             if location.expected_ready_at:
                 entry["Expected Ready"] = datetime.fromtimestamp(location.expected_ready_at, UTC).isoformat()
             jobs["running" if status == "starting" else status].append(entry)
-        state, contact = fleet.cluster(cluster)
+        state, contact = fleet().cluster(cluster)
         return jobs | {"cluster_status": {"cluster": cluster, "state": state, "free_nodes": contact.free_nodes}}
 
     @router.get("/{cluster}/models")
     async def first_models(cluster: str, caller: CurrentCaller) -> list[dict[str, Any]]:
-        cards = [model_card(model, [cluster], fleet) for model in models_on(cluster, caller)]
+        cards = [model_card(model, [cluster], fleet()) for model in models_on(cluster, caller)]
         return [card.model_dump() | {"cluster": cluster, "framework": FRAMEWORK} for card in cards]
 
     @router.get("/{cluster}/{framework}/v1/models")
     async def first_openai_models(cluster: str, framework: str, caller: CurrentCaller) -> ModelList:
-        return ModelList(data=[model_card(model, [cluster], fleet) for model in models_on(cluster, caller)])
+        return ModelList(data=[model_card(model, [cluster], fleet()) for model in models_on(cluster, caller)])
 
     return router
-
-
-def first_openapi_paths(own_paths: dict[str, Any]) -> dict[str, Any]:
-    parameters = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-        for name in ("cluster", "framework")
-    ]
-
-    def operation(own: dict[str, Any]) -> dict[str, Any]:
-        return own | {"tags": ["FIRST"], "operationId": f"first_{own['operationId']}", "parameters": parameters}
-
-    return {PREFIX + path: {"post": operation(own_paths[path]["post"])} for path in _ENDPOINTS}

@@ -3,83 +3,98 @@
 import asyncio
 import math
 import time
+from contextlib import suppress
 from typing import Any
 
 import msgspec
-from starlette.types import Receive, Send
+from starlette.types import Scope, Send
 
 from hotpool_core import sse
 from hotpool_core.errors import ApiError
-from hotpool_core.tasks import spawn
-from hotpool_gateway.http.single_write import ChunkWrite, SingleWrite
-from hotpool_gateway.inference.call import Outcome, Reply
-from hotpool_gateway.inference.dialects import Dialect
+from hotpool_core.tasks import spawn, wait_for
+from hotpool_gateway.accounting.usage.tables import UsageRecord
+from hotpool_gateway.http.bodies import ClientLeft
+from hotpool_gateway.http.connection import CONNECTION, WRAPPED, ClientConnection
+from hotpool_gateway.http.request_log import LogLine
+from hotpool_gateway.inference.call import Listener, Outcome, Reply
+from hotpool_gateway.inference.formats.dialects import Dialect
+from hotpool_gateway.routing.replica import Replica
 
-# Watching costs a task, as much as a fifth of a quick request. Those are over before anyone could leave.
-_WATCH_AFTER = 0.05
 _STALLED_HEARTBEATS = 20
 _STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
-class Responder:
-    """Inside its `with` block, the task is cancelled when the client leaves; the block then ends quietly."""
+class Responder(Listener):
+    """Inside its `with` block, the task is cancelled when the client leaves; the block then ends quietly.
 
-    def __init__(
-        self,
-        receive: Receive,
-        send: Send,
-        request_id: str,
-        outcome: Outcome,
-        heartbeat: float,
-        single_write: SingleWrite | None = None,
-        task: asyncio.Task[Any] | None = None,
-    ) -> None:
-        self.begun = False
-        self.client_left = False
-        self.chunk_write: ChunkWrite | None = None
-        self._receive = receive
+    An agent's response is several calls, of which it hears in turn.
+    """
+
+    begun = False
+    client_left = False
+    replica: Replica | None = None
+    aftermath = ""  # what the request has changed, which any error must tell
+    _model: str | None = None
+    _input_tokens = _output_tokens = _events = 0
+    _heartbeats: asyncio.Task[None] | None = None
+    _streaming = _writing = _wrote_lately = False
+
+    def __init__(self, scope: Scope, send: Send, request_id: str, task: asyncio.Task[Any]) -> None:
+        self._connection: ClientConnection = scope["state"][CONNECTION]
+        self._direct = WRAPPED not in scope["state"]
         self._send = send
-        self._single_write = single_write
         self._task = task
         self._request_id = request_id
-        self._outcome = outcome
-        self._heartbeat = heartbeat
-        self._streaming = False
-        self._silent_until = math.inf
-        self._writing = False
-        self._wrote_lately = False
+        self._headers = {"x-request-id": request_id}
 
     def __enter__(self) -> None:
-        self._task = self._task or asyncio.current_task()
-        assert self._task
-        self._watcher: asyncio.TimerHandle | asyncio.Task[None] = self._task.get_loop().call_later(
-            _WATCH_AFTER, self._start_watching
-        )
+        if self._connection.lost:
+            raise ClientLeft
+        self._connection.watch(self._cancel)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
-        self._watcher.cancel()
-        del self._watcher  # whose traceback will refer to this, and leave both to the garbage collector
-        return (
-            self.client_left and self._task is not None and not self._task.uncancel() and kind is asyncio.CancelledError
-        )
+        self._connection.on_lost = None
+        if self._heartbeats:
+            self._heartbeats.cancel()
+            self._heartbeats = None  # whose traceback will refer to this, and leave both to the garbage collector
+        return self.client_left and not self._task.uncancel() and kind is asyncio.CancelledError
 
-    def begin_within(self, seconds: float) -> None:
-        """Begin a stream by then, with heartbeats, even if no engine has accepted the request."""
-        self._silent_until = time.monotonic() + seconds
-        self._heartbeat = min(self._heartbeat, seconds)
+    def keep_alive(self, heartbeat: float, begin_within: float | None) -> None:
+        """For a stream. By `begin_within` it begins, with heartbeats, even if no engine has accepted the request."""
+        silent_until = time.monotonic() + (begin_within or math.inf)
+        self._heartbeats = spawn(self._beat(min(heartbeat, begin_within or heartbeat), silent_until))
 
-    def placed(self) -> None:
-        pass
+    def forbid_retry(self, aftermath: str) -> None:
+        self._headers["x-should-retry"], self.aftermath = "false", aftermath
+
+    # As a call's listener.
+
+    def admitted(self, headers: dict[str, str]) -> None:
+        self._headers |= headers
+
+    def placed(self, replica: Replica) -> None:
+        self.replica = replica
+
+    def requeued(self) -> None:
+        self.replica = None
 
     def expect_stream(self) -> None:
         self._streaming = True
 
     async def send(self, events: list[sse.Event]) -> None:
+        self._events += len(events)
         body = events[0].encode() if len(events) == 1 else b"".join(map(sse.Event.encode, events))
-        if self.chunk_write and self.chunk_write(body):
+        if self._direct and self._connection.write_chunk(body):
             self._writing, self._wrote_lately = False, True
         else:
             await self._write(body)
+
+    def ended(self, outcome: Outcome, charged: UsageRecord) -> None:
+        self.replica, self._model = outcome.replica, charged.model
+        self._input_tokens += charged.input_tokens
+        self._output_tokens += charged.output_tokens
+
+    # The request's end.
 
     async def finish(self, reply: Reply) -> None:
         if reply.streamed:
@@ -87,72 +102,74 @@ class Responder:
         elif self.begun:
             raise ApiError(502, "The engine answered a stream with a plain reply.", code="upstream_error")
         else:
-            await self._whole(200, {"content-type": reply.content_type}, reply.body)
+            headers = self._begin()
+            headers["content-type"], headers["content-length"] = reply.content_type, f"{len(reply.body)}"
+            if not (self._direct and self._connection.write_whole(200, headers, reply.body)):
+                await self._write_whole(200, headers, reply.body)
 
     async def fail(self, dialect: Dialect, error: ApiError) -> None:
-        if self._outcome.aftermath:
-            error = error.copy()
-            error.message += f" {self._outcome.aftermath}"
+        if self.aftermath:
+            error.message += f" {self.aftermath}"
         if self.begun:
-            await self._write(dialect.error_event(error, after=self._outcome.events).encode(), more=False)
+            await self._write(dialect.error_event(error, after=self._events).encode(), more=False)
         else:
-            headers = {"content-type": "application/json", **error.headers}
-            await self._whole(error.status, headers, msgspec.json.encode(dialect.error_body(error)))
+            body = msgspec.json.encode(dialect.error_body(error))
+            own = {"content-type": "application/json", "content-length": f"{len(body)}"}
+            await self._write_whole(error.status, self._begin() | error.headers | own, body)
 
-    async def _whole(self, status: int, headers: dict[str, str], body: bytes) -> None:
-        headers["content-length"] = str(len(body))
-        headers = self._begin(headers)
-        if not (self._single_write and self._single_write(status, headers, body)):
-            await self._start(status, headers)
-            await self._send({"type": "http.response.body", "body": body})
+    def log_line(self, path: str, status: int, person: str | None, started: float) -> LogLine:
+        counted = self._input_tokens or self._output_tokens
+        return LogLine(
+            level="info",
+            message="request",
+            request_id=self._request_id,
+            method="POST",
+            path=path,
+            status=status,
+            duration_ms=int((time.monotonic() - started) * 10_000) / 10,
+            person=person,
+            model=self._model or None,
+            replica=self.replica.id if self.replica else None,
+            input_tokens=self._input_tokens if counted else None,
+            output_tokens=self._output_tokens if counted else None,
+        )
+
+    def _begin(self) -> dict[str, str]:
+        """Returns the headers that every reply has."""
+        self.begun, headers = True, self._headers
+        if self.replica:
+            headers["x-hotpool-cluster"], headers["x-hotpool-replica"] = self.replica.cluster, self.replica.id
+        return headers
+
+    async def _write_whole(self, status: int, headers: dict[str, str], body: bytes) -> None:
+        await self._start(status, headers)
+        await self._send({"type": "http.response.body", "body": body})
 
     async def _write(self, body: bytes, *, more: bool = True) -> None:
         self._writing = True
         if not self.begun:
-            await self._start(200, self._begin(_STREAM_HEADERS))
+            await self._start(200, self._begin() | _STREAM_HEADERS)
         await self._send({"type": "http.response.body", "body": body, "more_body": more})
-        self._writing = False
-        self._wrote_lately = True
-
-    def _begin(self, headers: dict[str, str]) -> dict[str, str]:
-        """Adds those that every reply has."""
-        self.begun = True
-        headers = {**self._outcome.headers, **headers, "x-request-id": self._request_id}
-        if replica := self._outcome.replica:
-            headers["x-hotpool-cluster"], headers["x-hotpool-replica"] = replica.cluster, replica.id
-        return headers
+        self._writing, self._wrote_lately = False, True
 
     async def _start(self, status: int, headers: dict[str, str]) -> None:
         encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
 
-    def _start_watching(self) -> None:
-        self._watcher = spawn(self._watch())
-
-    async def _watch(self) -> None:
-        # It looks twice in each interval, so that no silence is longer than one.
+    async def _beat(self, heartbeat: float, silent_until: float) -> None:
         stalled = 0.0
-        while stalled < _STALLED_HEARTBEATS and not await self._leaves_within(self._heartbeat / 2):
+        while stalled < _STALLED_HEARTBEATS:  # a client that reads nothing would keep its slot for ever
+            await asyncio.sleep(heartbeat / 2)  # so that no silence is longer than one interval
             if self._wrote_lately:
                 self._wrote_lately, stalled = False, 0
-            elif self._writing:  # a client that reads nothing would keep its slot for ever
+            elif self._writing:
                 stalled += 0.5
-            elif self._streaming or time.monotonic() + self._heartbeat / 2 > self._silent_until:
-                await self._send_heartbeat()
-        self.client_left = True
-        if self._task is not None:
+            elif self._streaming or time.monotonic() + heartbeat / 2 > silent_until:
+                with suppress(TimeoutError):  # it is then still writing
+                    await wait_for(self._write(sse.HEARTBEAT), heartbeat)
+        self._cancel()
+
+    def _cancel(self) -> None:
+        if not self.client_left:
+            self.client_left = True
             self._task.cancel()
-
-    async def _leaves_within(self, seconds: float) -> bool:
-        try:
-            async with asyncio.timeout(seconds):
-                return bool((await self._receive())["type"] == "http.disconnect")
-        except TimeoutError:
-            return False
-
-    async def _send_heartbeat(self) -> None:
-        try:
-            async with asyncio.timeout(self._heartbeat):
-                await self._write(sse.HEARTBEAT)
-        except TimeoutError:
-            self._writing = True

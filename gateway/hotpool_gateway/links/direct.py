@@ -8,46 +8,25 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from hotpool_core.exchange import Exchange, UpstreamFailed, UpstreamUnreached
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import State
 from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Server
 from hotpool_core.tasks import first_of
-from hotpool_endpoints.engine_client import EngineClient, EngineError, EngineReply, EngineUnreached
+from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines.vllm import accepted_by
 from hotpool_endpoints.recognition import recognise
 from hotpool_endpoints.watchdog import Watchdog
 from hotpool_gateway.links.served_model import ServedModelCheck
 from hotpool_gateway.routing.replica import Replica
 from hotpool_gateway.routing.replica_set import ReplicaSet
-from hotpool_gateway.routing.upstream import UpstreamFailed, UpstreamRequest, UpstreamUnreached
+from hotpool_gateway.routing.upstream import UpstreamRequest
 
 log = logging.getLogger(__name__)
 
 _CHECK_INTERVAL = 2
 _CHECKS_TO_FAIL = 3
-
-
-class DirectExchange:
-    __slots__ = ("_reply", "headers", "status")
-
-    def __init__(self, reply: EngineReply) -> None:
-        self._reply = reply
-        self.status = reply.status
-        self.headers = reply.headers
-
-    @property
-    def finished(self) -> bool:
-        return self._reply.finished
-
-    async def read(self) -> bytes:
-        try:
-            return await self._reply.read()
-        except EngineError as error:
-            raise UpstreamFailed(str(error)) from error
-
-    def close(self) -> None:
-        self._reply.close()
 
 
 class DirectUpstream:
@@ -58,11 +37,8 @@ class DirectUpstream:
         self._served = ServedModelCheck(self._client, self._served_name)
         self._take_out: Callable[[str], None] = lambda problem: None
 
-    async def send(self, request: UpstreamRequest) -> DirectExchange:
-        try:
-            reply = await self._client.post(request.path, request.headers, request.body)
-        except EngineError as error:
-            raise (UpstreamUnreached if isinstance(error, EngineUnreached) else UpstreamFailed)(str(error)) from error
+    async def send(self, request: UpstreamRequest) -> Exchange:
+        reply = await self._client.post(request.path, request.headers, request.body)
         if reply.status in (400, 404):  # how servers refuse a model that they do not have
             try:
                 if problem := await self._other_model(suspected=reply.status == 404):
@@ -71,7 +47,7 @@ class DirectUpstream:
             except BaseException:
                 reply.close()
                 raise
-        return DirectExchange(reply)
+        return reply
 
     async def problem(self) -> str | None:
         """Why the server is not fit for requests, if it is not."""
@@ -88,19 +64,19 @@ class DirectUpstream:
             status, _ = await self._client.get(path)
             if status == 404 and not self._server.health:
                 status, _ = await self._client.get(path := "/v1/models")
-        except EngineError as error:
+        except UpstreamFailed as error:
             return f"{without_credentials(self._server.url)} does not answer: {error}"
         return None if 200 <= status < 300 else f"{without_credentials(self._server.root)}{path} answered {status}"
 
-    async def watch(self, pool: ReplicaSet, replica: Replica, concurrency: int, stuck_after: float) -> None:
+    async def watch(self, replica_set: ReplicaSet, replica: Replica, concurrency: int, stuck_after: float) -> None:
         """Keep the replica's status true."""
         watchdog = Watchdog(self._client, self._served_name, stuck_after)
-        self._take_out = partial(_take_out, pool, replica)
+        self._take_out = partial(_take_out, replica_set, replica)
 
         def suspend(reason: str | None) -> None:
             if replica.status.state is State.READY and bool(reason) != replica.status.suspended:
                 log.warning("%s", reason or "a server passed its probe", extra={"replica": replica.id})
-                pool.update(replica, replace(replica.status, suspended=bool(reason), message=reason or ""))
+                replica_set.update(replica, replace(replica.status, suspended=bool(reason), message=reason or ""))
 
         async def guard() -> None:
             # Hotpool cannot replace it, so it is probed until it recovers.
@@ -110,9 +86,11 @@ class DirectUpstream:
                     await asyncio.sleep(_CHECK_INTERVAL)
                 suspend(None)
 
-        await first_of(guard(), self._check_health(pool, replica, concurrency, watchdog))
+        await first_of(guard(), self._check_health(replica_set, replica, concurrency, watchdog))
 
-    async def _check_health(self, pool: ReplicaSet, replica: Replica, concurrency: int, watchdog: Watchdog) -> None:
+    async def _check_health(
+        self, replica_set: ReplicaSet, replica: Replica, concurrency: int, watchdog: Watchdog
+    ) -> None:
         """A loaded server is slow to answer, so one missed check does not count, nor any while it is at work."""
         missed = 0
         while True:
@@ -125,7 +103,7 @@ class DirectUpstream:
             elif problem := await self._other_model():
                 self._take_out(problem)
             elif replica.status.state is not State.READY:
-                pool.update(replica, await self._ready_status(concurrency))
+                replica_set.update(replica, await self._ready_status(concurrency))
             await asyncio.sleep(_CHECK_INTERVAL)
 
     async def _ready_status(self, concurrency: int) -> Status:
@@ -143,7 +121,7 @@ class DirectUpstream:
         await self._client.aclose()
 
 
-def _take_out(pool: ReplicaSet, replica: Replica, problem: str) -> None:
+def _take_out(replica_set: ReplicaSet, replica: Replica, problem: str) -> None:
     if replica.status.message != problem:
         log.warning("%s", problem, extra={"replica": replica.id})
-    pool.update(replica, Status(State.FAILED, problem))
+    replica_set.update(replica, Status(State.FAILED, problem))

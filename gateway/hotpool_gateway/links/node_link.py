@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
@@ -10,7 +10,6 @@ from hotpool_core.link import frames
 from hotpool_core.link.channel import Channel, LinkLost
 from hotpool_core.replicas import Assignment, State
 from hotpool_core.tasks import first_of
-from hotpool_gateway.control.replicas import ReplicaRecords
 from hotpool_gateway.links.streams import LinkUpstream
 from hotpool_gateway.routing.replica import Replica
 from hotpool_gateway.routing.replica_set import ReplicaSet
@@ -24,17 +23,17 @@ class NodeLink:
         self,
         channel: Channel[frames.ToGateway],
         assignment: Assignment,
-        pool: ReplicaSet,
-        records: ReplicaRecords,
+        replica_set: ReplicaSet,
+        store: Callable[[frames.Status], Awaitable[None]],
         *,
         managed: bool,
     ) -> None:
         self._channel = channel
         self._assignment = assignment
-        self._pool = pool
-        self._records = records
+        self._replica_set = replica_set
+        self._store = store
         self._upstream = LinkUpstream(channel.put)
-        channel.open_streams = self._upstream
+        channel.open_streams = self._upstream.open
         self._reported = frames.Status(State.LOADING)
         self._state_changed = asyncio.Event()
         self._draining = False
@@ -43,16 +42,16 @@ class NodeLink:
 
     async def run(self) -> str | None:
         """Carry requests until the link ends. Returns the reason if the node is to be disowned."""
-        self._pool.add(self.replica)
+        self._replica_set.add(self.replica)
         try:
             return await first_of(self._closed(), self._store_states(), self._carry())
         finally:
-            self._pool.remove(self.replica)
+            self._replica_set.remove(self.replica)
             self._upstream.fail_all()
 
-    def welcome(self, heartbeat: float, process: str = "", processes: Sequence[str] = ()) -> None:
+    def welcome(self, heartbeat: float, process: str, processes: list[str]) -> None:
         self._channel.heartbeat = heartbeat
-        self._channel.put(frames.Welcome(self._assignment, heartbeat, process, list(processes)))
+        self._channel.put(frames.Welcome(self._assignment, heartbeat, process, processes))
 
     def introduce(self, processes: list[str]) -> None:
         self._channel.put(frames.Heartbeat(processes))
@@ -87,7 +86,7 @@ class NodeLink:
         status = self._reported
         if self._draining and not status.state.ended:
             status = replace(status, state=State.DRAINING)
-        self._pool.update(self.replica, status)
+        self._replica_set.update(self.replica, status)
 
     async def _store_states(self) -> str:
         """Routing follows the node's reports at once; the record catches up when the database lets it."""
@@ -99,7 +98,7 @@ class NodeLink:
                 self._state_changed.clear()
                 continue
             try:
-                await self._records.advance(self.replica.id, status.state, status.message, status)
+                await self._store(status)
                 stored = status.state
             except DatabaseUnavailable:
                 await asyncio.sleep(1)

@@ -1,19 +1,38 @@
 """The links that nodes hold to this process."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Protocol
 
+from hotpool_core.link.channel import Channel
+from hotpool_core.link.frames import ToGateway
 from hotpool_core.replicas import State
 from hotpool_gateway.links.node_link import NodeLink
+from hotpool_gateway.routing.fleet import FleetView
 from hotpool_gateway.routing.replica import Replica
 from hotpool_scheduler.replica_record import ReplicaRecord
 
 
+class LinkHost(Protocol):
+    """Whoever knows which nodes are ours, and what each should run."""
+
+    links: "NodeLinks"
+
+    def view(self) -> FleetView: ...
+
+    async def admit_node(self, credential: str, token: str) -> ReplicaRecord | None: ...
+
+    async def note_joined(self, replica: str) -> None: ...
+
+    async def serve_link(self, record: ReplicaRecord, channel: Channel[ToGateway], heartbeat: float) -> str | None:
+        """Returns when the link ends: with the reason, if the node is to be disowned."""
+
+
 class NodeLinks:
-    def __init__(self) -> None:
-        self.process = ""  # its name among several
-        self.processes: list[str] = []
-        self.linked_elsewhere: set[str] = set()  # replicas
+    def __init__(self, process: str) -> None:
+        self.process = process
+        self._processes = [process]
+        self._linked_elsewhere: Collection[str] = ()  # replicas
         self._links: dict[str, NodeLink] = {}
         self._unlinked_since: dict[str, float] = {}
 
@@ -23,12 +42,13 @@ class NodeLinks:
 
     def is_linked(self, replica: str) -> bool:
         """To any process."""
-        return replica in self._links or replica in self.linked_elsewhere
+        return replica in self._links or replica in self._linked_elsewhere
 
-    def introduce(self, others: Sequence[str]) -> None:
-        """Tell the nodes which processes there are, so that they dial until they have a link to each."""
-        if self.process and self.processes != (processes := sorted([self.process, *others])):
-            self.processes = processes
+    def note_peers(self, serving: Sequence[str], linked_to_them: Collection[str]) -> None:
+        """The nodes are told which processes there are, so that they dial until they have a link to each."""
+        self._linked_elsewhere = linked_to_them
+        if self._processes != (processes := sorted([self.process, *serving])):
+            self._processes = processes
             for link in self._links.values():
                 link.introduce(processes)
 
@@ -36,7 +56,8 @@ class NodeLinks:
         link = self._links.get(replica)
         return link.replica if link else None
 
-    async def serve(self, link: NodeLink) -> str | None:
+    async def serve(self, link: NodeLink, heartbeat: float) -> str | None:
+        link.welcome(heartbeat, self.process, self._processes)
         replica = link.replica.id
         if earlier := self._links.get(replica):  # the node noticed its loss before we did
             earlier.close()

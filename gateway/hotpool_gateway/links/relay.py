@@ -11,7 +11,7 @@ from hotpool_core.link.relay import HEARTBEAT, Answer, RelayMessage, RelayPipe
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import in_background, spawn, wait_for
-from hotpool_gateway.control.controller import GatewayFleet
+from hotpool_gateway.links.node_links import LinkHost
 from hotpool_gateway.storage.database import DatabaseUnavailable
 from hotpool_scheduler.launcher import Unreachable
 from hotpool_scheduler.replica_record import ReplicaRecord
@@ -21,10 +21,10 @@ _PATIENCE = 60
 _KNOCK_INTERVAL = 2
 
 
-async def exchange_with(sites: Sites, settings: Settings, cluster: str, replica: str, exchange: RelayMessage) -> Answer:
+async def relay_to(sites: Sites, settings: Settings, cluster: str, replica: str, message: RelayMessage) -> Answer:
     """Raises `LinkLost`."""
     site = settings.clusters[cluster]
-    task = {"folder": site.folder, "relay": replica, "exchange": msgspec.to_builtins(exchange)}
+    task = {"folder": site.folder, "relay": replica, "exchange": msgspec.to_builtins(message)}
     try:
         answer = msgspec.convert(
             await sites.relay.call(str(site.globus_compute), site.user_endpoint_config, task, _PATIENCE), Answer
@@ -37,8 +37,8 @@ async def exchange_with(sites: Sites, settings: Settings, cluster: str, replica:
 
 
 class Relays:
-    def __init__(self, fleet: GatewayFleet, sites: Sites) -> None:
-        self._fleet = fleet
+    def __init__(self, host: LinkHost, sites: Sites) -> None:
+        self._host = host
         self._sites = sites
 
     async def run(self) -> None:
@@ -47,8 +47,8 @@ class Relays:
         try:
             while True:
                 attended = {replica: task for replica, task in attended.items() if not task.done()}
-                for record in self._fleet.live:
-                    if self._fleet.is_relayed(record.cluster) and record.started_at and record.id not in attended:
+                for record in (fleet := self._host.view()).live:
+                    if fleet.is_relayed(record.cluster) and record.started_at and record.id not in attended:
                         attended[record.id] = spawn(self._attend(record))
                 await asyncio.sleep(0.5)
         finally:
@@ -60,13 +60,13 @@ class Relays:
         session = secrets.token_hex(8)
         with suppress(LinkLost, DatabaseUnavailable):
             if record.joined_at is None:
-                await self._exchange(record, RelayMessage(session))
-                await self._fleet.records.replicas.note_joined(record.id)
+                await self._send(record, RelayMessage(session))
+                await self._host.note_joined(record.id)
             pipe = RelayPipe()
             async with in_background(self._carry(record, session, pipe)):
-                disowned = await self._fleet.serve_link(record, pipe.channel(TO_GATEWAY), HEARTBEAT)
+                disowned = await self._host.serve_link(record, pipe.channel(TO_GATEWAY), HEARTBEAT)
             if disowned:
-                await self._exchange(record, RelayMessage(session, disowned=disowned))
+                await self._send(record, RelayMessage(session, disowned=disowned))
         await asyncio.sleep(_KNOCK_INTERVAL)
 
     async def _carry(self, record: ReplicaRecord, session: str, pipe: RelayPipe) -> None:
@@ -74,11 +74,11 @@ class Relays:
         quiet = 1.0
         try:
             while True:
-                answer = await self._exchange(record, RelayMessage(session, pipe.take()))
+                answer = await self._send(record, RelayMessage(session, pipe.take()))
                 pipe.give(answer.data)
                 if not answer.more:
                     # The node cannot call us, so we ask for its news: soon while it is changing, then rarely.
-                    replica = self._fleet.links.replica(record.id)
+                    replica = self._host.links.replica(record.id)
                     settled = replica is not None and replica.status.state is State.READY
                     quiet = HEARTBEAT if settled else min(quiet * 1.2, HEARTBEAT / 3)
                     with suppress(TimeoutError):
@@ -86,6 +86,6 @@ class Relays:
         except LinkLost as lost:
             pipe.close(lost)
 
-    async def _exchange(self, record: ReplicaRecord, exchange: RelayMessage) -> Answer:
-        exchange.process = self._fleet.links.process
-        return await exchange_with(self._sites, self._fleet.settings, record.cluster, record.id, exchange)
+    async def _send(self, record: ReplicaRecord, message: RelayMessage) -> Answer:
+        message.process = self._host.links.process
+        return await relay_to(self._sites, self._host.view().settings, record.cluster, record.id, message)

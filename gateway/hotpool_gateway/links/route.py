@@ -8,7 +8,7 @@ from starlette.types import Receive, Scope, Send
 
 from hotpool_core.link import frames
 from hotpool_core.link.channel import TO_GATEWAY, Channel, LinkLost
-from hotpool_gateway.control.controller import GatewayFleet
+from hotpool_gateway.links.node_links import LinkHost
 from hotpool_gateway.storage.database import DatabaseUnavailable
 
 log = logging.getLogger(__name__)
@@ -21,13 +21,13 @@ class _Stranger(Exception):
 
 
 class LinkRoute:
-    def __init__(self, fleet: GatewayFleet) -> None:
-        self._fleet = fleet
+    def __init__(self, host: LinkHost) -> None:
+        self._host = host
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await receive()
         linked = dict(scope["headers"]).get(frames.LINKED_HEADER.encode(), b"").decode("latin-1").split()
-        if self._fleet.links.process in linked:
+        if self._host.links.process in linked:
             await PlainTextResponse("Dial again.", frames.ALREADY_LINKED)(scope, receive, send)
             return
         with suppress(OSError):  # the node left in the meantime
@@ -48,17 +48,14 @@ class LinkRoute:
             return f"it speaks {frames.VERSION}; install the gateway's release of Hotpool on the node"
         secrets = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1").removeprefix("Bearer ")
         credential, _, token = secrets.partition(":")
-        record = (
-            await self._fleet.records.replicas.admit(credential, token)
-            if len(credential) >= _SHORTEST_CREDENTIAL
-            else None
-        )
-        if record is None and not token and len(credential) >= _SHORTEST_CREDENTIAL:
+        plausible = len(credential) >= _SHORTEST_CREDENTIAL
+        record = await self._host.admit_node(credential, token) if plausible else None
+        if record is None and not token and plausible:
             raise _Stranger
         await send({"type": "websocket.accept", "subprotocol": frames.VERSION})
         if record is None:
             return "its join token is wrong, spent or expired"
-        return await self._fleet.serve_link(record, _channel(receive, send))
+        return await self._host.serve_link(record, _channel(receive, send), self._host.view().settings.link.heartbeat)
 
 
 def _channel(receive: Receive, send: Send) -> Channel[frames.ToGateway]:

@@ -4,8 +4,9 @@ import asyncio
 
 import msgspec
 
+from hotpool_core.exchange import UpstreamFailed
 from hotpool_core.tasks import wait_for
-from hotpool_endpoints.engine_client import EngineClient, EngineError, ModelListing
+from hotpool_endpoints.engine_client import EngineClient, ModelListing
 from hotpool_endpoints.trial import Trial
 
 _PATIENCE = 3  # a refusal comes at once, but an answer may have to wait its turn
@@ -50,14 +51,14 @@ class ServedModelCheck:
     async def _listing(self) -> frozenset[str] | None:
         try:
             listing = msgspec.json.decode((await self._client.get("/v1/models"))[1], type=ModelListing)
-        except (EngineError, msgspec.DecodeError):
+        except (UpstreamFailed, msgspec.DecodeError):
             return None
         return frozenset(entry.id for entry in listing.data)
 
     async def _refuses(self) -> bool:
         try:
             refusals = await wait_for(self._trial.refusals(), _PATIENCE)
-        except (EngineError, TimeoutError):
+        except (UpstreamFailed, TimeoutError):
             return bool(self._problem)
         of_the_model = any(self._name in each.words or "model" in each.words.lower() for each in refusals)
         return of_the_model and not any(each.is_failure for each in refusals)

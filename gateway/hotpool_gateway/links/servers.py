@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from hotpool_core.secrets import digest
 from hotpool_core.settings import Server, Settings
-from hotpool_core.tasks import first_of, spawn
-from hotpool_gateway.chores import every
+from hotpool_core.tasks import every, first_of, spawn
 from hotpool_gateway.links.direct import DirectUpstream
 from hotpool_gateway.routing.replica import Replica
 from hotpool_gateway.routing.replica_set import ReplicaSet
@@ -29,7 +28,7 @@ class Servers:
         self._removed: dict[_Entry, asyncio.Event] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def configure(self, settings: Settings, pools: Mapping[str, ReplicaSet]) -> None:
+    def configure(self, settings: Settings, replica_sets: Mapping[str, ReplicaSet]) -> None:
         wanted = [
             _Entry(
                 "d-" + digest(f"{name} {index} {server.url}")[:12],
@@ -45,25 +44,25 @@ class Servers:
             self._removed.pop(entry).set()
         for entry in wanted:
             if entry not in self._removed:
-                self._add(entry, pools[entry.model])
+                self._add(entry, replica_sets[entry.model])
 
     async def aclose(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _add(self, entry: _Entry, pool: ReplicaSet) -> None:
+    def _add(self, entry: _Entry, replica_set: ReplicaSet) -> None:
         removed = self._removed[entry] = asyncio.Event()
         upstream = DirectUpstream(entry.server, entry.model)
         replica = Replica(entry.id, entry.server.cluster, upstream)
         self.models[replica] = entry.model
-        pool.add(replica)
+        replica_set.add(replica)
 
         async def attend() -> None:
             async with aclosing(upstream):
-                watch = partial(upstream.watch, pool, replica, entry.concurrency, entry.stuck_after)
+                watch = partial(upstream.watch, replica_set, replica, entry.concurrency, entry.stuck_after)
                 await first_of(every(1, watch), removed.wait())
-                pool.remove(replica)
+                replica_set.remove(replica)
                 del self.models[replica]
                 while replica.running:  # noqa: ASYNC110
                     await asyncio.sleep(1)

@@ -22,7 +22,7 @@ from hotpool_core.settings import Settings
 from hotpool_gateway.batches.tables import files
 from hotpool_gateway.control import admission
 from hotpool_gateway.control.lease import leader
-from hotpool_gateway.control.peers import Report, Roll, gateways
+from hotpool_gateway.control.peers import Peers, Report, gateways
 from hotpool_gateway.control.replicas import replicas
 from hotpool_gateway.storage.data_dir import FOLDER_ID, IN_USE, RESTORING
 from hotpool_gateway.storage.database import Database
@@ -98,7 +98,7 @@ def require_original_elsewhere(folder: Path) -> None:
 
 async def is_away(database: Database, settings: Settings) -> bool:
     """Beside gateways that run on it, a database is no copy: its `public_url` is being changed, a process at a time."""
-    return not await _is_at_home(database, settings) and not await Roll(database).living()
+    return not await _is_at_home(database, settings) and not await Peers(database).living()
 
 
 async def begin_anew(connection: AsyncConnection) -> None:

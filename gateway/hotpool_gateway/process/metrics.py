@@ -1,4 +1,4 @@
-"""All processes' metrics from any one of them, since a scrape of the one URL may reach any."""
+"""This process's state as metrics, and all processes' metrics from any one, since a scrape may reach any."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -6,13 +6,41 @@ from contextlib import suppress
 
 import msgspec
 from prometheus_client import CollectorRegistry, Gauge, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from hotpool_gateway.control.controller import Controller
+from hotpool_gateway.control.member import Member
 from hotpool_gateway.storage.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
+from hotpool_scheduler.fleet import ClusterState
 
 SHARE_INTERVAL = 5
 
 _CAPS = Caps(items=1000, size=256 << 20, evicts=True)
+
+
+class ProcessState(Collector):
+    def __init__(self, controller: Controller, member: Member) -> None:
+        self._controller = controller
+        self._member = member
+
+    def collect(self) -> Iterator[Metric]:
+        member, fleet = self._member, self._controller.view()
+        leads = member.leads and member.is_heard
+        yield GaugeMetricFamily("hotpool_leader", "Whether it runs the scheduler and the batches.", leads)
+        yield GaugeMetricFamily("hotpool_database_up", "Whether it can write to the database.", member.is_heard)
+        yield GaugeMetricFamily("hotpool_tasks", "The event loop's tasks.", len(asyncio.all_tasks()))
+        reachable = GaugeMetricFamily("hotpool_cluster_reachable", "As of the leader's last poll.", labels=["cluster"])
+        for name in fleet.settings.clusters:
+            reachable.add_metric([name], fleet.cluster(name)[0] is not ClusterState.UNREACHABLE)
+        running = GaugeMetricFamily("hotpool_requests_running", "Requests at a replica.", labels=["model"])
+        waiting = GaugeMetricFamily("hotpool_requests_waiting", "Requests that wait for a replica.", labels=["model"])
+        ready = GaugeMetricFamily("hotpool_replicas_ready", "Replicas that take requests.", labels=["model"])
+        for name, replica_set in self._controller.replica_sets.items():
+            running.add_metric([name], replica_set.running)
+            waiting.add_metric([name], replica_set.waiting)
+            ready.add_metric([name], sum(replica.ready for replica in replica_set.replicas))
+        yield from (reachable, running, waiting, ready)
 
 
 class _Family(msgspec.Struct, array_like=True):

@@ -19,8 +19,8 @@ from hotpool_core.errors import HotpoolError, SettingsError
 from hotpool_core.link import frames
 from hotpool_core.settings.schema import Settings, Tls
 from hotpool_core.tasks import in_background
-from hotpool_gateway.http import bounds
-from hotpool_gateway.http.bounds import BoundedProtocol
+from hotpool_gateway.http import protocol
+from hotpool_gateway.http.protocol import BoundedProtocol
 
 _FIRST_BYTE_WITHIN = 1
 _TICKS_A_SECOND = 10  # uvicorn's
@@ -124,7 +124,7 @@ class Server(uvicorn.Server):
 
     @property
     def _tls(self) -> dict[str, Any]:
-        return {"ssl": self.config.ssl, "ssl_handshake_timeout": bounds.PATIENCE} if self.config.ssl else {}
+        return {"ssl": self.config.ssl, "ssl_handshake_timeout": protocol.PATIENCE} if self.config.ssl else {}
 
 
 @asynccontextmanager

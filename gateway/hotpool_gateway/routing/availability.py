@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from hotpool_gateway.control.controller import GatewayFleet
 from hotpool_gateway.routing.catalog import Listing
+from hotpool_gateway.routing.fleet import FleetView
 
 Heat = Literal["hot", "starting", "cold"]
 
@@ -20,8 +20,8 @@ class Location(BaseModel):
     expected_ready_at: int | None = Field(default=None, description="While it is starting; epoch seconds.")
 
 
-def locate(model: Listing, cluster: str, fleet: GatewayFleet) -> Location:
-    if any(replica.ready and replica.cluster == cluster for replica in model.pool.replicas):
+def locate(model: Listing, cluster: str, fleet: FleetView) -> Location:
+    if any(replica.ready and replica.cluster == cluster for replica in model.replica_set.replicas):
         return Location(cluster=cluster, status="hot")
     starting = any(record.cluster == cluster for record in fleet.starting(model.name))
     if not starting or not (wait := fleet.expected_wait(model.name, frozenset([cluster]))):
@@ -31,14 +31,14 @@ def locate(model: Listing, cluster: str, fleet: GatewayFleet) -> Location:
     )
 
 
-def context_length(model: Listing, fleet: GatewayFleet) -> int | None:
+def context_length(model: Listing, fleet: FleetView) -> int | None:
     """The least of the ready replicas', or else that of the last one that ran."""
-    lengths = [replica.status.context_length for replica in model.pool.replicas if replica.ready]
+    lengths = [replica.status.context_length for replica in model.replica_set.replicas if replica.ready]
     last = fleet.last_ready.get(model.name)
     return min(filter(None, lengths), default=last.context_length if last else None)
 
 
-def progress(model: Listing, clusters: Sequence[str], fleet: GatewayFleet) -> str:
+def progress(model: Listing, clusters: Sequence[str], fleet: FleetView) -> str:
     """What a model that is not hot is waiting for. An engine's own output is left out: that is for admins."""
     coming = [record for record in fleet.starting(model.name) if record.cluster in clusters]
     if loading := next((record for record in coming if record.running_since), None):

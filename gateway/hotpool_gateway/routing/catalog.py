@@ -17,19 +17,24 @@ from hotpool_gateway.routing.replica_set import ReplicaSet
 class Listing:
     name: str
     settings: Model
-    pool: ReplicaSet
+    replica_set: ReplicaSet
     configured_clusters: frozenset[str]
 
     @property
     def clusters(self) -> frozenset[str]:
         """With those of the nodes that operators have started."""
-        return self.configured_clusters.union(replica.cluster for replica in self.pool.replicas)
+        return self.configured_clusters.union(replica.cluster for replica in self.replica_set.replicas)
 
 
 class Catalog:
-    def __init__(self, settings: Settings, pools: Mapping[str, ReplicaSet]) -> None:
+    def __init__(self, settings: Settings, replica_sets: Mapping[str, ReplicaSet]) -> None:
         self._models = [
-            Listing(name, model, pools[name], frozenset([*settings.placements(name), *(s.cluster for s in model.urls)]))
+            Listing(
+                name,
+                model,
+                replica_sets[name],
+                frozenset([*settings.placements(name), *(s.cluster for s in model.urls)]),
+            )
             for name, model in settings.models.items()
         ]
         self._by_name = {name: model for model in self._models for name in (model.name, *model.settings.aliases)}
@@ -47,6 +52,13 @@ class Catalog:
         if objection := self._objection(model, caller):
             raise objection
         return model
+
+    def names_open_to(self, caller: Caller) -> list[str]:
+        return [model.name for model in self.open_to(caller)]
+
+    def behind_agents_of(self, caller: Caller) -> list[str]:
+        """The models of the agents that the caller may use."""
+        return [model.name for model in self.agents_open_to(caller).values()]
 
     def agents_open_to(self, caller: Caller) -> dict[str, Listing]:
         """Each with its model."""

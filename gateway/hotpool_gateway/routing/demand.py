@@ -8,7 +8,7 @@ from hotpool_gateway.routing.replica import Replica
 from hotpool_scheduler.fleet import MISS_COUNTS_FOR, Demand
 
 
-class Interest:
+class DemandTracker:
     """A set of clusters is those to which a request is confined. The empty one stands for no confinement."""
 
     def __init__(self) -> None:
@@ -17,14 +17,15 @@ class Interest:
         self._asked_at: dict[frozenset[str], float] = {}
         self._missed_at: dict[frozenset[str], float] = {}
 
-    def note(self, clusters: frozenset[str]) -> None:
+    def note(self, clusters: frozenset[str], *, running: int = 0) -> None:
         self._asked_at[clusters] = time.time()
+        self.running[clusters] += running
 
     def note_miss(self, clusters: frozenset[str]) -> None:
         """No replica was ready, so one should start even if this request does not stay for it."""
         self._asked_at[clusters] = self._missed_at[clusters] = time.time()
 
-    def demand(self, replicas: Sequence[Replica]) -> Demand:
+    def measure(self, replicas: Sequence[Replica]) -> Demand:
         ready = [replica for replica in replicas if replica.ready]
         hot = {replica.cluster for replica in ready}
         self._missed_at = {among: at for among, at in self._missed_at.items() if not (among & hot if among else hot)}

@@ -1,15 +1,16 @@
 """`/v1/models`."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.control.controller import GatewayFleet
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_gateway.routing.availability import Heat, Location, context_length, locate, progress
 from hotpool_gateway.routing.catalog import Catalog, Listing
+from hotpool_gateway.routing.fleet import FleetView
 
 
 class ModelCard(BaseModel):
@@ -32,7 +33,7 @@ class ModelList(BaseModel):
     data: list[ModelCard]
 
 
-def model_card(model: Listing, clusters: list[str], fleet: GatewayFleet) -> ModelCard:
+def model_card(model: Listing, clusters: list[str], fleet: FleetView) -> ModelCard:
     locations = [locate(model, cluster, fleet) for cluster in clusters]
     hot = any(location.status == "hot" for location in locations)
     ready_at = None if hot else min(filter(None, (location.expected_ready_at for location in locations)), default=None)
@@ -49,11 +50,11 @@ def model_card(model: Listing, clusters: list[str], fleet: GatewayFleet) -> Mode
     )
 
 
-def models_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
+def models_router(catalog: Catalog, fleet: Callable[[], FleetView]) -> APIRouter:
     router = APIRouter(tags=["models"])
 
     def card(model: Listing, caller: Caller) -> ModelCard:
-        return model_card(model, sorted(model.clusters - catalog.barred_clusters(caller)), fleet)
+        return model_card(model, sorted(model.clusters - catalog.barred_clusters(caller)), fleet())
 
     def agent_card(name: str, model: Listing, caller: Caller) -> ModelCard:
         return card(model, caller).model_copy(update={"id": name, "aliases": [], "agent_of": model.name})
@@ -76,9 +77,9 @@ def models_router(catalog: Catalog, fleet: GatewayFleet) -> APIRouter:
         found = card(listing, caller)
         confined_to = catalog.confinement(listing, caller)
         if found.status == "hot":
-            listing.pool.interest.note(confined_to)
-        elif fleet.expects_nodes(listing.name):
-            listing.pool.interest.note_miss(confined_to)
+            listing.replica_set.demand.note(confined_to)
+        elif fleet().expects_nodes(listing.name):
+            listing.replica_set.demand.note_miss(confined_to)
         else:
             raise ApiError(
                 409, f"Hotpool starts no replica of {listing.name}. Ask the admins.", code="model_unavailable"

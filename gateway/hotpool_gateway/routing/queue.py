@@ -10,7 +10,7 @@ from hotpool_gateway.routing.upstream import Urgency
 
 _PEOPLE_KEPT = 10_000
 
-Turn = asyncio.Future[Replica]
+Ticket = asyncio.Future[Replica]
 # Split by filter too, so that a request which waits for a cold cluster holds up none of its sender's others.
 _Lane = tuple[Urgency, str, Filter]
 
@@ -23,7 +23,7 @@ class _Share:
 
 class FairQueue:
     def __init__(self) -> None:
-        self._lanes: dict[_Lane, OrderedDict[Turn, Claim]] = {}
+        self._lanes: dict[_Lane, OrderedDict[Ticket, Claim]] = {}
         self._shares: OrderedDict[str, _Share] = OrderedDict()
         self._turns = itertools.count(1)
         self._length = 0
@@ -31,21 +31,21 @@ class FairQueue:
     def __len__(self) -> int:
         return self._length
 
-    def everyone(self) -> list[tuple[Turn, Claim]]:
+    def everyone(self) -> list[tuple[Ticket, Claim]]:
         return [entry for lane in self._lanes.values() for entry in lane.items()]
 
-    def add(self, turn: Turn, claim: Claim) -> None:
-        self._lanes.setdefault(_lane(claim), OrderedDict())[turn] = claim
+    def add(self, ticket: Ticket, claim: Claim) -> None:
+        self._lanes.setdefault(_lane(claim), OrderedDict())[ticket] = claim
         self._length += 1
 
-    def discard(self, turn: Turn, claim: Claim) -> None:
+    def discard(self, ticket: Ticket, claim: Claim) -> None:
         lane = self._lanes.get(key := _lane(claim))
-        if lane and lane.pop(turn, None):
+        if lane and lane.pop(ticket, None):
             self._length -= 1
             if not lane:
                 del self._lanes[key]
 
-    def heads(self) -> list[tuple[Turn, Claim]]:
+    def heads(self) -> list[tuple[Ticket, Claim]]:
         """The first of each lane. Whoever holds fewest slots goes first, then whoever was served longest ago."""
 
         def rank(lane: _Lane) -> tuple[int, int, int]:
@@ -54,7 +54,7 @@ class FairQueue:
 
         return [next(iter(self._lanes[lane].items())) for lane in sorted(self._lanes, key=rank)]
 
-    def displaced_by(self, claim: Claim) -> tuple[Turn, Claim] | None:
+    def displaced_by(self, claim: Claim) -> tuple[Ticket, Claim] | None:
         """Who must leave a full queue for this claim: the last of a less urgent lane, or of a much longer one."""
         lane = max(self._lanes, key=lambda lane: (lane[0], len(self._lanes[lane])))
         own = len(self._lanes.get(_lane(claim), ()))

@@ -1,8 +1,10 @@
 """A replica as this process knows it, and what a request asks of one."""
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import State
@@ -43,6 +45,9 @@ class Filter(Struct, frozen=True):
     replica: str | None = None
     barred_clusters: frozenset[str] = frozenset()
     tried: frozenset[Replica] = frozenset()
+
+    def without(self, replicas: Set[Replica]) -> "Filter":
+        return replace(self, tried=self.tried | replicas)
 
     def passes(self, replica: Replica) -> bool:
         allowed = replica.cluster not in self.barred_clusters and self.cluster in (None, replica.cluster)

@@ -1,4 +1,4 @@
-"""One model's reachable replicas and their slots."""
+"""One model's reachable replicas, their slots, and the queue for those."""
 
 import asyncio
 import time
@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import State
-from hotpool_gateway.routing.demand import Interest
+from hotpool_gateway.routing.demand import DemandTracker
 from hotpool_gateway.routing.picker import Picker
-from hotpool_gateway.routing.queue import FairQueue, Turn
+from hotpool_gateway.routing.queue import FairQueue, Ticket
 from hotpool_gateway.routing.replica import Claim, Filter, Replica
 
 _SUSPECT_FOR = 2.0
@@ -22,10 +22,12 @@ class ReplicaSet:
         self.model = model
         self.max_waiting = max_waiting
         self.replicas: list[Replica] = []
-        self.interest = Interest()
-        self._background = Interest()  # which is no demand: a batch's is its backlog, and a guess is worth no replica
+        self.demand = DemandTracker()
+        self._background = (
+            DemandTracker()
+        )  # which is no demand: a batch's is its backlog, and a guess is worth no replica
         self._preemptible: dict[Claim, tuple[Replica, Callable[[], None]]] = {}  # oldest first
-        self._router = Picker()
+        self._picker = Picker()
         self._queue = FairQueue()
 
     @property
@@ -36,8 +38,8 @@ class ReplicaSet:
     def waiting(self) -> int:
         return len(self._queue)
 
-    def interest_of(self, claim: Claim) -> Interest:
-        return self._background if claim.urgency else self.interest
+    def demand_of(self, claim: Claim) -> DemandTracker:
+        return self._background if claim.urgency else self.demand
 
     def is_hot(self, filter: Filter) -> bool:
         return any(replica.ready and filter.passes(replica) for replica in self.replicas)
@@ -47,36 +49,35 @@ class ReplicaSet:
 
         This cannot jump the queue: a slot stays free only when no waiting request can use it.
         """
-        if replica := self._router.pick(self.replicas, claim):
+        if replica := self._picker.pick(self.replicas, claim):
             replica.running += 1
-            self.interest_of(claim).running[claim.confined_to] += 1
+            self.demand_of(claim).note(claim.confined_to, running=1)
             self._queue.note_taken(claim.person)
-            self.interest_of(claim).note(claim.confined_to)
         return replica
 
     @contextmanager
-    def queued(self, claim: Claim) -> Iterator[Turn]:
-        """A place in the queue. The block must take the turn's slot, or raise."""
+    def queued(self, claim: Claim) -> Iterator[Ticket]:
+        """A place in the queue. The block must take the ticket's slot, or raise."""
         if len(self._queue) >= self.max_waiting:
             full = unavailable(f"Too many requests wait for {self.model}. Try again later.", code="queue_full")
             if not (displaced := self._queue.displaced_by(claim)):
                 raise full
             self._queue.discard(*displaced)
             displaced[0].set_exception(full)
-        turn: Turn = asyncio.get_running_loop().create_future()
-        self._queue.add(turn, claim)
+        ticket: Ticket = asyncio.get_running_loop().create_future()
+        self._queue.add(ticket, claim)
         self._make_way(claim)
-        self.interest_of(claim).note(claim.confined_to)
-        self.interest_of(claim).waiting[claim.confined_to] += 1
+        self.demand_of(claim).note(claim.confined_to)
+        self.demand_of(claim).waiting[claim.confined_to] += 1
         try:
-            yield turn
+            yield ticket
         except BaseException:
-            if turn.done() and not turn.exception():  # the slot came in the same instant
-                self.release(turn.result(), claim)
+            if ticket.done() and not ticket.exception():  # the slot came in the same instant
+                self.release(ticket.result(), claim)
             raise
         finally:
-            self._queue.discard(turn, claim)
-            self.interest_of(claim).waiting[claim.confined_to] -= 1
+            self._queue.discard(ticket, claim)
+            self.demand_of(claim).waiting[claim.confined_to] -= 1
 
     def allow_preemption(self, replica: Replica, claim: Claim, stop: Callable[[], None]) -> None:
         """Until the slot is released, `stop` may be called, once, to ask for it back."""
@@ -84,17 +85,16 @@ class ReplicaSet:
 
     def release(self, replica: Replica, claim: Claim) -> None:
         replica.running -= 1
-        self.interest_of(claim).running[claim.confined_to] -= 1
+        self.demand_of(claim).note(claim.confined_to, running=-1)
         self._preemptible.pop(claim, None)
         self._queue.note_released(claim.person)
-        self.interest_of(claim).note(claim.confined_to)
         self._dispatch()
 
     def turn_away(self, error: ApiError, *, only_cold: bool = False) -> None:
-        for turn, claim in self._queue.everyone():
+        for ticket, claim in self._queue.everyone():
             if not (only_cold and self.is_hot(claim.filter)):
-                self._queue.discard(turn, claim)
-                turn.set_exception(error.copy())
+                self._queue.discard(ticket, claim)
+                ticket.set_exception(error.copy())
 
     def add(self, replica: Replica) -> None:
         self.replicas.append(replica)
@@ -103,7 +103,7 @@ class ReplicaSet:
     def remove(self, replica: Replica) -> None:
         replica.status = Status(State.STOPPED)
         self.replicas.remove(replica)
-        self._router.forget(replica)
+        self._picker.forget(replica)
 
     def update(self, replica: Replica, status: Status) -> None:
         replica.status = status
@@ -134,10 +134,10 @@ class ReplicaSet:
         while served and self._queue and any(replica.has_room for replica in self.replicas):
             # A round gives each lane one slot, and only those of one class, since the next of them goes before a lower.
             served, urgency = False, None
-            for turn, claim in self._queue.heads():
+            for ticket, claim in self._queue.heads():
                 if served and (claim.urgency != urgency or not any(replica.has_room for replica in self.replicas)):
                     break
                 if replica := self.take(claim):
-                    self._queue.discard(turn, claim)
-                    turn.set_result(replica)
+                    self._queue.discard(ticket, claim)
+                    ticket.set_result(replica)
                     served, urgency = True, claim.urgency

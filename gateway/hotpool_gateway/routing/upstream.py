@@ -1,10 +1,11 @@
 """The seam between the request path and a way of reaching a replica."""
 
-from collections.abc import Mapping
 from enum import IntEnum
 from typing import Protocol
 
 from msgspec import Struct
+
+from hotpool_core.exchange import Exchange
 
 
 class Urgency(IntEnum):
@@ -15,18 +16,6 @@ class Urgency(IntEnum):
     SPECULATIVE = 2
 
 
-class UpstreamFailed(Exception):
-    """The replica could not be reached, or broke off its answer."""
-
-
-class UpstreamUnreached(UpstreamFailed):
-    """The model never saw the request, which therefore cannot be to blame."""
-
-
-class UpstreamBusy(Exception):
-    """The replica had no slot, and its engine never saw the request."""
-
-
 class UpstreamRequest(Struct, gc=False):
     path: str
     headers: dict[str, str]
@@ -35,26 +24,6 @@ class UpstreamRequest(Struct, gc=False):
     urgency: Urgency
 
 
-class Exchange(Protocol):
-    """An answer that has begun. Whoever gets one must close it."""
-
-    @property
-    def status(self) -> int: ...
-
-    @property
-    def headers(self) -> Mapping[str, str]: ...
-
-    @property
-    def finished(self) -> bool:
-        """Whether the whole body has been read."""
-
-    async def read(self) -> bytes:
-        """The next piece of the body; empty at its end. Raises `UpstreamFailed`."""
-
-    def close(self) -> None:
-        """Stops the generation, if it is not finished."""
-
-
 class Upstream(Protocol):
     async def send(self, request: UpstreamRequest) -> Exchange:
-        """Raises `UpstreamFailed` or `UpstreamBusy`. Cancelling it stops the generation."""
+        """Returns when the answer has begun. Raises `UpstreamFailed` or `UpstreamBusy`. Cancelling stops the engine."""

@@ -12,7 +12,7 @@ from filelock import AsyncFileLock
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
-from hotpool_core.errors import HotpoolError
+from hotpool_core.errors import HotpoolError, Outage
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import wait_for
 from hotpool_gateway.storage import migrations
@@ -30,7 +30,7 @@ _OUTAGES = (sa.exc.OperationalError, sa.exc.TimeoutError, OSError)
 _OUTAGE_STATES = ("08", "40", "53", "57", "25006", "25P03")
 
 
-class DatabaseUnavailable(HotpoolError):
+class DatabaseUnavailable(Outage):
     pass
 
 

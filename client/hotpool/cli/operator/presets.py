@@ -13,8 +13,9 @@ import msgspec
 from hotpool.cli.terminal import progress, say
 from hotpool_core.addresses import is_http_url
 from hotpool_core.errors import HotpoolError
+from hotpool_core.exchange import UpstreamFailed
 from hotpool_core.secrets import without_credentials
-from hotpool_endpoints.engine_client import EngineClient, EngineError, ModelListing
+from hotpool_endpoints.engine_client import EngineClient, ModelListing
 from hotpool_endpoints.engines.install import TRANSFORMERS, VLLM_CPU, VLLM_GPU, Recipe, download, has_nvidia_gpu
 
 Models = dict[str, dict[str, Any]]
@@ -97,7 +98,7 @@ async def _listed_models(url: str, key: str | None) -> list[str]:
         try:
             status, body = await client.get("/v1/models")
             names = [entry.id for entry in msgspec.json.decode(body, type=ModelListing).data] if status == 200 else []
-        except EngineError as error:
+        except UpstreamFailed as error:
             raise HotpoolError(f"Cannot reach {shown}: {error}") from None
         except msgspec.DecodeError:
             names = []

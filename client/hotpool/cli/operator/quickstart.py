@@ -22,6 +22,7 @@ from hotpool_core.tasks import first_of
 from hotpool_gateway.admin.replicas import replica_views
 from hotpool_gateway.identity.keys import ServiceKeyRequest, keys
 from hotpool_gateway.process.gateway import Gateway, Signals
+from hotpool_gateway.routing.replica import Filter
 from hotpool_gateway.storage.data_dir import make_data_dir
 
 _HEADER = "# Written by `hotpool up` at each start. Copy it to begin settings of your own for `hotpool serve`.\n"
@@ -76,11 +77,12 @@ async def _admin_key(gateway: Gateway, file: Path) -> str:
 
 
 async def _until_hot(gateway: Gateway, settings: Settings) -> None:
+    controller, started_at = gateway.controller, gateway.controller.view().started_at
     with progress(f"Starting {', '.join(settings.models)}.") as report:
-        while not all(any(replica.ready for replica in pool.replicas) for pool in gateway.fleet.pools.values()):
-            for view in await replica_views(gateway.fleet, ended_since=gateway.fleet.started_at):
+        while not all(each.is_hot(Filter()) for each in controller.replica_sets.values()):
+            for view in await replica_views(controller, ended_since=started_at):
                 # One that an earlier run left behind may fail now; it is replaced, and is no reason to give up.
-                if view.state is State.FAILED and view.created_at >= gateway.fleet.started_at:
+                if view.state is State.FAILED and view.created_at >= started_at:
                     raise HotpoolError(f"{view.model} did not start. {view.message}")
                 if view.state is State.LOADING and view.message:
                     report(view.message)

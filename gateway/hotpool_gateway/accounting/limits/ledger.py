@@ -1,7 +1,6 @@
 """This process's view of the shared counters. Requests use it at once; it is exchanged in the background."""
 
 import logging
-import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,10 +39,10 @@ class Account:
 
 
 class Ledger:
-    def __init__(self, counters: Counters, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, counters: Counters, process: str, clock: Callable[[], float] = time.monotonic) -> None:
         self.clock = clock
         self._counters = counters
-        self._process = secrets.token_hex(8)
+        self._process = process
         self._accounts: dict[str, Account] = {}
         self._alone = False
 

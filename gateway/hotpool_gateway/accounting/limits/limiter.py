@@ -1,10 +1,13 @@
-"""Admits a request within its person's limits. It never waits, for Redis or anything else."""
+"""Admits a request within its person's limits.
+
+It never waits, for Redis or anything else. That is why it is written by hand: the libraries ask Redis for each request.
+"""
 
 import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from hotpool_core.errors import LONGEST_RETRY_AFTER, ApiError, unavailable
 from hotpool_core.settings import Settings
@@ -40,9 +43,7 @@ class _Rule:
         self.header_names = _HEADER_NAMES.get(quota.kind)
 
 
-_rule_of = cache(_Rule)
-
-Charge = tuple[Quota, Account, int]
+Charge = tuple[_Rule, Account, int]
 
 
 @dataclass(slots=True)
@@ -65,15 +66,15 @@ class Limiter:
     def configure(self, settings: Settings) -> None:
         self._settings = settings
         self.quotas = lru_cache(maxsize=4096)(lambda groups, model: tuple(quotas(settings, groups, model)))
-        self._rules = lru_cache(maxsize=4096)(lambda groups, model: tuple(map(_rule_of, self.quotas(groups, model))))
+        self._rules = lru_cache(maxsize=4096)(lambda groups, model: tuple(map(_Rule, self.quotas(groups, model))))
         self._record = lru_cache(maxsize=50_000)(self._recorded_under)
 
-    def admit(
+    def reserve(
         self, caller: Caller, model: str, estimate: Callable[[], int], *, only_budgets: bool = False
     ) -> Reservation:
         """Reserve a slot, a request and the estimated tokens: all of them, or none and a 429."""
         now, tokens = self._ledger.clock(), 0
-        charges: list[tuple[_Rule, Account, int]] = []
+        charges: list[Charge] = []
         for rule in self._rules(caller.groups, model):
             if rule.monthly or not only_budgets:
                 amount = (tokens := tokens or estimate()) if rule.in_tokens else 1
@@ -87,25 +88,25 @@ class Limiter:
             for _, other, _ in charges:
                 other.read(now)
             raise self._refusal(rule.quota, used, amount, _headers(charges))
-        held: list[Charge] = []
-        for rule, account, amount in charges:
+        for _, account, amount in charges:
             account.add(amount, now)
-            held.append((rule.quota, account, amount))
-        return Reservation(caller, held, _headers(charges))
+        return Reservation(caller, charges, _headers(charges))
 
-    def settle(self, lease: Reservation, tokens: int) -> None:
+    def settle(self, reservation: Reservation, tokens: int) -> None:
         """Give the slot back, and replace the estimate by the true count."""
         now = self._ledger.clock()
-        for quota, account, reserved in lease.charges:
-            if (rule := _rule_of(quota)).leased:
+        for rule, account, reserved in reservation.charges:
+            if rule.leased:
                 account.add(-reserved, now)
             elif rule.in_tokens:
                 dropped = now - account.used_at >= WATCH_FOR  # by the ledger, while a long request ran
-                (self._account(lease.caller.person, rule, now) if dropped else account).add(tokens - reserved, now)
+                (self._account(reservation.caller.person, rule, now) if dropped else account).add(
+                    tokens - reserved, now
+                )
             if rule.monthly:
-                self._spent(lease.caller, rule, now).add(tokens, now)
+                self._spent(reservation.caller, rule, now).add(tokens, now)
 
-    def standing(self, caller: Caller, models: Iterable[str]) -> list[tuple[Quota, int]]:
+    def use_of_limits(self, caller: Caller, models: Iterable[str]) -> list[tuple[Quota, int]]:
         """Each limit that applies to a person, and how much of it is used."""
         now = self._ledger.clock()
 
@@ -163,12 +164,12 @@ class Limiter:
         return ApiError(429, message, code=code, headers=headers)
 
 
-def _headers(charges: list[tuple[_Rule, Account, int]]) -> dict[str, str]:
+def _headers(charges: list[Charge]) -> dict[str, str]:
     headers = {}
     for rule, account, _ in charges:
         if rule.header_names:
             limit, remaining, reset = rule.header_names
-            level = account.level  # which `admit` has just brought up to date
+            level = account.level  # which `reserve` has just brought up to date
             headers[limit] = f"{rule.limit}"
             headers[remaining] = f"{int(rule.limit - level)}" if level < rule.limit else "0"
             headers[reset] = f"{math.ceil(level / rule.drain) if rule.drain else 0}s"

@@ -7,8 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hotpool_core.calendar import DAY, HOUR, day_of
-from hotpool_gateway.accounting.usage.tables import COUNTS, DIMENSIONS, SECONDS, days, hours
-from hotpool_gateway.control.gpu_hours import gpu_time
+from hotpool_gateway.accounting.usage.tables import COUNTS, DIMENSIONS, SECONDS, days, gpu_time, hours
 from hotpool_gateway.storage.database import Database
 
 AMOUNTS = (*COUNTS, *SECONDS, "gpu_hours")

@@ -12,8 +12,7 @@ from hotpool_core.errors import ApiError
 from hotpool_gateway.accounting.usage.charging import AMOUNTS, FOR_EVER, Charging, day_column
 from hotpool_gateway.accounting.usage.latency import latency
 from hotpool_gateway.accounting.usage.recorder import UsageRecorder
-from hotpool_gateway.accounting.usage.tables import COUNTS, hours, requests
-from hotpool_gateway.control.gpu_hours import gpu_time
+from hotpool_gateway.accounting.usage.tables import COUNTS, gpu_time, hours, requests
 from hotpool_gateway.storage.database import Database
 
 Dimension = Literal["person", "group", "model", "cluster", "hour", "day"]

@@ -1,6 +1,7 @@
 """`/v1/usage`."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -10,8 +11,9 @@ from pydantic import BaseModel
 from hotpool_gateway.accounting.limits.limiter import Limiter
 from hotpool_gateway.accounting.limits.quotas import Kind, month_of
 from hotpool_gateway.accounting.usage.reports import Period, Selection, UsageReports, epoch
-from hotpool_gateway.identity.caller import CurrentCaller
-from hotpool_gateway.routing.catalog import Catalog
+from hotpool_gateway.identity.caller import Caller, CurrentCaller
+
+NamesFor = Callable[[Caller], list[str]]
 
 
 class Sums(BaseModel):
@@ -40,7 +42,7 @@ class OwnUsage(Sums):
     limits: list[LimitUse]
 
 
-def own_usage_router(reports: UsageReports, limiter: Limiter, catalog: Catalog) -> APIRouter:
+def own_usage_router(reports: UsageReports, limiter: Limiter, models: NamesFor, behind_agents: NamesFor) -> APIRouter:
     router = APIRouter(tags=["account"])
 
     @router.get("/v1/usage")
@@ -48,15 +50,15 @@ def own_usage_router(reports: UsageReports, limiter: Limiter, catalog: Catalog) 
         """By default, this calendar month in UTC. A key that is only for some models sees only those."""
         since = period.since or datetime.fromtimestamp(month_of(time.time())[0], UTC)
         rows = await reports.sums(Selection(since=since, until=period.until), ["model"], owner=caller.person)
-        usable = [model.name for model in catalog.open_to(caller)]
+        usable = models(caller)
         if caller.confined_key:
-            shown = {*usable, *(model.name for model in catalog.agents_open_to(caller).values())}
+            shown = {*usable, *behind_agents(caller)}
             rows = [row for row in rows if row["model"] in shown]
-        standing = limiter.standing(caller, usable)
+        limits = limiter.use_of_limits(caller, usable)
         return OwnUsage(
             since=epoch(since),
             models=[ModelSums(**row) for row in rows],
-            limits=[LimitUse(kind=q.kind, model=q.model or None, limit=q.limit, used=used) for q, used in standing],
+            limits=[LimitUse(kind=q.kind, model=q.model or None, limit=q.limit, used=used) for q, used in limits],
             **{name: sum(row[name] for row in rows) for name in Sums.model_fields},
         )
 

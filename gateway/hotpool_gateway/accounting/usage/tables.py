@@ -67,3 +67,12 @@ days = sa.Table(
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in COUNTS),
     *(sa.Column(name, sa.Double, nullable=False) for name in (*SECONDS, "gpu_hours")),
 )
+
+# The GPU time that replicas have held. It outlives their records.
+gpu_time = sa.Table(
+    "gpu_time",
+    metadata,
+    sa.Column("hour", sa.BigInteger, primary_key=True),
+    *(sa.Column(name, sa.Text, primary_key=True) for name in ("model", "cluster")),
+    sa.Column("gpu_seconds", sa.Double, nullable=False),
+)

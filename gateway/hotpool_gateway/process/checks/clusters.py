@@ -11,7 +11,7 @@ from hotpool_core.link.relay import RelayMessage
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_gateway.control.replicas import ReplicaRecords
-from hotpool_gateway.links.relay import exchange_with
+from hotpool_gateway.links.relay import relay_to
 from hotpool_gateway.process.checks.finding import Finding, attempt
 from hotpool_scheduler.batch import BatchLauncher
 from hotpool_scheduler.launcher import Job, JobRequest
@@ -117,6 +117,6 @@ class ClusterCheck:
             return record is not None and record.joined_at is not None
         if listed and listed.running:
             with suppress(LinkLost):
-                await exchange_with(self._sites, self._settings, self._name, job.replica, RelayMessage("check"))
+                await relay_to(self._sites, self._settings, self._name, job.replica, RelayMessage("check"))
                 return True
         return False

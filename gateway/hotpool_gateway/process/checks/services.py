@@ -17,7 +17,7 @@ from hotpool_gateway.accounting.limits.counters import CountersUnavailable, Shar
 from hotpool_gateway.accounting.limits.redis_counters import RedisCounters
 from hotpool_gateway.agents import tool_servers
 from hotpool_gateway.control.admission import redis_conflict
-from hotpool_gateway.control.peers import Roll
+from hotpool_gateway.control.peers import Peers
 from hotpool_gateway.control.redis_mark import redis_mark, redis_of
 from hotpool_gateway.control.replicas import ReplicaRecords
 from hotpool_gateway.identity.globus_setup import Registration
@@ -113,7 +113,7 @@ async def _news(settings: Settings) -> str | None:
 
 async def _same_redis(settings: Settings) -> str:
     async with Database.as_it_is(settings) as database, redis_of(settings) or nullcontext() as redis:
-        if not (others := await Roll(database).living()):
+        if not (others := await Peers(database).living()):
             return "none runs"
         mark = await redis_mark(redis, str(await SqlSharedState(database).recall(deployment.ID)))
     for other in others:

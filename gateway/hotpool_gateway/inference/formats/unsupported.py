@@ -4,7 +4,7 @@ from typing import Any
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Model
-from hotpool_gateway.inference.body import Body
+from hotpool_gateway.inference.formats.body import Body
 
 _VLLMS_OWN_TOOLS = ("web_search_preview", "code_interpreter", "container")  # with `--tool-server`
 _TOOLS = ("function", "namespace", "custom")

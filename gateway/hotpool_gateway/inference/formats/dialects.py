@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from hotpool_core.errors import ApiError
+from hotpool_core.exchange import UpstreamFailed
 from hotpool_core.sse import Event
-from hotpool_gateway.inference.body import Body, StreamOptions
-from hotpool_gateway.inference.engine_errors import engine_error
-from hotpool_gateway.routing.upstream import UpstreamFailed
+from hotpool_gateway.inference.formats.body import Body, StreamOptions
+from hotpool_gateway.inference.formats.engine_errors import engine_error
 
 _ABORTED = "the engine gave up its answer, as it does when it is stopped"
 

@@ -5,7 +5,7 @@ import re
 import msgspec
 from msgspec import Raw
 
-from hotpool_gateway.inference.call import Call
+from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.routing.replica import Conversation
 
 _FROM_USER = re.compile(rb'"role"\s*:\s*"user"')
@@ -15,11 +15,9 @@ _LONGEST_READ = 2 << 20  # splitting a longer history would hold the event loop
 _split = msgspec.json.Decoder(list[Raw]).decode
 
 
-def conversation_of(call: Call) -> Conversation | None:
+def conversation_of(body: Body, person: str) -> Conversation | None:
     """By `prompt_cache_key`, or else by all up to the first user message: agents share their system prompts."""
-    fields, person = call.body.fields, call.caller.person
-    if not call.dialect.reader:
-        return None
+    fields = body.fields
     if (key := bytes(fields.get("prompt_cache_key", b"null"))) != b"null":
         return Conversation(hash((person, key)), continued=True)
     history = fields.get("messages") or fields.get("input") or fields.get("prompt") or Raw(b"")

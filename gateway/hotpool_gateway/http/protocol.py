@@ -1,4 +1,4 @@
-"""Limits on the size and the time of what a connection sends before anyone has checked its key. uvicorn has none."""
+"""uvicorn's HTTP protocol, with what it lacks: limits on the size and the time of what anyone may send."""
 
 import math
 import time
@@ -6,11 +6,11 @@ from itertools import chain
 from typing import Any
 
 import msgspec
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.http import bodies
-from hotpool_gateway.http.single_write import SingleWriteProtocol
+from hotpool_gateway.http.connection import CONNECTION, ClientConnection
 
 # Seconds for each of: a TLS handshake, a first byte, a head, and the rest of a body that is not wanted.
 PATIENCE = 20
@@ -23,12 +23,14 @@ _MOST_PIPELINED = 16
 _LINGER = 1  # closing with bytes unread resets the connection, which can destroy a refusal on its way
 
 
-class BoundedProtocol(SingleWriteProtocol):
+class BoundedProtocol(HttpToolsProtocol):
     """A request sets no timer, but only notes what is due when. The server calls `end_if_overdue` each second."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.url, self.headers = b"", []
+        self._connection = ClientConnection()
+        self.app_state = {CONNECTION: self._connection}
         self._due = time.monotonic() + PATIENCE
         self._unfinished = False  # a request has begun to arrive, and not ended
         self._refused = False
@@ -41,6 +43,10 @@ class BoundedProtocol(SingleWriteProtocol):
             self._refuse(bodies.too_slow())
         else:
             self.transport.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._connection.note_lost()
 
     def data_received(self, data: bytes) -> None:
         if self._refused:
@@ -67,6 +73,11 @@ class BoundedProtocol(SingleWriteProtocol):
         self._beside_body = 0
         if not self.cycle.response_complete:
             self._due = math.inf
+            # Most bodies come in one piece, which a bytearray would copy twice. Added to b"", it stays itself.
+            if not self.cycle.body:
+                self.cycle.body = b""  # type: ignore[assignment]
+            elif isinstance(self.cycle.body, bytes):
+                self.cycle.body = bytearray(self.cycle.body)
             super().on_body(body)
 
     def on_message_complete(self) -> None:
@@ -86,6 +97,10 @@ class BoundedProtocol(SingleWriteProtocol):
     def send_400_response(self, msg: str) -> None:
         if not self._refused:
             super().send_400_response(msg)
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._connection.cycle = cycle
+        super()._start_asgi_task(cycle, app)
 
     @property
     def _is_pipelined(self) -> bool:

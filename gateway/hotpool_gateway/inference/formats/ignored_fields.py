@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.inference.body import Body
+from hotpool_gateway.inference.formats.body import Body
 
 # Whether a value, which is not null, asks for something.
 _Asks = Callable[[Any], object]

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.inference.body import Body
+from hotpool_gateway.inference.formats.body import Body
 
 _URL_KEYS = frozenset({"image_url", "video_url", "audio_url", "file_url"})
 _PROMPT_FIELDS = frozenset(

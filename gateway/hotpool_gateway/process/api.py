@@ -1,4 +1,4 @@
-"""The ASGI application: inference and links go their own short ways; all else goes through a guard to FastAPI."""
+"""All routes but inference and the link: a guard, and FastAPI behind it."""
 
 import asyncio
 import logging
@@ -13,18 +13,15 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from hotpool_core.errors import ApiError, unavailable
-from hotpool_core.link import frames
-from hotpool_gateway.http.bodies import Bodies, ClientLeft, internal_error, new_request_id
-from hotpool_gateway.http.request_log import Entry, RequestLog
+from hotpool_gateway.http.bodies import Bodies, ClientLeft
+from hotpool_gateway.http.request_log import LogLine, RequestLog
+from hotpool_gateway.http.requests import CLIENT_LEFT, InFlight, internal_error, new_request_id
 from hotpool_gateway.identity.gate import METRICS, Gate
-from hotpool_gateway.inference.call import CLIENT_LEFT
-from hotpool_gateway.inference.dialects import DIALECTS
-from hotpool_gateway.inference.first_routes import first_openapi_paths, match_inference
-from hotpool_gateway.inference.route import InferenceRoute, InFlight, openapi_paths
-from hotpool_gateway.links.route import LinkRoute
+from hotpool_gateway.inference.formats.dialects import DIALECTS
+from hotpool_gateway.inference.openapi import first_openapi_paths, openapi_paths
 from hotpool_gateway.storage.database import DatabaseUnavailable
 
 log = logging.getLogger(__name__)
@@ -35,36 +32,11 @@ _UPLOAD = ("POST", "/v1/files")  # it reads its own body, and bounds it
 _DOCS_FILES = "/docs/static"
 
 
-class App:
-    def __init__(self, inference: InferenceRoute, link: LinkRoute, api: "GuardedApi") -> None:
-        self.console: ASGIApp = api  # set afterwards, since it is a client of this very application
-        self._inference = inference
-        self._link = link
-        self._api = api
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            dialect = DIALECTS.get(scope["path"])
-            if not dialect and (first := match_inference(scope["path"])):
-                dialect, cluster = first
-                scope["headers"] = [*scope["headers"], (b"x-hotpool-cluster", cluster.encode())]
-            if dialect and scope["method"] == "POST":
-                await self._inference(dialect, scope, receive, send)
-            else:
-                await (self.console if scope["path"].startswith("/console") else self._api)(scope, receive, send)
-        elif scope["path"] == frames.PATH:
-            await self._link(scope, receive, send)
-        else:
-            await send({"type": "websocket.close"})
-
-
 class GuardedApi:
     """The caller is checked here, not in a dependency, because FastAPI reads a body before it runs those."""
 
-    def __init__(
-        self, routers: Sequence[APIRouter], gate: Gate, request_log: RequestLog, in_flight: InFlight | None = None
-    ) -> None:
-        self._in_flight = InFlight() if in_flight is None else in_flight
+    def __init__(self, routers: Sequence[APIRouter], gate: Gate, request_log: RequestLog, in_flight: InFlight) -> None:
+        self._in_flight = in_flight
         self._api = _fastapi(routers)
         self._gate = gate
         self._bodies = Bodies(each=1 << 20, together=256 << 20)
@@ -87,13 +59,13 @@ class GuardedApi:
         try:
             if path not in PUBLIC and not path.startswith(f"{_DOCS_FILES}/"):
                 headers = dict(scope["headers"])
-                caller = scope["state"]["caller"] = await self._gate.admit(scope, headers)
+                caller = scope["state"]["caller"] = await self._gate.authenticate(scope, headers)
                 if path.startswith("/admin/") and not caller.admin:
                     raise ApiError(403, "This route is for admins.", code="admin_required")
                 if (scope["method"], path) != _UPLOAD:
                     body = await self._bodies.read(headers, receive)
                     if body:  # which may have been held back until after a revocation
-                        await self._gate.admit(scope, headers)
+                        await self._gate.authenticate(scope, headers)
                     receive = _replay(body, receive)
             await self._api(scope, receive, send_with_id)
         except ApiError as error:
@@ -107,7 +79,7 @@ class GuardedApi:
             self._bodies.release(body)
             if path not in PUBLIC and (path, status) != (METRICS, 200) and "unlogged" not in scope["state"]:
                 self._request_log.add(
-                    Entry(
+                    LogLine(
                         level="info",
                         message="request",
                         request_id=request_id,
@@ -148,7 +120,7 @@ def _fastapi(routers: Sequence[APIRouter]) -> FastAPI:
 
 
 def _completed(schema: dict[str, Any]) -> dict[str, Any]:
-    schema["paths"] = openapi_paths() | schema["paths"] | first_openapi_paths(openapi_paths())
+    schema["paths"] = openapi_paths() | schema["paths"] | first_openapi_paths()
     schema.setdefault("components", {})["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
     for path, operations in schema["paths"].items():
         for operation in operations.values():

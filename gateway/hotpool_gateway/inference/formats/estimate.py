@@ -5,10 +5,8 @@ import re
 from msgspec import Raw
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.inference.body import Body
-from hotpool_gateway.inference.call import CLIENT_LEFT, Call
-from hotpool_gateway.inference.dialects import Usage
-from hotpool_gateway.routing.upstream import Urgency
+from hotpool_gateway.inference.formats.body import Body
+from hotpool_gateway.inference.formats.dialects import Dialect
 
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_MEDIUM = 1000
@@ -26,13 +24,12 @@ def input_tokens(body: Body) -> int:
     return (len(body.raw) - sum(media)) // _BYTES_PER_TOKEN + len(media) * _TOKENS_PER_MEDIUM
 
 
-def reservation(call: Call) -> int:
-    return input_tokens(call.body) + _most_output(call) if call.dialect.uses_model else 0
+def reservation(body: Body, dialect: Dialect) -> int:
+    return input_tokens(body) + _most_output(body, dialect) if dialect.uses_model else 0
 
 
-def _most_output(call: Call, unstated: float = _UNSTATED_OUTPUT) -> int:
-    body = call.body
-    if not call.dialect.reader:
+def _most_output(body: Body, dialect: Dialect, unstated: float = _UNSTATED_OUTPUT) -> int:
+    if not dialect.reader:
         return 0
     if _SIZE_THE_OUTPUT.isdisjoint(body.fields):
         return int(unstated)
@@ -49,24 +46,10 @@ def _prompts(body: Body) -> int:
     return len(body.get("prompt", list[Raw]) or ())
 
 
-def settle_usage(call: Call) -> None:
-    """Where an engine worked but gave no final count, put an estimate in its place: an event is about a token."""
-    outcome = call.outcome
-    # A batch's line that is stopped has no result and no usage record, and may run again.
-    left = outcome.status == CLIENT_LEFT and call.urgency is not Urgency.BATCH
-    worked = outcome.events or (outcome.replica and (outcome.status == 200 or left))
-    if worked and call.dialect.uses_model and (outcome.usage is None or not outcome.answered):
-        told = outcome.usage or Usage(input_tokens(call.body), 0)
-        outcome.usage = Usage(told.input_tokens, max(told.output_tokens, _unseen_output(call) or outcome.events))
-        outcome.estimated = True
-
-
-def _unseen_output(call: Call) -> int:
+def unseen_output(body: Body, dialect: Dialect, seconds: float) -> int:
     """A plain request has no events to count, so its time at the engine stands in for them."""
-    if call.body.stream:
-        return 0
-    generated = int((call.outcome.duration - call.outcome.waited) * _TOKENS_PER_SECOND)
+    generated = int(seconds * _TOKENS_PER_SECOND)
     try:
-        return min(generated, _most_output(call, unstated=generated))
+        return min(generated, _most_output(body, dialect, unstated=generated))
     except ApiError:  # a malformed `max_tokens`, which the engine was left to judge
         return generated

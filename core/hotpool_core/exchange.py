@@ -1,0 +1,88 @@
+"""An engine's answer as it arrives. It reads the same over HTTP and over a link, in the gateway and in a node."""
+
+import asyncio
+
+
+class UpstreamFailed(Exception):
+    """The engine could not be reached, or broke off its answer."""
+
+
+class UpstreamUnreached(UpstreamFailed):
+    """The engine never saw the request, which therefore cannot be to blame."""
+
+
+class UpstreamBusy(Exception):
+    """The replica had no slot, and its engine never saw the request."""
+
+
+class AnswerTooLarge(Exception):
+    pass
+
+
+class Exchange:
+    """Whatever carries the answer feeds this. Whoever asked reads it, and must close it."""
+
+    __slots__ = ("_failure", "_loop", "_pieces", "_wakeup", "arrived", "headers", "status", "unread")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.status = 0
+        self.headers: dict[str, str] = {}
+        self.arrived = False  # the whole body is here, so `read` will not wait
+        self.unread = 0  # bytes
+        self._loop = loop
+        self._pieces: list[bytes] = []
+        self._failure: tuple[type[Exception], str] | None = None  # an exception, once raised, would make a cycle
+        self._wakeup: asyncio.Future[None] | None = None
+
+    @property
+    def finished(self) -> bool:
+        """Whether the whole body has been read."""
+        return self.arrived and not self._pieces
+
+    async def read(self) -> bytes:
+        """The next piece of the body; empty at its end. Raises `UpstreamFailed`."""
+        while not (self._pieces or self.arrived):
+            await self.news()
+        piece, self._pieces, self.unread = b"".join(self._pieces), [], 0
+        self._consumed(len(piece))
+        return piece
+
+    async def read_all(self, limit: int = 256 << 20) -> bytes:
+        pieces, size = [], 0
+        while not self.finished:
+            pieces.append(await self.read())
+            if (size := size + len(pieces[-1])) > limit:
+                raise AnswerTooLarge(f"The answer is over {limit >> 20} MB.")
+        return b"".join(pieces)
+
+    def close(self) -> None:
+        """Stops the generation, if it is not finished. Call it once."""
+        raise NotImplementedError
+
+    # For the carrier.
+
+    def news(self) -> asyncio.Future[None]:
+        """Done at the next `feed` or `fail`. Raises the failure, if there has been one."""
+        if self._failure:
+            raise self._failure[0](self._failure[1])
+        self._wakeup = self._loop.create_future()
+        return self._wakeup
+
+    def feed(self, piece: bytes, *, last: bool = False) -> None:
+        if piece:
+            self._pieces.append(piece)
+            self.unread += len(piece)
+        self.arrived = last
+        if self._wakeup is not None:
+            wakeup, self._wakeup = self._wakeup, None
+            if not wakeup.done():
+                wakeup.set_result(None)
+
+    def fail(self, kind: type[Exception], reason: str) -> None:
+        """What has been fed can still be read."""
+        if not (self.arrived or self._failure):
+            self._failure = kind, reason
+            self.feed(b"")
+
+    def _consumed(self, size: int) -> None:
+        """The reader has taken so many bytes, and the carrier may bring more."""

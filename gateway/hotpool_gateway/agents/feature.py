@@ -1,0 +1,60 @@
+"""Agents, the tool cache and stored responses, put together."""
+
+from collections.abc import Callable
+
+from fastapi import APIRouter
+from prometheus_client import CollectorRegistry
+
+from hotpool_core.settings import Settings
+from hotpool_core.tasks import Chores
+from hotpool_gateway.agents.admin_routes import speculation_router
+from hotpool_gateway.agents.daily_counts import DailyCounts
+from hotpool_gateway.agents.guesses import Guesses
+from hotpool_gateway.agents.memory import Memory
+from hotpool_gateway.agents.metrics import SpeculationMetrics
+from hotpool_gateway.agents.service import Agents
+from hotpool_gateway.agents.store import TurnStore
+from hotpool_gateway.agents.stored import stored_router
+from hotpool_gateway.agents.tool_cache import ToolCache, tool_cache_router
+from hotpool_gateway.inference.admit import Inference
+from hotpool_gateway.routing.catalog import Catalog
+from hotpool_gateway.storage.database import Database
+from hotpool_gateway.storage.expiring.notifications import Notifications
+from hotpool_gateway.storage.expiring.store import ExpiringStore
+
+
+class AgentsFeature:
+    """Call `configure` first."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        expiring_store: Callable[[str], ExpiringStore],
+        notifications: Notifications,
+        registry: CollectorRegistry,
+    ) -> None:
+        self.daily_counts = DailyCounts(database)
+        self.memory = Memory(settings.data_dir / "patterns")
+        self._database = database
+        self._notifications = notifications
+        self._metrics = SpeculationMetrics(registry, self.daily_counts)
+        self._tool_outputs = expiring_store("tools")
+        self._guesses = Guesses(expiring_store("guesses"), notifications)
+
+    def configure(self, settings: Settings, catalog: Catalog, inference: Inference) -> Agents:
+        has_plugin = any(model.tool_cache == "engine" for model in settings.models.values())
+        self._cache = ToolCache(self._tool_outputs, self._guesses if has_plugin else None)
+        self._turns = TurnStore(self._database, settings.responses)
+        return Agents(settings, catalog, inference, self._cache, self._turns, self.memory, self._metrics)
+
+    def routers(self) -> list[APIRouter]:
+        return [tool_cache_router(self._cache), stored_router(self._turns), speculation_router(self.daily_counts)]
+
+    def chores(self) -> Chores:
+        return [
+            (1, self._notifications.listen),
+            (5, self.daily_counts.flush),
+            (60, self.memory.save),
+            (60, lambda: self._turns.prune()),  # a reload replaces the store
+        ]

@@ -1,0 +1,85 @@
+"""This process among its peers: joining them, reporting to them, leading them, and leaving."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from hotpool_core.settings import Settings
+from hotpool_core.tasks import Chore, Chores, first_of
+from hotpool_gateway.control import admission
+from hotpool_gateway.control.controller import Controller
+from hotpool_gateway.control.lease import Lease
+from hotpool_gateway.control.peers import GONE_AFTER, REPORT_INTERVAL, Peers
+from hotpool_gateway.storage.database import Database, DatabaseUnavailable
+from hotpool_scheduler.reconciler import STEP
+
+
+class Member:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        peers: Peers,
+        controller: Controller,
+        redis_mark: Callable[[], Awaitable[str]],
+    ) -> None:
+        self.draining = False
+        self._peers = peers
+        self._controller = controller
+        self._redis_mark = redis_mark
+        self._lease = Lease(database, peers.id)
+        self._report = admission.report_of(settings)
+        self._reported_at = time.monotonic()
+        self._resigned = asyncio.Event()
+
+    @property
+    def leads(self) -> bool:
+        return bool(self._lease.epoch)
+
+    @property
+    def is_heard(self) -> bool:
+        """Whether its reports reach the database."""
+        return time.monotonic() - self._reported_at < GONE_AFTER
+
+    @property
+    def is_last(self) -> bool:
+        """Whether no other process takes new requests."""
+        return not self._peers.serving
+
+    async def join(self) -> None:
+        await admission.join(self._peers, self._report, self._look_at_redis)
+        await self._send_report()
+
+    def chores(self) -> Chores:
+        return [(REPORT_INTERVAL, self._send_report), (REPORT_INTERVAL, self._look_at_redis), (STEP, self._follow)]
+
+    async def seek_the_lead(self, leaders_work: Chore) -> None:
+        """Until it resigns."""
+        try:
+            await first_of(self._lease.run(leaders_work, alone=not self._report.shares), self._resigned.wait())
+        finally:
+            await self._lease.give_up()
+
+    def resign(self) -> None:
+        self._resigned.set()
+
+    async def leave(self) -> None:
+        with suppress(DatabaseUnavailable):
+            await self._send_report()
+            if self.is_last:
+                await self._controller.load.flush()
+            await self._peers.mark_gone(self._peers.id)
+
+    async def _send_report(self) -> None:
+        self._report.draining, self._report.epoch = self.draining, self._lease.epoch
+        await self._controller.exchange_reports(self._report)
+        self._reported_at = time.monotonic()
+
+    async def _look_at_redis(self) -> None:
+        self._report.redis = await self._redis_mark()
+
+    async def _follow(self) -> None:
+        """The leader's scheduler does this for it."""
+        if not self.leads:
+            await self._controller.refresh(ended_since=time.time() - 60)

@@ -1,0 +1,163 @@
+"""Step 5 of 6: send a call to one replica, and read its answer. After the last attempt comes `meter.py`.
+
+A replica's `upstream` carries the bytes: over its node's link, or straight to a server in `urls`. Either way the engine
+gets a POST to the route that the client called, and its answer arrives as an `Exchange`.
+"""
+
+import asyncio
+import hmac
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any
+
+import msgspec
+
+from hotpool_core import sse
+from hotpool_core.errors import ApiError
+from hotpool_core.exchange import AnswerTooLarge, Exchange, UpstreamFailed
+from hotpool_endpoints.recognition import TRANSFORMERS
+from hotpool_gateway.inference.call import Call, Listener, Reply
+from hotpool_gateway.inference.formats import ignored_fields
+from hotpool_gateway.inference.formats.dialects import StreamReader, Usage, usage_of
+from hotpool_gateway.inference.formats.engine_errors import engine_error
+from hotpool_gateway.routing.catalog import Listing
+from hotpool_gateway.routing.replica import Replica
+from hotpool_gateway.routing.upstream import UpstreamRequest
+
+MAX_EVENT = 32 << 20
+EVENT_STREAM = "text/event-stream"
+
+_PRIORITY_STEP = 1000
+
+Rename = Callable[[bytes], bytes]
+
+
+class Transfer:
+    """However `run` ends, its attributes say how far the answer got."""
+
+    usage: Usage | None = None
+    answered = False
+    events = 0
+    first_token_after: float | None = None
+
+    def __init__(self, call: Call, model: str, replica: Replica, listener: Listener) -> None:
+        self.replica = replica
+        self._call = call
+        self._model = model
+        self._listener = listener
+
+    async def run(self, owned_fields: dict[str, Any]) -> Reply:
+        """Raises `UpstreamBusy`, `UpstreamFailed`, or the engine's own error as an `ApiError`."""
+        call, own_name = self._call, self.replica.status.own_name
+        reader = call.dialect.reader(call.body) if call.body.stream and call.dialect.reader else None
+        body = self._body(owned_fields, reader)
+        exchange = await self.replica.upstream.send(
+            UpstreamRequest(call.dialect.path, call.headers, body, call.caller.person, call.urgency)
+        )
+        try:
+            if exchange.status != 200:
+                raise engine_error(await exchange.read_all(), exchange.status, exchange.headers)
+            rename = _renamer(own_name, self._model) if own_name else None
+            content_type = exchange.headers.get("content-type", "application/json")
+            if reader and content_type.startswith(EVENT_STREAM):
+                # In a task of its own, a token wakes two frames, not all those of the request.
+                return await asyncio.create_task(self._stream(exchange, reader, rename))
+            reply = await exchange.read_all()
+            self.usage, self.answered = usage_of(reply), True
+            return Reply(rename(reply) if rename else reply, content_type)
+        except AnswerTooLarge as error:
+            raise ApiError(400, f"{error} Ask for less at a time.", code="too_large") from None
+        finally:
+            exchange.close()
+
+    def _body(self, owned_fields: dict[str, Any], reader: StreamReader | None) -> bytes:
+        engine, body = self.replica.status, self._call.body
+        fields = {name: owned_fields[name] for name in engine.accepts.intersection(owned_fields)}
+        fields["model"] = engine.own_name or self._model
+        if reader:
+            fields |= reader.owned_fields()
+        if engine.server == TRANSFORMERS:
+            fields |= ignored_fields.substitutes(body)
+        return body.for_engine(fields)
+
+    async def _stream(self, exchange: Exchange, reader: StreamReader, rename: Rename | None) -> Reply:
+        """Passes each event on as it comes, but for the last: that is the reply."""
+        decoder, listener = sse.Decoder(MAX_EVENT), self._listener
+        listener.expect_stream()
+        while reader.last is None:
+            if exchange.finished:
+                reader.closed_cleanly()
+                break
+            passed = []
+            try:
+                for event in decoder.feed(await exchange.read()):
+                    if rename:
+                        event.data = rename(event.data)
+                    if reader.last is None and reader.passes(event):
+                        passed.append(event)
+            except sse.EventTooLarge as error:
+                raise ApiError(502, f"The engine's stream was stopped: {error}.", code="upstream_error") from None
+            finally:
+                # Also on an error event: what came before it is part of the answer.
+                self.usage, self.answered = reader.usage, reader.last is not None
+                if passed:
+                    if not self.events:
+                        self.first_token_after = time.monotonic() - self._call.started
+                    self.events += len(passed)
+                    await listener.send(passed)
+        if reader.last is None:
+            raise UpstreamFailed("the engine's stream ended before its last event")
+        self.answered = True
+        await _let_finish(exchange)
+        return Reply(reader.last.encode(), EVENT_STREAM, streamed=True)
+
+
+class OwnedFields:
+    """The values of the request fields that the gateway owns, and no client may set as it likes."""
+
+    def __init__(self, salt_key: bytes) -> None:
+        self._salt_key = salt_key
+        self._own_salt = lru_cache(maxsize=10_000)(self._salt)
+
+    def of(self, call: Call, model: Listing) -> dict[str, Any]:
+        """Each is sent only to an engine that accepts it."""
+        fields: dict[str, Any] = {}
+        if not call.dialect.uses_model:
+            return fields
+        # With a shared prefix cache, the time to the first token tells whether someone else has sent a prompt.
+        # A key made for certain models is handed out, so its holder counts as someone else.
+        caller = call.caller
+        who = f"{caller.person}\1{caller.confined_key}" if caller.confined_key else caller.person
+        if theirs := call.body.get("cache_salt", str):
+            fields["cache_salt"] = self._salt(f"{who}\0{theirs}")
+        elif not model.settings.share_prefix_cache:
+            fields["cache_salt"] = self._own_salt(who)
+        # Lower goes first, so anyone may give way, and only an admin may push ahead.
+        if (priority := call.body.get("priority", int)) and (priority > 0 or call.caller.admin):
+            fields["priority"] = priority
+        if call.urgency:
+            fields["priority"] = max(fields.get("priority", 0), call.urgency * _PRIORITY_STEP)
+        return fields
+
+    def _salt(self, text: str) -> str:
+        return hmac.digest(self._salt_key, text.encode(), "sha256").hex()[:32]
+
+
+async def _let_finish(exchange: Exchange) -> None:
+    """The response ends an instant after its last event. Closing it earlier would cost the engine's connection."""
+    if not exchange.finished:
+        with suppress(TimeoutError, UpstreamFailed):
+            async with asyncio.timeout(0.5):
+                while not exchange.finished:
+                    await exchange.read()
+
+
+@lru_cache(maxsize=1024)
+def _renamer(served: str, public: str) -> Rename:
+    """Gives a reply the model's name here. An unescaped `"model":` cannot be inside a string."""
+    theirs = re.escape(msgspec.json.encode(served)[:-1])
+    ours = b'"model":' + msgspec.json.encode(public).replace(b"\\", b"\\\\")
+    return partial(re.compile(rb'"model": ?' + theirs + rb'(?:@[\w.-]+)?"').sub, ours)

@@ -1,0 +1,48 @@
+"""The fleet at one moment. Requests only read it; the controller replaces it whole."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hotpool_core.settings import Replicas, Settings
+from hotpool_scheduler.fleet import ClusterState, Contact, Snapshot, cluster_state, limits_of
+from hotpool_scheduler.outlook import Outlook, Wait
+from hotpool_scheduler.replica_record import ReplicaRecord
+
+
+@dataclass(frozen=True)
+class FleetView:
+    settings: Settings  # with the maintenance that admins have declared
+    snapshot: Snapshot
+    started_at: float  # of this process
+    holds: Mapping[str, list[str]] = field(default_factory=dict)  # by model, why the scheduler cannot do what it wants
+    last_ready: Mapping[str, ReplicaRecord] = field(default_factory=dict)  # by model
+    _waits: dict[tuple[str, frozenset[str]], Wait | None] = field(default_factory=dict, init=False)
+
+    @property
+    def live(self) -> list[ReplicaRecord]:
+        return [record for record in self.snapshot.replicas if not record.state.ended]
+
+    def starting(self, model: str) -> list[ReplicaRecord]:
+        return [record for record in self.snapshot.replicas if record.model == model and record.on_its_way]
+
+    def limits(self, model: str) -> Replicas:
+        return limits_of(self.settings, self.snapshot, model)
+
+    def expects_nodes(self, model: str) -> bool:
+        if model not in self.settings.models or self.limits(model).max == 0:
+            return False
+        return bool(self.settings.placements(model)) or not self.settings.models[model].urls
+
+    def expected_wait(self, model: str, clusters: frozenset[str]) -> Wait | None:
+        """Until the model is ready on one of these clusters."""
+        if (model, clusters) not in self._waits and model in self.settings.models:
+            self._waits[model, clusters] = Outlook(self.settings, self.snapshot, time.time()).of_model(model, clusters)
+        return self._waits.get((model, clusters))
+
+    def cluster(self, name: str) -> tuple[ClusterState, Contact]:
+        state = cluster_state(self.settings, self.snapshot, name, time.time())
+        return state, self.snapshot.contacts.get(name, Contact())
+
+    def is_relayed(self, cluster: str) -> bool:
+        return cluster in self.settings.clusters and self.settings.clusters[cluster].transport == "relay"
