@@ -1,4 +1,4 @@
-# Two gateways behind nginx, with PostgreSQL and Redis. docs/production.md says what to fill in.
+# Two gateways behind nginx, with PostgreSQL and Redis. docs/running/production.md says what to fill in.
 name: hotpool
 
 x-gateway: &gateway

@@ -1,4 +1,4 @@
-"""Every setting, its default and its checks. `docs/settings.md` explains them."""
+"""Every setting, its default and its checks. `docs/running/settings.md` explains them."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
