@@ -83,6 +83,35 @@ def cost(lab, options):
         options.chart.write_text(bars("The gateway's CPU time for a 1 KB request, in µs (logarithmic)", costs))
 
 
+class OtherCheckout(Lab):
+    def __init__(self, folder, checkout):
+        super().__init__(folder)
+        self._python = checkout.absolute() / ".venv" / "bin" / "python"
+
+    def start_hotpool(self, *args, log, env=None):
+        return self.spawn(self._python, "-m", "hotpool", *args, log=log, env=env)
+
+
+def beside(lab, options):
+    """This checkout's costs as shares of another's, whose `.venv` must be installed."""
+    with ExitStack() as stack:
+        (folder := lab.folder / "other").mkdir()
+        engine, pairs = lab.engine("--journal", ""), []
+        for each, name in ((lab, "Hotpool"), (stack.enter_context(OtherCheckout(folder, options.beside)), "Hotpool, other")):
+            models = {"linked": each.model("--journal", ""), "scripted": {"urls": [engine.url]}}
+            gateway = each.serve(limits=targets.LIMITS, models=models)
+            pairs.append([targets.hotpool(f"{name}, {model}", gateway, model) for model in models])
+        itself = load.Target("engine", engine.url.removesuffix("/v1"), "none", "scripted", {})
+        ways = list(zip(*pairs, strict=True))
+        samples = uvloop.run(measure([target for way in ways for target in way], itself, options.runs))
+    print("| Measure | Path | Process | This, µs | The other, µs | Ratio |\n|---|---|---|--:|--:|--:|")
+    for (ours, theirs), path in zip(ways, ("link", "direct"), strict=True):
+        for work, _, role in [key for key in samples if key[1] == ours.name]:
+            both = samples[work, ours.name, role], samples[work, theirs.name, role]
+            medians = (f"{statistics.median(values):,.1f}" for values in both)
+            print("", work, path, role, *medians, spread(list(map(float.__truediv__, *both))), "", sep=" | ")
+
+
 PARTS = {"cost": cost, **capacity.PARTS}
 
 
@@ -91,8 +120,9 @@ def main():
     parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
+    parser.add_argument("--beside", type=Path, help="another checkout: compare the costs with its own instead")
     options = parser.parse_args()
-    for part in [PARTS[name] for name in options.parts or PARTS]:
+    for part in [beside] if options.beside else [PARTS[name] for name in options.parts or PARTS]:
         with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
             part(lab, options)
 
