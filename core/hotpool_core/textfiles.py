@@ -1,24 +1,18 @@
 """Text files as people save them: any common encoding and line ending."""
 
-import codecs
 import gzip
 import io
+import json
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO
 
 from hotpool_core.errors import HotpoolError
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# These choose no reader. They name the mistake in an upload, which has no suffix, or in a file that was renamed.
 _NOT_TEXT = {
     b"PK\x03\x04": "an Excel workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -50,26 +44,16 @@ def naming(path: Path) -> Iterator[None]:
         raise HotpoolError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def encoding_of(start: bytes) -> str:
-    """From a file's first bytes."""
-    for magic, what in _NOT_TEXT.items():
-        if start.startswith(magic):
-            raise BadFile(f"This is {what}, not text. Save it as CSV or JSON Lines, in UTF-8.")
-    for bom, name in _BOMS:
-        if start.startswith(bom):
-            return name
-    if b"\0" in start[:2] and len(start) > 1:
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
-
-
 def read_lines(path: Path, encoding: str | None = None, *, longest: int = 1 << 30) -> Iterator[str]:
     """With their endings. The file may be gzipped."""
     with path.open("rb") as raw:
         try:
-            file: IO[bytes] = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            assert isinstance(file, io.BufferedReader)
-            text = io.TextIOWrapper(file, encoding or encoding_of(file.peek(8)), "surrogateescape", newline="")
+            file = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if raw.peek().startswith(b"\x1f\x8b") else raw
+            start = file.peek()
+            for signature, kind in _NOT_TEXT.items():
+                if start.startswith(signature):
+                    raise BadFile(f"This is {kind}, not plain text. Save it as plain text in UTF-8; a table as CSV.")
+            text = io.TextIOWrapper(file, encoding or json.detect_encoding(start), "surrogateescape", newline="")
             for number, line in enumerate(iter(partial(text.readline, longest + 1), ""), 1):
                 if len(line) > longest:
                     is_array = line.lstrip().startswith("[")

@@ -6,7 +6,7 @@ from hotpool_core.settings import load, parse
 CLEAN = "max_wait: 90s\nmodels:\n  café:\n    args: [--top-p, 0.90, --seed, 007]\n"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     (tmp_path / "s.yaml").write_text(CLEAN, encoding, newline=newline)

@@ -4,8 +4,9 @@ import glob
 import itertools
 import json
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,6 @@ from hotpool_core.textfiles import BadFile, naming, read_lines
 
 CHAT, COMPLETIONS, EMBEDDINGS, RESPONSES = ENDPOINTS
 _CHAT_FIELDS = CompletionCreateParamsBase.__annotations__.keys() - {"metadata"}
-_DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _ABOUT_THE_RECORD = ("id", "custom_id", "metadata")
 
 
@@ -102,21 +102,29 @@ class _Source:
         self._line: int | None = None
 
     def __iter__(self) -> Iterator[Item]:
-        lines = read_lines(self._path, self._options.encoding)
-        start = [*itertools.islice(lines, 100)]
-        first = next((line.strip() for line in start if line.strip()), "")
-        lines, suffix = itertools.chain(start, lines), Path(self._path.name.lower().removesuffix(".gz")).suffix
-        is_json = suffix in (".jsonl", ".ndjson", ".json") or first.startswith(('{"', '{ "', '[{"', '"{'))
-        # Excel saves "Unicode Text" as a table in a .txt file.
-        has_header = "\t" in first and self._template.fits([column_key(name) for name in first.split("\t")])
-        is_table = has_header or suffix in _DELIMITERS or self._id_column or set(self._template.columns) - {"text"}
+        readers: dict[str, Callable[[Iterator[str]], Iterator[Item]]] = {
+            **dict.fromkeys((".jsonl", ".ndjson", ".json"), self._json),
+            **dict.fromkeys((".tsv", ".tab"), partial(self._table, delimiter="\t")),
+            ".csv": self._table,
+        }
+        suffix = Path(self._path.name.lower().removesuffix(".gz")).suffix
         try:
-            yield from self._json(lines) if is_json else self._table(lines, suffix) if is_table else self._text(lines)
+            yield from readers.get(suffix, self._any_kind)(read_lines(self._path, self._options.encoding))
         except BadFile as error:
             error.line = error.line or self._line
             raise
 
-    def _json(self, lines: Iterable[str]) -> Iterator[Item]:
+    def _any_kind(self, lines: Iterator[str]) -> Iterator[Item]:
+        """A pipe has no suffix, and Excel saves "Unicode Text" as a table in a .txt file."""
+        start = [*itertools.islice(lines, 100)]
+        first, lines = next((line.strip() for line in start if line.strip()), ""), itertools.chain(start, lines)
+        if first.startswith(('{"', '{ "', '[{"', '"{')):
+            return self._json(lines)
+        has_header = "\t" in first and self._template.fits([column_key(name) for name in first.split("\t")])
+        is_table = has_header or self._id_column or set(self._template.columns) - {"text"}
+        return self._table(lines) if is_table else self._text(lines)
+
+    def _json(self, lines: Iterator[str]) -> Iterator[Item]:
         options = self._options
         for self._line, line in enumerate(lines, 1):
             if not line.strip():
@@ -137,7 +145,7 @@ class _Source:
                     raise BadFile(f"This line cannot be read: {error}.") from None
                 yield self._from_object(written)
 
-    def _table(self, lines: Iterator[str], suffix: str) -> Iterator[Item]:
+    def _table(self, lines: Iterator[str], delimiter: str = ",") -> Iterator[Item]:
         ids = [self._id_column] if self._id_column else []
         wanted = ", ".join(f"`{name}`" for name in [*self._template.columns, *ids])
         if not self._template.columns:
@@ -146,7 +154,7 @@ class _Source:
             lines,
             lambda columns: self._template.fits(columns) and set(ids) <= set(columns),
             wanted,
-            _DELIMITERS.get(suffix, ","),
+            delimiter,
         )
         table.require_once(*self._used_columns)
         for self._line, row in table:

@@ -1,6 +1,5 @@
 """Reads a settings file. Every problem is reported with its line, and never with a value that may be a secret."""
 
-import codecs
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -13,10 +12,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from hotpool_core.errors import SettingsError
+from hotpool_core.errors import HotpoolError, SettingsError
 from hotpool_core.settings.schema import Settings
 from hotpool_core.settings.values import Misplaced
 from hotpool_core.settings.variables import Kind, Location, kind_at, substituted
+from hotpool_core.textfiles import naming, read_lines
 
 _PASTED = re.compile(r"^```|^ *\xa0|^[^#\n'\"]*:\xa0", re.MULTILINE)
 _YAML_TYPES = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float", "tag:yaml.org,2002:bool")
@@ -34,13 +34,10 @@ _EXPECTED = {
 
 def load(path: Path, environ: Mapping[str, str] = os.environ) -> Settings:
     try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except OSError as error:
-        raise SettingsError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise SettingsError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+        with naming(path):
+            text = "".join(read_lines(path))
+    except HotpoolError as error:
+        raise SettingsError(str(error)) from None
     return parse(text, source=str(path), folder=path.resolve().parent, environ=environ)
 
 
