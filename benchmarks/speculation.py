@@ -15,8 +15,7 @@ import hotpool
 from hotpool_core.charts import Panel, svg
 from hotpool_speculation.calls import Kind
 from hotpool_speculation.patterns import Patterns
-from hotpool_speculation.replay import Replay, Tally
-from hotpool_speculation.time_models import client_speed_up
+from hotpool_speculation.replay import Replay, Totals
 from tests.support.lab import ANSWER, QUESTION, Lab
 
 GENERATION, DRAFT, TURNS = 1.0, 0.2, 5
@@ -53,9 +52,15 @@ async def speed_up(gateway, agents, tool_time, hit_rate):
         return await mean_time(False) / await mean_time(True)
 
 
+def by_formula(tool, hit_rate):
+    """The speed-up of one turn when only the next call is guessed, from Nichols et al., arXiv 2512.15834."""
+    plain = GENERATION + tool
+    return plain / (hit_rate * max(GENERATION, DRAFT + tool) + (1 - hit_rate) * plain)
+
+
 async def grid(gateway, chart):
     await speed_up(gateway, 1, 0, 0.8)  # imports and connections
-    lines = {"formula": [(tool, client_speed_up(GENERATION, DRAFT, tool, 0.8)) for tool in TOOL_TIMES]}
+    lines = {"formula": [(tool, by_formula(tool, 0.8)) for tool in TOOL_TIMES]}
     for agents in AGENTS:
         lines[f"{agents} agent{'s' * (agents > 1)}"] = [
             (tool, await speed_up(gateway, agents, tool, 0.8)) for tool in TOOL_TIMES
@@ -82,13 +87,13 @@ def two_fold(path, read_only, pure):
     conversations = [json.loads(line) for line in path.read_text().splitlines()]
     kinds = dict.fromkeys(read_only.split(","), Kind.READ) | dict.fromkeys(pure.split(","), Kind.PURE)
     for tool_time in (1, 3):
-        replay, tally = Replay(kinds, 1, tool_time), Tally()
+        replay, totals = Replay(kinds, 1, tool_time), Totals()
         for parity in (0, 1):
             patterns = Patterns()
             for lesson in (c["messages"] for c in conversations if c["task"] % 2 != parity):
                 patterns.learn(lesson, replay.kind)
-            replay.run([c["messages"] for c in conversations if c["task"] % 2 == parity], patterns, tally, learn=False)
-        print(f"T = {tool_time}G: {tally.figures()}")
+            replay.run([c["messages"] for c in conversations if c["task"] % 2 == parity], patterns, totals, learn=False)
+        print(f"T = {tool_time}G: {totals.figures()}")
 
 
 if __name__ == "__main__":

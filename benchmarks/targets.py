@@ -6,13 +6,15 @@ import httpx2
 import psutil
 
 from benchmarks.load import Target
-from hotpool_endpoints.engines.install import Recipe
+from hotpool_endpoints.engines.install import VenvSpec
 from tests.support.lab import listens
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
-ROUTER = Recipe("vllm-router-0.1.17", "vllm-router", "vllm-router", lambda env: env.pip_install("vllm-router==0.1.17"))
-LITELLM = Recipe("litellm-1.108.22", "litellm", "LiteLLM", lambda env: env.pip_install("litellm[proxy]==1.108.22"))
+ROUTER = VenvSpec(
+    "vllm-router-0.1.17", "vllm-router", "vllm-router", lambda env: env.pip_install("vllm-router==0.1.17")
+)
+LITELLM = VenvSpec("litellm-1.108.22", "litellm", "LiteLLM", lambda env: env.pip_install("litellm[proxy]==1.108.22"))
 # Every kind of limit is on, and none is ever reached.
 LIMITS = {"concurrent": 10**5, "requests_per_minute": 10**8, "tokens_per_minute": 10**12, "tokens_per_month": 10**14}
 

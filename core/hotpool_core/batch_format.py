@@ -22,7 +22,7 @@ class BadLine(BadFile):
         self.param = param
 
 
-class Request(NamedTuple):
+class BatchRequest(NamedTuple):
     custom_id: str
     url: str | None
     model: str | None
@@ -49,7 +49,7 @@ def parse_object(line: str) -> dict[str, Raw]:
         raise BadLine("invalid_json_line", problem) from None
 
 
-def parse_request(line: str) -> Request:
+def parse_request(line: str) -> BatchRequest:
     fields = parse_object(line)
     custom_id = as_id(_value(fields, "custom_id"), "custom_id")
     method, url = _value(fields, "method"), _value(fields, "url")
@@ -63,7 +63,7 @@ def parse_request(line: str) -> Request:
         body.pop(name, None)
     model = _value(body, "model")
     url = None if url is None else str(url).strip().rstrip("/")
-    return Request(custom_id, url, model.strip() if isinstance(model, str) else None, body)
+    return BatchRequest(custom_id, url, model.strip() if isinstance(model, str) else None, body)
 
 
 def as_id(value: Any, name: str) -> str:
@@ -73,11 +73,6 @@ def as_id(value: Any, name: str) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float) or not 0 < len(str(value)) <= _LONGEST_ID:
         raise BadLine("invalid_custom_id", f"`{name}` is required: text of up to {_LONGEST_ID} characters.", name)
     return str(value)
-
-
-def check_url(request: Request, endpoint: str) -> None:
-    if request.url not in (None, endpoint):
-        raise BadLine("invalid_url", f"`url` is `{str(request.url)[:100]}`, but the batch is for {endpoint}.", "url")
 
 
 def repeated(custom_id: str, first: str) -> BadLine:

@@ -30,7 +30,7 @@ class Budget:
     Conversations may share one. `advance` is what may be spent before any is earned.
     """
 
-    def __init__(self, max_launches: float = 2, advance: float = 8) -> None:
+    def __init__(self, max_launches: float, advance: float = 8) -> None:
         self._per_read = max_launches - 1
         self._credit = advance if max_launches > 1 else 0
 

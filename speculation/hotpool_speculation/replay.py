@@ -2,20 +2,22 @@
 
 import asyncio
 import itertools
-from collections.abc import Mapping, Sequence
+import selectors
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from hotpool_speculation.budget import Budget
 from hotpool_speculation.calls import Kind, Message, ToolCall, calls_in, text_of
 from hotpool_speculation.patterns import FromPatterns, Patterns
 from hotpool_speculation.speculator import KEEP_ALIVE, Speculator
-from hotpool_speculation.virtual_time import run_in_virtual_time
 
+T = TypeVar("T")
 Conversation = Sequence[Message]
 
 
 @dataclass
-class Tally:
+class Totals:
     """Times are in seconds."""
 
     conversations: int = 0
@@ -57,22 +59,22 @@ class Replay:
         self,
         conversations: Sequence[Conversation],
         patterns: Patterns,
-        tally: Tally | None = None,
+        totals: Totals | None = None,
         *,
         learn: bool = True,
-    ) -> Tally:
+    ) -> Totals:
         """With `learn`, the patterns learn from each conversation after it is replayed."""
-        tally, budget = tally or Tally(), Budget(self.max_launches, advance=0)
+        totals, budget = totals or Totals(), Budget(self.max_launches, advance=0)
         for messages in conversations:
-            plain = run_in_virtual_time(self._one(messages, None, Budget(1), Tally()))
-            guessed = run_in_virtual_time(self._one(messages, patterns, budget, tally))
-            tally.total_time += plain
-            tally.hidden += plain - guessed
+            plain = run_in_virtual_time(self._one(messages, None, Budget(1), Totals()))
+            guessed = run_in_virtual_time(self._one(messages, patterns, budget, totals))
+            totals.total_time += plain
+            totals.hidden += plain - guessed
             if learn:
                 patterns.learn(messages, self.kind)
-        return tally
+        return totals
 
-    async def _one(self, messages: Conversation, patterns: Patterns | None, budget: Budget, tally: Tally) -> float:
+    async def _one(self, messages: Conversation, patterns: Patterns | None, budget: Budget, totals: Totals) -> float:
         """Returns how long it took."""
         outputs, position = _outputs(messages), 0
 
@@ -92,12 +94,12 @@ class Replay:
                     await asyncio.sleep(self.generation)
                     calls = [call for _, call in calls_in(message)]
                     await speculator.run(calls)
-                    tally.read_wait += self.tool * self._waits_for_reads(calls)
+                    totals.read_wait += self.tool * self._waits_for_reads(calls)
         counts = speculator.counts
-        tally.conversations += 1
-        tally.reads += counts.reads
-        tally.hits += counts.hits
-        tally.launches += counts.guesses + counts.reads - counts.hits
+        totals.conversations += 1
+        totals.reads += counts.reads
+        totals.hits += counts.hits
+        totals.launches += counts.guesses + counts.reads - counts.hits
         return asyncio.get_running_loop().time()
 
     def _waits_for_reads(self, calls: Sequence[ToolCall]) -> int:
@@ -115,3 +117,28 @@ def _outputs(messages: Conversation) -> dict[ToolCall, list[tuple[int, str]]]:
         if message.get("role") == "tool" and (found := made.get(str(message.get("tool_call_id")))):
             outputs.setdefault(found[1], []).append((found[0], text_of(message.get("content"))))
     return outputs
+
+
+class _JumpingSelector(selectors.DefaultSelector):
+    now = 0.0
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if timeout is None:
+            raise RuntimeError("every task waits for another, or for the real world")
+        self.now += timeout
+        return []
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    def __init__(self) -> None:
+        self._clock = _JumpingSelector()
+        super().__init__(self._clock)
+
+    def time(self) -> float:
+        return self._clock.now
+
+
+def run_in_virtual_time(main: Coroutine[Any, Any, T]) -> T:
+    """Its clock jumps to the next timer, so that a replay takes no time and has no noise."""
+    with asyncio.Runner(loop_factory=_Loop) as runner:
+        return runner.run(main)

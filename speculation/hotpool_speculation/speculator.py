@@ -64,10 +64,10 @@ class Speculator:
         self,
         run_tool: RunTool,
         kinds: Mapping[str, Kind],
-        predictors: Sequence[Predictor] = (),
+        predictors: Sequence[Predictor],
         *,
-        budget: Budget | None = None,
-        keep_alive: float = KEEP_ALIVE,
+        budget: Budget,
+        keep_alive: float,
         may_guess: Callable[[], bool] = lambda: True,
     ) -> None:
         self.counts = Counts()
@@ -76,7 +76,7 @@ class Speculator:
         self._run_tool = run_tool
         self._kinds = kinds
         self._predictors = predictors
-        self._budget = budget or Budget()
+        self._budget = budget
         self._may_guess = may_guess
         self._now = asyncio.get_running_loop().time
         self._guesses: dict[ToolCall, Guess] = {}

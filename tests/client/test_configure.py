@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from hotpool.cli.configure import RECIPES, Client, Target
+from hotpool.cli.configure import SNIPPETS, Client, Target
 from tests.support.lab import ANSWER
 from tests.support.ports import free_port
 
@@ -107,12 +107,12 @@ def test_open_webui_gets_exports_with_the_name_that_its_menu_lists(gateway):
 
 
 def test_toml_holds_characters_that_json_would_write_differently():
-    write, _ = RECIPES[Client.CODEX]
+    write, _ = SNIPPETS[Client.CODEX]
     assert tomllib.loads(write(Target("http://127.0.0.1", "🤗\x7f", None)))["model"] == "🤗\x7f"
 
 
 def test_exports_complain_of_a_missing_key():
-    write, _ = RECIPES[Client.CLAUDE]
+    write, _ = SNIPPETS[Client.CLAUDE]
     result = shell(write(Target("http://127.0.0.1", "m", None)))
     assert result.returncode != 0
     assert "HOTPOOL_API_KEY" in result.stderr

@@ -7,13 +7,13 @@ import anthropic
 import openai
 import pytest
 
-from hotpool.cli.configure import RECIPES, Client, Target
+from hotpool.cli.configure import SNIPPETS, Client, Target
 
 TARGET = Target("http://127.0.0.1:1", "m", 4096)
 
 
 def printed(client):
-    return RECIPES[client][0](TARGET)
+    return SNIPPETS[client][0](TARGET)
 
 
 def environment_after(client, **before):

@@ -7,11 +7,11 @@ import stat
 import pytest
 
 from hotpool.batch.outputs import require_writable, write
-from hotpool.batch.runs import Result
+from hotpool.batch.runs import OutputLine
 from hotpool.logins import Login, Logins
 from hotpool_core.errors import HotpoolError
 
-RESULTS = [Result(0, "1", True, b"new\n")]
+RESULTS = [OutputLine(0, "1", True, b"new\n")]
 
 
 def mode(path):

@@ -6,13 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hotpool.agent.run import converse
 from hotpool_speculation.budget import Budget
 from hotpool_speculation.calls import Kind, ToolCall
-from hotpool_speculation.loop import converse
 from hotpool_speculation.predictors import DraftModel, FromTheStream
+from hotpool_speculation.replay import run_in_virtual_time
 from hotpool_speculation.speculator import Speculator, ToolFailed
-from hotpool_speculation.time_models import EngineSpeed, ToolTurn, client_speed_up, engine_time
-from hotpool_speculation.virtual_time import run_in_virtual_time
 
 KINDS = {"read": Kind.READ, "add": Kind.PURE, "write": Kind.WRITE}  # and `unknown`, which writes too
 
@@ -90,7 +89,8 @@ def test_the_conversation_is_the_same_and_no_write_runs_on_a_guess(turns, tool_t
 def test_the_speed_up_is_the_papers(tool):
     turns = [([("read", 10 + n)], 1, [("read", 10 + n if n % 5 else 0)], 0.2) for n in range(10)]
     plain, guessed = (play(turns, speculate=speculate, tool_times=[tool])[2] for speculate in (False, True))
-    assert plain / guessed == pytest.approx(client_speed_up(1, 0.2, tool, 0.8))
+    hit, miss = max(1, 0.2 + tool), 1 + tool
+    assert plain / guessed == pytest.approx(miss / (0.8 * hit + 0.2 * miss))
 
 
 def test_a_guess_is_kept_across_turns_until_its_time_limit():
@@ -105,12 +105,6 @@ def test_wrong_guesses_stay_within_the_budget():
         spent += sum(budget.spend(0.9) for _ in range(5))
         budget.earn(refund=False)
     assert 45 <= spent <= 50
-
-
-def test_the_engine_model_counts_what_a_hit_saves():
-    speed, turns = EngineSpeed(hop=0.1, prefill=0.001, decode=0.01), [ToolTurn(100, 20, 50, 2)] * 2
-    assert engine_time(speed, 1000, turns) == pytest.approx(0.4 + 1.14 + 2.4 + 4)
-    assert engine_time(speed, 1000, turns, hit_rate=0.5) == pytest.approx(0.2 + 1.14 + 0.01 * (1 + 200 + 20) + 2)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +131,7 @@ def test_turns_that_a_server_took_count_towards_the_limit():
         return saying([("write", 0)])
 
     async def main():
-        async with Speculator(None, KINDS) as speculator:
+        async with Speculator(None, KINDS, [], budget=Budget(1), keep_alive=60) as speculator:
             return await converse(model, speculator, messages, max_turns=1)
 
     messages = []

@@ -10,7 +10,7 @@ import pytest
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.tasks import in_background
-from hotpool_endpoints.engines.install import Environment, Recipe
+from hotpool_endpoints.engines.install import Venv, VenvSpec
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.site.install import configure_endpoint, install
 from hotpool_endpoints.site_function import hotpool_site
@@ -68,8 +68,8 @@ def test_a_broken_link_among_the_jobs_fails_no_submit(tmp_path):
     assert submit(tmp_path, "new")["status"] == 0
 
 
-def recipe(version, fill=lambda environment: None):
-    return Recipe(f"vllm-{version}", "vllm", "vLLM", fill)
+def spec(version, fill=lambda environment: None):
+    return VenvSpec(f"vllm-{version}", "vllm", "vLLM", fill)
 
 
 @pytest.mark.parametrize("own", ["envs/vllm-1/notes.txt", "bin/vllm", "envs/engine/notes.txt"])
@@ -78,7 +78,7 @@ def test_site_install_refuses_to_replace_somebodys_own_files(tmp_path, own):
     (tmp_path / own).write_text("mine")
     for _ in range(2):
         with pytest.raises(HotpoolError, match=f"{own.removesuffix('/notes.txt')} .*--folder"):
-            install(recipe(1), "engine", tmp_path, None, print)
+            install(spec(1), "engine", tmp_path, None, print)
     assert (tmp_path / own).read_text() == "mine"
 
 
@@ -87,18 +87,18 @@ def test_site_install_refuses_to_move_somebodys_own_link(tmp_path):
     (tmp_path / "envs" / "mine").mkdir(parents=True)
     (tmp_path / "bin" / "vllm").symlink_to(tmp_path / "envs" / "mine" / "bin" / "vllm")
     with pytest.raises(HotpoolError, match="bin/vllm"):
-        install(recipe(1), "engine", tmp_path, None, print)
+        install(spec(1), "engine", tmp_path, None, print)
 
 
 def test_site_install_goes_on_after_an_interruption_and_upgrades(tmp_path, monkeypatch):
     def interrupted(environment):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Environment, "create", lambda self: self.folder.mkdir(exist_ok=True))  # a real one takes long
+    monkeypatch.setattr(Venv, "create", lambda self: self.folder.mkdir(exist_ok=True))  # a real one takes long
     with pytest.raises(KeyboardInterrupt):
-        install(recipe(1, interrupted), "engine", tmp_path, None, print)
+        install(spec(1, interrupted), "engine", tmp_path, None, print)
     for version in (1, 2):
-        install(recipe(version), "engine", tmp_path, None, print)
+        install(spec(version), "engine", tmp_path, None, print)
         assert (tmp_path / "bin" / "vllm").readlink() == tmp_path / "envs" / f"vllm-{version}" / "bin" / "vllm"
 
 

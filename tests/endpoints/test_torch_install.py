@@ -10,7 +10,7 @@ import pytest
 import uv
 
 from hotpool_core.errors import HotpoolError
-from hotpool_endpoints.engines.install import TORCH_VERSION, Environment, install_cpu_torch
+from hotpool_endpoints.engines.install import TORCH_VERSION, Venv, install_cpu_torch
 from tests.support.package_index import PackageIndex, write_wheel
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, the usual build is the CPU build")
@@ -42,7 +42,7 @@ def index(tmp_path, monkeypatch):
 
 
 def test_the_cpu_build_comes_from_pytorch_and_what_it_needs_from_pips_index(index, tmp_path):
-    environment = Environment(tmp_path / "engine", (said := []).append)
+    environment = Venv(tmp_path / "engine", (said := []).append)
     environment.create()
     cpu_build = index.wheels.pop(PYTORCHS)
     with pytest.raises(HotpoolError, match="PIP_FIND_LINKS"):

@@ -2,18 +2,22 @@
 
 import asyncio
 import secrets
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import openai
 
-from hotpool.agent.wire import Client, post_quietly, stream_chat
+from hotpool.agent.threads import in_own_thread
 from hotpool_core.errors import HotpoolError
 from hotpool_core.tasks import spawn
 from hotpool_speculation.calls import Message, calls_in
 from hotpool_speculation.deltas import StreamedMessage
 from hotpool_speculation.formats import binding_fields
 from hotpool_speculation.speculator import Guess, Speculator
+
+Client = openai.OpenAI | openai.AsyncOpenAI
 
 _DRAFT_TOKENS = 256
 _LARGEST_POST = 100_000  # characters of one output
@@ -26,7 +30,7 @@ async def ask_draft(
     options = {"messages": messages, "max_tokens": _DRAFT_TOKENS, "temperature": min(number, 1)}
     options["extra_headers"] = {"x-hotpool-class": "speculative"}
     try:
-        await stream_chat(
+        await _stream_chat(
             client.with_options(max_retries=0),
             request | options,
             lambda _: None,
@@ -83,7 +87,7 @@ class ChatModel:
         request = request | {"messages": list(messages), "extra_headers": headers}
         posting = spawn(self._post_guesses(response_id))
         try:
-            await stream_chat(self._client, request, self._on_headers, on_chunk)
+            await _stream_chat(self._client, request, self._on_headers, on_chunk)
         finally:
             posting.cancel()
         if not ending:  # on which the SDK raises nothing
@@ -113,7 +117,7 @@ class ChatModel:
                 if len(guess.output or "") < _LARGEST_POST
             ]
             if entries:
-                await post_quietly(self._client, f"/cache-tool-output/{response_id}", entries)
+                await _post_quietly(self._client, f"/cache-tool-output/{response_id}", entries)
             await speculator.changed.wait()
 
 
@@ -133,3 +137,42 @@ def _choice(chunk: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _delta(chunk: Mapping[str, Any]) -> Mapping[str, Any]:
     return _choice(chunk).get("delta") or {}
+
+
+async def _stream_chat(
+    client: Client,
+    request: dict[str, Any],
+    on_headers: Callable[[Mapping[str, str]], None],
+    on_chunk: Callable[[dict[str, Any]], object],
+) -> None:
+    """With a plain or an async client. Both callbacks run on the event loop. Cancelling it closes the stream."""
+    if isinstance(client, openai.AsyncOpenAI):
+        async with await client.chat.completions.create(**request, stream=True) as chunks:
+            on_headers(chunks.response.headers)
+            async for chunk in chunks:
+                on_chunk(chunk.to_dict(warnings=False))
+        return
+    loop, left = asyncio.get_running_loop(), threading.Event()
+
+    def read() -> None:
+        with client.chat.completions.create(**request, stream=True) as chunks:
+            loop.call_soon_threadsafe(on_headers, chunks.response.headers)
+            for chunk in chunks:
+                if left.is_set():
+                    return
+                loop.call_soon_threadsafe(on_chunk, chunk.to_dict(warnings=False))
+
+    try:
+        await in_own_thread(read)
+    finally:
+        left.set()
+
+
+async def _post_quietly(client: Client, path: str, body: Any) -> None:
+    """For what is only worth trying."""
+    request: dict[str, Any] = {"cast_to": object, "body": body, "options": {"max_retries": 0, "timeout": 5}}
+    with suppress(openai.APIError, ValueError):
+        if isinstance(client, openai.AsyncOpenAI):
+            await client.post(path, **request)
+        else:
+            await in_own_thread(lambda: client.post(path, **request))

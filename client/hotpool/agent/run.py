@@ -1,7 +1,7 @@
 """`hotpool.run_agent`."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -9,13 +9,11 @@ from typing import Any, overload
 
 import openai
 
-from hotpool.agent.chat_model import ChatModel, ask_draft
+from hotpool.agent.chat_model import ChatModel, Client, ask_draft
 from hotpool.agent.threads import in_own_thread
 from hotpool.agent.toolbox import Toolbox
-from hotpool.agent.wire import Client
 from hotpool_speculation.budget import Counts
-from hotpool_speculation.calls import Message, text_of
-from hotpool_speculation.loop import converse
+from hotpool_speculation.calls import Message, calls_in, text_of, tool_message
 from hotpool_speculation.patterns import FromPatterns
 from hotpool_speculation.predictors import DraftModel, FromTheStream
 from hotpool_speculation.speculator import Predictor, Speculator
@@ -76,6 +74,31 @@ async def run_agent_async(
     if speculate and predictors is None:
         await tools.learn(history, start=given)
     return AgentResult(history, speculator.counts, chat.cache_hits, finished and not chat.cut_short)
+
+
+async def converse(
+    model: Callable[[list[Message]], Awaitable[Message]],
+    speculator: Speculator,
+    messages: list[Message],
+    max_turns: int,
+) -> bool:
+    """Add to `messages` until the model answers without a call. Returns false if its turns ran out first."""
+    start = len(messages)
+
+    def turns() -> list[int]:
+        return [index for index in range(start, len(messages)) if messages[index].get("role") == "assistant"]
+
+    while len(turns()) < max_turns:
+        speculator.begin_turn(messages)
+        messages.append(reply := await model(messages))
+        if surplus := turns()[max_turns:]:  # a server may take several turns in one response
+            del messages[surplus[0] :]
+            break
+        if not (calls := calls_in(reply)):
+            return True
+        results = await speculator.run([call for _, call in calls])
+        messages += [tool_message(call_id, each.text) for (call_id, _), each in zip(calls, results, strict=True)]
+    return False
 
 
 @overload

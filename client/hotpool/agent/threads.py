@@ -7,12 +7,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
-async def in_own_thread(work: Callable[[], Result]) -> Result:
+async def in_own_thread(work: Callable[[], T]) -> T:
     """Not a pool's: a wrong guess that hangs must hold up neither other calls nor the program's exit."""
-    future: Future[Result] = Future()
+    future: Future[T] = Future()
 
     def run() -> None:
         if future.set_running_or_notify_cancel():

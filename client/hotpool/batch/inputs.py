@@ -36,7 +36,7 @@ class Options:
     max_tokens: int | None = None
 
 
-class Item(NamedTuple):
+class InputLine(NamedTuple):
     path: Path
     line: int
     custom_id: str
@@ -61,7 +61,7 @@ def expand(patterns: Iterable[str]) -> list[Path]:
     return list(dict.fromkeys(paths))
 
 
-def read_items(paths: Sequence[Path], options: Options) -> Iterator[Item]:
+def read_items(paths: Sequence[Path], options: Options) -> Iterator[InputLine]:
     first_use: dict[str, tuple[Path, int]] = {}
     numbers, endpoint = itertools.count(1), options.endpoint
     for path in paths:
@@ -79,9 +79,9 @@ def read_items(paths: Sequence[Path], options: Options) -> Iterator[Item]:
         raise HotpoolError(f"There are no records in {', '.join(map(str, paths[:5]))}.")
 
 
-def sample(items: Iterable[Item], count: int) -> list[Item]:
+def sample(items: Iterable[InputLine], count: int) -> list[InputLine]:
     """The same ones each time, in their order."""
-    draw, chosen = random.Random(0), list[tuple[int, Item]]()
+    draw, chosen = random.Random(0), list[tuple[int, InputLine]]()
     for index, item in enumerate(items):
         if index < count:
             chosen.append((index, item))
@@ -101,8 +101,8 @@ class _Source:
         self._used_columns = [*self._template.columns, *usual, self._id_column or "custom_id"]
         self._line: int | None = None
 
-    def __iter__(self) -> Iterator[Item]:
-        readers: dict[str, Callable[[Iterator[str]], Iterator[Item]]] = {
+    def __iter__(self) -> Iterator[InputLine]:
+        readers: dict[str, Callable[[Iterator[str]], Iterator[InputLine]]] = {
             **dict.fromkeys((".jsonl", ".ndjson", ".json"), self._json),
             **dict.fromkeys((".tsv", ".tab"), partial(self._table, delimiter="\t")),
             ".csv": self._table,
@@ -114,7 +114,7 @@ class _Source:
             error.line = error.line or self._line
             raise
 
-    def _any_kind(self, lines: Iterator[str]) -> Iterator[Item]:
+    def _any_kind(self, lines: Iterator[str]) -> Iterator[InputLine]:
         """A pipe has no suffix, and Excel saves "Unicode Text" as a table in a .txt file."""
         start = [*itertools.islice(lines, 100)]
         first, lines = next((line.strip() for line in start if line.strip()), ""), itertools.chain(start, lines)
@@ -124,7 +124,7 @@ class _Source:
         is_table = has_header or self._id_column or set(self._template.columns) - {"text"}
         return self._table(lines) if is_table else self._text(lines)
 
-    def _json(self, lines: Iterator[str]) -> Iterator[Item]:
+    def _json(self, lines: Iterator[str]) -> Iterator[InputLine]:
         options = self._options
         for self._line, line in enumerate(lines, 1):
             if not line.strip():
@@ -145,7 +145,7 @@ class _Source:
                     raise BadFile(f"This line cannot be read: {error}.") from None
                 yield self._from_object(written)
 
-    def _table(self, lines: Iterator[str], delimiter: str = ",") -> Iterator[Item]:
+    def _table(self, lines: Iterator[str], delimiter: str = ",") -> Iterator[InputLine]:
         ids = [self._id_column] if self._id_column else []
         wanted = ", ".join(f"`{name}`" for name in [*self._template.columns, *ids])
         if not self._template.columns:
@@ -160,12 +160,12 @@ class _Source:
         for self._line, row in table:
             yield self._from_record(row)
 
-    def _text(self, lines: Iterable[str]) -> Iterator[Item]:
+    def _text(self, lines: Iterable[str]) -> Iterator[InputLine]:
         for self._line, line in enumerate(lines, 1):
             if line.strip():
                 yield self._from_record({"text": line.rstrip("\r\n")})
 
-    def _from_object(self, written: Mapping[str, Any]) -> Item:
+    def _from_object(self, written: Mapping[str, Any]) -> InputLine:
         options, keys = self._options, {name: column_key(name) for name in written}
         record = {keys[name]: value for name, value in written.items()}
         if len(record) < len(written):
@@ -187,7 +187,7 @@ class _Source:
         given = record.get(self._id_column) if self._id_column else record.get("custom_id", number)
         return as_id(given.strip() if isinstance(given, str) else given, self._options.id_column or "id")
 
-    def _from_record(self, record: Mapping[str, Any]) -> Item:
+    def _from_record(self, record: Mapping[str, Any]) -> InputLine:
         options, endpoint, custom_id = self._options, self._options.endpoint or CHAT, self._id_of(record)
         if not (prompt := self._template.fill(record)).strip():
             raise BadFile("This record's prompt is empty.")
@@ -199,7 +199,7 @@ class _Source:
         }
         return self._item(custom_id, endpoint, options.model, bodies[endpoint])
 
-    def _item(self, custom_id: str, endpoint: str, model: str | None, body: Mapping[str, Any]) -> Item:
+    def _item(self, custom_id: str, endpoint: str, model: str | None, body: Mapping[str, Any]) -> InputLine:
         if not model:
             raise BadFile("No model is named. Give --model; `hotpool models` lists them.")
         options, body = self._options, {**body, **self._options.fields}
@@ -212,4 +212,4 @@ class _Source:
             if not isinstance(messages := json.loads(msgspec.json.encode(body.get("messages"))), list):
                 raise BadFile("--system is for chats and responses. Put its text in --template.")
             body["messages"] = [{"role": "system", "content": options.system}, *messages]
-        return Item(self._path, self._line or 0, custom_id, endpoint, model, body)
+        return InputLine(self._path, self._line or 0, custom_id, endpoint, model, body)

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
-from hotpool.batch.runs import Result
+from hotpool.batch.runs import OutputLine
 from hotpool_core.errors import HotpoolError
 from hotpool_core.replacing import replacing, require_replaceable
 from hotpool_core.textfiles import as_text_cell
@@ -29,7 +29,7 @@ def require_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
         raise HotpoolError(f"{path} is an input. Give -o another name.")
 
 
-def write(results: Iterable[Result], path: Path) -> tuple[int, int]:
+def write(results: Iterable[OutputLine], path: Path) -> tuple[int, int]:
     """Returns how many results are good, and how many failed."""
     name, counts = path.name.lower(), [0, 0]
     try:
@@ -56,7 +56,7 @@ def _table(file: IO[bytes], stack: ExitStack) -> Any:
     return table
 
 
-def _row(result: Result) -> list[Any]:
+def _row(result: OutputLine) -> list[Any]:
     line = json.loads(result.text)
     if not result.ok:
         return [result.custom_id, "", "", "", "", line["error"]["message"]]

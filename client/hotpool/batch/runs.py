@@ -13,7 +13,7 @@ import msgspec
 import openai
 from openai.types import Batch
 
-from hotpool.batch.inputs import Item
+from hotpool.batch.inputs import InputLine
 from hotpool_core.batch_format import index_of, parse_request
 from hotpool_core.errors import HotpoolError
 from hotpool_core.textfiles import read_lines
@@ -30,7 +30,7 @@ class _Head(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Result:
+class OutputLine:
     index: int
     custom_id: str
     ok: bool
@@ -67,7 +67,12 @@ class Run:
 
     @classmethod
     def submit(
-        cls, client: openai.OpenAI, items: Iterable[Item], window: str, report: Callable[[str], None], retries: str = ""
+        cls,
+        client: openai.OpenAI,
+        items: Iterable[InputLine],
+        window: str,
+        report: Callable[[str], None],
+        retries: str = "",
     ) -> "Run":
         """All of the input is read, and all of it uploaded, before any of it runs."""
         limits = cast(dict[str, int], client.get("/batch-limits", cast_to=object))
@@ -144,7 +149,7 @@ class Run:
                 self._client.batches.cancel(part.id)
         self.refresh()
 
-    def results(self) -> Iterator[Result]:
+    def results(self) -> Iterator[OutputLine]:
         """In input order, good and failed. A retry's take the place of those that it retried."""
         own = (result for part in self.parts for result in self._results_of(part))
         if not (earlier := _label(self.parts[0], _RETRIES)):
@@ -158,7 +163,7 @@ class Run:
             else:
                 yield result
 
-    def failed_items(self) -> Iterator[Item]:
+    def failed_items(self) -> Iterator[InputLine]:
         if len(self.parts) < self._parts_expected or not all(
             getattr(part.request_counts, "total", 0) for part in self.parts
         ):
@@ -175,7 +180,7 @@ class Run:
                 for index, line in enumerate(filter(str.strip, read_lines(path))):
                     if index in failed:
                         request = parse_request(line)
-                        yield Item(
+                        yield InputLine(
                             Path(part.input_file_id),
                             index + 1,
                             request.custom_id,
@@ -184,17 +189,17 @@ class Run:
                             request.body,
                         )
 
-    def _results_of(self, part: Batch) -> Iterator[Result]:
+    def _results_of(self, part: Batch) -> Iterator[OutputLine]:
         files = map(self._read, filter(None, (part.output_file_id, part.error_file_id)))
         return heapq.merge(*files, key=lambda result: result.index)
 
-    def _read(self, file_id: str) -> Iterator[Result]:
+    def _read(self, file_id: str) -> Iterator[OutputLine]:
         with tempfile.TemporaryFile() as file:
             self._download(file_id, file)
             file.seek(0)
             for text in file:
                 head = msgspec.json.decode(text, type=_Head)
-                yield Result(index_of(head.id), head.custom_id, head.error is None, text)
+                yield OutputLine(index_of(head.id), head.custom_id, head.error is None, text)
 
     def _download(self, file_id: str, file: IO[bytes]) -> None:
         with self._client.files.with_streaming_response.content(file_id) as response:
@@ -215,7 +220,7 @@ def _quietly(undo: Callable[[str], object], what: str) -> None:
         undo(what)
 
 
-def _with_known_models(client: openai.OpenAI, items: Iterable[Item]) -> Iterator[Item]:
+def _with_known_models(client: openai.OpenAI, items: Iterable[InputLine]) -> Iterator[InputLine]:
     """Checked here, where the line in the user's own file is known."""
     known = set()
     for item in items:
@@ -230,7 +235,7 @@ def _with_known_models(client: openai.OpenAI, items: Iterable[Item]) -> Iterator
 
 
 def _split(
-    items: Iterable[Item], folder: Path, limits: dict[str, int], report: Callable[[str], None]
+    items: Iterable[InputLine], folder: Path, limits: dict[str, int], report: Callable[[str], None]
 ) -> tuple[str, list[Path]]:
     paths, endpoint, lines, size = list[Path](), "", 0, 0
     with ExitStack() as stack:

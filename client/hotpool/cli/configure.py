@@ -126,7 +126,7 @@ def _open_webui(target: Target) -> str:
     return _exports("OPENAI_API_KEYS", {"OPENAI_API_BASE_URLS": target.api, "DEFAULT_MODELS": target.model})
 
 
-RECIPES: dict[Client, tuple[Callable[[Target], str], str]] = {
+SNIPPETS: dict[Client, tuple[Callable[[Target], str], str]] = {
     Client.CODEX: (_codex, "Put this in ~/.codex/config.toml, with its first lines above any [table]."),
     Client.CLAUDE: (_claude, "Run this in the shell that starts `claude`."),
     Client.OPENCODE: (_opencode, "Put this in a project's opencode.json, or in ~/.config/opencode/opencode.json."),
@@ -148,7 +148,7 @@ def configure(
         url = str(remote.base_url).removesuffix("/v1/")
     length = card.to_dict().get("context_length")
     target = Target(url, card.id, length if isinstance(length, int) else None)
-    write, place = RECIPES[client]
+    write, place = SNIPPETS[client]
     print(write(target))
     say(f"{place}\nIt reads your key from {KEY}; `hotpool keys create NAME` makes one.")
     if client not in CODING_AGENTS:

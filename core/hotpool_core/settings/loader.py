@@ -15,7 +15,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from hotpool_core.errors import HotpoolError, SettingsError
 from hotpool_core.settings.schema import Settings
 from hotpool_core.settings.values import Misplaced
-from hotpool_core.settings.variables import Kind, Location, kind_at, substituted
+from hotpool_core.settings.variables import Location, Syntax, substituted, syntax_at
 from hotpool_core.textfiles import naming, read_lines
 
 _PASTED = re.compile(r"^```|^ *\xa0|^[^#\n'\"]*:\xa0", re.MULTILINE)
@@ -106,7 +106,7 @@ class _Document:
             return None
         if node.tag in _YAML_TYPES:
             return _Scalar(node.value)
-        return self._text(node, kind_at(location, node.value, words_before))
+        return self._text(node, syntax_at(location, node.value, words_before))
 
     def _mapping(self, node: MappingNode, location: Location) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -120,7 +120,7 @@ class _Document:
                         raise self._problem(_line(key), "`<<` takes a mapping")
                     merged = self._mapping(base, location) | merged
                 continue
-            name = self._text(key, Kind.PLAIN)
+            name = self._text(key, Syntax.PLAIN)
             here = (*location, name)
             if name in own:
                 raise self._problem(_line(key), f"`{name}` is already set on line {self._lines[here]}")
@@ -128,9 +128,9 @@ class _Document:
             own[name] = self._value(value, here)
         return merged | own
 
-    def _text(self, node: Node, kind: Kind) -> str:
+    def _text(self, node: Node, syntax: Syntax) -> str:
         try:
-            return substituted(_joined(node.value), kind, self._environ)
+            return substituted(_joined(node.value), syntax, self._environ)
         except ValueError as error:
             raise self._problem(_line(node), str(error)) from None
 

@@ -26,7 +26,7 @@ _PATH = re.compile(r"(~|\.\.?|\$\$?[A-Za-z_]\w*|\$\{[^}]*\})?/")
 _SHELL = r"sh\s+(-\S+\s+)*-[a-z]*c\s"
 
 
-class Kind(Enum):
+class Syntax(Enum):
     PLAIN = auto()
     ENV = auto()  # may name the node's variables
     FOREIGN = auto()  # a prompt, say: any `$` that is not one of our forms is its own
@@ -37,69 +37,69 @@ class _OfTheNode(NamedTuple):
     name: str
 
 
-def kind_at(location: Location, text: str, words_before: Sequence[str] = ()) -> Kind:
+def syntax_at(location: Location, text: str, words_before: Sequence[str]) -> Syntax:
     match location:
         case ("clusters" | "models", _, "env", _) | ("models", _, "clusters", _, "env", _):
-            return Kind.ENV
+            return Syntax.ENV
         case ("agents", _, "instructions"):
-            return Kind.FOREIGN
+            return Syntax.FOREIGN
         case ("clusters", _, key, *_) | ("models", _, "clusters", _, key, *_) | ("models", _, key, *_):
             script = re.search(_SHELL, text) or re.search(f"{_SHELL}$", " ".join([*words_before, ""]))
             if key == "setup" or "worker_init" in location or (script and key in ("command", "container")):
-                return Kind.SHELL
-            return Kind.FOREIGN if key == "user_endpoint_config" else Kind.PLAIN
-    return Kind.PLAIN
+                return Syntax.SHELL
+            return Syntax.FOREIGN if key == "user_endpoint_config" else Syntax.PLAIN
+    return Syntax.PLAIN
 
 
-def substituted(text: str, kind: Kind, environ: Mapping[str, str]) -> str:
+def substituted(text: str, syntax: Syntax, environ: Mapping[str, str]) -> str:
     """What a variable holds is never looked at again. A `ValueError` names the variable, but shows no other text."""
-    parts = list(_parts(text, kind, environ))
+    parts = list(_parts(text, syntax, environ))
     if all(isinstance(part, str) for part in parts):
         return "".join(map(str, parts))
     return NodeValue("".join(p.replace("$", "$$") if isinstance(p, str) else f"${{{p.name}}}" for p in parts))
 
 
-def _parts(text: str, kind: Kind, environ: Mapping[str, str]) -> Iterator[str | _OfTheNode]:
+def _parts(text: str, syntax: Syntax, environ: Mapping[str, str]) -> Iterator[str | _OfTheNode]:
     end = 0
     for found in _DOLLAR.finditer(text):
         yield text[end : found.start()]
         end = found.end()
-        if not _is_ours(found, kind):
+        if not _is_ours(found, syntax):
             yield found[0]
         elif found["escaped"]:
             yield found[0][1:]
         elif found["name"]:
-            yield from _of_the_gateway(found, kind, environ)
-        elif found["bare"] and kind is Kind.ENV:
+            yield from _of_the_gateway(found, syntax, environ)
+        elif found["bare"] and syntax is Syntax.ENV:
             yield _OfTheNode(found["bare"])
         else:
             raise ValueError(_refusal(found))
     yield text[end:]
 
 
-def _is_ours(found: re.Match[str], kind: Kind) -> bool:
+def _is_ours(found: re.Match[str], syntax: Syntax) -> bool:
     text = found.string
     if found["name"] or found["unknown"]:
-        known = found["name"] and not (kind is Kind.SHELL and found["operator"])
-        return bool(found["escaped"] or known) or kind in (Kind.PLAIN, Kind.ENV)
-    if kind in (Kind.FOREIGN, Kind.SHELL):
+        known = found["name"] and not (syntax is Syntax.SHELL and found["operator"])
+        return bool(found["escaped"] or known) or syntax in (Syntax.PLAIN, Syntax.ENV)
+    if syntax in (Syntax.FOREIGN, Syntax.SHELL):
         return False
     if _PATH.match(text) or _VARIABLE_WORD.match(text) or _VARIABLE_IN_A_WORD.match(text, found.start()):
         return True
     return bool(_VARIABLE_WORD.match(text, found.start())) if found["bare"] else not found.start() and text[-1] == ")"
 
 
-def _of_the_gateway(found: re.Match[str], kind: Kind, environ: Mapping[str, str]) -> Iterator[str | _OfTheNode]:
+def _of_the_gateway(found: re.Match[str], syntax: Syntax, environ: Mapping[str, str]) -> Iterator[str | _OfTheNode]:
     name, operator = found["name"], found["operator"] or ""
     if name in environ and (environ[name] or ":" not in operator):
         yield environ[name]
     elif "-" in operator:
-        yield from _parts(found["word"], kind, environ)
+        yield from _parts(found["word"], syntax, environ)
     else:
         problem = f"the variable {name} is {'empty' if name in environ else 'not set'}"
         if operator:
             raise ValueError(f"{problem}: {found['word']}" if found["word"] else problem)
-        other = f"${name} for the node's variable" if kind is Kind.ENV else f"$${{{name}}}"
+        other = f"${name} for the node's variable" if syntax is Syntax.ENV else f"$${{{name}}}"
         raise ValueError(f"{problem}. Export it, or write {other}")
 
 

@@ -35,7 +35,7 @@ class Transformers(_Generic):
         return f"{assignment.path}@{assignment.revision}" if assignment.revision else assignment.path
 
 
-class Command(_Generic):
+class CommandEngine(_Generic):
     """The operator's own command line. If it has `{rank}`, it runs on each of the job's nodes."""
 
     def launch(self, assignment: Assignment, site: Site) -> Launch:

@@ -11,18 +11,18 @@ from pathlib import Path
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.secrets import digest, write_private
-from hotpool_endpoints.engines.install import Progress, Recipe
+from hotpool_endpoints.engines.install import Progress, VenvSpec
 
-ENDPOINT = Recipe(
+ENDPOINT = VenvSpec(
     "endpoint-4.19.0",
     "globus-compute-endpoint",
     "globus-compute-endpoint 4.19.0",
-    lambda environment: environment.pip_install("globus-compute-endpoint==4.19.0"),
+    lambda venv: venv.pip_install("globus-compute-endpoint==4.19.0"),
 )
 _TEMPLATES = Path(__file__).parent
 
 
-def node_recipe(wheels: Path | None) -> Recipe:
+def node_venv(wheels: Path | None) -> VenvSpec:
     """This very Hotpool: its wheel in the folder, or else whatever it was installed from."""
     installed = distribution("hotpool")
     if wheels:
@@ -34,7 +34,7 @@ def node_recipe(wheels: Path | None) -> Recipe:
     # Two commits may share a version number.
     code = "".join(path.read_text("utf-8") for path in sorted(_TEMPLATES.parent.rglob("*.py")))
     name = f"node-{installed.version}-{digest(code)[:8]}"
-    return Recipe(name, "hotpool", f"Hotpool {installed.version}", lambda environment: environment.pip_install(source))
+    return VenvSpec(name, "hotpool", f"Hotpool {installed.version}", lambda venv: venv.pip_install(source))
 
 
 def _origin(record: dict[str, dict[str, str]]) -> str:
@@ -45,10 +45,10 @@ def _origin(record: dict[str, dict[str, str]]) -> str:
     return str(record["url"])
 
 
-def install(recipe: Recipe, role: str, site: Path, wheels: Path | None, progress: Progress) -> None:
-    """Afterwards `envs/<role>` and `bin/<program>` lead to this recipe's environment."""
-    placed = recipe.within(site / "envs")
-    links = {site / "envs" / role: placed.folder, site / "bin" / recipe.program: placed.executable}
+def install(spec: VenvSpec, role: str, site: Path, wheels: Path | None, progress: Progress) -> None:
+    """Afterwards `envs/<role>` and `bin/<program>` lead to this spec's environment."""
+    placed = spec.within(site / "envs")
+    links = {site / "envs" / role: placed.folder, site / "bin" / spec.program: placed.executable}
     # An unfinished environment is emptied, so this mark has to lie beside it.
     begun = placed.folder.with_name(f".{placed.name}.begun")
     foreign = [link for link in links if os.path.lexists(link) and not _is_our_link(link, site / "envs")]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from hotpool_core.batch_format import BadLine, check_url, parse_request, repeated
+from hotpool_core.batch_format import BadLine, parse_request, repeated
 from hotpool_core.settings.values import nearest
 from hotpool_core.textfiles import BadFile, read_lines
 from hotpool_gateway.batches.disk import AtomicFile
@@ -112,7 +112,9 @@ class _Checker:
         if not self._ids.execute("INSERT OR IGNORE INTO ids VALUES (?, ?)", (custom_id, number)).rowcount:
             [(first,)] = self._ids.execute("SELECT line FROM ids WHERE id = ?", (custom_id,))
             raise repeated(request.custom_id, f"line {first}")
-        check_url(request, rules.endpoint)
+        if request.url not in (None, rules.endpoint):
+            problem = f"`url` is `{str(request.url)[:100]}`, but the batch is for {rules.endpoint}."
+            raise BadLine("invalid_url", problem, "url")
         if not request.model:
             raise BadLine("missing_model", "`body.model` is required.", "body.model")
         if not (model := rules.models.get(request.model)):

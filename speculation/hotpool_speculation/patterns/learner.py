@@ -1,4 +1,4 @@
-"""Learns, from finished conversations, which recipes come true and when: an online logistic regression."""
+"""Learns, from finished conversations, which patterns come true and when: an online logistic regression."""
 
 import itertools
 import math
@@ -11,20 +11,20 @@ import msgspec
 from hotpool_core.errors import HotpoolError
 from hotpool_core.replacing import PRIVATE, replacing
 from hotpool_speculation.calls import Kind, Message, ToolCall, calls_in
-from hotpool_speculation.patterns.recipes import Pick, Recipe, cook, explain
-from hotpool_speculation.patterns.scene import Scene
+from hotpool_speculation.patterns.pattern import Binding, Pattern, calls_from, explain
+from hotpool_speculation.patterns.transcript import Transcript
 from hotpool_speculation.patterns.values import fingerprint
 
 FORMAT = 1
 _HORIZON = 6  # turns within which a guess must come true
 _RATE = 0.1
-_RECIPES_TRIED, _RECIPES_KEPT = 12, 200  # for each tool
+_PATTERNS_TRIED, _PATTERNS_KEPT = 12, 200  # for each tool
 _WEIGHTS_KEPT = 100_000
 
 
 class _Saved(msgspec.Struct):
     format: int
-    recipes: list[tuple[Recipe, int]] = []
+    patterns: list[tuple[Pattern, int]] = msgspec.field(default=[], name="recipes")
     weights: dict[str, tuple[float, float]] = {}
 
 
@@ -32,7 +32,7 @@ class Patterns:
     """They hold tools' names, paths and shapes, and never a value from a conversation."""
 
     def __init__(self) -> None:
-        self._recipes: dict[str, Counter[Recipe]] = {}  # by tool, with how often each explained a call
+        self._patterns: dict[str, Counter[Pattern]] = {}  # by tool, with how often each explained a call
         self._weights: dict[str, tuple[float, float]] = {}  # by feature, with the sum of its squared errors
 
     @classmethod
@@ -45,52 +45,53 @@ class Patterns:
             raise HotpoolError(f"{path} does not hold saved patterns: {error}.") from None
         if saved.format != FORMAT:
             raise HotpoolError(f"{path} was saved by a newer Hotpool. Upgrade this one.")
-        patterns = cls()
-        patterns._weights = saved.weights
-        for recipe, count in saved.recipes:
-            patterns._recipes.setdefault(recipe.tool, Counter())[recipe] = count
-        return patterns
+        loaded = cls()
+        loaded._weights = saved.weights
+        for pattern, count in saved.patterns:
+            loaded._patterns.setdefault(pattern.tool, Counter())[pattern] = count
+        return loaded
 
     def save(self, path: str | Path) -> None:
-        recipes = [pair for counts in self._recipes.values() for pair in counts.items()]
+        patterns = [pair for counts in self._patterns.values() for pair in counts.items()]
         Path(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(Path(path), new_mode=PRIVATE) as file:
-            file.write(msgspec.json.encode(_Saved(FORMAT, recipes, self._weights)))
+            file.write(msgspec.json.encode(_Saved(FORMAT, patterns, self._weights)))
 
-    def predict(self, scene: Scene, kind: Callable[[str], Kind]) -> list[tuple[float, ToolCall]]:
+    def predict(self, transcript: Transcript, kind: Callable[[str], Kind]) -> list[tuple[float, ToolCall]]:
         """Calls, with the chance that each is made soon and before any write. The likeliest come first."""
-        chances = [(self._chance(features), call) for call, features in self._candidates(scene, kind).items()]
+        chances = [(self._chance(features), call) for call, features in self._candidates(transcript, kind).items()]
         return sorted(chances, key=lambda pair: -pair[0])
 
     def learn(self, messages: Sequence[Message], kind: Callable[[str], Kind], *, start: int = 0) -> None:
         """From the model's turns at `start` and after."""
-        scene, explained = Scene(messages[:start]), list[Recipe]()
+        transcript, explained = Transcript(messages[:start]), list[Pattern]()
         for index in range(start, len(messages)):
             if messages[index].get("role") == "assistant":
                 coming = set(_reads_to_come(messages[index:], kind))
-                for call, features in self._candidates(scene, kind).items():
+                for call, features in self._candidates(transcript, kind).items():
                     self._adjust(features, came_true=call in coming)
                 for _, call in calls_in(messages[index]):
                     explained += (
-                        explain(call, scene) if kind(call.name) is Kind.READ and call.arguments is not None else []
+                        explain(call, transcript) if kind(call.name) is Kind.READ and call.arguments is not None else []
                     )
-            scene.add(messages[index])
-        # Only now, or each new recipe would be credited with the very call that it was made from.
-        for recipe in explained:
-            counts = self._recipes.setdefault(recipe.tool, Counter())
-            counts[recipe] += 1
-            if len(counts) > _RECIPES_KEPT:
+            transcript.add(messages[index])
+        # Only now, or each new pattern would be credited with the very call that it was made from.
+        for pattern in explained:
+            counts = self._patterns.setdefault(pattern.tool, Counter())
+            counts[pattern] += 1
+            if len(counts) > _PATTERNS_KEPT:
                 del counts[min(counts, key=counts.__getitem__)]
 
-    def _candidates(self, scene: Scene, kind: Callable[[str], Kind]) -> dict[ToolCall, list[str]]:
-        """Each with the features of the recipe that speaks best for it."""
+    def _candidates(self, transcript: Transcript, kind: Callable[[str], Kind]) -> dict[ToolCall, list[str]]:
+        """Each with the features of the pattern that speaks best for it."""
         found: dict[ToolCall, list[list[str]]] = {}
-        for tool, counts in self._recipes.items():
-            for recipe, count in counts.most_common(_RECIPES_TRIED) if kind(tool) is Kind.READ else ():
-                for call, picks in cook(recipe, scene):
-                    found.setdefault(call, []).append(list(_of_the_recipe(recipe, count, picks, call in scene.called)))
+        for tool, counts in self._patterns.items():
+            for pattern, count in counts.most_common(_PATTERNS_TRIED) if kind(tool) is Kind.READ else ():
+                for call, bindings in calls_from(pattern, transcript):
+                    features = _of_the_pattern(pattern, count, bindings, call in transcript.called)
+                    found.setdefault(call, []).append(list(features))
         return {
-            call: [*_of_the_moment(call, scene, len(reasons)), *max(reasons, key=self._chance)]
+            call: [*_of_the_moment(call, transcript, len(reasons)), *max(reasons, key=self._chance)]
             for call, reasons in found.items()
         }
 
@@ -116,39 +117,43 @@ def _reads_to_come(messages: Sequence[Message], kind: Callable[[str], Kind]) -> 
             yield call
 
 
-def _of_the_moment(call: ToolCall, scene: Scene, votes: int) -> Iterator[str]:
-    if call in scene.called:
+def _of_the_moment(call: ToolCall, transcript: Transcript, votes: int) -> Iterator[str]:
+    if call in transcript.called:
         yield from (
             "again",
             f"again|{call.name}",
-            f"again|{call.name}|{scene.last}",
-            f"again|{min(3, scene.turn - scene.called[call])}",
+            f"again|{call.name}|{transcript.last}",
+            f"again|{min(3, transcript.turn - transcript.called[call])}",
         )
         return
-    yield from (call.name, f"{call.name}|{scene.last}", f"{call.name}|{scene.last == 'user'}|{scene.last_tool}")
+    yield from (
+        call.name,
+        f"{call.name}|{transcript.last}",
+        f"{call.name}|{transcript.last == 'user'}|{transcript.last_tool}",
+    )
     yield from (
         f"votes {_rough(votes)}",
         f"{call.name}|votes {_rough(votes)}",
         f"{len(call.arguments or ())} arguments",
     )
-    yield f"{call.name}|used {min(2, scene.uses[call.name])}"
-    yield f"{call.name}|turn {min(5, scene.turn // 2)}"
+    yield f"{call.name}|used {min(2, transcript.uses[call.name])}"
+    yield f"{call.name}|turn {min(5, transcript.turn // 2)}"
 
 
-def _of_the_recipe(recipe: Recipe, count: int, picks: Sequence[Pick], again: bool) -> Iterator[str]:
-    name = recipe.tool + "".join(f"|{source.argument}<{source.origin} {source.place}" for source in recipe.sources)
+def _of_the_pattern(pattern: Pattern, count: int, bindings: Sequence[Binding], again: bool) -> Iterator[str]:
+    name = pattern.tool + "".join(f"|{source.argument}<{source.origin} {source.place}" for source in pattern.sources)
     if again:
         yield f"again|{name}"
         return
-    yield from (name, f"{name}|{_rough(min((pick.age for pick in picks), default=0))}", f"explained {_rough(count)}")
-    for pick in picks:
-        argument, origin, place = pick.source
-        source = f"{recipe.tool}|{argument}<{origin} {place}"
-        yield from (f"{source}|age {_rough(pick.age)}", f"{source}|{min(2, pick.rank)} of {min(3, pick.among)}")
+    youngest = min((binding.age for binding in bindings), default=0)
+    yield from (name, f"{name}|{_rough(youngest)}", f"explained {_rough(count)}")
+    for (argument, origin, place), _, age, rank, among in bindings:
+        source = f"{pattern.tool}|{argument}<{origin} {place}"
+        yield from (f"{source}|age {_rough(age)}", f"{source}|{min(2, rank)} of {min(3, among)}")
         # These name no tool, so they carry over to tools that have been seen little.
-        yield f"{origin.partition(' ')[0]}|age {_rough(pick.age)}|{len(picks) > 1}"
-        yield f"{origin.partition(' ')[0]}|same name {place.endswith(fingerprint(argument))}|among {_rough(pick.among)}"
-    for one, other in itertools.combinations(picks, 2):
+        yield f"{origin.partition(' ')[0]}|age {_rough(age)}|{len(bindings) > 1}"
+        yield f"{origin.partition(' ')[0]}|same name {place.endswith(fingerprint(argument))}|among {_rough(among)}"
+    for one, other in itertools.combinations(bindings, 2):
         if one.source[1:] == other.source[1:]:
             apart = max(-2, min(2, one.rank - other.rank)) if one.age == other.age else "far"
             yield f"{one.source.argument}|{other.source.argument}|{apart}"

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from hotpool_speculation.patterns.learner import Patterns
-from hotpool_speculation.patterns.scene import Scene
+from hotpool_speculation.patterns.transcript import Transcript
 from hotpool_speculation.speculator import Guess, Turn
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 _DEEPEST, _AT_ONCE = 3, 12
 _MESSAGES_READ = 200
@@ -31,21 +31,21 @@ class FromPatterns:
         )
         followed: set[Guess] = set()
 
-        async def guess_from(scene: Scene, likelihood: float, depth: int) -> None:
-            for chance, call in (await self._compute(lambda: self.patterns.predict(scene, turn.kind)))[:_AT_ONCE]:
+        async def guess_from(transcript: Transcript, likelihood: float, depth: int) -> None:
+            for chance, call in (await self._compute(lambda: self.patterns.predict(transcript, turn.kind)))[:_AT_ONCE]:
                 guess = turn.guess(call, likelihood * chance)
                 if guess and guess not in followed and depth < _DEEPEST:
                     followed.add(guess)
-                    group.create_task(follow(guess, scene, likelihood * chance, depth + 1))
+                    group.create_task(follow(guess, transcript, likelihood * chance, depth + 1))
 
-        async def follow(guess: Guess, scene: Scene, likelihood: float, depth: int) -> None:
+        async def follow(guess: Guess, transcript: Transcript, likelihood: float, depth: int) -> None:
             """A guessed result is as good a source of arguments as a real one."""
             await asyncio.wait([guess.task])
             if (output := guess.output) is not None:
-                await guess_from(await self._compute(lambda: scene.after(guess.call, output)), likelihood, depth)
+                await guess_from(await self._compute(lambda: transcript.after(guess.call, output)), likelihood, depth)
 
         async with asyncio.TaskGroup() as group:
-            await guess_from(await self._compute(lambda: Scene(messages)), 1, 1)
+            await guess_from(await self._compute(lambda: Transcript(messages)), 1, 1)
 
-    async def _compute(self, work: Callable[[], Result]) -> Result:
+    async def _compute(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self.executor, work) if self.executor else work()

@@ -16,7 +16,7 @@ from hotpool_core.errors import HotpoolError
 from hotpool_core.exchange import UpstreamFailed
 from hotpool_core.secrets import without_credentials
 from hotpool_endpoints.engine_client import EngineClient, ModelListing
-from hotpool_endpoints.engines.install import TRANSFORMERS, VLLM_CPU, VLLM_GPU, Recipe, download, has_nvidia_gpu
+from hotpool_endpoints.engines.install import TRANSFORMERS, VLLM_CPU, VLLM_GPU, VenvSpec, download, has_nvidia_gpu
 
 Models = dict[str, dict[str, Any]]
 
@@ -68,17 +68,17 @@ def _vllm_models(model: str | None, *, gpu: bool) -> Models:
     return models
 
 
-def _installed(recipe: Recipe, models: Models) -> Models:
-    if recipe.installed:
-        say(f"Engine: {recipe.summary}.")
+def _installed(spec: VenvSpec, models: Models) -> Models:
+    if spec.installed:
+        say(f"Engine: {spec.summary}.")
     else:
-        with progress(f"Installing, once, into {recipe.folder}: {recipe.summary}.") as report:
-            recipe.install(report)
+        with progress(f"Installing, once, into {spec.folder}: {spec.summary}.") as report:
+            spec.install(report)
     for name, entry in models.items():
         if not Path(name).is_dir():
             with progress(f"Fetching {name}, unless it is cached.") as report:
                 download(name, None, report)
-        entry |= {"executable": str(recipe.executable), "env": entry.get("env", {}) | _OFFLINE}
+        entry |= {"executable": str(spec.executable), "env": entry.get("env", {}) | _OFFLINE}
     return models
 
 

@@ -36,16 +36,16 @@ def install(
     wheels: Annotated[Path | None, typer.Option(exists=True, file_okay=False, help="Install only from here.")] = None,
 ) -> None:
     """On a login node: build the node, engine and endpoint environments."""
-    from hotpool_endpoints.engines.install import RECIPES
+    from hotpool_endpoints.engines.install import ENGINE_VENVS
     from hotpool_endpoints.site import install as site
 
     folder, wheels = folder.expanduser().absolute(), wheels and wheels.absolute()
-    parts = {"node": site.node_recipe(wheels), "engine": RECIPES.get(engine), "endpoint": endpoint and site.ENDPOINT}
+    parts = {"node": site.node_venv(wheels), "engine": ENGINE_VENVS.get(engine), "endpoint": endpoint and site.ENDPOINT}
     try:
-        for role, recipe in parts.items():
-            if recipe:
-                with progress(f"The {role} environment: {recipe.summary}.") as report:
-                    site.install(recipe, role, folder, wheels, report)
+        for role, spec in parts.items():
+            if spec:
+                with progress(f"The {role} environment: {spec.summary}.") as report:
+                    site.install(spec, role, folder, wheels, report)
         script = site.configure_endpoint(folder) if endpoint else None
     except OSError as error:
         raise HotpoolError(f"Cannot write to {folder}: {error.strerror}.") from None

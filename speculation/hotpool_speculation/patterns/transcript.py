@@ -1,4 +1,4 @@
-"""A conversation so far, as the events from which an argument may be copied."""
+"""A conversation so far, as the steps from which an argument may be copied."""
 
 import copy
 import re
@@ -10,24 +10,26 @@ from datetime import date
 from hotpool_speculation.calls import Message, ToolCall, calls_in, text_of
 from hotpool_speculation.patterns.values import Value, fingerprint, in_document, in_json, in_text
 
-_EVENTS_KEPT = 8  # of each origin
+_STEPS_KEPT = 8  # of each origin
 _YEAR = re.compile(r"\b(\d{4})-\d\d-\d\d")
 
 
 @dataclass(frozen=True, eq=False)
-class Event:
+class Step:
+    """The values in one text, call or result."""
+
     turn: int  # how many the model had had by then
     values: dict[str, list[Value]]  # by place
 
 
-class Scene:
+class Transcript:
     """An origin is `user`, `assistant`, or `call` or `result` with a tool's fingerprint."""
 
-    def __init__(self, messages: Iterable[Message] = ()) -> None:
+    def __init__(self, messages: Iterable[Message]) -> None:
         self.turn = 0
         self.last = "start"  # the origin of the last message
         self.last_tool = ""
-        self.events: dict[str, tuple[Event, ...]] = {}  # by origin, the newest first
+        self.steps: dict[str, tuple[Step, ...]] = {}  # by origin, the newest first
         self.called: dict[ToolCall, int] = {}  # in which turn
         self.uses: Counter[str] = Counter()  # by tool
         self._names: dict[str, str] = {}  # by call id
@@ -52,14 +54,14 @@ class Scene:
         elif role == "user":
             self._note("user", in_text(text, self._year))
 
-    def after(self, call: ToolCall, output: str) -> "Scene":
+    def after(self, call: ToolCall, output: str) -> "Transcript":
         """As it would be, had the model made this call."""
-        scene = copy.copy(self)
-        scene.events, scene.called, scene.uses = dict(self.events), dict(self.called), self.uses.copy()
-        scene.turn += 1
-        scene._note_call(call)
-        scene._note(f"result {_label(call)}", in_document(output, self._year))
-        return scene
+        transcript = copy.copy(self)
+        transcript.steps, transcript.called, transcript.uses = dict(self.steps), dict(self.called), self.uses.copy()
+        transcript.turn += 1
+        transcript._note_call(call)
+        transcript._note(f"result {_label(call)}", in_document(output, self._year))
+        return transcript
 
     def _note_call(self, call: ToolCall) -> None:
         self.called[call], self.last_tool = self.turn, _label(call)
@@ -67,10 +69,10 @@ class Scene:
         self._note(f"call {_label(call)}", in_json(call.arguments))
 
     def _note(self, origin: str, values: list[Value]) -> None:
-        event = Event(self.turn, {})
+        step = Step(self.turn, {})
         for value in values:
-            event.values.setdefault(value.place, []).append(value)
-        self.events[origin] = (event, *self.events.get(origin, ()))[:_EVENTS_KEPT]
+            step.values.setdefault(value.place, []).append(value)
+        self.steps[origin] = (step, *self.steps.get(origin, ()))[:_STEPS_KEPT]
         self.last = origin
 
 
