@@ -13,7 +13,7 @@ import uvloop
 
 import hotpool
 from hotpool_core.charts import Panel, svg
-from hotpool_speculation.calls import Kind
+from hotpool_speculation.calls import ToolKind
 from hotpool_speculation.patterns import Patterns
 from hotpool_speculation.replay import Replay, Totals
 from tests.support.lab import ANSWER, QUESTION, Lab
@@ -85,7 +85,7 @@ async def grid(gateway, chart):
 def two_fold(path, read_only, pure):
     """Each line has a `task` number and `messages`. Even tasks are replayed with what odd ones taught, and back."""
     conversations = [json.loads(line) for line in path.read_text().splitlines()]
-    kinds = dict.fromkeys(read_only.split(","), Kind.READ) | dict.fromkeys(pure.split(","), Kind.PURE)
+    kinds = dict.fromkeys(read_only.split(","), ToolKind.READ) | dict.fromkeys(pure.split(","), ToolKind.PURE)
     for tool_time in (1, 3):
         replay, totals = Replay(kinds, 1, tool_time), Totals()
         for parity in (0, 1):

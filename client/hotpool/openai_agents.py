@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from hotpool.agent.toolbox import Toolbox
-from hotpool_speculation.calls import Kind, Message, ToolCall, calls_in
+from hotpool_speculation.calls import Message, ToolCall, ToolKind, calls_in
 from hotpool_speculation.items import as_messages
 from hotpool_speculation.patterns import FromPatterns
 from hotpool_speculation.speculator import Predictor, Speculator
@@ -52,7 +52,7 @@ class Speculation(RunHooks[Any]):
         self._toolbox = toolbox
         self._messages: list[Message] = []
         self._order: list[str] = []  # the ids of this turn's calls
-        self._begun: dict[str, tuple[Kind, asyncio.Event]] = {}
+        self._begun: dict[str, tuple[ToolKind, asyncio.Event]] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -84,7 +84,7 @@ class Speculation(RunHooks[Any]):
         try:
             await asyncio.sleep(0)
             for call_id in self._order[: self._order.index(own_id)] if own_id in self._order else ():
-                if call_id in self._begun and Kind.WRITE in (kind, self._begun[call_id][0]):
+                if call_id in self._begun and ToolKind.WRITE in (kind, self._begun[call_id][0]):
                     await self._begun[call_id][1].wait()
             return (await self._speculator.run([call]))[0].text
         finally:

@@ -53,9 +53,9 @@ class Assignment(Struct, frozen=True, kw_only=True):
     concurrency: int
     start_timeout: float
     drain_timeout: float
-    stuck_after: float = 180
-    tool_cache: str = "gateway"
-    draft_tokens: int = 0
+    stuck_after: float
+    tool_cache: str
+    draft_tokens: int
     longest_drain: float = 3600  # for a node that knows of no end to its job
     node_values: list[str] = []  # the entries of `env` that name the node's variables
 

@@ -11,7 +11,7 @@ Message = dict[str, Any]
 _EXACT_IN_A_FLOAT = 2**53
 
 
-class Kind(Enum):
+class ToolKind(Enum):
     READ = "read"  # its owner says that it may be run on a guess
     PURE = "pure"  # changes nothing, and is not guessed
     WRITE = "write"  # and any tool of which nothing is known

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from hotpool_speculation.calls import Kind, Message, calls_in
-from hotpool_speculation.speculator import Turn
+from hotpool_speculation.calls import Message, ToolKind, calls_in
+from hotpool_speculation.speculator import TurnContext
 
 _DRAFT_CHANCE = 0.7
 
@@ -13,8 +13,8 @@ _DRAFT_CHANCE = 0.7
 class FromTheStream:
     """Starts each of the model's own calls while its later ones still decode."""
 
-    async def predict(self, turn: Turn) -> None:
-        while turn.kind((call := await turn.streamed.get()).name) is not Kind.WRITE:
+    async def predict(self, turn: TurnContext) -> None:
+        while turn.kind((call := await turn.streamed.get()).name) is not ToolKind.WRITE:
             turn.guess(call, None)
 
 
@@ -25,13 +25,13 @@ class DraftModel:
     sample: Callable[[Sequence[Message], int], Awaitable[Message | None]]
     samples: int = 1
 
-    async def predict(self, turn: Turn) -> None:
+    async def predict(self, turn: TurnContext) -> None:
         async with asyncio.TaskGroup() as group:
             for number in range(self.samples):
                 group.create_task(self._ask(turn, number))
 
-    async def _ask(self, turn: Turn, number: int) -> None:
+    async def _ask(self, turn: TurnContext, number: int) -> None:
         for _, call in calls_in(await self.sample(turn.messages, number) or {}):
-            if turn.kind(call.name) is Kind.WRITE:  # which would discard the rest
+            if turn.kind(call.name) is ToolKind.WRITE:  # which would discard the rest
                 return
             turn.guess(call, _DRAFT_CHANCE)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from hotpool_speculation.budget import Budget
-from hotpool_speculation.calls import Kind, Message, ToolCall, calls_in, text_of
+from hotpool_speculation.calls import Message, ToolCall, ToolKind, calls_in, text_of
 from hotpool_speculation.patterns import FromPatterns, Patterns
 from hotpool_speculation.speculator import KEEP_ALIVE, Speculator
 
@@ -46,14 +46,14 @@ class Totals:
 class Replay:
     """Each generation and each tool call takes a fixed time, and users take none."""
 
-    kinds: Mapping[str, Kind]
+    kinds: Mapping[str, ToolKind]
     generation: float
     tool: float
     max_launches: float = 2
     keep_alive: float = KEEP_ALIVE
 
-    def kind(self, name: str) -> Kind:
-        return self.kinds.get(name, Kind.WRITE)
+    def kind(self, name: str) -> ToolKind:
+        return self.kinds.get(name, ToolKind.WRITE)
 
     def run(
         self,
@@ -104,8 +104,8 @@ class Replay:
 
     def _waits_for_reads(self, calls: Sequence[ToolCall]) -> int:
         """Reads that run side by side make one wait."""
-        groups = itertools.groupby((self.kind(call.name) for call in calls), lambda kind: kind is Kind.WRITE)
-        return sum(Kind.READ in group for _, group in groups)
+        groups = itertools.groupby((self.kind(call.name) for call in calls), lambda kind: kind is ToolKind.WRITE)
+        return sum(ToolKind.READ in group for _, group in groups)
 
 
 def _outputs(messages: Conversation) -> dict[ToolCall, list[tuple[int, str]]]:

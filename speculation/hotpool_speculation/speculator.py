@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self
 
 from hotpool_speculation.budget import Budget, Counts
-from hotpool_speculation.calls import Kind, Message, ToolCall
+from hotpool_speculation.calls import Message, ToolCall, ToolKind
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ class ToolFailed(Exception):
     """Its message is what the model is told."""
 
 
-class Result(NamedTuple):
+class ToolResult(NamedTuple):
     text: str  # what the model is shown
     failed: bool = False
 
@@ -31,7 +31,7 @@ RunTool = Callable[[ToolCall], Awaitable[str]]
 @dataclass(eq=False)
 class Guess:
     call: ToolCall
-    task: "asyncio.Task[Result | None]"  # None if it is to be run again
+    task: "asyncio.Task[ToolResult | None]"  # None if it is to be run again
     started_at: float
     on_budget: bool
     ended_at: float | None = None
@@ -42,7 +42,7 @@ class Guess:
         return result.text if result else None
 
 
-class Turn:
+class TurnContext:
     """What a predictor gets: from the start of one generation until the next, or until a write."""
 
     def __init__(self, messages: Sequence[Message], speculator: "Speculator") -> None:
@@ -53,7 +53,7 @@ class Turn:
 
 
 class Predictor(Protocol):
-    async def predict(self, turn: Turn) -> None:
+    async def predict(self, turn: TurnContext) -> None:
         """Suggest calls with `turn.guess`. It is cancelled when the turn is over, and its errors cost nothing."""
 
 
@@ -63,7 +63,7 @@ class Speculator:
     def __init__(
         self,
         run_tool: RunTool,
-        kinds: Mapping[str, Kind],
+        kinds: Mapping[str, ToolKind],
         predictors: Sequence[Predictor],
         *,
         budget: Budget,
@@ -81,7 +81,7 @@ class Speculator:
         self._now = asyncio.get_running_loop().time
         self._guesses: dict[ToolCall, Guess] = {}
         self._predicting: list[asyncio.Task[None]] = []
-        self._turn: Turn | None = None
+        self._turn: TurnContext | None = None
         self._made: set[ToolCall] = set()  # by the model, in this turn
 
     async def __aenter__(self) -> Self:
@@ -92,14 +92,14 @@ class Speculator:
         self.discard()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def kind(self, name: str) -> Kind:
-        return self._kinds.get(name, Kind.WRITE)
+    def kind(self, name: str) -> ToolKind:
+        return self._kinds.get(name, ToolKind.WRITE)
 
     def begin_turn(self, messages: Sequence[Message]) -> None:
         """The model is about to answer these."""
         self._stop_predicting()
-        self._turn, self._made = Turn(messages, self), set()
-        if Kind.READ in self._kinds.values():
+        self._turn, self._made = TurnContext(messages, self), set()
+        if ToolKind.READ in self._kinds.values():
             self._predicting = [asyncio.create_task(_harmless(each, self._turn)) for each in self._predictors]
 
     def streamed(self, call: ToolCall) -> None:
@@ -108,7 +108,12 @@ class Speculator:
 
     def guess(self, call: ToolCall, chance: float | None) -> Guess | None:
         """Start a call, unless it runs already, is unsafe or is not worth it. The model's own has no `chance`."""
-        if self._turn is None or call.arguments is None or self.kind(call.name) is not Kind.READ or call in self._made:
+        if (
+            self._turn is None
+            or call.arguments is None
+            or self.kind(call.name) is not ToolKind.READ
+            or call in self._made
+        ):
             return None
         self._expire()
         if known := self._guesses.get(call):
@@ -135,10 +140,10 @@ class Speculator:
             if guess.output is not None and (left := guess.started_at + self.keep_alive - self._now()) > 0:
                 yield guess, left
 
-    async def run(self, calls: Sequence[ToolCall]) -> list[Result]:
+    async def run(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
         """One message's calls. Reads run side by side, but none passes a write."""
-        results: list[Result] = []
-        for writes, group in itertools.groupby(calls, lambda call: self.kind(call.name) is Kind.WRITE):
+        results: list[ToolResult] = []
+        for writes, group in itertools.groupby(calls, lambda call: self.kind(call.name) is ToolKind.WRITE):
             if writes:
                 results += [await self._write(call) for call in group]
             else:
@@ -147,7 +152,7 @@ class Speculator:
 
     def used_elsewhere(self, call: ToolCall) -> bool:
         """The server has answered a call: with our guess from its tool cache, or else with a tool of its own."""
-        if self.kind(call.name) is not Kind.READ:
+        if self.kind(call.name) is not ToolKind.READ:
             self.discard()
             return False
         self._count_read(guess := self._guesses.pop(call, None), self._now())
@@ -159,13 +164,13 @@ class Speculator:
         for call in list(self._guesses):
             self._drop(call)
 
-    async def _write(self, call: ToolCall) -> Result:
+    async def _write(self, call: ToolCall) -> ToolResult:
         # With no turn, nothing is guessed while it runs, so there is nothing to discard at its end.
         self.discard()
         return await self._really(call)
 
-    async def _read(self, call: ToolCall) -> Result:
-        if self.kind(call.name) is Kind.PURE:
+    async def _read(self, call: ToolCall) -> ToolResult:
+        if self.kind(call.name) is ToolKind.PURE:
             return await self._really(call)
         self._expire()
         self._made.add(call)
@@ -178,17 +183,17 @@ class Speculator:
         self._count_read(None, called_at)
         return await self._really(call)
 
-    async def _really(self, call: ToolCall) -> Result:
+    async def _really(self, call: ToolCall) -> ToolResult:
         if call.arguments is None:
-            return Result("Error: the arguments must be a JSON object.", failed=True)
+            return ToolResult("Error: the arguments must be a JSON object.", failed=True)
         try:
-            return Result(await self._run_tool(call))
+            return ToolResult(await self._run_tool(call))
         except ToolFailed as failure:
-            return Result(f"Error: {failure}", failed=True)
+            return ToolResult(f"Error: {failure}", failed=True)
 
-    async def _try(self, call: ToolCall) -> Result | None:
+    async def _try(self, call: ToolCall) -> ToolResult | None:
         try:
-            return Result(await self._run_tool(call))
+            return ToolResult(await self._run_tool(call))
         except ToolFailed:
             return None
 
@@ -218,7 +223,7 @@ class Speculator:
         self._turn = None
 
 
-async def _harmless(predictor: Predictor, turn: Turn) -> None:
+async def _harmless(predictor: Predictor, turn: TurnContext) -> None:
     try:
         await predictor.predict(turn)
     except Exception as error:  # its text may quote the conversation, so only its kind is logged

@@ -5,13 +5,13 @@ import re
 import pytest
 
 from hotpool_core.errors import HotpoolError
-from hotpool_speculation.calls import Kind
+from hotpool_speculation.calls import ToolKind
 from hotpool_speculation.patterns import Patterns
 from hotpool_speculation.replay import Replay
 from tests.support.batches import jsonl
 
 READS = ("find_sample", "get_run", "get_calibration")
-KINDS = dict.fromkeys(READS, Kind.READ)
+KINDS = dict.fromkeys(READS, ToolKind.READ)
 
 
 def conversation(seed):

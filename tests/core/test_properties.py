@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from hotpool_core.link import frames
 from hotpool_core.link.channel import TO_GATEWAY, TO_NODE, Channel, LinkLost
-from hotpool_core.sse import Decoder
 from hotpool_gateway.batches.validation import Rules, validate
+from hotpool_gateway.http.sse import Decoder
 from hotpool_scheduler.commands import Result
 from hotpool_scheduler.launcher import Unreachable
 from hotpool_scheduler.workload_managers import WORKLOAD_MANAGERS

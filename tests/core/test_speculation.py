@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from hotpool.agent.run import converse
 from hotpool_speculation.budget import Budget
-from hotpool_speculation.calls import Kind, ToolCall
+from hotpool_speculation.calls import ToolCall, ToolKind
 from hotpool_speculation.predictors import DraftModel, FromTheStream
 from hotpool_speculation.replay import run_in_virtual_time
 from hotpool_speculation.speculator import Speculator, ToolFailed
 
-KINDS = {"read": Kind.READ, "add": Kind.PURE, "write": Kind.WRITE}  # and `unknown`, which writes too
+KINDS = {"read": ToolKind.READ, "add": ToolKind.PURE, "write": ToolKind.WRITE}  # and `unknown`, which writes too
 
 
 def saying(calls):

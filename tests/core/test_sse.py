@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hotpool_core.sse import Decoder, Event, EventTooLarge
+from hotpool_gateway.http.sse import Decoder, Event, EventTooLarge
 
 line = st.text(st.characters(exclude_characters="\r\n", codec="utf-8"), min_size=1).map(str.encode)
 events = st.builds(Event, st.lists(line, min_size=1, max_size=3).map(b"\n".join), st.just(b"") | line)

@@ -18,7 +18,7 @@ from pydantic_core import to_jsonable_python
 from hotpool.agent.threads import in_own_thread
 from hotpool_core.errors import HotpoolError
 from hotpool_speculation.budget import Budget
-from hotpool_speculation.calls import Kind, Message, ToolCall, as_output
+from hotpool_speculation.calls import Message, ToolCall, ToolKind, as_output
 from hotpool_speculation.patterns import Patterns
 from hotpool_speculation.speculator import KEEP_ALIVE, ToolFailed
 
@@ -34,7 +34,7 @@ class _Tool:
     function: Callable[..., Any]
     arguments: type[pydantic.BaseModel]
     description: str
-    kind: Kind
+    kind: ToolKind
     timeout: float | None
 
 
@@ -91,7 +91,7 @@ class Toolbox:
             own_name = name or getattr(function, "__name__", "")
             if not re.fullmatch(r"[\w-]{1,64}", own_name, re.ASCII) or own_name in self._tools:
                 raise HotpoolError(f"`{own_name}` is taken, or cannot name a tool. Give another, as `name=`.")
-            kind = Kind.READ if speculate else Kind.PURE if pure else Kind.WRITE
+            kind = ToolKind.READ if speculate else ToolKind.PURE if pure else ToolKind.WRITE
             self._tools[own_name] = _Tool(
                 function, _arguments_of(function, own_name), inspect.getdoc(function) or "", kind, timeout
             )
@@ -100,7 +100,7 @@ class Toolbox:
         return register(function) if function else register
 
     @property
-    def kinds(self) -> dict[str, Kind]:
+    def kinds(self) -> dict[str, ToolKind]:
         return {name: tool.kind for name, tool in self._tools.items()}
 
     @property
@@ -121,7 +121,7 @@ class Toolbox:
     async def learn(self, messages: Sequence[Message], *, start: int = 0) -> None:
         """From the model's turns in a conversation, at `start` and after."""
         kinds = self.kinds
-        lesson = partial(self.patterns.learn, messages, lambda name: kinds.get(name, Kind.WRITE), start=start)
+        lesson = partial(self.patterns.learn, messages, lambda name: kinds.get(name, ToolKind.WRITE), start=start)
         try:
             await asyncio.get_running_loop().run_in_executor(self.thread, lesson)
         except Exception as error:  # which must not cost a finished run

@@ -28,7 +28,7 @@ def report(
 ) -> None:
     """Replay recorded conversations through the real speculation code, on a virtual clock."""
     from hotpool_core.settings.values import nearest
-    from hotpool_speculation.calls import Kind, calls_in
+    from hotpool_speculation.calls import ToolKind, calls_in
     from hotpool_speculation.patterns import Patterns
     from hotpool_speculation.replay import Replay
     from hotpool_speculation.speculator import KEEP_ALIVE
@@ -38,7 +38,9 @@ def report(
         raise HotpoolError(f"{', '.join(sorted(reads & pures))} cannot be both --read-only and --pure.")
     times = _seconds("--generation", generation), _seconds("--tool", tool)
     holds = _seconds("--keep-alive", keep_alive) if keep_alive else max(KEEP_ALIVE, 20 * sum(times))
-    replay = Replay(dict.fromkeys(reads, Kind.READ) | dict.fromkeys(pures, Kind.PURE), *times, max_launches, holds)
+    replay = Replay(
+        dict.fromkeys(reads, ToolKind.READ) | dict.fromkeys(pures, ToolKind.PURE), *times, max_launches, holds
+    )
 
     conversations, lessons = _conversations(file), _conversations(train) if train else []
     called = {call.name for messages in conversations for message in messages for _, call in calls_in(message)}

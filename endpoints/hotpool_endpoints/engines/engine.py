@@ -28,7 +28,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Site:
+class Host:
     """Where an engine is to run."""
 
     private: Path  # a folder that only this user can enter, and that goes when the engine does
@@ -47,7 +47,7 @@ class Engine(Protocol):
     def accepts(self) -> frozenset[str]:
         """The optional request fields that the gateway may add. Some engines refuse a field they do not know."""
 
-    def launch(self, assignment: Assignment, site: Site) -> Launch: ...
+    def launch(self, assignment: Assignment, host: Host) -> Launch: ...
 
     def own_name(self, assignment: Assignment) -> str | None:
         """What the engine calls the model, if it cannot be told to use the model's public name."""

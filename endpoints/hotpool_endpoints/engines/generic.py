@@ -7,7 +7,7 @@ from hotpool_core.replicas import Assignment
 from hotpool_core.secrets import new_secret
 from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines import socket_hook
-from hotpool_endpoints.engines.engine import Launch, Load, Site, free_port, program, with_python_path
+from hotpool_endpoints.engines.engine import Host, Launch, Load, free_port, program, with_python_path
 
 
 class _Generic:
@@ -23,8 +23,8 @@ class _Generic:
 class Transformers(_Generic):
     """Hugging Face's `transformers serve`, which runs anywhere that PyTorch does."""
 
-    def launch(self, assignment: Assignment, site: Site) -> Launch:
-        socket, hook = site.private / "engine.sock", site.private / "hook"
+    def launch(self, assignment: Assignment, host: Host) -> Launch:
+        socket, hook = host.private / "engine.sock", host.private / "hook"
         hook.mkdir()
         shutil.copyfile(socket_hook.__file__, hook / "sitecustomize.py")
         serve = [program(assignment, "transformers"), "serve", self.own_name(assignment), *assignment.args]
@@ -38,11 +38,11 @@ class Transformers(_Generic):
 class CommandEngine(_Generic):
     """The operator's own command line. If it has `{rank}`, it runs on each of the job's nodes."""
 
-    def launch(self, assignment: Assignment, site: Site) -> Launch:
-        port, socket = free_port(), site.private / "engine.sock"
+    def launch(self, assignment: Assignment, host: Host) -> Launch:
+        port, socket = free_port(), host.private / "engine.sock"
         words = assignment.command + assignment.args
         values = {"port": port, "socket": socket, "model": assignment.model, "path": assignment.path}
-        values |= {"nodes": site.nodes, "head": site.head, "key": (key := new_secret("hpe"))}
+        values |= {"nodes": host.nodes, "head": host.head, "key": (key := new_secret("hpe"))}
         env = {name: value.replace("{key}", key) for name, value in assignment.env.items()}
         has_key = any("{key}" in text for text in (*words, *assignment.env.values()))
 
@@ -50,6 +50,6 @@ class CommandEngine(_Generic):
             filled = values | {"rank": rank}
             return [re.sub(r"\{(\w+)\}", lambda found: str(filled.get(found[1], found[0])), word) for word in words]
 
-        followers = [argv(rank) for rank in range(1, site.nodes) if any("{rank}" in word for word in words)]
+        followers = [argv(rank) for rank in range(1, host.nodes) if any("{rank}" in word for word in words)]
         has_socket = any("{socket}" in word for word in words)
         return Launch(argv(0), env, socket if has_socket else None, port, key if has_key else None, followers)

@@ -1,4 +1,4 @@
-"""Gives vLLM the plugin, with nothing installed, and asks what that can do."""
+"""Gives vLLM Hotpool's plugins, with nothing installed, and asks what they can do."""
 
 import dataclasses
 import json
@@ -13,21 +13,38 @@ from hotpool_core.exchange import UpstreamFailed
 from hotpool_core.replicas import Assignment
 from hotpool_endpoints import vllm_plugin
 from hotpool_endpoints.engine_client import EngineClient
-from hotpool_endpoints.engines.engine import Launch, Site
+from hotpool_endpoints.engines import abort_plugin
+from hotpool_endpoints.engines.engine import Host, Launch, with_python_path
 from hotpool_endpoints.vllm_plugin import ABILITIES, EARLY_EXIT, PACKAGE, RESIDENCY
 
 Abilities = dict[str, str | None]  # for each, why it is off
 
+_ABORTS = "hotpool_aborts"
 _OWN_DRAFTS = re.compile(r"(--spec(ulative)?[-_]\S+|-sc|--scheduler[-_]cls)([=.].*)?", re.DOTALL)
 _LONGER_THAN_ANY_PROMPT = 1 << 30
 _TRIALS_TAKE = 150
 
 
-def with_plugin(launch: Launch, assignment: Assignment, site: Site) -> Launch:
-    folder = site.private / "plugin"
+def with_abort_hook(launch: Launch, host: Host, *, in_container: bool) -> Launch:
+    """Offers `abort_plugin.py` by an entry point. A vLLM that cannot see it starts as usual."""
+    folder = host.private / "aborts"
+    (package := folder / f"{_ABORTS}-1.dist-info").mkdir(parents=True)
+    (package / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {_ABORTS}\nVersion: 1\n")
+    (package / "entry_points.txt").write_text(f"[vllm.general_plugins]\n{_ABORTS} = {_ABORTS}:register\n")
+    shutil.copyfile(abort_plugin.__file__, folder / f"{_ABORTS}.py")
+    given = os.environ | launch.env
+    env = {"PYTHONPATH": os.pathsep.join(filter(None, [given.get("PYTHONPATH"), str(folder)]))}
+    if "VLLM_PLUGINS" in given:  # then only those that it names are loaded
+        env["VLLM_PLUGINS"] = ",".join(filter(None, [given["VLLM_PLUGINS"], _ABORTS]))
+    argv = with_python_path(folder, launch.argv) if in_container else launch.argv
+    return dataclasses.replace(launch, argv=argv, env=launch.env | env)
+
+
+def with_plugin(launch: Launch, assignment: Assignment, host: Host) -> Launch:
+    folder = host.private / "plugin"
     shutil.copytree(Path(vllm_plugin.__file__).parent, folder / PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
     flags, env = ["--middleware", f"{PACKAGE}.middleware.Middleware"], dict(launch.env)
-    if assignment.draft_tokens and site.nodes == 1 and not any(map(_OWN_DRAFTS.fullmatch, assignment.args)):
+    if assignment.draft_tokens and host.nodes == 1 and not any(map(_OWN_DRAFTS.fullmatch, assignment.args)):
         # Every version has `ngram`. It makes vLLM verify drafts, and is set never to find one of its own.
         never = dict.fromkeys(("prompt_lookup_min", "prompt_lookup_max"), _LONGER_THAN_ANY_PROMPT)
         config = {"method": "ngram", "num_speculative_tokens": assignment.draft_tokens, **never}

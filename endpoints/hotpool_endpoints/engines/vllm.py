@@ -4,7 +4,7 @@ import re
 
 from hotpool_core.replicas import Assignment
 from hotpool_endpoints.engine_client import EngineClient, ServedModel
-from hotpool_endpoints.engines.engine import Launch, Load, Site, free_port, program
+from hotpool_endpoints.engines.engine import Host, Launch, Load, free_port, program
 
 _PARALLEL_SIZE = re.compile(r"(-tp|-pp|-dp|--(tensor|pipeline|data)[-_]parallel[-_]size)(=.*)?")
 _GAUGE = re.compile(rb"\nvllm:(num_requests_waiting|kv_cache_usage_perc)\{[^\n]*\} ([0-9.e+-]+)")
@@ -13,22 +13,22 @@ _GAUGE = re.compile(rb"\nvllm:(num_requests_waiting|kv_cache_usage_perc)\{[^\n]*
 class Vllm:
     accepts = frozenset({"cache_salt", "priority"})
 
-    def launch(self, assignment: Assignment, site: Site) -> Launch:
-        socket, revision = site.private / "vllm.sock", assignment.revision
+    def launch(self, assignment: Assignment, host: Host) -> Launch:
+        socket, revision = host.private / "vllm.sock", assignment.revision
         # Tensors are split within a node, where links are fast, and layers across nodes; unless `args` split them.
         derived = not any(_PARALLEL_SIZE.fullmatch(word) for word in assignment.args)
         serve = [program(assignment, "vllm"), "serve", assignment.path]
         serve += ["--revision", revision, "--tokenizer-revision", revision] if revision else []
         serve += ["--tensor-parallel-size", str(assignment.gpus)] if assignment.gpus > 1 and derived else []
-        if site.nodes > 1:
-            serve += ["--pipeline-parallel-size", str(site.nodes)] if derived else []
-            serve += ["--nnodes", str(site.nodes), "--master-addr", site.head, "--master-port", str(free_port())]
+        if host.nodes > 1:
+            serve += ["--pipeline-parallel-size", str(host.nodes)] if derived else []
+            serve += ["--nnodes", str(host.nodes), "--master-addr", host.head, "--master-port", str(free_port())]
         serve += ["--enable-prompt-tokens-details", "--disable-uvicorn-access-log"]
         serve += ["--scheduling-policy", "priority", *assignment.args]  # so that its own queue puts batches last
         serve += ["--served-model-name", assignment.model]
         return Launch(
             argv=[*serve, "--uds", str(socket)],
-            followers=[[*serve, "--node-rank", str(rank), "--headless"] for rank in range(1, site.nodes)],
+            followers=[[*serve, "--node-rank", str(rank), "--headless"] for rank in range(1, host.nodes)],
             # A redirect would lead an allowed media URL to any address inside the cluster.
             env={"VLLM_NO_USAGE_STATS": "1", "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0"} | assignment.env,
             socket=socket,

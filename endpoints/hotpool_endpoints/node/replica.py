@@ -19,9 +19,8 @@ from hotpool_core.replicas import Assignment, State, time_to_finish, time_to_ser
 from hotpool_core.tasks import first_of, wait_for
 from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines import ENGINES
-from hotpool_endpoints.engines.abort_hook import with_abort_hook
-from hotpool_endpoints.engines.engine import Engine, Launch, Site
-from hotpool_endpoints.engines.plugin import abilities_of, all_off, with_plugin
+from hotpool_endpoints.engines.engine import Engine, Host, Launch
+from hotpool_endpoints.engines.plugin import abilities_of, all_off, with_abort_hook, with_plugin
 from hotpool_endpoints.engines.vllm import accepted_by
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.process import EngineProcess
@@ -101,11 +100,11 @@ class LocalReplica:
         engine = ENGINES[assignment.engine]
         async with AsyncExitStack() as stack:
             private = Path(stack.enter_context(_private_folder(assignment)))
-            site = Site(private, 1 + len(self._allocation.other_hosts), self._allocation.address)
-            launch = engine.launch(assignment, site)
+            host = Host(private, 1 + len(self._allocation.other_hosts), self._allocation.address)
+            launch = engine.launch(assignment, host)
             if assignment.engine == "vllm":
-                launch = with_abort_hook(launch, site, in_container=bool(assignment.container))
-            launch = with_plugin(launch, assignment, site) if plugin else launch
+                launch = with_abort_hook(launch, host, in_container=bool(assignment.container))
+            launch = with_plugin(launch, assignment, host) if plugin else launch
             processes = self._processes = [
                 await stack.enter_async_context(EngineProcess.start(argv, launch.env, launch.key))
                 for argv in self._commands(launch, assignment)

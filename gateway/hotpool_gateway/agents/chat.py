@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
-from hotpool_core.sse import Event
 from hotpool_gateway.agents.transcript import Json, Origin, added, as_object
+from hotpool_gateway.http.sse import Event
 from hotpool_gateway.inference.call import Reply
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_speculation.calls import Message, ToolCall, calls_in, tool_message
 from hotpool_speculation.deltas import StreamedMessage
-from hotpool_speculation.speculator import Result
+from hotpool_speculation.speculator import ToolResult
 
 _CALLS = re.compile(rb'"tool_calls":\s*\[\s*\{')  # unescaped, so it cannot be inside a string
 _LIMITS = ("max_completion_tokens", "max_tokens")
@@ -129,7 +129,7 @@ class ChatTranscript:
             self._unread.append(Event(reply.body))
 
     def consume(
-        self, results: Sequence[Result], held: Sequence[Event], origins: Mapping[str, Origin] | None = None
+        self, results: Sequence[ToolResult], held: Sequence[Event], origins: Mapping[str, Origin] | None = None
     ) -> list[Event]:
         message = self.message
         answered = zip(calls_in(message), results, strict=True)

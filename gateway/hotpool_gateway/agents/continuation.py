@@ -9,7 +9,7 @@ from hotpool_gateway.agents.transcript import snapshot
 from hotpool_gateway.agents.turns import Turns
 from hotpool_gateway.inference.call import Call, Reply
 from hotpool_speculation.calls import calls_in
-from hotpool_speculation.speculator import Result
+from hotpool_speculation.speculator import ToolResult
 
 _MOST_TURNS = 32
 
@@ -47,7 +47,7 @@ async def _continue(
         if outputs is None:
             break
         before, held = snapshot(turns.transcript), turns.held
-        announcement = turns.transcript.consume([Result(output) for output in outputs], held)
+        announcement = turns.transcript.consume([ToolResult(output) for output in outputs], held)
         try:
             await turns.next(turns.transcript.request(), has_entries, announcement)
         except ApiError:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from hotpool_core.errors import ApiError
 from hotpool_gateway.agents.transcript import Json, Origin
 from hotpool_speculation.calls import as_output, text_of
-from hotpool_speculation.speculator import Result
+from hotpool_speculation.speculator import ToolResult
 
 
-def mcp_call(call: Json, origin: Origin, result: Result) -> Json:
+def mcp_call(call: Json, origin: Origin, result: ToolResult) -> Json:
     item = {"type": "mcp_call", "id": f"mcp_{call.get('call_id')}", "arguments": str(call.get("arguments"))}
     item |= {"server_label": origin.label, "name": origin.name}
     if not result.failed:

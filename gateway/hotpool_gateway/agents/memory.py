@@ -9,7 +9,7 @@ from pathlib import Path
 from hotpool_core.errors import HotpoolError
 from hotpool_core.secrets import digest
 from hotpool_speculation.budget import Budget
-from hotpool_speculation.calls import Kind, Message
+from hotpool_speculation.calls import Message, ToolKind
 from hotpool_speculation.patterns import FromPatterns, Patterns
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Memory:
     def budget(self, agent: str, max_launches: float) -> Budget:
         return self._budgets.setdefault((agent, max_launches), Budget(max_launches))
 
-    def learn(self, agent: str, messages: Sequence[Message], kind: Callable[[str], Kind], start: int) -> None:
+    def learn(self, agent: str, messages: Sequence[Message], kind: Callable[[str], ToolKind], start: int) -> None:
         """Under load, some conversations are not learned from."""
         if len(self._lessons) < _LESSONS_WAITING:
             patterns = self.predictor(agent).patterns

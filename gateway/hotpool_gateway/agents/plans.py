@@ -15,7 +15,7 @@ from hotpool_gateway.identity.access import forbidden, may_use
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.call import Call
 from hotpool_gateway.routing.catalog import Catalog
-from hotpool_speculation.calls import Kind
+from hotpool_speculation.calls import ToolKind
 
 _ASKED_BY_CLIENTS = "mcp tools"  # with a space, so it is no agent's name
 
@@ -79,7 +79,7 @@ def _objection(server: Server, caller: Caller) -> ApiError | None:
 async def _tools_of(server: Server, entry: Json) -> list[Tool]:
     tools = [tool for name, tool in (await server.tools()).items() if _allowed(entry.get("allowed_tools"), name, tool)]
     # Left out, it means `always`, which is waived only where nothing can be changed.
-    approval, writes = entry.get("require_approval"), any(tool.kind is Kind.WRITE for tool in tools)
+    approval, writes = entry.get("require_approval"), any(tool.kind is ToolKind.WRITE for tool in tools)
     if approval != "never" and (approval is not None or writes):
         raise ApiError(400, "This service asks for no approvals. Set `require_approval` to `never`.", param="tools")
     if about := entry.get("server_description"):
@@ -106,7 +106,7 @@ def _with(tool: Tool, **changes: str) -> Tool:
 def _allowed(allowed: object, name: str, tool: Tool) -> bool:
     if isinstance(allowed, dict):
         return _allowed(allowed.get("tool_names"), name, tool) and not (
-            allowed.get("read_only") and tool.kind is Kind.WRITE
+            allowed.get("read_only") and tool.kind is ToolKind.WRITE
         )
     return allowed is None or (isinstance(allowed, list) and name in allowed)
 

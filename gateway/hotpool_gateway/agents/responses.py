@@ -4,14 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
-from hotpool_core.sse import Event
 from hotpool_gateway.agents.mcp_items import mcp_call
 from hotpool_gateway.agents.transcript import Json, Origin, added, as_object
+from hotpool_gateway.http.sse import Event
 from hotpool_gateway.inference.call import Reply
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_speculation.calls import Message, ToolCall
 from hotpool_speculation.items import as_messages
-from hotpool_speculation.speculator import Result
+from hotpool_speculation.speculator import ToolResult
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 
@@ -115,7 +115,7 @@ class ResponsesTranscript:
         self._made = output_tokens
 
     def consume(
-        self, results: Sequence[Result], held: Sequence[Event], origins: Mapping[str, Origin] | None = None
+        self, results: Sequence[ToolResult], held: Sequence[Event], origins: Mapping[str, Origin] | None = None
     ) -> list[Event]:
         self._rewrites = self._edited = True
         calls = [item for item in self._turn_items if item.get("type") == "function_call"]

@@ -23,10 +23,10 @@ from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import DIALECTS
 from hotpool_gateway.routing.catalog import Listing
 from hotpool_gateway.routing.upstream import Urgency
-from hotpool_speculation.calls import Kind, Message, ToolCall, as_output, calls_in
+from hotpool_speculation.calls import Message, ToolCall, ToolKind, as_output, calls_in
 from hotpool_speculation.formats import binding_fields
 from hotpool_speculation.predictors import DraftModel, FromTheStream
-from hotpool_speculation.speculator import Predictor, Result, Speculator, ToolFailed
+from hotpool_speculation.speculator import Predictor, Speculator, ToolFailed, ToolResult
 
 _DRAFT_TOKENS = 256
 _MOST_CALLS, _MOST_CALLS_A_TURN = 1000, 64
@@ -57,7 +57,7 @@ class ToolLoop:
         plan, transcript = self._plan, self._turns.transcript
         if self._call.urgency is Urgency.SPECULATIVE:
             raise ApiError(400, "The gateway runs no tools for a draft. Name a model.", param="model")
-        if self._call.retried and Kind.WRITE in self._kinds.values():
+        if self._call.retried and ToolKind.WRITE in self._kinds.values():
             message = "This agent's tools can change things, so it takes no automatic retry. Send the request anew."
             raise ApiError(409, message, code="retry_refused", headers={"x-should-retry": "false"})
         transcript.offer([tool.function for tool in plan.tools.values()], plan.instructions)
@@ -87,7 +87,7 @@ class ToolLoop:
         turns, body = self._turns, self._call.body
         allowed = body.get("max_tool_calls", int)
         left = _MOST_CALLS if allowed is None else max(0, min(allowed, _MOST_CALLS))
-        results: list[Result] = []
+        results: list[ToolResult] = []
         last = body.get("tool_choice", object) == "none"
         while True:
             await self._take_turn(speculator, results, last=last)
@@ -98,7 +98,7 @@ class ToolLoop:
             if (calls := [call for _, call in calls_in(transcript.message)]) and transcript.may_continue:
                 results = await speculator.run(calls[: min(left, _MOST_CALLS_A_TURN)])
                 left -= len(results)
-                results += [Result("Error: too many calls.", failed=True)] * (len(calls) - len(results))
+                results += [ToolResult("Error: too many calls.", failed=True)] * (len(calls) - len(results))
                 last = turns.count + 1 == self._plan.rules.max_turns or not left
             elif transcript.tentative and not (
                 calls or transcript.cut_short
@@ -108,7 +108,7 @@ class ToolLoop:
             else:
                 return
 
-    async def _take_turn(self, speculator: Speculator, results: Sequence[Result], *, last: bool) -> None:
+    async def _take_turn(self, speculator: Speculator, results: Sequence[ToolResult], *, last: bool) -> None:
         """`results` answer the turn before. The client is told of them once it is known how much of them fits."""
         turns, plan = self._turns, self._plan
         before, held, most = turns.transcript, turns.held, None
@@ -134,7 +134,7 @@ class ToolLoop:
     async def _run_tool(self, call: ToolCall) -> str:
         if not (tool := self._plan.tools.get(call.name)):
             raise ToolFailed(f"there is no tool `{call.name}`.")
-        if tool.kind is Kind.WRITE:
+        if tool.kind is ToolKind.WRITE:
             self._note_write(call)
         return await tool.server.call(tool.name, call.arguments)
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from hotpool_core.errors import unavailable
 from hotpool_core.settings.agents import ToolServer
 from hotpool_core.tasks import spawn
-from hotpool_speculation.calls import Kind, as_output
+from hotpool_speculation.calls import ToolKind, as_output
 from hotpool_speculation.speculator import ToolFailed
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _LIST_EVERY, _LIST_PATIENCE, _MOST_TOOLS = 60, 10, 1000
 class Tool:
     server: "Server"
     name: str  # at its server
-    kind: Kind
+    kind: ToolKind
     function: dict[str, Any]  # as a model is offered it
 
 
@@ -101,11 +101,11 @@ class Server:
         settings = self.settings
         says_read_only = settings.trusted and tool.annotations is not None and tool.annotations.read_only_hint
         kind = (
-            Kind.PURE
+            ToolKind.PURE
             if tool.name in settings.pure
-            else Kind.READ
+            else ToolKind.READ
             if says_read_only or tool.name in settings.speculate
-            else Kind.WRITE
+            else ToolKind.WRITE
         )
         return Tool(
             self,

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
-from hotpool_core.sse import Event
+from hotpool_gateway.http.sse import Event
 from hotpool_gateway.inference.call import Reply
 from hotpool_speculation.calls import Message, ToolCall
-from hotpool_speculation.speculator import Result
+from hotpool_speculation.speculator import ToolResult
 
 Json = dict[str, Any]
 
@@ -69,7 +69,7 @@ class Transcript(Protocol):
     def end_turn(self, reply: Reply, output_tokens: int) -> None: ...
 
     def consume(
-        self, results: Sequence[Result], held: Sequence[Event], origins: Mapping[str, Origin] | None = None
+        self, results: Sequence[ToolResult], held: Sequence[Event], origins: Mapping[str, Origin] | None = None
     ) -> list[Event]:
         """Answer this turn's calls, and return what tells the client. With `origins`, the gateway ran them."""
 

@@ -7,9 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
-from hotpool_core.sse import Event
 from hotpool_gateway.accounting.usage.tables import UsageRecord
 from hotpool_gateway.agents.transcript import Json, Transcript
+from hotpool_gateway.http.sse import Event
 from hotpool_gateway.inference.admit import Inference
 from hotpool_gateway.inference.call import Call, Listener, Outcome, Reply
 from hotpool_gateway.inference.formats.body import Body

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from hotpool_core.errors import ApiError
-from hotpool_core.sse import Event
 from hotpool_gateway.accounting.usage.tables import UsageRecord
+from hotpool_gateway.http.sse import Event
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import Dialect, Usage

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 from starlette.types import Scope, Send
 
-from hotpool_core import sse
 from hotpool_core.errors import ApiError
 from hotpool_core.tasks import spawn, wait_for
 from hotpool_gateway.accounting.usage.tables import UsageRecord
+from hotpool_gateway.http import sse
 from hotpool_gateway.http.bodies import ClientLeft
 from hotpool_gateway.http.connection import CONNECTION, WRAPPED, ClientConnection
 from hotpool_gateway.http.request_log import LogLine

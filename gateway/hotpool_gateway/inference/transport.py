@@ -15,10 +15,10 @@ from typing import Any
 
 import msgspec
 
-from hotpool_core import sse
 from hotpool_core.errors import ApiError
 from hotpool_core.exchange import AnswerTooLarge, Exchange, UpstreamFailed
 from hotpool_endpoints.recognition import TRANSFORMERS
+from hotpool_gateway.http import sse
 from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.formats import ignored_fields
 from hotpool_gateway.inference.formats.dialects import StreamReader, Usage, usage_of

@@ -11,10 +11,10 @@ from typing import BinaryIO
 
 from hotpool_core.errors import SettingsError, unavailable
 from hotpool_core.settings import Settings, load
-from hotpool_core.settings.reload import require_reloadable
 from hotpool_core.tasks import collect_garbage_less, every, first_of, in_background, wait_for
 from hotpool_gateway.control.admission import folder_lock
 from hotpool_gateway.process.deployment import taking_up
+from hotpool_gateway.process.reload import require_reloadable
 from hotpool_gateway.process.server import Server, address_of, require_protection, serving, tls_context, url_of
 from hotpool_gateway.process.wiring import Parts
 from hotpool_gateway.storage.database import Database, DatabaseUnavailable

@@ -1,6 +1,6 @@
 """Guesses calls from where agents have copied their arguments before. It needs no model.
 
-`transcript` finds a conversation's values, a `pattern` makes calls of them, and `learner` learns their chances.
+`state` holds a conversation's values, a `pattern` makes calls of them, and `learner` learns their chances.
 """
 
 from hotpool_speculation.patterns.learner import Patterns

@@ -10,9 +10,9 @@ import msgspec
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.replacing import PRIVATE, replacing
-from hotpool_speculation.calls import Kind, Message, ToolCall, calls_in
+from hotpool_speculation.calls import Message, ToolCall, ToolKind, calls_in
 from hotpool_speculation.patterns.pattern import Binding, Pattern, calls_from, explain
-from hotpool_speculation.patterns.transcript import Transcript
+from hotpool_speculation.patterns.state import DialogueState
 from hotpool_speculation.patterns.values import fingerprint
 
 FORMAT = 1
@@ -57,24 +57,24 @@ class Patterns:
         with replacing(Path(path), new_mode=PRIVATE) as file:
             file.write(msgspec.json.encode(_Saved(FORMAT, patterns, self._weights)))
 
-    def predict(self, transcript: Transcript, kind: Callable[[str], Kind]) -> list[tuple[float, ToolCall]]:
+    def predict(self, state: DialogueState, kind: Callable[[str], ToolKind]) -> list[tuple[float, ToolCall]]:
         """Calls, with the chance that each is made soon and before any write. The likeliest come first."""
-        chances = [(self._chance(features), call) for call, features in self._candidates(transcript, kind).items()]
+        chances = [(self._chance(features), call) for call, features in self._candidates(state, kind).items()]
         return sorted(chances, key=lambda pair: -pair[0])
 
-    def learn(self, messages: Sequence[Message], kind: Callable[[str], Kind], *, start: int = 0) -> None:
+    def learn(self, messages: Sequence[Message], kind: Callable[[str], ToolKind], *, start: int = 0) -> None:
         """From the model's turns at `start` and after."""
-        transcript, explained = Transcript(messages[:start]), list[Pattern]()
+        state, explained = DialogueState(messages[:start]), list[Pattern]()
         for index in range(start, len(messages)):
             if messages[index].get("role") == "assistant":
                 coming = set(_reads_to_come(messages[index:], kind))
-                for call, features in self._candidates(transcript, kind).items():
+                for call, features in self._candidates(state, kind).items():
                     self._adjust(features, came_true=call in coming)
                 for _, call in calls_in(messages[index]):
                     explained += (
-                        explain(call, transcript) if kind(call.name) is Kind.READ and call.arguments is not None else []
+                        explain(call, state) if kind(call.name) is ToolKind.READ and call.arguments is not None else []
                     )
-            transcript.add(messages[index])
+            state.add(messages[index])
         # Only now, or each new pattern would be credited with the very call that it was made from.
         for pattern in explained:
             counts = self._patterns.setdefault(pattern.tool, Counter())
@@ -82,16 +82,16 @@ class Patterns:
             if len(counts) > _PATTERNS_KEPT:
                 del counts[min(counts, key=counts.__getitem__)]
 
-    def _candidates(self, transcript: Transcript, kind: Callable[[str], Kind]) -> dict[ToolCall, list[str]]:
+    def _candidates(self, state: DialogueState, kind: Callable[[str], ToolKind]) -> dict[ToolCall, list[str]]:
         """Each with the features of the pattern that speaks best for it."""
         found: dict[ToolCall, list[list[str]]] = {}
         for tool, counts in self._patterns.items():
-            for pattern, count in counts.most_common(_PATTERNS_TRIED) if kind(tool) is Kind.READ else ():
-                for call, bindings in calls_from(pattern, transcript):
-                    features = _of_the_pattern(pattern, count, bindings, call in transcript.called)
+            for pattern, count in counts.most_common(_PATTERNS_TRIED) if kind(tool) is ToolKind.READ else ():
+                for call, bindings in calls_from(pattern, state):
+                    features = _of_the_pattern(pattern, count, bindings, call in state.called)
                     found.setdefault(call, []).append(list(features))
         return {
-            call: [*_of_the_moment(call, transcript, len(reasons)), *max(reasons, key=self._chance)]
+            call: [*_of_the_moment(call, state, len(reasons)), *max(reasons, key=self._chance)]
             for call, reasons in found.items()
         }
 
@@ -109,35 +109,31 @@ class Patterns:
             self._weights = dict(sorted(self._weights.items(), key=lambda item: -item[1][1])[: _WEIGHTS_KEPT // 2])
 
 
-def _reads_to_come(messages: Sequence[Message], kind: Callable[[str], Kind]) -> Iterator[ToolCall]:
+def _reads_to_come(messages: Sequence[Message], kind: Callable[[str], ToolKind]) -> Iterator[ToolCall]:
     for message in [message for message in messages if message.get("role") == "assistant"][:_HORIZON]:
         for _, call in calls_in(message):
-            if kind(call.name) is Kind.WRITE:
+            if kind(call.name) is ToolKind.WRITE:
                 return
             yield call
 
 
-def _of_the_moment(call: ToolCall, transcript: Transcript, votes: int) -> Iterator[str]:
-    if call in transcript.called:
+def _of_the_moment(call: ToolCall, state: DialogueState, votes: int) -> Iterator[str]:
+    if call in state.called:
         yield from (
             "again",
             f"again|{call.name}",
-            f"again|{call.name}|{transcript.last}",
-            f"again|{min(3, transcript.turn - transcript.called[call])}",
+            f"again|{call.name}|{state.last}",
+            f"again|{min(3, state.turn - state.called[call])}",
         )
         return
-    yield from (
-        call.name,
-        f"{call.name}|{transcript.last}",
-        f"{call.name}|{transcript.last == 'user'}|{transcript.last_tool}",
-    )
+    yield from (call.name, f"{call.name}|{state.last}", f"{call.name}|{state.last == 'user'}|{state.last_tool}")
     yield from (
         f"votes {_rough(votes)}",
         f"{call.name}|votes {_rough(votes)}",
         f"{len(call.arguments or ())} arguments",
     )
-    yield f"{call.name}|used {min(2, transcript.uses[call.name])}"
-    yield f"{call.name}|turn {min(5, transcript.turn // 2)}"
+    yield f"{call.name}|used {min(2, state.uses[call.name])}"
+    yield f"{call.name}|turn {min(5, state.turn // 2)}"
 
 
 def _of_the_pattern(pattern: Pattern, count: int, bindings: Sequence[Binding], again: bool) -> Iterator[str]:

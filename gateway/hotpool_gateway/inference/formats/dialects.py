@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from hotpool_core.errors import ApiError
 from hotpool_core.exchange import UpstreamFailed
-from hotpool_core.sse import Event
+from hotpool_gateway.http.sse import Event
 from hotpool_gateway.inference.formats.body import Body, StreamOptions
 from hotpool_gateway.inference.formats.engine_errors import engine_error
 

@@ -22,7 +22,7 @@ class Step:
     values: dict[str, list[Value]]  # by place
 
 
-class Transcript:
+class DialogueState:
     """An origin is `user`, `assistant`, or `call` or `result` with a tool's fingerprint."""
 
     def __init__(self, messages: Iterable[Message]) -> None:
@@ -54,14 +54,14 @@ class Transcript:
         elif role == "user":
             self._note("user", in_text(text, self._year))
 
-    def after(self, call: ToolCall, output: str) -> "Transcript":
+    def after(self, call: ToolCall, output: str) -> "DialogueState":
         """As it would be, had the model made this call."""
-        transcript = copy.copy(self)
-        transcript.steps, transcript.called, transcript.uses = dict(self.steps), dict(self.called), self.uses.copy()
-        transcript.turn += 1
-        transcript._note_call(call)
-        transcript._note(f"result {_label(call)}", in_document(output, self._year))
-        return transcript
+        state = copy.copy(self)
+        state.steps, state.called, state.uses = dict(self.steps), dict(self.called), self.uses.copy()
+        state.turn += 1
+        state._note_call(call)
+        state._note(f"result {_label(call)}", in_document(output, self._year))
+        return state
 
     def _note_call(self, call: ToolCall) -> None:
         self.called[call], self.last_tool = self.turn, _label(call)
