@@ -102,27 +102,25 @@ class _Source:
         self._line: int | None = None
 
     def __iter__(self) -> Iterator[InputLine]:
-        readers: dict[str, Callable[[Iterator[str]], Iterator[InputLine]]] = {
-            **dict.fromkeys((".jsonl", ".ndjson", ".json"), self._json),
-            **dict.fromkeys((".tsv", ".tab"), partial(self._table, delimiter="\t")),
-            ".csv": self._table,
-        }
-        suffix = Path(self._path.name.lower().removesuffix(".gz")).suffix
+        lines = read_lines(self._path, self._options.encoding)
+        start = [*itertools.islice(lines, 100)]
+        read = self._reader(next((line.strip() for line in start if line.strip()), ""))
         try:
-            yield from readers.get(suffix, self._any_kind)(read_lines(self._path, self._options.encoding))
+            yield from read(itertools.chain(start, lines))
         except BadFile as error:
             error.line = error.line or self._line
             raise
 
-    def _any_kind(self, lines: Iterator[str]) -> Iterator[InputLine]:
-        """A pipe has no suffix, and Excel saves "Unicode Text" as a table in a .txt file."""
-        start = [*itertools.islice(lines, 100)]
-        first, lines = next((line.strip() for line in start if line.strip()), ""), itertools.chain(start, lines)
-        if first.startswith(('{"', '{ "', '[{"', '"{')):
-            return self._json(lines)
-        has_header = "\t" in first and self._template.fits([column_key(name) for name in first.split("\t")])
-        is_table = has_header or self._id_column or set(self._template.columns) - {"text"}
-        return self._table(lines) if is_table else self._text(lines)
+    def _reader(self, first_line: str) -> Callable[[Iterator[str]], Iterator[InputLine]]:
+        """By the suffix. But a pipe has none, and Excel saves JSON Lines as .csv and a table as "Unicode Text"."""
+        suffix = Path(self._path.name.lower().removesuffix(".gz")).suffix
+        if suffix in (".jsonl", ".ndjson", ".json") or first_line.startswith(('{"', '{ "', '[{"', '"{')):
+            return self._json
+        if suffix in (".tsv", ".tab"):
+            return partial(self._table, delimiter="\t")
+        has_header = "\t" in first_line and self._template.fits(list(map(column_key, first_line.split("\t"))))
+        needs_columns = self._id_column or set(self._template.columns) - {"text"}
+        return self._table if suffix == ".csv" or has_header or needs_columns else self._text
 
     def _json(self, lines: Iterator[str]) -> Iterator[InputLine]:
         options = self._options
