@@ -5,14 +5,20 @@ INSTALLED := .venv/.installed
 # Only values given to make count: names as common as these may be in the environment for other reasons.
 option = $(if $(filter command line,$(origin $(2))),$(1) '$($(2))')
 
-.PHONY: up test lint format engines benchmark lock
+.PHONY: up test test-slow lint format engines benchmark lock
 
 up: $(INSTALLED)
 	@exec $(BIN)/hotpool up $(call option,--engine,ENGINE) $(call option,--model,MODEL) $(call option,--url,URL) \
 		$(call option,--port,PORT) $(call option,--data-dir,DATA_DIR)
 
+# More workers than cores, since tests mostly wait for the processes that they start. ARGS goes to pytest.
+PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --dist loadfile --no-loadscope-reorder
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) --numprocesses 4 -m 'not slow' $(ARGS)
+
+# Those that need a system program or a real engine, kill processes, or take long.
+test-slow: $(INSTALLED)
+	$(PYTEST) --numprocesses 5 -m slow $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 
 import signal
 import sqlite3
-from contextlib import closing, nullcontext
+from contextlib import closing
 
 import openai
 import pytest
@@ -10,11 +10,9 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
-from hotpool_core.settings import parse
 from hotpool_core.settings.agents import StoredResponses as Limits
 from hotpool_gateway.agents.store import Turn, TurnStore, turns
 from hotpool_gateway.identity.caller import Caller
-from hotpool_gateway.storage.database import Database
 from tests.support import servers, stored
 from tests.support.asking import ask
 from tests.support.lab import ANSWER, QUESTION, data_of
@@ -23,6 +21,7 @@ from tests.support.waiting import eventually
 ALICE = Caller(person="alice", name="alice")
 
 
+@pytest.mark.slow
 def test_responses_and_an_agents_turns_outlast_the_gateway_and_redis(lab):
     redis = servers.Redis(lab)
     gateway = lab.serve(
@@ -107,20 +106,6 @@ def test_a_key_for_one_model_reaches_only_the_responses_and_cache_entries_that_i
         poster.post(f"/cache-tool-output/r{number}", body=[{"name": "f", "output": "1"}], cast_to=object)
         named = {"extra_headers": {"x-response-id": f"r{number}"}}
         assert ask(asker, "chat", "m", [{"calls": [["f", {}]]}, {}], ["f"], **named).calls == calls
-
-
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def server(request, module_lab):
-    with servers.postgres(module_lab) if request.param == "postgresql" else nullcontext() as server:
-        yield server
-
-
-@pytest.fixture
-async def database(server, tmp_path):
-    settings = parse("models: {}\n" + (f"database: {server.url}" if server else ""), folder=tmp_path)
-    async with Database.open(settings) as database:
-        await database.change(turns.delete())
-        yield database
 
 
 def store_in(database, **limits):

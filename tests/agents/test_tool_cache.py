@@ -114,7 +114,7 @@ def test_a_stored_response_is_followed_retrieved_and_deleted(gateway, client):
             asker.responses.create(model="m", input="?", previous_response_id=gone)
 
 
-@pytest.fixture(params=["memory", "redis"])
+@pytest.fixture(params=["memory", pytest.param("redis", marks=pytest.mark.slow)])
 async def store(request, lab):
     if request.param == "memory":
         yield MemoryStore(1 << 20)

@@ -53,7 +53,7 @@ def test_the_monthly_budget_holds_while_rate_limits_are_left_to_interactive_use(
 def test_lines_wait_for_a_budget_that_is_only_reserved(gateway, tmp_path):
     client = gateway.openai_as(gateway.create_key("careful", groups=["thrifty"]))
     first = submit(client, [request("a", max_tokens=600, script={"gate": str(tmp_path / "go")})])
-    eventually(lambda: gateway.metric("hotpool_requests_running"))
+    eventually(lambda: [seen for seen in gateway.lab.journal("request") if seen["body"].get("max_tokens") == 600])
     second = until(client, submit(client, [request("b", max_tokens=600)]), lambda now: now.in_progress_at)
     (tmp_path / "go").touch()
     assert [ended(client, batch).request_counts.completed for batch in (first, second)] == [1, 1]

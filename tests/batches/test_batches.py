@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import recordings
 from tests.support.batches import CHAT, answers, echo, echoes, ended, errors, jsonl, lines_of, request, submit, until
+from tests.support.lab import ANSWER
 
 CLEAN = jsonl(echo(1), request("é", script={"tokens": ["a\u2028b"]}), echo(3))
 
@@ -36,21 +37,26 @@ def test_results_come_in_input_order_with_counts_and_usage(gateway, client):
 
 
 @pytest.mark.parametrize(
-    ("url", "body", "field"),
+    ("url", "body", "answer_in", "answer"),
     [
-        ("/v1/completions", {"prompt": "Hi", "stream": True}, "choices"),
-        ("/v1/embeddings", {"input": "Hi"}, "data"),
-        ("/v1/responses", {"input": "Hi"}, "output"),
+        ("/v1/completions", {"prompt": "Hi", "stream": True}, lambda reply: reply["choices"][0]["text"], ANSWER),
+        ("/v1/embeddings", {"input": "Hi"}, lambda reply: reply["data"][0]["embedding"], recordings.EMBEDDING),
+        ("/v1/responses", {"input": "Hi"}, lambda reply: reply["output"][0]["content"][0]["text"], ANSWER),
     ],
 )
-def test_the_other_endpoints_and_several_models(client, url, body, field):
+def test_each_line_is_answered_by_its_own_model_on_each_other_endpoint(client, url, body, answer_in, answer):
     batch = ended(client, submit(client, [request(model, model, url, **body) for model in ("alias", "other")], url))
-    assert [field in line["response"]["body"] for line in lines_of(client, batch.output_file_id)] == [True, True]
+    replies = {line["custom_id"]: line["response"]["body"] for line in lines_of(client, batch.output_file_id)}
+    assert {name: (reply["model"], answer_in(reply)) for name, reply in replies.items()} == {
+        "alias": ("m", answer),
+        "other": ("other", answer),
+    }
 
 
 def test_two_batches_with_the_same_ids_are_not_mixed_up(client):
     batches = [submit(client, [request(str(n), script={"tokens": [word]}) for n in range(50)]) for word in "ab"]
-    assert [{text for _, text in answers(client, ended(client, batch))} for batch in batches] == [{"a"}, {"b"}]
+    for word, batch in zip("ab", batches, strict=True):
+        assert answers(client, ended(client, batch)) == [(str(n), word) for n in range(50)]
 
 
 @pytest.mark.parametrize(
@@ -115,9 +121,10 @@ def test_a_body_written_for_first_is_told_what_to_run(gateway, path):
 
 
 @pytest.mark.parametrize("wrong", [{"window": "soon"}, {"window": "365d"}, {"endpoint": "/v1/moderations"}], ids=str)
-def test_a_wrong_option_is_refused(client, wrong):
-    with pytest.raises(openai.BadRequestError):
+def test_a_wrong_option_is_named_and_makes_no_batch(client, wrong):
+    with pytest.raises(openai.BadRequestError, match=next(iter(wrong))):
         submit(client, CLEAN, **wrong)
+    assert client.batches.list().data == []
 
 
 def test_a_line_that_the_engine_refuses_fails_alone_and_only_its_own_faults_are_retried(gateway, client):
@@ -147,9 +154,11 @@ def test_what_has_finished_can_be_downloaded_while_it_runs_even_with_its_input_d
     assert answers(client, ended(client, created)) == echoes(range(3))
 
 
-@pytest.mark.parametrize("ending", ["cancelled", "expired"])
+@pytest.mark.parametrize("ending", ["cancelled", pytest.param("expired", marks=pytest.mark.slow)])
 def test_a_batch_that_ends_early_has_a_result_for_every_line(client, ending):
-    created = submit(client, [echo(0), echo(1, gate="never"), echo(2)], window="24h" if ending == "cancelled" else "4s")
+    created = submit(
+        client, [echo(0), echo(1, gate="never"), echo(2)], window="24h" if ending == "cancelled" else "15s"
+    )
     until(client, created, lambda batch: batch.request_counts.completed == 2)
     if ending == "cancelled":
         assert client.batches.cancel(created.id).cancelling_at
@@ -190,4 +199,5 @@ def test_running_batches_count_towards_the_quota(client):
         for _ in range(4)
     ]
     assert [batch.status for batch in batches] == ["in_progress"] * 3 + ["failed"]
-    assert all(client.batches.cancel(batch.id) for batch in batches[:3])
+    assert "quota" in batches[3].errors.data[0].code + batches[3].errors.data[0].message
+    assert [ended(client, client.batches.cancel(batch.id)).status for batch in batches[:3]] == ["cancelled"] * 3

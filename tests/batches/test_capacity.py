@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from hotpool_scheduler.fleet import Backlog, Demand
 from tests.support.batches import answers, echo, echoes, ended, request, submit, until
 from tests.support.policy import NOW, decide, plan, replica
@@ -90,6 +92,7 @@ def test_people_share_equally_however_many_batches_each_has(lab, tmp_path):
     assert min(served["a1"], served["a2"]) >= 50
 
 
+@pytest.mark.slow
 def test_a_batch_starts_replicas_to_meet_its_window_and_releases_them(lab):
     gateway = lab.serve(hot=False, models={"m": lab.model(replicas={"min": 0, "max": 2, "concurrency": 2})})
     batch = submit(gateway.openai, [echo(number, delay=0.1) for number in range(1500)], window="100s")
@@ -105,5 +108,7 @@ def test_a_server_that_refuses_everything_costs_no_line(lab):
         models={"m": {"urls": [lab.engine("--name", name).url for name in "ab"], "replicas": {"concurrency": 2}}},
         batches={"attempts": 2},
     )
+    gateway.until_replicas("ready", 2)
     lines = [request(str(number), script={"status": 503, "only_on": "a"}) for number in range(60)]
     assert ended(gateway.openai, submit(gateway.openai, lines)).request_counts.completed == 60
+    assert lab.journal("request", engine="a")

@@ -8,7 +8,7 @@ import pytest
 from hotpool.batch.inputs import Options, read_items
 from hotpool_core.errors import HotpoolError
 from tests.support.batches import echo, jsonl
-from tests.support.lab import HOTPOOL, json_lines
+from tests.support.lab import json_lines
 from tests.support.waiting import eventually
 
 PAPERS = 'ID,Title,Abstract\n7,"Cats, mostly","Line one\nline two"\n8,Café,Short\n'
@@ -111,7 +111,7 @@ def test_a_sample_goes_to_csv_in_which_a_formula_stays_text(lab, env):
 
 def test_an_interrupted_run_goes_on_and_its_unfinished_lines_can_be_retried(lab, env, client, tmp_path):
     (lab.folder / "in.jsonl").write_bytes(jsonl(echo(0), echo(1, gate=str(tmp_path / "go")), echo(2)))
-    command = lab.spawn(*HOTPOOL, "batch", "run", "in.jsonl", "-o", "out.jsonl", log="run.log", env=env)
+    command = lab.start_hotpool("batch", "run", "in.jsonl", "-o", "out.jsonl", log="run.log", env=env)
     [batch] = eventually(lambda: [batch for batch in client.batches.list() if batch.request_counts.completed == 2])
     eventually(lambda: batch.id in lab.read("run.log") and not lab.read("run.log").endswith(f"{batch.id}\n"))
     command.send_signal(signal.SIGINT)

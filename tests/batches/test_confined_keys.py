@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import stored
 from tests.support.batches import CHAT, answers, echo, echoes, ended, jsonl, submit, until
-from tests.support.servers import postgres
+from tests.support.servers import DATABASES, postgres
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_it_sees_no_other_key_and_no_usage_of_other_models(gateway, keys):
     assert [key["name"] for key in gateway.ask(confined, "GET", "/v1/keys").json()["data"]] == ["a"]
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+@pytest.mark.parametrize("kind", DATABASES)
 def test_it_keeps_the_files_of_the_batches_that_it_ran_before_files_had_a_key(lab, globus, kind):
     with postgres(lab) if kind == "postgresql" else nullcontext() as server:
         folder = lab.folder / "stored"

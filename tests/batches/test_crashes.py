@@ -1,35 +1,34 @@
 import os
 import signal
-from contextlib import nullcontext
 
 import pytest
 
 from tests.support.batches import answers, echo, echoes, ended, submit, until
-from tests.support.servers import postgres
 from tests.support.waiting import eventually
 
 
-@pytest.mark.parametrize(("database", "lines"), [("sqlite", 20_000), ("postgresql", 4000)])
-def test_every_line_has_exactly_one_result_whatever_is_killed(lab, database, lines):
-    with postgres(lab) if database == "postgresql" else nullcontext() as server:
-        model = lab.model("--journal", "", replicas={"min": 2, "concurrency": 16})
-        gateway = lab.serve(models={"m": model}, database=server and server.url)
-        client = gateway.openai_as(gateway.key, max_retries=2)
-        batch = submit(client, [echo(number, delay=0.02) for number in range(lines)])
-        for kill in range(1, 7):
-            now = until(client, batch, lambda now, kill=kill: now.request_counts.completed >= kill * lines // 12, 120)
-            assert now.status == "in_progress"
-            if kill % 2:
-                gateway.stop(signal.SIGKILL)
-                gateway.start()
-            else:
-                busy = eventually(lambda: [r for r in gateway.replicas("ready") if r["running"] and r["job_id"]])
-                os.kill(int(busy[0]["job_id"]), signal.SIGKILL)
-        batch = ended(client, batch, 200)
-        assert (batch.status, batch.error_file_id) == ("completed", None)
-        assert answers(client, batch) == echoes(range(lines))
-        usage = gateway.get("/v1/usage")
-        assert (usage["requests"], usage["output_tokens"], batch.usage.output_tokens) == (lines, lines, lines)
+@pytest.mark.slow
+def test_every_line_has_exactly_one_result_whatever_is_killed(lab, on_each_database):
+    lines, gate = 4000, lab.folder / "all killed"
+    model = lab.model("--journal", "", replicas={"min": 2, "concurrency": 16})
+    gateway = lab.serve(models={"m": model}, **on_each_database)
+    client = gateway.openai_as(gateway.key, max_retries=2)
+    batch = submit(client, [*(echo(number, delay=0.1) for number in range(lines - 1)), echo(lines - 1, gate=str(gate))])
+    for kill in range(1, 7):
+        now = until(client, batch, lambda now, kill=kill: now.request_counts.completed >= kill * lines // 12, 120)
+        assert now.status == "in_progress"
+        if kill % 2:
+            gateway.stop(signal.SIGKILL)
+            gateway.start()
+        else:
+            busy = eventually(lambda: [r for r in gateway.replicas("ready") if r["running"] and r["job_id"]])
+            os.kill(int(busy[0]["job_id"]), signal.SIGKILL)
+    gate.touch()
+    batch = ended(client, batch, 200)
+    assert (batch.status, batch.error_file_id) == ("completed", None)
+    assert answers(client, batch) == echoes(range(lines))
+    usage = gateway.get("/v1/usage")
+    assert (usage["requests"], usage["output_tokens"], batch.usage.output_tokens) == (lines, lines, lines)
 
 
 def test_a_restart_keeps_a_batchs_replica_and_in_the_end_only_its_files_are_left(lab, tmp_path):

@@ -6,7 +6,6 @@ import httpx2
 import pytest
 
 from tests.support.batches import answers, echo, echoes, ended, jsonl, request, submit, until
-from tests.support.lab import SCRIPTED
 from tests.support.waiting import eventually
 
 
@@ -56,6 +55,7 @@ def test_a_batch_that_is_validated_meanwhile_waits_too_and_a_users_own_mistake_d
     assert answers(gateway.openai, ended(gateway.openai, batch)) == echoes([0])
 
 
+@pytest.mark.slow
 def test_on_a_full_disk_a_batch_waits_and_no_line_runs_twice(lab):
     gateway = lab.serve(models={"m": {"urls": [lab.engine().url]}}, limits={"tokens_per_month": 100_000})
     client = gateway.openai_as(gateway.create_key("thrifty"))
@@ -69,6 +69,7 @@ def test_on_a_full_disk_a_batch_waits_and_no_line_runs_twice(lab):
     assert budget["used"] == 200 * 337
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_costs_no_attempt(lab):
     engine = lab.engine()
     gateway = lab.serve(models={"m": {"urls": [engine.url]}}, batches={"attempts": 1})
@@ -76,5 +77,5 @@ def test_a_server_that_is_down_costs_no_attempt(lab):
     engine.wait()
     batch = submit(gateway.openai, map(echo, range(20)))
     gateway.until_replicas("failed")
-    lab.spawn(*SCRIPTED, "--port", httpx2.URL(engine.url).port, log="engines.log")
+    lab.engine(port=httpx2.URL(engine.url).port)
     assert answers(gateway.openai, ended(gateway.openai, batch)) == echoes(range(20))

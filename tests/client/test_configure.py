@@ -63,6 +63,7 @@ def exported(script):
     return dict(line.split("=", 1) for line in result.stdout.splitlines())
 
 
+@pytest.mark.slow
 def test_langchain_takes_a_tool_turn_with_the_printed_python(gateway, tmp_path):
     program = printed(gateway, "langchain") + TOOL_TURN
     env = {"HOME": str(tmp_path), "HOTPOOL_API_KEY": gateway.key}

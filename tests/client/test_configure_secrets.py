@@ -3,7 +3,6 @@
 import json
 import subprocess
 
-import anthropic
 import openai
 import pytest
 
@@ -38,6 +37,8 @@ def test_openais_sdk_keeps_its_own_key_beside_open_webui(enter):
 
 
 def test_anthropics_key_is_not_sent_to_hotpool(enter):
+    import anthropic  # here, or every worker would spend seconds on it
+
     enter(Client.CLAUDE, ANTHROPIC_API_KEY="anthropic's")
     client = anthropic.Anthropic()
     assert (client.base_url.port, client.auth_headers) == (1, {"Authorization": "Bearer hotpool's"})

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.support.lab import ANSWER, HOTPOOL
+from tests.support.lab import ANSWER
 from tests.support.ports import free_port
 from tests.support.programs import require
 from tests.support.up import Up
@@ -16,6 +16,7 @@ def with_vllm(lab, *flags):
     return {"PATH": f"{lab.fake_vllm(*flags).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
+@pytest.mark.slow
 def test_the_printed_lines_work_on_a_second_run_too_and_ctrl_c_leaves_nothing(lab):
     require("curl")
     keys = set()
@@ -29,9 +30,15 @@ def test_the_printed_lines_work_on_a_second_run_too_and_ctrl_c_leaves_nothing(la
     assert len(keys) == 1
 
 
+def test_model_chooses_what_vllm_serves(lab):
+    up = Up(lab, "--model", "org/chosen", env=with_vllm(lab))
+    [engine] = lab.journal("started")
+    assert ([model.id for model in up.openai.models.list()], "org/chosen" in engine["argv"]) == (["org/chosen"], True)
+
+
 def test_ctrl_c_while_the_model_loads_leaves_nothing(lab):
     env = with_vllm(lab, "--healthy-when", "/never")
-    up = lab.spawn(*HOTPOOL, "up", "--port", 0, "--data-dir", "data", log="up.log", env=env)
+    up = lab.start_hotpool("up", "--port", 0, "--data-dir", "data", log="up.log", env=env)
     eventually(lambda: lab.journal("started"))
     up.send_signal(signal.SIGINT)
     assert up.wait(30) == 0
@@ -58,6 +65,7 @@ def test_a_bad_url_gets_one_clear_message(lab, url, words):
     assert (result.returncode, words in result.stderr, result.stderr.count("\n")) == (1, True, 1)
 
 
+@pytest.mark.slow
 def test_a_failed_install_gets_a_clear_message_and_is_not_taken_for_done(lab):
     nothing_to_install = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(lab.folder), "PIP_CONFIG_FILE": os.devnull}
     result = lab.hotpool("engines", "install", "transformers", env={"HOTPOOL_CACHE": "cache", **nothing_to_install})

@@ -10,7 +10,6 @@ import psutil
 
 from tests.support.globus_auth import CLIENT_SECRET
 from tests.support.lab import ANSWER, data_of, text_of
-from tests.support.slurm import slurm_cluster
 from tests.support.waiting import eventually
 
 
@@ -18,51 +17,50 @@ def states(gateway):
     return {cluster["name"]: cluster["state"] for cluster in gateway.get("/admin/v1/clusters")["data"]}
 
 
-def test_one_model_is_served_from_two_clusters_and_losing_one_fails_no_new_request(lab, slurm, compute):
-    with slurm_cluster(lab) as other:
-        clusters = {"east": slurm.settings(lab, **compute.site(0)), "west": other.settings(lab, **compute.site(1))}
-        gateway = lab.serve(**compute.settings, clusters=clusters, models={"m": lab.model(replicas={"min": 2})})
-        gateway.until_replicas("ready", 2)
-        assert {gateway.chat("m").headers["x-hotpool-cluster"] for _ in range(4)} == {"east", "west"}
-        assert (len(slurm.jobs()), len(other.jobs())) == (1, 1)
+def test_one_model_is_served_from_two_clusters_and_losing_one_fails_no_new_request(lab, slurm, other_slurm, compute):
+    clusters = {"east": slurm.settings(lab, **compute.site(0)), "west": other_slurm.settings(lab, **compute.site(1))}
+    gateway = lab.serve(**compute.settings, clusters=clusters, models={"m": lab.model(replicas={"min": 2})})
+    gateway.until_replicas("ready", 2)
+    assert {gateway.chat("m").headers["x-hotpool-cluster"] for _ in range(4)} == {"east", "west"}
+    assert (len(slurm.jobs()), len(other_slurm.jobs())) == (1, 1)
 
-        done, replies = threading.Event(), []
+    done, replies = threading.Event(), []
 
-        def keep_asking(stream):
-            while not done.is_set():
-                replies.append(gateway.chat("m", stream=stream, script={"delay": 0.05}))
+    def keep_asking(stream):
+        while not done.is_set():
+            replies.append(gateway.chat("m", stream=stream, script={"delay": 0.05}))
 
-        with ThreadPoolExecutor(8) as threads:
-            clients = [threads.submit(keep_asking, stream) for stream in [True, False] * 4]
-            try:
-                eventually(lambda: len(replies) > 20)
-                compute.endpoints[1].online.clear()
-                for process in lab.processes():
-                    with suppress(psutil.NoSuchProcess):
-                        if (
-                            process.environ().get("SLURM_CONF") == other.env["SLURM_CONF"]
-                            and "node" in process.cmdline()
-                        ):
-                            process.kill()
-                gateway.until_replicas(None, cluster="west", connected=False)
-                count = len(replies)
-                eventually(lambda: len(replies) > count + 40)
-            finally:
-                done.set()
-        assert [client.exception() for client in clients] == [None] * 8
-        assert {reply.status_code for reply in replies} == {200}
-        for reply in replies:
-            if reply.headers["content-type"] == "text/event-stream" and data_of(reply.text)[-1] != "[DONE]":
-                *begun, error = data_of(reply.text)
-                assert (bool(begun), "error" in error, reply.headers["x-hotpool-cluster"]) == (True, True, "west")
+    with ThreadPoolExecutor(8) as threads:
+        clients = [threads.submit(keep_asking, stream) for stream in [True, False] * 4]
+        try:
+            eventually(lambda: len(replies) > 20)
+            compute.endpoints[1].online.clear()
+            for process in lab.processes():
+                with suppress(psutil.NoSuchProcess):
+                    if (
+                        process.environ().get("SLURM_CONF") == other_slurm.env["SLURM_CONF"]
+                        and "node" in process.cmdline()
+                    ):
+                        process.kill()
+            gateway.until_replicas(None, cluster="west", connected=False)
+            count = len(replies)
+            eventually(lambda: len(replies) > count + 40)
+        finally:
+            done.set()
+    assert [client.exception() for client in clients] == [None] * 8
+    assert {reply.status_code for reply in replies} == {200}
+    for reply in replies:
+        if reply.headers["content-type"] == "text/event-stream" and data_of(reply.text)[-1] != "[DONE]":
+            *begun, error = data_of(reply.text)
+            assert (bool(begun), "error" in error, reply.headers["x-hotpool-cluster"]) == (True, True, "west")
 
-        # While west's poll hangs, east goes on starting jobs.
-        [east] = gateway.replicas(cluster="east")
-        gateway.http.post(f"/admin/v1/replicas/{east['id']}/drain")
-        eventually(
-            lambda: [replica for replica in gateway.replicas("ready", cluster="east") if replica["id"] != east["id"]]
-        )
-        assert compute.most_calls_in_10_s() <= 20
+    # While west's poll hangs, east goes on starting jobs.
+    [east] = gateway.replicas(cluster="east")
+    gateway.http.post(f"/admin/v1/replicas/{east['id']}/drain")
+    eventually(
+        lambda: [replica for replica in gateway.replicas("ready", cluster="east") if replica["id"] != east["id"]]
+    )
+    assert compute.most_calls_in_10_s() <= 20
 
 
 def test_killing_the_gateway_between_a_submit_and_its_reply_leaves_exactly_one_job(lab, slurm, compute):

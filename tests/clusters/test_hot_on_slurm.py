@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.batches import echo, ended, submit
 from tests.support.lab import ANSWER, QUESTION, text_of
-from tests.support.slurm import slurm_cluster
 from tests.support.waiting import eventually
 
 
@@ -42,17 +41,16 @@ def test_a_cold_model_answers_without_a_retry_and_later_its_job_is_gone(lab, slu
     eventually(lambda: not slurm.jobs())
 
 
-def test_a_job_that_queues_too_long_is_overtaken_on_another_cluster_and_cancelled(lab, slurm):
+def test_a_job_that_queues_too_long_is_overtaken_on_another_cluster_and_cancelled(lab, slurm, other_slurm):
     slurm.pause()
-    with slurm_cluster(lab) as other:
-        clusters = {"slow": slurm.settings(lab), "quick": other.settings(lab)}
-        gateway = lab.serve(clusters=clusters, models={"m": lab.model(replicas={"max": 1, "hedge_after": "3s"})})
-        gateway.until_replicas("stopped")
-        assert [(replica["cluster"], replica["state"]) for replica in gateway.replicas()] == [
-            ("slow", "stopped"),
-            ("quick", "ready"),
-        ]
-        eventually(lambda: not slurm.jobs())
+    clusters = {"slow": slurm.settings(lab), "quick": other_slurm.settings(lab)}
+    gateway = lab.serve(clusters=clusters, models={"m": lab.model(replicas={"max": 1, "hedge_after": "3s"})})
+    gateway.until_replicas("stopped")
+    assert [(replica["cluster"], replica["state"]) for replica in gateway.replicas()] == [
+        ("slow", "stopped"),
+        ("quick", "ready"),
+    ]
+    eventually(lambda: not slurm.jobs())
 
 
 def test_a_replica_for_batches_runs_in_the_batch_queue(lab, slurm, tmp_path):

@@ -8,6 +8,8 @@ import pytest
 from tests.support.pbs import Pbs
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["slurm", "pbs"])
 def site(request, lab):

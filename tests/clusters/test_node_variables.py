@@ -9,7 +9,9 @@ from tests.support.pbs import Pbs
 SECRET = "$HOME/${X}$(touch ran)"
 
 
-@pytest.fixture(params=["local", "slurm", "pbs", "endpoint"])
+@pytest.fixture(
+    params=["local", "pbs", *(pytest.param(name, marks=pytest.mark.slow) for name in ("slurm", "endpoint"))]
+)
 def site(request, lab):
     """The settings of a deployment with one cluster, `c`."""
     top = {}

@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 from tests.support.browser import confirm, only_refusals, press, tab
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img/src=x/onerror=alert(1)>"
 
 

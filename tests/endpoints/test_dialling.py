@@ -7,6 +7,8 @@ import trustme
 
 from tests.support.proxy import Proxy
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def tls(lab):

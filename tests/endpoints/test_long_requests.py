@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 ONE_AT_A_TIME = ("--no-metrics", "--capacity", 1)
 STUCK_AFTER = 0.5
 

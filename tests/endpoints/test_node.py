@@ -10,7 +10,7 @@ import pytest
 from websockets.exceptions import ConnectionClosedError
 from websockets.sync.client import connect
 
-from tests.support.lab import ANSWER, HOTPOOL, alive, text_of
+from tests.support.lab import ANSWER, alive, text_of
 from tests.support.waiting import eventually
 
 
@@ -27,7 +27,7 @@ def test_an_operators_node_joins_once_with_its_token(lab):
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     token = json.loads(file.read_text())["token"]
     copy = shutil.copy(file, lab.folder / "copy.join")
-    lab.spawn(*HOTPOOL, "node", "--join-file", file, log="node.log")
+    lab.start_hotpool("node", "--join-file", file, log="node.log")
     assert gateway.chat("m").headers["x-hotpool-cluster"] == "bench"
     assert not file.exists()
 
@@ -66,13 +66,17 @@ def test_a_node_that_reaches_no_gateway_loads_nothing_and_gives_up(lab):
     assert not lab.journal("started")
 
 
+@pytest.mark.slow
 def test_a_node_whose_gateway_stays_away_exits_with_its_engine(lab):
     gateway = lab.serve(link={"give_up_after": "1s"}, models={"m": lab.model("--worker")})
     gateway.stop(signal.SIGKILL)
     eventually(lambda: not lab.processes())
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGUSR1, "admin route"])
+@pytest.mark.parametrize(
+    "how",
+    [*(pytest.param(number, marks=pytest.mark.slow) for number in (signal.SIGTERM, signal.SIGUSR1)), "admin route"],
+)
 def test_a_draining_node_finishes_its_streams_and_takes_no_more(lab, how, tmp_path):
     gateway = lab.serve(models={"m": lab.model()})
     [first] = gateway.replicas()
@@ -89,6 +93,7 @@ def test_a_draining_node_finishes_its_streams_and_takes_no_more(lab, how, tmp_pa
     eventually(lambda: not alive(first["job_id"]) and not alive(lab.journal("started")[0]["pid"]))
 
 
+@pytest.mark.slow
 def test_a_frozen_node_is_noticed_and_relinks_with_its_engine_still_hot(lab):
     gateway = lab.serve(link={"heartbeat": "200ms"}, models={"m": lab.model()})
     node = psutil.Process(int(gateway.replicas()[0]["job_id"]))

@@ -33,6 +33,7 @@ def test_the_example_settings_are_valid(site):
 
 
 @pytest.mark.parametrize("site", ["slurm", "pbs", "login node"])
+@pytest.mark.slow
 def test_the_real_endpoint_accepts_each_configuration(site, lab):
     require_engine(ENDPOINT)
     folder = (
@@ -52,6 +53,7 @@ def test_the_real_endpoint_accepts_each_configuration(site, lab):
     )
 
 
+@pytest.mark.slow
 def test_the_keeper_starts_one_endpoint_with_its_credentials(lab):
     require("flock")
     keeper = configure_endpoint(lab.folder)
@@ -68,6 +70,7 @@ def test_the_keeper_starts_one_endpoint_with_its_credentials(lab):
     assert (keeper.parent / "start.log").read_text() == "start hotpool s\n"
 
 
+@pytest.mark.slow
 def test_a_node_environment_is_built_from_a_folder_of_wheels_alone(lab):
     wheels = lab.folder / "wheels"
     wheels.mkdir()

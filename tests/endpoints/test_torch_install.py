@@ -41,6 +41,7 @@ def index(tmp_path, monkeypatch):
         yield index
 
 
+@pytest.mark.slow
 def test_the_cpu_build_comes_from_pytorch_and_what_it_needs_from_pips_index(index, tmp_path):
     environment = Venv(tmp_path / "engine", (said := []).append)
     environment.create()

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["link", "direct"])
 def serve(request, lab):

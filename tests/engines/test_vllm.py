@@ -2,7 +2,6 @@
 
 import json
 
-import anthropic
 import openai
 import pytest
 
@@ -74,6 +73,8 @@ def test_embeddings(up):
 
 
 def test_anthropics_sdk_gets_a_message(up):
+    import anthropic  # here, or every worker would spend seconds on it
+
     client = anthropic.Anthropic(base_url=up.url.removesuffix("/v1"), api_key=up.key, max_retries=0)
     request = {"model": GRANITE, "messages": QUESTION, "max_tokens": 12, "extra_body": {"temperature": 0}}
     assert "Paris" in client.messages.create(**request).content[0].text

@@ -1,11 +1,6 @@
-from contextlib import nullcontext
-
 import pytest
 
-from hotpool_core.settings import parse
-from hotpool_gateway.storage.database import Database
 from tests.support.lab import Lab
-from tests.support.servers import postgres
 
 
 @pytest.fixture(scope="session")
@@ -26,11 +21,3 @@ def service(tmp_path_factory):
 def model(request):
     """An alias of each of the service's models, so that a test runs over both kinds of upstream."""
     return request.param
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-async def database(request, lab):
-    with postgres(lab) if request.param == "postgresql" else nullcontext() as server:
-        settings = parse("models: {}" + (f"\ndatabase: {server.url}" if server else ""), folder=lab.folder)
-        async with Database.open(settings) as opened:
-            yield opened

@@ -48,7 +48,9 @@ def test_an_answer_may_speak_of_aborting(gateway):
 def test_a_batchs_line_runs_again(gateway):
     gateway.until_replicas("ready", 3)
     lines = [request(str(number), "two", script=HALF | {"only_on": "a"}) for number in range(20)]
+    before = len(gateway.lab.journal("request"))
     batch = ended(gateway.openai, submit(gateway.openai, lines))
+    assert {entry["engine"] for entry in gateway.lab.journal("request")[before:]} == {"a", "b"}
     assert answers(gateway.openai, batch) == [(str(number), ANSWER) for number in range(20)]
 
 

@@ -1,7 +1,6 @@
 import json
 import socket
 
-import anthropic
 import pytest
 
 from tests.support import recordings
@@ -82,6 +81,8 @@ def test_the_sdk_sees_the_413(service):
 
 
 def test_errors_on_messages_have_anthropics_shape(service):
+    import anthropic  # here, or every worker would spend seconds on it
+
     with pytest.raises(anthropic.NotFoundError) as raised:
         service.anthropic.messages.create(model="nope", messages=QUESTION, max_tokens=5)
     assert (raised.value.body["type"], raised.value.body["error"]["type"]) == ("error", "not_found_error")

@@ -4,7 +4,6 @@ import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-import anthropic
 import openai
 import pytest
 
@@ -27,6 +26,8 @@ def test_a_cut_stream_ends_with_an_error_event_and_is_not_retried(service, model
 
 
 def test_the_sdks_raise_on_a_cut_stream(service):
+    import anthropic  # here, or every worker would spend seconds on it
+
     cut = {"model": "linked", "stream": True, "extra_body": {"script": {"fault": "error", "fault_after": 3}}}
     for create, error in [
         (lambda: service.openai.chat.completions.create(messages=QUESTION, **cut), openai.APIError),
@@ -67,7 +68,7 @@ def test_a_client_that_leaves_stops_its_generation_and_frees_its_slot(service, m
     script = {"gate": str(tmp_path / "never"), "gate_after": events}
     with raw_request(service, {"model": model, "stream": stream, "script": script, "tag": str(tmp_path)}):
         request = arrival(service, str(tmp_path))
-        assert service.metric("hotpool_requests_running") == 1
+        eventually(lambda: service.metric("hotpool_requests_running") == 1)
     eventually(lambda: service.lab.journal("abandoned", id=request["id"]))
     eventually(lambda: service.metric("hotpool_requests_running") == 0)
     eventually(lambda: any(line.get("request_id") == request["id"] and line["status"] == 499 for line in service.log()))

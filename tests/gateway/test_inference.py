@@ -56,10 +56,17 @@ def test_anthropics_sdk(service, model):
     assert messages.count_tokens(model=model, messages=QUESTION).input_tokens == 37
 
 
-@pytest.mark.parametrize(("path", "field"), [("/v1/rerank", "results"), ("/v1/score", "data"), ("/tokenize", "tokens")])
-def test_vllms_own_routes(service, model, path, field):
+@pytest.mark.parametrize(
+    ("path", "field", "answer"),
+    [
+        ("/v1/rerank", "results", [{"index": 0, "relevance_score": 0.9}]),
+        ("/v1/score", "data", [{"index": 0, "object": "score", "score": 0.9}]),
+        ("/tokenize", "tokens", recordings.reply("tokenize_chat")["tokens"]),
+    ],
+)
+def test_vllms_own_routes(service, model, path, field, answer):
     response = service.http.post(path, json={"model": model, "query": "a", "documents": ["b"]})
-    assert response.json()[field]
+    assert response.json()[field] == answer
     assert seen_by_engine(service, response)["path"] == path
 
 

@@ -56,6 +56,7 @@ def test_the_console_offers_and_names_such_keys(service, scraper):
     assert "metrics only" in page.partition(f'id="{scraper["id"]}"')[2].partition("</tr>")[0]
 
 
+@pytest.mark.slow
 def test_a_known_scraper_is_told_of_a_database_outage(lab):
     with postgres(lab) as server:
         gateway = lab.serve(database=server.url, auth={"recheck": "1s"}, models={})

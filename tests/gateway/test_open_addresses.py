@@ -7,15 +7,15 @@ import pytest
 from hotpool_core.errors import SettingsError
 from hotpool_core.settings import parse
 from hotpool_gateway.process.server import require_protection
-from tests.support.lab import HOTPOOL, listens
+from tests.support.lab import listens
 from tests.support.waiting import eventually
 
 PROXIED = {"trusted_proxies": ["10.0.0.0/8"]}
 
 
 def serve_everywhere(gateway):
-    argv = [*HOTPOOL, "serve", "-c", gateway.config, "--host", "0.0.0.0", "--port", gateway.port]
-    gateway.process = gateway.lab.spawn(*argv, log=gateway.log_name)
+    argv = ["serve", "-c", gateway.config, "--host", "0.0.0.0", "--port", gateway.port]
+    gateway.process = gateway.lab.start_hotpool(*argv, log=gateway.log_name)
     eventually(lambda: gateway.process.poll() is not None or listens(gateway.port))
     assert gateway.http.get("/health").status_code == 200
 

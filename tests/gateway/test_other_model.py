@@ -5,8 +5,6 @@ from urllib.parse import urlsplit
 from hotpool_core.settings import Server
 from hotpool_gateway.links.direct import DirectUpstream
 from tests.support.batches import answers, echo, echoes, ended, submit
-from tests.support.lab import SCRIPTED, listens
-from tests.support.waiting import eventually
 
 
 def test_it_costs_no_request_is_taken_out_and_named_and_comes_back(lab, tmp_path):
@@ -43,8 +41,6 @@ async def test_one_that_answers_to_any_name_is_caught_when_its_only_model_change
     assert await upstream.problem() is None
     engine.kill()
     engine.wait()
-    port = urlsplit(engine.url).port
-    lab.spawn(*SCRIPTED, "--port", port, "--served-model-name", "other", log="engines.log")
-    eventually(lambda: listens(port))
+    lab.engine("--served-model-name", "other", port=urlsplit(engine.url).port)
     assert "does not serve `m`, but `other`" in await upstream.problem()
     await upstream.aclose()

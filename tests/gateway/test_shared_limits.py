@@ -18,7 +18,7 @@ from tests.support.waiting import eventually
 CALLER = Caller(person="p", name="p")
 
 
-@pytest.fixture(params=["memory", "redis"])
+@pytest.fixture(params=["memory", pytest.param("redis", marks=pytest.mark.slow)])
 async def counters(request, lab):
     if request.param == "memory":
         yield MemoryCounters(lease=1)
@@ -60,6 +60,7 @@ async def test_two_processes_share_a_limit_after_one_exchange(counters, limit):
             limiter.admit(CALLER, "m", lambda: 1)
 
 
+@pytest.mark.slow
 def test_a_gateway_keeps_its_counts_in_redis_and_no_request_waits_for_it(lab):
     redis = Redis(lab)
     models = {"m": {"urls": [lab.engine().url]}}

@@ -141,6 +141,7 @@ async def test_200_simultaneous_requests_with_one_new_token_cause_one_introspect
     assert globus.introspections(token) == 1
 
 
+@pytest.mark.slow
 async def test_a_flood_of_bad_tokens_is_throttled_and_locks_out_no_good_one(gateway, globus):
     flooder = {"x-forwarded-for": "203.0.113.7"}
     known, new_elsewhere, new_at_flooder = (globus.token(globus.person("users")) for _ in range(3))

@@ -87,6 +87,7 @@ def test_admins_filter_sum_and_export_usage_and_no_prompt_is_stored(gateway):
     assert not any(b"France" in file.read_bytes() for file in (gateway.lab.folder / "state").glob("hotpool.db*"))
 
 
+@pytest.mark.slow
 def test_with_the_database_down_serving_goes_on_and_usage_waits_in_a_bounded_buffer(lab):
     with postgres(lab) as server:
         gateway = lab.serve(database=server.url, usage={"max_buffered": 10}, models={"m": lab.model()})

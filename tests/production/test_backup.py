@@ -10,13 +10,6 @@ import pytest
 from hotpool_core.settings import load
 from hotpool_gateway.backup import taking
 from tests.support import backups, batches
-from tests.support.servers import postgres
-
-
-@pytest.fixture(scope="module")
-def server(module_lab):
-    with postgres(module_lab) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +31,8 @@ def restore(gateway, folder, *options):
 
 
 @pytest.mark.parametrize("route", backups.ROUTES, ids=" to ".join)
-def test_a_backup_of_a_busy_deployment_restores_whole(lab, server, route):
-    [(done, _)] = backups.back_up_and_restore(lab, server, route, count=1, seed=1)
+def test_a_backup_of_a_busy_deployment_restores_whole(lab, postgresql, route):
+    [(done, _)] = backups.back_up_and_restore(lab, postgresql, route, count=1, seed=1)
     assert all((done.requests, done.responses, done.keys, done.batches))
 
 
@@ -94,9 +87,8 @@ def test_a_damaged_backup_is_refused_before_anything_is_touched(lab, saved, patt
     assert not (lab.folder / "state").exists()
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_a_deployment_is_replaced_only_when_told_and_stopped_and_can_be_had_back(lab, server, saved, kind):
-    gateway = lab.serve(models={}, **({"database": server.another_database()} if kind == "postgresql" else {}))
+def test_a_deployment_is_replaced_only_when_told_and_stopped_and_can_be_had_back(lab, saved, on_each_database):
+    gateway = lab.serve(models={}, **on_each_database)
     file = gateway.openai.files.create(file=("in.jsonl", b"{}"), purpose="batch")
     assert "Stop it" in restore(gateway, saved.folder, "--overwrite").stderr
     gateway.stop()
@@ -114,16 +106,14 @@ def test_a_deployment_is_replaced_only_when_told_and_stopped_and_can_be_had_back
     assert gateway.start().openai.files.content(file.id).content == b"{}"
 
 
-@pytest.mark.parametrize("move_to_postgresql", [False, True])
-def test_a_restore_in_place_keeps_revocations_and_replicas(lab, server, move_to_postgresql):
+def test_a_restore_in_place_keeps_revocations_and_replicas(lab, on_each_database):
     gateway = lab.serve(models={"m": lab.model()})
     doomed = gateway.http.post("/admin/v1/keys", json={"name": "doomed"}).json()
     child = gateway.ask(doomed["key"], "POST", "/v1/keys", json={"name": "child"}).json()
     assert lab.hotpool("backup", "copy", "-c", gateway.config).returncode == 0
     gateway.http.delete(f"/admin/v1/keys/{doomed['id']}").raise_for_status()
     gateway.stop()
-    if move_to_postgresql:
-        gateway.configure(database=server.another_database())
+    gateway.configure(**on_each_database)
     outcome = restore(gateway, "copy", "--overwrite")
     assert (outcome.returncode, outcome.stdout, "and stay so: 2" in outcome.stderr) == (0, "", True), outcome.stderr
     gateway.start().until_hot()
@@ -140,8 +130,8 @@ def test_without_the_old_state_a_restore_lists_the_keys_that_it_cannot_vouch_for
     assert (outcome.returncode, saved.doomed["id"] in outcome.stdout) == (0, True), outcome.stderr
 
 
-def test_a_restore_goes_into_a_database_that_check_has_tried_and_says_if_the_secret_key_differs(lab, server, saved):
-    gateway = lab.gateway(key=saved.key, models={}, database=server.another_database(), secret_key="k" * 32)
+def test_a_restore_goes_into_a_database_that_check_has_tried_and_says_if_the_secret_key_differs(lab, postgresql, saved):
+    gateway = lab.gateway(key=saved.key, models={}, database=postgresql.another_database(), secret_key="k" * 32)
     assert lab.hotpool("check", "-c", gateway.config).returncode == 0
     outcome = restore(gateway, saved.folder)
     assert (outcome.returncode, "another `secret_key`" in outcome.stderr) == (0, True), outcome.stderr

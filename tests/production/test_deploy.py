@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from ruamel.yaml import YAML
 
 from hotpool_core.settings import load
@@ -21,6 +22,7 @@ def run(program, *args):
     return done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_systemd_has_no_complaint_about_the_units(tmp_path):
     for unit in (DEPLOY / "systemd").iterdir():
         (tmp_path / unit.name).write_text(
@@ -29,6 +31,7 @@ def test_systemd_has_no_complaint_about_the_units(tmp_path):
     assert "hotpool" not in run("systemd-analyze", "verify", tmp_path / "hotpool@.service", tmp_path / "hotpool.target")
 
 
+@pytest.mark.slow
 def test_promtool_takes_the_dashboards_queries(tmp_path):
     panels = json.loads((DEPLOY / "grafana" / "hotpool.json").read_text())["panels"]
     rules = [
@@ -38,6 +41,7 @@ def test_promtool_takes_the_dashboards_queries(tmp_path):
     assert f"{len(panels)} rules found" in run("promtool", "check", "rules", tmp_path / "rules.yaml")
 
 
+@pytest.mark.slow
 def test_each_alert_fires_on_its_own_trouble_and_none_without(tmp_path):
     well = {
         "hotpool_leader": "1x60",
@@ -95,6 +99,7 @@ def test_compose_mounts_no_single_file_in_a_gateway_since_a_reload_would_miss_it
         assert mounts["."] == "/etc/hotpool"
 
 
+@pytest.mark.slow
 def test_promtool_takes_the_scrape_settings_once_the_key_is_there(tmp_path):
     shutil.copytree(DEPLOY / "prometheus", tmp_path, dirs_exist_ok=True)
     (tmp_path / "hotpool.key").write_text("hp_key\n")

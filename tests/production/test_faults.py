@@ -1,6 +1,8 @@
 import pytest
 
-from tests.support.production import FAULTS, production, suffer
+from tests.support.production import CLIENTS, FAULTS, production, suffer
+
+pytestmark = pytest.mark.slow
 
 COSTLESS = ("restart redis", "restart postgres", "restart the gateways in turn")
 
@@ -9,6 +11,7 @@ COSTLESS = ("restart redis", "restart postgres", "restart the gateways in turn")
 def test_every_request_and_batch_line_is_accounted_for_through_every_fault(lab):
     with production(lab) as site:
         outcomes = {fault: counts for fault, _, counts in suffer(site, FAULTS, lines=700)}
-    assert all(counts["whole"] for counts in outcomes.values()), outcomes
+    # A fault may cost each client the request that it has in flight, and a retry while the news spreads.
+    assert all(counts.total() - counts["whole"] <= 2 * CLIENTS for counts in outcomes.values()), outcomes
     assert [list(outcomes[fault]) for fault in COSTLESS] == [["whole"]] * len(COSTLESS), outcomes
     assert not [line for gateway in site.gateways for line in gateway.log() if "exception" in line]

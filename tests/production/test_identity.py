@@ -19,8 +19,7 @@ from hotpool_gateway.storage.database import Database
 from tests.support import stored
 from tests.support.lab import HOTPOOL, Lab, alive
 from tests.support.ports import free_port
-from tests.support.servers import Redis, postgres
-from tests.support.slurm import slurm_cluster
+from tests.support.servers import Redis
 from tests.support.waiting import eventually
 
 
@@ -98,6 +97,7 @@ def test_a_database_whose_folder_is_not_mounted_is_refused_until_the_operator_gi
     assert gateway.start().get("/v1/whoami")["admin"]
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_database_is_refused_the_folder_of_the_running_original(lab):
     redis = Redis(lab).url
     lab.serve(models={}, redis=redis)
@@ -119,34 +119,33 @@ def serve_at_a_public_url(lab, **settings):
 
 
 @pytest.mark.parametrize(("scheduler", "by"), [("slurm", "hand"), ("slurm", "restore"), ("local", "hand")])
-def test_a_copy_beside_the_original_cancels_nothing(lab, other_lab, scheduler, by):
-    with slurm_cluster(lab) if scheduler == "slurm" else nullcontext() as slurm:
-        cluster = slurm.settings(lab) if scheduler == "slurm" else {}
-        settings = {"clusters": {"hpc": cluster}, "models": {"m": lab.model()}}
-        original = serve_at_a_public_url(lab, **settings)
-        if by == "hand":
-            state, copied = lab.folder / "state", other_lab.folder / "state"
-            shutil.copytree(state, copied, ignore=shutil.ignore_patterns("hotpool.db*"))
-            copy_database(state / "hotpool.db", copied / "hotpool.db")
-        else:
-            assert lab.hotpool("backup", "copy", "-c", original.config).returncode == 0
-            (other_lab.folder / "s.yaml").write_text("models: {}")
-            assert other_lab.hotpool("restore", lab.folder / "copy", "-c", "s.yaml").returncode == 0
-        copy = serve_at_a_public_url(other_lab, key=original.key, **settings)
-        # Each starts a job that the other does not know, and stops one, so each has listed and cancelled.
-        for gateway in (original, copy):
-            gateway.http.patch("/admin/v1/models/m", json={"min": 2}).raise_for_status()
-        for gateway in (original, copy):
-            gateway.until_replicas("ready", 2)
-        jobs = {replica["job_id"] for replica in original.replicas("ready")}
-        copy.http.patch("/admin/v1/models/m", json={"min": 0, "max": 0}).raise_for_status()
-        eventually(lambda: len(copy.replicas("stopped")) == 3)
-        if scheduler == "slurm":
-            eventually(lambda: set(slurm.jobs()) == jobs)
-        else:
-            assert all(map(alive, jobs))
-        assert [replica["state"] for replica in original.replicas()] == ["ready", "ready"]
-        assert not copy.replicas("failed")
+def test_a_copy_beside_the_original_cancels_nothing(lab, other_lab, slurm, scheduler, by):
+    cluster = slurm.settings(lab) if scheduler == "slurm" else {}
+    settings = {"clusters": {"hpc": cluster}, "models": {"m": lab.model()}}
+    original = serve_at_a_public_url(lab, **settings)
+    if by == "hand":
+        state, copied = lab.folder / "state", other_lab.folder / "state"
+        shutil.copytree(state, copied, ignore=shutil.ignore_patterns("hotpool.db*"))
+        copy_database(state / "hotpool.db", copied / "hotpool.db")
+    else:
+        assert lab.hotpool("backup", "copy", "-c", original.config).returncode == 0
+        (other_lab.folder / "s.yaml").write_text("models: {}")
+        assert other_lab.hotpool("restore", lab.folder / "copy", "-c", "s.yaml").returncode == 0
+    copy = serve_at_a_public_url(other_lab, key=original.key, **settings)
+    # Each starts a job that the other does not know, and stops one, so each has listed and cancelled.
+    for gateway in (original, copy):
+        gateway.http.patch("/admin/v1/models/m", json={"min": 2}).raise_for_status()
+    for gateway in (original, copy):
+        gateway.until_replicas("ready", 2)
+    jobs = {replica["job_id"] for replica in original.replicas("ready")}
+    copy.http.patch("/admin/v1/models/m", json={"min": 0, "max": 0}).raise_for_status()
+    eventually(lambda: len(copy.replicas("stopped")) == 3)
+    if scheduler == "slurm":
+        eventually(lambda: set(slurm.jobs()) == jobs)
+    else:
+        assert all(map(alive, jobs))
+    assert [replica["state"] for replica in original.replicas()] == ["ready", "ready"]
+    assert not copy.replicas("failed")
 
 
 @pytest.mark.parametrize("copied", [False, True])
@@ -164,6 +163,7 @@ def test_a_released_deployment_keeps_its_identity_unless_it_is_a_copy(lab, copie
     assert (identity() != before) == copied
 
 
+@pytest.mark.slow
 def test_two_deployments_that_share_a_redis_are_kept_apart(lab, other_lab):
     settings = {"redis": Redis(lab).url, "limits": {"requests_per_minute": 2}}
     settings["models"] = {"m": {"urls": [lab.engine().url]}}
@@ -183,6 +183,7 @@ def test_two_deployments_that_share_a_redis_are_kept_apart(lab, other_lab):
     assert second.metric("hotpool_leader") == 1
 
 
+@pytest.mark.slow
 def test_a_gateway_with_another_redis_than_its_peer_is_refused(lab):
     redis = Redis(lab)
     gateway = lab.serve(models={}, redis=redis.url)
@@ -195,12 +196,11 @@ def test_a_gateway_with_another_redis_than_its_peer_is_refused(lab):
     assert len(by_another_name.get("/admin/v1/gateways")["data"]) == 2
 
 
-def test_a_public_url_that_changes_one_gateway_at_a_time_stops_no_replica(lab):
-    with postgres(lab) as server:
-        settings = {"database": server.another_database(), "redis": Redis(lab).url, "models": {"m": lab.model()}}
-        first = serve_at_a_public_url(lab, **settings)
-        second = lab.serve(hot=False, key=first.key, public_url=first.url.replace("127.0.0.1", "localhost"), **settings)
-        assert [replica["state"] for replica in second.replicas()] == ["ready"]
+def test_a_public_url_that_changes_one_gateway_at_a_time_stops_no_replica(lab, postgresql):
+    settings = {"database": postgresql.another_database(), "redis": Redis(lab).url, "models": {"m": lab.model()}}
+    first = serve_at_a_public_url(lab, **settings)
+    second = lab.serve(hot=False, key=first.key, public_url=first.url.replace("127.0.0.1", "localhost"), **settings)
+    assert [replica["state"] for replica in second.replicas()] == ["ready"]
 
 
 @pytest.mark.parametrize(("url", "same"), [("", False), ("public_url: https://example.org", True)])

@@ -7,9 +7,12 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 from types import SimpleNamespace
 
 import httpx2
+import pytest
 
 from tests.support.nginx import Nginx
 from tests.support.ports import free_port
+
+pytestmark = pytest.mark.slow
 
 
 @contextmanager

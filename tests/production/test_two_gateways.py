@@ -15,6 +15,8 @@ from tests.support.production import traffic
 from tests.support.servers import Redis, postgres
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def servers(module_lab):

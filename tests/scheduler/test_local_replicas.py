@@ -12,6 +12,7 @@ from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["restart", "crash"])
+@pytest.mark.slow
 def test_replicas_outlive_the_gateway_and_are_taken_back(lab, how):
     gateway = lab.serve(models={"m": lab.model(replicas={"min": 2})})
     before = {(replica["id"], replica["job_id"]) for replica in gateway.until_replicas("ready", 2)}
@@ -34,6 +35,7 @@ def test_sigterm_lets_streams_finish(lab, tmp_path):
     assert gateway.process.wait(30) == 0
 
 
+@pytest.mark.slow
 def test_a_killed_node_takes_its_engine_with_it_and_is_replaced(lab, tmp_path):
     gateway = lab.serve(models={"m": lab.model("--worker")})
     [first], [engine] = gateway.replicas(), lab.journal("started")
@@ -45,6 +47,7 @@ def test_a_killed_node_takes_its_engine_with_it_and_is_replaced(lab, tmp_path):
     assert gateway.replicas(id=first["id"])[0]["state"] == "failed"
 
 
+@pytest.mark.slow
 def test_an_engine_that_dies_mid_answer_is_replaced_and_its_last_words_are_kept(lab):
     gateway = lab.serve(models={"m": lab.model()})
     cut = gateway.chat("m", stream=True, script={"fault": "exit", "fault_after": 3, "delay": 0.01})
@@ -53,6 +56,7 @@ def test_an_engine_that_dies_mid_answer_is_replaced_and_its_last_words_are_kept(
     assert gateway.chat("m").status_code == 200
 
 
+@pytest.mark.slow
 def test_an_engine_that_cannot_start_says_why_and_is_retried_with_backoff(lab):
     broken = lab.model("--fail-start", "torch.OutOfMemoryError")
     gateway = lab.serve(hot=False, models={"m": broken, "absent": {"executable": "/no/such/vllm"}})
@@ -85,6 +89,7 @@ def test_a_replica_whose_model_left_the_settings_exits(lab):
     eventually(lambda: [process.pid for process in lab.processes()] == [gateway.process.pid])
 
 
+@pytest.mark.slow
 def test_a_hung_engine_is_gone_before_its_replacement_starts(lab):
     hung = {"command": ["sh", "-c", "trap '' TERM; echo $$ >>pids; exec sleep 600", "{port}"], "start_timeout": "1s"}
     gateway = lab.serve(hot=False, models={"m": hung})
@@ -94,6 +99,7 @@ def test_a_hung_engine_is_gone_before_its_replacement_starts(lab):
     assert not alive(lab.read("pids").split()[0])
 
 
+@pytest.mark.slow
 def test_an_engine_is_stopped_even_if_its_lifeline_is_killed(lab):
     lab.serve(models={"m": lab.model("--worker")})
     [engine] = lab.journal("started")

@@ -26,6 +26,7 @@ def slow_after(gate):
     return {"gate": str(gate), "gate_after": 2, "delay": 0.2}
 
 
+@pytest.mark.slow
 def test_streams_outlast_a_restart_a_roll_out_a_scale_down_a_removal_and_a_clusters_drain(lab):
     names = ["restarted", "changed", "scaled", "removed", "moved"]
     models = {name: lab.model(clusters={"closing" if name == "moved" else "open": {}}) for name in names}
@@ -88,6 +89,7 @@ def test_a_job_whose_walltime_only_the_site_knows_drains_and_stops_before_its_en
     assert plan("{min: 1}", own)[1] == ["r"] * stops
 
 
+@pytest.mark.slow
 def test_a_job_with_no_walltime_in_the_settings_drains_before_the_sites_limit(lab):
     pbs = Pbs(lab)
     gateway = lab.serve(clusters={"hpc": pbs.settings(lab, max_jobs=1)}, models={"m": lab.model()})

@@ -1,6 +1,7 @@
 """Scaling, overrides and roll-outs, with real local replicas."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -24,7 +25,8 @@ def test_replicas_follow_the_load_and_each_decision_has_its_reason(lab, tmp_path
         answers = [threads.submit(gateway.chat, "m", script={"gate": str(tmp_path / "go")}) for _ in range(5)]
         eventually(lambda: len(lab.journal("request")) == 3)
         (tmp_path / "go").touch()
-        assert {answer.result().status_code for answer in answers} == {200}
+        assert [answer.result().json()["choices"][0]["message"]["content"] for answer in answers] == [ANSWER] * 5
+    assert len({entry["pid"] for entry in lab.journal("request")}) == 3
     gateway.until_replicas("stopped", 2)
     assert len(gateway.replicas()) == 3
     assert any("waiting" in reason for reason in reasons(gateway, "start"))
@@ -86,9 +88,12 @@ def test_overrides_are_stored_shown_and_reset(lab):
     gateway.until_replicas("ready", replaces=kept["id"])
     assert "an admin restarted it" in admin("decisions", "--model", "m")
     assert "draining" in admin("drain", "local")
-    assert "draining" not in admin("resume", "local")
+    assert admin("resume", "local", "--json")[0]["state"] == "up"
     assert "model.override" in admin("audit")
-    assert all(admin(listing) for listing in ("replicas", "clusters", "usage"))
+    assert gateway.chat("m").status_code == 200
+    assert re.search(rf"^{kept['id']} +org/m +local ", admin("replicas"), re.M)
+    assert re.search(r"^local +up ", admin("clusters"), re.M)
+    assert re.search(r"admin +1 +0 +37 +7 ", admin("usage"))
 
 
 @pytest.mark.parametrize(
@@ -133,13 +138,16 @@ def test_a_reload_rolls_out_new_settings_without_dropping_a_stream(lab, tmp_path
 
 def test_a_reload_that_cannot_be_taken_changes_nothing(lab):
     gateway = lab.serve(models={"m": lab.model()})
+    [replica] = gateway.replicas()
     assert "Did you mean `max_wait`?" in gateway.reload(max_wiat="1s")
     del gateway.settings["max_wiat"]
     assert "Drain that cluster first" in gateway.reload(clusters={"local": {"scheduler": "slurm"}})
     assert "`data_dir` needs a restart" in gateway.reload(data_dir="elsewhere", models={})
-    assert gateway.chat("m").status_code == 200
+    assert gateway.chat("m").headers["x-hotpool-replica"] == replica["id"]
+    assert [(each["id"], each["state"]) for each in gateway.replicas()] == [(replica["id"], "ready")]
 
 
+@pytest.mark.slow
 def test_settings_that_cannot_answer_stop_the_roll_out_and_the_last_good_ones_stay_in_use(lab, tmp_path):
     (broken := tmp_path / "broken").touch()
     gateway = lab.serve(models={"m": lab.model("--name", "good", env={"TOKEN": "private-value"})})

@@ -18,7 +18,7 @@ _CONTEXT = 3 * 4096  # characters
 def bounded_engine(lab, scripted_url):
     """Its URL."""
     port, behind = free_port(), scripted_url.removesuffix("/v1")
-    lab.spawn(sys.executable, "-m", "tests.support.bounded_engine", port, behind, log="engines.log")
+    lab.start_module("tests.support.bounded_engine", port, behind, log="engines.log")
     eventually(lambda: listens(port))
     return f"http://127.0.0.1:{port}/v1"
 

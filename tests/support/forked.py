@@ -1,8 +1,9 @@
-"""`hotpool` processes that are forked from one which has done the imports. Those are most of what a start costs."""
+"""Python processes that are forked from one which has done the imports. Those are most of what a start costs."""
 
 import multiprocessing
 import multiprocessing.connection
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -16,7 +17,7 @@ _polling = threading.Lock()  # an exit status can be read only once, and each st
 
 
 class Forked:
-    """As much of `subprocess.Popen` as the tests use. The three `streams` are files' paths."""
+    """`python -m` with these `args`, and as much of `subprocess.Popen` as tests use. The `streams` are files' paths."""
 
     def __init__(self, args, env, cwd, streams):
         self.args = [str(word) for word in args]
@@ -47,8 +48,6 @@ class Forked:
 
 
 def _run(args, env, cwd, streams):
-    from hotpool.cli import main
-
     os.environ.clear()
     os.environ.update({name: str(value) for name, value in env.items()})
     time.tzset()
@@ -58,5 +57,5 @@ def _run(args, env, cwd, streams):
         os.dup2(descriptor, number)
         errors = "backslashreplace" if name == "stderr" else "strict"
         setattr(sys, name, os.fdopen(number, "w" if number else "r", 1, errors=errors, closefd=False))
-    sys.argv = ["hotpool", *args]
-    main()
+    sys.argv = args
+    runpy.run_module(args[0], run_name="__main__", alter_sys=True)

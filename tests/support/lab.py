@@ -5,16 +5,17 @@ import json
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-import anthropic
 import httpx2
 import openai
 import psutil
@@ -31,6 +32,7 @@ HOTPOOL = [sys.executable, "-m", "hotpool"]
 SCRIPTED = [sys.executable, "-m", "tests.support.scripted_engine"]
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 ANSWER = "The capital of France is Paris."
+_TRUSTS_NOBODY = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # by default each new client reads every root certificate
 
 
 def listens(port):
@@ -50,12 +52,28 @@ def json_lines(path):
     return [json.loads(line) for line in lines]
 
 
+class GrowingFile:
+    """JSON lines that others append, each decoded once."""
+
+    def __init__(self, path):
+        self.path, self._entries, self._read, self._lock = path, [], 0, threading.Lock()
+
+    def entries(self):
+        with self._lock, suppress(FileNotFoundError), self.path.open("rb") as file:
+            file.seek(self._read)
+            for line in file.read().split(b"\n")[:-1]:
+                self._entries.append(json.loads(line))
+                self._read += len(line) + 1
+        return list(self._entries)
+
+
 class Lab:
     forks = False  # the tests do, to save time. Benchmarks measure processes as they really start
 
     def __init__(self, folder):
         self.folder = folder
         self.journal_file = folder / "journal.jsonl"
+        self._journal = GrowingFile(self.journal_file)
         inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
         inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # it would double the time that each process takes to start
         self.env = inherited | {
@@ -105,10 +123,14 @@ class Lab:
         self._children.append(child)
         return child
 
-    def start_hotpool(self, *args, log, env=None):
+    def start_module(self, *args, log, env=None):
+        """As `python -m` does."""
         if not self.forks:
-            return self.spawn(*HOTPOOL, *args, log=log, env=env)
+            return self.spawn(sys.executable, "-m", *args, log=log, env=env)
         return self._fork(args, env, os.devnull, self.folder / log, self.folder / log)
+
+    def start_hotpool(self, *args, log, env=None):
+        return self.start_module("hotpool", *args, log=log, env=env)
 
     def hotpool(self, *args, env=None, input="", timeout=60):
         if not self.forks:
@@ -117,7 +139,7 @@ class Lab:
         with tempfile.TemporaryDirectory() as folder:
             given, *outputs = (Path(folder, name) for name in ("stdin", "stdout", "stderr"))
             given.write_text(input)
-            status = self._fork(args, env, given, *outputs).wait(timeout)
+            status = self._fork(["hotpool", *args], env, given, *outputs).wait(timeout)
             return subprocess.CompletedProcess(args, status, *(output.read_text() for output in outputs))
 
     def _fork(self, args, env, *streams):
@@ -141,26 +163,28 @@ class Lab:
         program.chmod(0o755)
         return program
 
-    def engine(self, *flags):
+    def engine(self, *flags, port=None):
         """A scripted engine that already runs, for `urls`."""
-        port = free_port()
-        child = self.spawn(*SCRIPTED, "--port", port, "--journal", self.journal_file, *flags, log="engines.log")
+        port = port or free_port()
+        child = self.start_module(
+            SCRIPTED[-1], "--port", port, "--journal", self.journal_file, *flags, log="engines.log"
+        )
         eventually(lambda: listens(port))
         child.url = f"http://127.0.0.1:{port}/v1"
         return child
 
     def tool_server(self):
         port = free_port()
-        child = self.spawn(sys.executable, "-m", "tests.support.tool_server", port, self.journal_file, log="tools.log")
+        child = self.start_module("tests.support.tool_server", port, self.journal_file, log="tools.log")
         eventually(lambda: listens(port))
         child.url = f"http://127.0.0.1:{port}/mcp"
         return child
 
     def journal(self, event, **match):
-        entries = json_lines(self.journal_file)
+        entries = self._journal.entries()
         return [entry for entry in entries if entry["event"] == event and match.items() <= entry.items()]
 
-    def gateway(self, *, env=None, verify=True, key=None, **settings):
+    def gateway(self, *, env=None, verify=_TRUSTS_NOBODY, key=None, **settings):
         """With a `key`, its database is left untouched until it starts."""
         self._gateways.append(gateway := Gateway(self, settings, env, verify, key))
         return gateway
@@ -180,6 +204,7 @@ class Gateway:
         self.url = f"{'https' if 'tls' in settings else 'http'}://127.0.0.1:{self.port}"
         self.config = lab.folder / "hotpool.yaml"
         self.log_name = f"gateway-{self.port}.log"
+        self._log = GrowingFile(lab.folder / self.log_name)
         self.settings = settings
         self.configure()
         self.key = key or self.create_key("admin", admin=True)
@@ -217,14 +242,7 @@ class Gateway:
         def verdicts():
             return [line["message"] for line in self.log() if line["message"].startswith("the settings were")]
 
-        def hot_ones_are_stored_as_ready():
-            """That comes a moment later, and until then new settings replace a replica without a hand-over."""
-            hot = {model["id"] for model in self.get("/v1/models")["data"] if model["status"] == "hot"}
-            replicas = [replica for replica in self.replicas() if replica["model"] in hot]
-            ready = {replica["model"] for replica in replicas if replica["ready_at"] or not replica["managed"]}
-            return all(replica["model"] in ready for replica in replicas)
-
-        eventually(hot_ones_are_stored_as_ready)
+        eventually(self._hot_ones_are_stored_as_ready)
         before = len(verdicts())
         self.configure(**changes)
         self.process.send_signal(signal.SIGHUP)
@@ -232,6 +250,14 @@ class Gateway:
 
     def until_hot(self, timeout=90):
         eventually(lambda: all(model["status"] == "hot" for model in self.get("/v1/models")["data"]), timeout)
+        eventually(self._hot_ones_are_stored_as_ready)
+
+    def _hot_ones_are_stored_as_ready(self):
+        """That comes a moment later, and until then new settings replace a replica without a hand-over."""
+        hot = {model["id"] for model in self.get("/v1/models")["data"] if model["status"] == "hot"}
+        replicas = [replica for replica in self.replicas() if replica["model"] in hot]
+        ready = {replica["model"] for replica in replicas if replica["ready_at"] or not replica["managed"]}
+        return all(replica["model"] in ready for replica in replicas)
 
     def get(self, path, **params):
         return self.http.get(path, params=params).raise_for_status().json()
@@ -263,14 +289,16 @@ class Gateway:
         return sum(float(line.rpartition(" ")[2]) for line in chosen)
 
     def log(self):
-        return json_lines(self.lab.folder / self.log_name)
+        return self._log.entries()
 
     def http_as(self, key, **options):
         headers = {"authorization": f"Bearer {key}"} if key else {}
+        options = {"verify": _TRUSTS_NOBODY} | options
         return httpx2.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False, **options)
 
     def openai_as(self, key, **options):
-        options = {"max_retries": 0, "_strict_response_validation": True} | options
+        http = openai.DefaultHttpxClient(verify=_TRUSTS_NOBODY)
+        options = {"max_retries": 0, "_strict_response_validation": True, "http_client": http} | options
         return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, **options)
 
     @cached_property
@@ -279,6 +307,8 @@ class Gateway:
 
     @cached_property
     def anthropic(self):
+        import anthropic  # which takes seconds, and few tests need
+
         return anthropic.Anthropic(base_url=self.url, api_key=self.key, max_retries=0)
 
 

@@ -21,6 +21,7 @@ from tests.support.slurm import slurm_cluster
 from tests.support.waiting import eventually
 
 SLOTS = 16  # of each replica
+CLIENTS = 6
 PATIENCE = 120
 
 
@@ -97,6 +98,7 @@ class Production:
         leader, other = self.leader_and_other()
         leader.stop(signal.SIGKILL)
         took = self.until_it_leads(other)
+        require_answers(self.client)
         leader.start()
         return f"another led after {took} s"
 
@@ -105,6 +107,7 @@ class Production:
         leader, other = self.leader_and_other()
         leader.process.send_signal(signal.SIGSTOP)
         took = self.until_it_leads(other)
+        require_answers(other.openai)  # nginx would send some to the frozen one, where they wait
         [old, _] = other.replicas("ready")
         other.http.post(f"/admin/v1/replicas/{old['id']}/restart").raise_for_status()
         eventually(lambda: [r for r in other.replicas(replaces=old["id"]) if r["job_id"]], PATIENCE)
@@ -116,10 +119,12 @@ class Production:
         engine = self._an_engine()
         engine.parent().parent().kill()
         eventually(lambda: not alive(engine.pid))
+        require_answers(self.client)
         self._until_replaced()
 
     def kill_an_engine(self):
         self._an_engine().kill()
+        require_answers(self.client)
         self._until_replaced()
 
     def restart_redis(self):
@@ -134,11 +139,15 @@ class Production:
         proxy.process.kill()
         proxy.process.wait()
         self.gateways[0].until_replicas(connected=False, state="ready")
-        proxy.start()
+        with ThreadPoolExecutor() as threads:  # if both replicas are there, these must wait for the links
+            asked = threads.submit(require_answers, self.client)
+            proxy.start()
+        asked.result()
 
     def restart_the_gateways_in_turn(self):
         for gateway in self.gateways:
             assert gateway.stop() == 0
+            require_answers(self.client)
             gateway.start()
             eventually(lambda gateway=gateway: gateway.http.get("/ready").status_code == 200)
 
@@ -152,7 +161,7 @@ class Production:
                     for line in gateway.http.get("/metrics").text.splitlines()
                 )
             )
-            assert gateway.chat("m").status_code == 200
+            require_answers(gateway.openai)
         server.start()
 
     def _an_engine(self):
@@ -224,9 +233,14 @@ def ask(client, number, **script):
     return "whole"
 
 
+def require_answers(client):
+    """To a plain request and three streams, all begun now."""
+    assert [ask(client, number) for number in range(4)] == ["whole"] * 4
+
+
 @contextmanager
-def traffic(client, clients=6):
-    """Gives the outcomes' counts. At its end, each request that began within it has its outcome."""
+def traffic(client, clients=CLIENTS):
+    """Gives the outcomes' counts, at its end, of the requests that ran within it."""
     outcomes, over, numbers = [], threading.Event(), itertools.count()
 
     def keep_asking():
@@ -238,16 +252,20 @@ def traffic(client, clients=6):
         running, counts = [threads.submit(keep_asking) for _ in range(clients)], Counter()
         try:
             eventually(lambda: len(outcomes) >= clients)
+            before = len(outcomes)
             yield counts
         finally:
             over.set()
     for each in running:
         each.result()
-    counts.update(outcomes)
+    counts.update(outcomes[before:])
 
 
 def suffer(site, faults, lines):
-    """Yields each fault's name, note and outcomes. A batch runs throughout: its last line waits for the end."""
+    """Yields each fault's name, note and outcomes. New requests must be answered while each lasts, and after it.
+
+    A batch runs throughout: its last line waits for the end.
+    """
     gate, first = site.lab.folder / "faults over", site.gateways[0]
     for gateway in site.gateways:  # so that each knows the keys before any outage
         gateway.chat("m").raise_for_status()
@@ -257,6 +275,7 @@ def suffer(site, faults, lines):
         with traffic(site.client) as outcomes:
             note = fault(site)
             site.until_whole()
+            require_answers(site.client)
         yield fault.__name__.replace("_", " "), note, outcomes
     gate.touch()
     done = batches.ended(site.client, batch, timeout=PATIENCE + lines / 5)

@@ -1,4 +1,4 @@
-"""Real Redis and PostgreSQL servers, on loopback, for one test or module."""
+"""Real Redis and PostgreSQL servers, on loopback."""
 
 import os
 import secrets
@@ -9,10 +9,14 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from tests.support.lab import listens
 from tests.support.ports import free_port
 from tests.support.programs import require
 from tests.support.waiting import eventually
+
+DATABASES = ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)]
 
 
 class Redis:

@@ -2,6 +2,7 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import openai
 
@@ -12,10 +13,11 @@ from tests.support.waiting import eventually
 class Up:
     """A `hotpool up` process that has printed its instructions."""
 
-    def __init__(self, lab, *args, command=HOTPOOL, env=None, timeout=60):
+    def __init__(self, lab, *args, command=None, env=None, timeout=60):
         self.lab = lab
         (lab.folder / "up.log").unlink(missing_ok=True)
-        self.process = lab.spawn(*command, "up", "--port", 0, "--data-dir", "data", *args, log="up.log", env=env)
+        start = partial(lab.spawn, *command) if command else lab.start_hotpool
+        self.process = start("up", "--port", 0, "--data-dir", "data", *args, log="up.log", env=env)
         eventually(lambda: self.process.poll() is not None or "Ctrl-C" in lab.read("up.log"), timeout)
         self.output = lab.read("up.log")
         assert self.process.poll() is None, self.output

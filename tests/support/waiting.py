@@ -3,8 +3,9 @@ import time
 
 def eventually(condition, timeout=60):
     """The first true value of `condition()`."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s: {condition.__code__}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still false after {timeout} s: {condition.__code__}"
+        time.sleep(min(0.02 + waited / 10, 0.25))  # or asking would take the processor from what is awaited
     return value
