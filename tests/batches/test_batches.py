@@ -172,6 +172,7 @@ def test_a_finished_batch_cannot_be_cancelled(client):
         client.batches.cancel(ended(client, submit(client, CLEAN)).id)
 
 
+@pytest.mark.slow
 def test_batches_made_at_once_are_each_listed_once(client):
     file = client.files.create(file=jsonl(echo(1)), purpose="batch")
     with ThreadPoolExecutor(16) as threads:

@@ -6,8 +6,9 @@ import pytest
 from tests.support.batches import answers, echo, echoes, ended, submit, until
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_every_line_has_exactly_one_result_whatever_is_killed(lab, on_each_database):
     lines, gate = 4000, lab.folder / "all killed"
     model = lab.model("--journal", "", replicas={"min": 2, "concurrency": 16})

@@ -61,6 +61,7 @@ def test_a_user_logs_in_chats_manages_keys_sees_usage_and_logs_out(gateway, glob
     assert "hotpool login" in run("models").stderr
 
 
+@pytest.mark.slow
 async def test_connect_gives_openai_clients_whose_token_refreshes_itself(gateway, globus, log_in):
     person = globus.person("users")
     log_in(person, token_life=4)
@@ -85,6 +86,7 @@ def test_neither_a_login_nor_the_environments_key_goes_to_another_service(gatewa
         hotpool.connect("http://localhost:1")
 
 
+@pytest.mark.slow
 def test_a_failed_login_says_why(gateway, globus, log_in):
     assert "did not accept that code" in log_in(globus.person("users"), code="wrong")
     assert "`users`" in log_in(globus.person())

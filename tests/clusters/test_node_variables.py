@@ -6,12 +6,12 @@ import pytest
 
 from tests.support.pbs import Pbs
 
+pytestmark = pytest.mark.slow
+
 SECRET = "$HOME/${X}$(touch ran)"
 
 
-@pytest.fixture(
-    params=["local", "pbs", *(pytest.param(name, marks=pytest.mark.slow) for name in ("slurm", "endpoint"))]
-)
+@pytest.fixture(params=["local", "slurm", "pbs", "endpoint"])
 def site(request, lab):
     """The settings of a deployment with one cluster, `c`."""
     top = {}

@@ -104,6 +104,7 @@ def test_a_frozen_node_is_noticed_and_relinks_with_its_engine_still_hot(lab):
     assert len(lab.journal("started")) == 1
 
 
+@pytest.mark.slow
 def test_two_vllms_on_one_node_listen_on_private_sockets_and_report_their_load(lab):
     model = {"executable": lab.fake_vllm(), "path": "/weights", "env": {"HF_TOKEN": "s3cret"}, "replicas": {"min": 2}}
     gateway = lab.serve(models={"m": model})

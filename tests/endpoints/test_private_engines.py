@@ -6,10 +6,12 @@ from pathlib import Path
 
 import httpx2
 import psutil
+import pytest
 
 from tests.support.lab import QUESTION, ROOT, SCRIPTED
 
 
+@pytest.mark.slow
 def test_a_command_with_a_port_gets_a_key_that_only_its_node_knows(lab):
     # Like many real servers, it reads its key from a variable, and prints its settings.
     server = f"""import os, runpy, sys
@@ -47,6 +49,7 @@ def test_a_commands_key_may_be_an_argument(lab):
     assert engine["argv"][-1] != "{key}"
 
 
+@pytest.mark.slow
 def test_transformers_gets_a_socket_in_a_bare_container_and_keeps_the_sites_python_settings(lab):
     """The program is as much of `transformers serve` as listens. It fails unless the site's own hook has run too."""
     program = lab.folder / "transformers"

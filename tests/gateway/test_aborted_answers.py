@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.batches import answers, ended, request, submit
 from tests.support.lab import ANSWER, QUESTION, data_of
+from tests.support.waiting import eventually
 
 PATHS = ["/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"]
 HALF = {"given_up": True, "tokens": ["The", " cap"]}
@@ -19,11 +20,20 @@ def gateway(module_lab):
     )
 
 
+def until_a_is_tried(gateway, step):
+    """A server that has just failed is passed over for a while."""
+    before = len(gateway.lab.journal("request", engine="a"))
+    eventually(lambda: step() or len(gateway.lab.journal("request", engine="a")) > before)
+
+
 @pytest.mark.parametrize("path", PATHS)
 def test_a_plain_request_runs_again_elsewhere_or_fails_and_the_half_answer_is_not_charged(gateway, path):
     gateway.until_replicas("ready", 3)
-    for _ in range(2):
+
+    def ask():
         assert ANSWER in gateway.http.post(path, json={"model": "two", "script": HALF | {"only_on": "a"}}).text
+
+    until_a_is_tried(gateway, ask)
     before = gateway.metric("hotpool_tokens_total")
     assert before
     response = gateway.http.post(path, json={"model": "one", "script": HALF})
@@ -48,10 +58,12 @@ def test_an_answer_may_speak_of_aborting(gateway):
 def test_a_batchs_line_runs_again(gateway):
     gateway.until_replicas("ready", 3)
     lines = [request(str(number), "two", script=HALF | {"only_on": "a"}) for number in range(20)]
-    before = len(gateway.lab.journal("request"))
-    batch = ended(gateway.openai, submit(gateway.openai, lines))
-    assert {entry["engine"] for entry in gateway.lab.journal("request")[before:]} == {"a", "b"}
-    assert answers(gateway.openai, batch) == [(str(number), ANSWER) for number in range(20)]
+
+    def run():
+        batch = ended(gateway.openai, submit(gateway.openai, lines))
+        assert answers(gateway.openai, batch) == [(str(number), ANSWER) for number in range(20)]
+
+    until_a_is_tried(gateway, run)
 
 
 @pytest.mark.parametrize("stream", [False, True])

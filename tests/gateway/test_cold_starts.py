@@ -19,6 +19,7 @@ def cold(lab, loaded, **settings):
     return lab.serve(hot=False, models={"m": lab.model("--healthy-when", loaded, replicas={"min": 0})}, **settings)
 
 
+@pytest.mark.slow
 def test_the_sdks_own_retries_cover_a_load_that_is_longer_than_max_wait(lab, loaded):
     gateway = cold(lab, loaded, max_wait="4s")
     with ThreadPoolExecutor() as threads:
@@ -73,6 +74,7 @@ def test_warm_shows_progress_until_the_model_is_hot(lab, loaded):
     assert lab.hotpool("warm", "m", "--wait", env=env).stdout == "m is hot.\n"
 
 
+@pytest.mark.slow
 def test_a_restart_does_not_forget_that_the_model_was_just_used(lab, loaded):
     loaded.touch()
     gateway = cold(lab, loaded)

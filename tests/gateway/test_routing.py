@@ -81,6 +81,7 @@ def test_above_concurrency_requests_wait_in_a_bounded_queue(pair, tmp_path):
         assert text_of(waiting.result().text) == ANSWER
 
 
+@pytest.mark.slow
 def test_a_direct_server_has_its_own_key_name_and_health_path(lab, tmp_path):
     healthy = tmp_path / "healthy"
     engine = lab.engine("--api-key", "theirs", "--health", "/ping", "--healthy-when", healthy)

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import aiohttp
+import pytest
 
 from tests.support.lab import QUESTION
 from tests.support.waiting import eventually
@@ -41,6 +42,7 @@ async def test_behind_500_queued_requests_another_person_waits_for_one_slot(lab,
         await asyncio.gather(first, rest)
 
 
+@pytest.mark.slow
 async def test_conversations_return_to_their_replicas_and_the_load_is_even(lab):
     gateway = lab.serve(models={"m": lab.model(replicas={"min": 4})})
     gateway.until_replicas("ready", 4)

@@ -87,6 +87,7 @@ def test_a_damaged_backup_is_refused_before_anything_is_touched(lab, saved, patt
     assert not (lab.folder / "state").exists()
 
 
+@pytest.mark.slow
 def test_a_deployment_is_replaced_only_when_told_and_stopped_and_can_be_had_back(lab, saved, on_each_database):
     gateway = lab.serve(models={}, **on_each_database)
     file = gateway.openai.files.create(file=("in.jsonl", b"{}"), purpose="batch")
@@ -106,6 +107,7 @@ def test_a_deployment_is_replaced_only_when_told_and_stopped_and_can_be_had_back
     assert gateway.start().openai.files.content(file.id).content == b"{}"
 
 
+@pytest.mark.slow
 def test_a_restore_in_place_keeps_revocations_and_replicas(lab, on_each_database):
     gateway = lab.serve(models={"m": lab.model()})
     doomed = gateway.http.post("/admin/v1/keys", json={"name": "doomed"}).json()
@@ -137,6 +139,7 @@ def test_a_restore_goes_into_a_database_that_check_has_tried_and_says_if_the_sec
     assert (outcome.returncode, "another `secret_key`" in outcome.stderr) == (0, True), outcome.stderr
 
 
+@pytest.mark.slow
 def test_no_gateway_starts_on_a_restore_that_broke_off(lab, saved):
     gateway = lab.gateway(key=saved.key, models={})
     assert restore(gateway, saved.folder).returncode == 0

@@ -64,6 +64,7 @@ def test_a_folder_that_belongs_to_another_database_is_refused(lab, stored_by):
     assert b"CREATE TABLE" not in (lab.folder / "state" / "empty.db").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_mistyped_data_dir_is_noted_and_costs_no_replica(lab):
     gateway = lab.serve(models={"m": lab.model()})
     gateway.stop()
@@ -241,6 +242,7 @@ async def test_sqlite_is_refused_on_a_second_host_until_the_first_has_closed_it(
 
 
 @pytest.mark.parametrize("shared_with_other_files", [False, True])
+@pytest.mark.slow
 def test_a_data_folder_that_exists_already_is_made_private(lab, shared_with_other_files):
     folder = lab.folder / "state"
     stored.restore(stored.FIXTURES / "0007-sqlite", lab, None)

@@ -81,6 +81,7 @@ def test_a_cold_model_starts_for_a_request_and_stops_when_idle(lab, tmp_path):
     eventually(lambda: not alive(stopped["job_id"]))
 
 
+@pytest.mark.slow
 def test_a_replica_whose_model_left_the_settings_exits(lab):
     gateway = lab.serve(models={"m": lab.model()})
     gateway.stop()
@@ -107,6 +108,7 @@ def test_an_engine_is_stopped_even_if_its_lifeline_is_killed(lab):
     eventually(lambda: not alive(engine["pid"]) and not alive(engine["worker"]))
 
 
+@pytest.mark.slow
 def test_a_replica_that_is_taken_back_keeps_its_own_name_for_the_model(lab):
     model = {"engine": "transformers", "executable": lab.fake_vllm(), "path": "old"}
     gateway = lab.serve(models={"m": model})
@@ -116,6 +118,7 @@ def test_a_replica_that_is_taken_back_keeps_its_own_name_for_the_model(lab):
     assert lab.journal("request")[0]["body"]["model"] == "old"
 
 
+@pytest.mark.slow
 def test_someone_barred_from_the_hot_cluster_gets_a_replica_on_another(lab):
     gateway = lab.serve(clusters={"closed": {"allow": ["physics"]}, "open": {}}, models={"m": lab.model()})
     assert [replica["cluster"] for replica in gateway.replicas()] == ["closed"]

@@ -47,6 +47,7 @@ def test_streams_outlast_a_restart_a_roll_out_a_scale_down_a_removal_and_a_clust
     assert {replica["message"] for replica in gateway.until_replicas("stopped", len(names))} == {"drained"}
 
 
+@pytest.mark.slow
 def test_a_replica_that_already_drains_is_not_cut_short_by_one_sigterm(lab):
     gateway = lab.serve(models={"m": lab.model()})
     [first] = gateway.replicas()
@@ -58,6 +59,7 @@ def test_a_replica_that_already_drains_is_not_cut_short_by_one_sigterm(lab):
         assert text_of(stream.read().decode()) == ANSWER
 
 
+@pytest.mark.slow
 def test_without_a_walltime_a_drain_ends_at_max_drain_and_says_what_it_cut(lab):
     gateway = lab.serve(drain_timeout="0", max_drain="1s", models={"m": lab.model()})
     with gateway.stream("m", script=slow_after(lab.folder / "never")) as stream:
@@ -70,6 +72,7 @@ def test_a_longer_drain_timeout_is_not_shortened_by_max_drain():
     assert parse("drain_timeout: 3h\nmodels: {m: }").assignment("r", "m", "local").longest_drain == 3 * 3600
 
 
+@pytest.mark.slow
 def test_with_a_walltime_a_drain_outlasts_max_drain(lab):
     pbs = Pbs(lab)
     cluster = pbs.settings(lab, walltime="1h")

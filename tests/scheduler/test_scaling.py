@@ -44,6 +44,7 @@ def test_scaling_down_lets_a_stream_finish(lab, tmp_path):
     assert gateway.chat("m").json()["error"]["code"] == "model_unavailable"
 
 
+@pytest.mark.slow
 def test_an_idle_model_yields_its_gpus_and_their_hours_are_shared_out(lab):
     model = lab.model(replicas={"min": 0})
     gateway = lab.serve(hot=False, clusters={"local": {"gpus": 4, "max_gpus": 4}}, models={"a": model, "b": model})
@@ -62,6 +63,7 @@ def test_an_idle_model_yields_its_gpus_and_their_hours_are_shared_out(lab):
     assert shares()["admin"] == pytest.approx(3 * shares()["light"], rel=0.02)
 
 
+@pytest.mark.slow
 def test_overrides_are_stored_shown_and_reset(lab):
     gateway = lab.serve(models={"org/m": lab.model(aliases=["m"], replicas={"max": 3})})
 
@@ -93,7 +95,7 @@ def test_overrides_are_stored_shown_and_reset(lab):
     assert gateway.chat("m").status_code == 200
     assert re.search(rf"^{kept['id']} +org/m +local ", admin("replicas"), re.M)
     assert re.search(r"^local +up ", admin("clusters"), re.M)
-    assert re.search(r"admin +1 +0 +37 +7 ", admin("usage"))
+    assert re.search(r"admin +org/m +1 +0 +37 +7 ", admin("usage"))
 
 
 @pytest.mark.parametrize(
@@ -170,6 +172,7 @@ def test_settings_that_cannot_answer_stop_the_roll_out_and_the_last_good_ones_st
     eventually(lambda: engine_that_answers(gateway) == "bad")
 
 
+@pytest.mark.slow
 def test_without_room_a_roll_out_drains_first_and_holds_requests(lab):
     gateway = lab.serve(clusters={"local": {"max_jobs": 1}}, models={"m": lab.model("--name", "old")})
     gateway.reload(models={"m": lab.model("--name", "new")})

@@ -19,6 +19,7 @@ def results(trace, since):
     return {result.strategy: result for result in compare(scenario, trace, [(since, trace[-1].time + 1)], seed=1)[0]}
 
 
+@pytest.mark.slow
 def test_under_steady_load_only_the_baselines_make_users_wait_at_each_walltime():
     steady = results([Arrival(MONDAY + time, "m", 10) for time in range(0, DAY, 20)], since=MONDAY + 3600)
     assert steady["Hotpool"].waited_over_30s == 0
@@ -26,6 +27,7 @@ def test_under_steady_load_only_the_baselines_make_users_wait_at_each_walltime()
     assert 23 * 4 < steady["Hotpool"].gpu_hours < 23 * 4 * 1.2
 
 
+@pytest.mark.slow
 def test_a_daily_class_finds_its_model_hot_from_the_third_day():
     trace = [Arrival(MONDAY + day * DAY + time, "m", 10) for day in range(4) for time in range(9 * 3600, 10 * 3600, 20)]
     later = results(trace, since=MONDAY + 2 * DAY)
@@ -33,6 +35,7 @@ def test_a_daily_class_finds_its_model_hot_from_the_third_day():
     assert later["Hotpool"].gpu_hours < later["on demand"].gpu_hours
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_week():
     week = drawn(["a"], 1)
     assert week == drawn(["a"], 1) != drawn(["a"], 2)

@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 
 # Every Unix has these, and job scripts are written in them.
-BASICS = ("bash", "cat", "chmod", "cp", "date", "echo", "env", "false", "mkdir", "sh", "sleep", "tee", "true", "uname")
+BASICS = (
+    *("bash", "cat", "chmod", "cp", "date", "dirname", "echo", "env", "false", "find", "grep", "head", "id", "ls"),
+    *("mkdir", "mv", "rm", "sed", "sh", "sleep", "tail", "tee", "tr", "true", "uname"),
+)
 
 quick_test = None  # the one that is running, if any
 
