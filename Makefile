@@ -44,7 +44,7 @@ lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
 		--custom-compile-command 'make lock' --output-file requirements.lock pyproject.toml
 
-$(INSTALLED): pyproject.toml requirements.lock
+$(INSTALLED): pyproject.toml requirements.lock client/hotpool/__init__.py
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Hotpool needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
 	@echo "Installing Hotpool into .venv"
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from hotpool.cli.quickstart.presets import SMOLLM
+from hotpool.cli.operator.presets import SMOLLM
 from hotpool_endpoints.engines.install import TRANSFORMERS, find_program
 from tests.support.lab import QUESTION, Lab
 from tests.support.ports import free_port

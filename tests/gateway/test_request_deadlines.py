@@ -10,7 +10,7 @@ import trustme
 
 from hotpool_core.settings import parse
 from hotpool_core.tasks import in_background, wait_for
-from hotpool_gateway.http import bodies, bounds
+from hotpool_gateway.http import bodies, protocol
 from hotpool_gateway.identity.keys import ServiceKeyRequest
 from hotpool_gateway.process import gateway as server
 from hotpool_gateway.process import server as listening
@@ -23,7 +23,7 @@ LONG_BODY = b"content-length: 8000\r\n\r\n"
 
 @pytest.fixture
 def serving(tmp_path, monkeypatch):
-    monkeypatch.setattr(bounds, "PATIENCE", 1)
+    monkeypatch.setattr(protocol, "PATIENCE", 1)
     monkeypatch.setattr(bodies, "LONGEST_PAUSE", 1)
     monkeypatch.setattr(server, "collect_garbage_less", lambda: None)  # it would hold for the tests that follow
 
@@ -67,7 +67,7 @@ async def outcomes(address, cases, **options):
 
 
 async def test_each_way_of_not_finishing_a_request_has_a_deadline(serving, monkeypatch):
-    monkeypatch.setattr(bounds, "KEEP_ALIVE", 3)
+    monkeypatch.setattr(protocol, "KEEP_ALIVE", 3)
     async with serving("models: {}") as (address, key):
         found, expected = await outcomes(
             address,
