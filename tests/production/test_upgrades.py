@@ -9,8 +9,11 @@ import pytest
 import sqlalchemy as sa
 
 from hotpool_core.settings import load
+from hotpool_gateway.control.peers import Peers
+from hotpool_gateway.process.deployment import is_away
 from hotpool_gateway.storage import migrations
 from hotpool_gateway.storage.database import Database
+from hotpool_scheduler.fleet import Demand
 from hotpool_speculation.patterns import Patterns
 from tests.support import batches, stored
 from tests.support.ports import free_port
@@ -97,6 +100,27 @@ async def test_the_migrations_keep_every_row(lab, release):
     assert before["keys"]
     for table in before.keys() - {"alembic_version"}:
         assert all(any(row.items() <= now.items() for now in after[table]) for row in before[table]), table
+
+
+@pytest.mark.parametrize("release", FIRST_RELEASE, indirect=True)
+async def test_each_models_last_request_is_remembered_through_an_upgrade_and_a_restore(lab, release):
+    server, _ = release
+    [row], file = stored.rows_of(lab, server)["demand"], settings_file(lab, server)
+    posted = row["models"] if server else json.loads(row["models"])
+    expected = {model: demand["last_request_at"] for model, demand in posted.items()}
+
+    async def last_requests(database):
+        await (peers := Peers(database)).read()
+        return {model: d.last_request_at for model, d in peers.with_others(dict.fromkeys(posted, Demand())).items()}
+
+    async with Database.as_it_is(load(file)) as database:
+        await database.migrate()
+        assert await last_requests(database) == expected
+    assert lab.hotpool("backup", "copy", "-c", file).returncode == 0
+    assert lab.hotpool("restore", "copy", "-c", file, "--overwrite").returncode == 0
+    async with Database.open(load(file)) as database:
+        assert await last_requests(database) == expected
+        assert not await is_away(database, load(file))
 
 
 @pytest.mark.parametrize("release", FIRST_RELEASE, indirect=True)

@@ -3,6 +3,7 @@
 All of it is made ready beside the deployment first. What it replaces is set aside, not deleted.
 """
 
+import json
 import os
 import shutil
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import Settings
@@ -111,7 +113,7 @@ async def _bring_up_to_date(
     async with sqlite_at(file) as database:
         outcome = await revoke_again(database, [occupant.revocations for occupant in occupants])
         await database.execute(sessions.delete())  # people may have signed out since
-        await database.execute(gateways.delete())
+        await _keep_only_demand(database, manifest.taken_at)
         await database.execute(audit.entry(audit.OPERATOR, "backup.restore", "deployment", taken_at=manifest.taken_at))
         # The jobs are its own only if it takes the place of the very deployment that started them.
         own = await deployment.recall(database, deployment.ID)
@@ -121,6 +123,18 @@ async def _bring_up_to_date(
             await deployment.note(database, deployment.FOLDER, folder_id)
         await deployment.note(database, deployment.HOME, None)
     return outcome
+
+
+async def _keep_only_demand(database: AsyncConnection, taken_at: float) -> None:
+    """The backup's gateways are gone. Their reports still tell how long each model has been idle."""
+    for row in (await database.execute(gateways.delete().returning(gateways))).all():
+        if demand := json.loads(row.report).get("demand"):
+            values = {
+                "id": row.id,
+                "seen_at": min(row.seen_at, taken_at - 60),
+                "report": json.dumps({"demand": demand}),
+            }
+            await database.execute(gateways.insert().values(values))
 
 
 async def _put_in_place(settings: Settings, staging: Path, occupants: list[_Occupant]) -> Path | None:

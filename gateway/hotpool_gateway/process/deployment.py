@@ -170,8 +170,8 @@ async def _is_at_home(database: Database, settings: Settings) -> bool:
         if home := await recall(connection, HOME):
             return home == await _place(connection, settings)
         # Until a home is noted, only the reports that running gateways left in it give a copy away.
-        texts = await connection.scalars(sa.select(gateways.c.report))
-        places = {(report.host, report.data_dir) for report in map(msgspec.json.Decoder(Report).decode, texts)}
+        reports = map(msgspec.json.Decoder(Report).decode, await connection.scalars(sa.select(gateways.c.report)))
+        places = {(report.host, report.data_dir) for report in reports if report.data_dir}  # some hold only demand
         return not places or (socket.gethostname(), str(settings.data_dir)) in places
 
 

@@ -38,7 +38,8 @@ class Deposed(DatabaseUnavailable):
     """A write was refused, because this process no longer leads."""
 
 
-# While this is set, each write first runs the query, and goes on only if that finds a row.
+# While this is set, each write first runs the query, and goes on only if that finds a row. It is no argument,
+# so that nothing which the leader's work calls can leave it out by mistake.
 fence: ContextVar[sa.Select[Any] | None] = ContextVar("fence", default=None)
 
 

@@ -1,4 +1,4 @@
-"""Stored responses and agents' tool turns; keys for metrics alone; the key that uploaded each file."""
+"""Stored responses and agents' tool turns; keys for metrics alone; the key that uploaded each file; demand."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -26,4 +26,10 @@ def upgrade() -> None:
     op.execute(
         "UPDATE files SET key_id = (SELECT key_id FROM batches"
         " WHERE batches.person = files.person AND input_file_id = files.id ORDER BY batches.id LIMIT 1)"
+    )
+    # Demand moves into the gateways' reports, or every model would seem idle. Each row becomes the report of a process
+    # that is gone. The table stays, because processes of the release before write it until they are restarted.
+    op.execute(
+        "INSERT INTO gateways (id, seen_at, report)"
+        """ SELECT 'demand-' || process, time - 60, '{"demand": ' || CAST(models AS TEXT) || '}' FROM demand"""
     )
