@@ -30,6 +30,7 @@ from hotpool_gateway.control.peers import Peers, gateways
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.keys import keys
 from hotpool_gateway.process import deployment
+from hotpool_gateway.storage import facts
 from hotpool_gateway.storage.data_dir import FOLDER_ID, KEPT, PATTERNS, RESTORING, SECRET_KEY, STAGING
 from hotpool_gateway.storage.database import Database, DatabaseUnavailable, sqlite_file
 from hotpool_gateway.storage.vault import Vault
@@ -116,12 +117,12 @@ async def _bring_up_to_date(
         await _keep_only_demand(database, manifest.taken_at)
         await database.execute(audit.entry(audit.OPERATOR, "backup.restore", "deployment", taken_at=manifest.taken_at))
         # The jobs are its own only if it takes the place of the very deployment that started them.
-        own = await deployment.recall(database, deployment.ID)
+        own = await facts.recall(database, deployment.ID)
         if not any(occupant.at_home and occupant.revocations.deployment == own for occupant in occupants):
             await deployment.begin_anew(database)
             file.with_name(FOLDER_ID).write_text(folder_id := deployment.new_folder_id())
-            await deployment.note(database, deployment.FOLDER, folder_id)
-        await deployment.note(database, deployment.HOME, None)
+            await facts.note(database, deployment.FOLDER, folder_id)
+        await facts.note(database, deployment.HOME, None)
     return outcome
 
 

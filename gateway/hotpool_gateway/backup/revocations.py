@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from hotpool_gateway.identity.audit import audit
 from hotpool_gateway.identity.keys import keys
 from hotpool_gateway.process import deployment
+from hotpool_gateway.storage import facts
 
 _REVOKE = "key.revoke"
 
@@ -26,7 +27,7 @@ class Revocations:
     async def of(cls, database: AsyncConnection) -> "Revocations":
         entries = sa.select(*(column for column in audit.c if column.name != "id")).where(audit.c.action == _REVOKE)
         return cls(
-            await deployment.recall(database, deployment.ID),
+            await facts.recall(database, deployment.ID),
             [row._asdict() for row in await database.execute(entries.order_by(audit.c.id))],
             set(await database.scalars(sa.select(keys.c.id).where(keys.c.revoked_at.is_(None)))),
         )
@@ -41,7 +42,7 @@ async def revoke_again(backup: AsyncConnection, later: list[Revocations]) -> tup
             await backup.execute(audit.insert().values(entry))
             revoked += count
     # A copy of the deployment has the same keys, but has not heard of the original's revocations.
-    own = await deployment.recall(backup, deployment.ID)
+    own = await facts.recall(backup, deployment.ID)
     vouched_for = {key for known in later if known.deployment == own for key in known.unrevoked}
     unexpired = keys.c.expires_at.is_(None) | (keys.c.expires_at > time.time())
     rows = await backup.execute(sa.select(*keys.c["id", "name", "person", "admin"]).where(live, unexpired))

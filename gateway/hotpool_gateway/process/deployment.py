@@ -26,7 +26,7 @@ from hotpool_gateway.control.peers import Peers, Report, gateways
 from hotpool_gateway.control.replicas import replicas
 from hotpool_gateway.storage.data_dir import FOLDER_ID, IN_USE, RESTORING
 from hotpool_gateway.storage.database import Database
-from hotpool_gateway.storage.facts import SqlSharedState, facts
+from hotpool_gateway.storage.facts import SqlSharedState, note, recall
 from hotpool_gateway.storage.file_locks import open_lock, try_lock
 from hotpool_gateway.storage.vault import kept_in
 
@@ -70,10 +70,10 @@ async def taking_up(database: Database, settings: Settings) -> AsyncIterator[str
 @asynccontextmanager
 async def opened(settings: Settings, *, any_release: bool = False) -> AsyncIterator[Database]:
     """For an operator's command. On a host that does not have the folder, the database is taken on trust."""
-    if (settings.data_dir / FOLDER_ID).exists():
-        async with Database.as_it_is(settings) as database:
+    async with Database.as_it_is(settings) as database:
+        if (settings.data_dir / FOLDER_ID).exists():
             await require_together(database, settings.data_dir)
-    async with Database.open(settings, any_release=any_release) as database:
+        await (database.made() if any_release else database.require_this_release())
         yield database
 
 
@@ -113,17 +113,6 @@ async def begin_anew(connection: AsyncConnection) -> None:
 
 def new_folder_id() -> str:
     return secrets.token_hex(16)
-
-
-async def recall(connection: AsyncConnection, key: str) -> str | None:
-    value: str | None = await connection.scalar(sa.select(facts.c.value).where(facts.c.key == key))
-    return value
-
-
-async def note(connection: AsyncConnection, key: str, value: str | None) -> None:
-    await connection.execute(facts.delete().where(facts.c.key == key))
-    if value is not None:
-        await connection.execute(facts.insert().values(key=key, value=value))
 
 
 async def has_served(connection: AsyncConnection) -> bool:

@@ -56,14 +56,10 @@ class Database:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, settings: Settings, *, any_release: bool = False) -> AsyncIterator["Database"]:
-        """The settings' database, made if need be. Only a gateway migrates one: an older one may be running on it."""
+    async def open(cls, settings: Settings) -> AsyncIterator["Database"]:
+        """The settings' database, made if need be."""
         async with cls.as_it_is(settings) as database:
-            if await database.made() != migrations.revisions()[-1] and not any_release:
-                raise HotpoolError(
-                    "The database is an older release's. Use that release's command, or upgrade first: `hotpool serve` "
-                    "migrates the database when it starts."
-                )
+            await database.require_this_release()
             yield database
 
     @classmethod
@@ -96,6 +92,14 @@ class Database:
             return revision
         await self.migrate()
         return migrations.revisions()[-1]
+
+    async def require_this_release(self) -> None:
+        """Only a gateway migrates a database: an older one may be running on it."""
+        if await self.made() != migrations.revisions()[-1]:
+            raise HotpoolError(
+                "The database is an older release's. Use that release's command, or upgrade first: `hotpool serve` "
+                "migrates the database when it starts."
+            )
 
     async def migrate(self) -> None:
         async with self.alone() as connection:

@@ -1,8 +1,9 @@
-"""The scheduler's `SharedState`, in SQL. Any process may write it, whether it leads or not."""
+"""Single values by key, on which all of a deployment's processes agree."""
 
 import time
 
 import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from hotpool_gateway.storage.database import Database, DatabaseUnavailable, metadata
 
@@ -14,18 +15,32 @@ turns = sa.Table(
 )
 
 
+async def recall(connection: AsyncConnection, key: str) -> str | None:
+    value: str | None = await connection.scalar(sa.select(facts.c.value).where(facts.c.key == key))
+    return value
+
+
+async def note(connection: AsyncConnection, key: str, value: str | None) -> None:
+    await connection.execute(facts.delete().where(facts.c.key == key))
+    if value is not None:
+        await connection.execute(facts.insert().values(key=key, value=value))
+
+
 class SqlSharedState:
+    """The scheduler's `SharedState`. Any process may write it, whether it leads or not."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._own_turns: dict[str, float] = {}
 
     async def recall(self, key: str) -> str | None:
-        return next((row.value for row in await self._database.read(facts.select().where(facts.c.key == key))), None)
+        async with self._database.snapshot() as connection:
+            return await recall(connection, key)
 
     async def remember(self, key: str, value: str) -> str:
         async with self._database.write(fenced=False) as connection:
             await connection.execute(self._database.upsert(facts).values(key=key, value=value).on_conflict_do_nothing())
-        return await self.recall(key) or value
+            return await recall(connection, key) or value
 
     async def reserve_turn(self, key: str, pace: float) -> float:
         now = time.time()

@@ -82,6 +82,7 @@ def pull(
 
 async def _pull_on(settings: "Settings", cluster: str, chosen: list[str] | None) -> None:
     from hotpool_core.settings.values import nearest
+    from hotpool_gateway.process import deployment
     from hotpool_gateway.process.checks.services import open_sites
     from hotpool_scheduler.weights import pull_command
 
@@ -94,7 +95,7 @@ async def _pull_on(settings: "Settings", cluster: str, chosen: list[str] | None)
     ]
     for model in set(chosen or ()) - set(there):
         raise HotpoolError(f"{cluster} has no model `{model}` with weights to pull. {nearest(model, there)}")
-    async with open_sites(settings) as (sites, _):
+    async with deployment.opened(settings, any_release=True) as database, open_sites(database, settings) as sites:
         for model in chosen or there:
             say(f"Fetching {model} on {cluster}. A large one takes long.")
             [result] = await sites.runner(cluster).run(pull_command(settings, model, cluster, timeout=_LONGEST_PULL))

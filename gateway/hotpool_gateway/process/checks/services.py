@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, closing, nullcontext
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, nullcontext
 
 from hotpool_core.environment import filled
 from hotpool_core.errors import ApiError, HotpoolError
@@ -34,25 +34,43 @@ from hotpool_scheduler.sites import Sites
 _OPEN_PORT = "other users of its node can call it. Use `{socket}`, or give it `{key}` in its `env`"
 
 
-@asynccontextmanager
-async def open_sites(settings: Settings) -> AsyncIterator[tuple[Sites, Database]]:
-    """For a command beside the gateway. Its jobs get a name of their own, or the gateway would cancel them."""
-    async with deployment.opened(settings, any_release=True) as database:
-        shared = SqlSharedState(database)
-        with closing(Sites(settings, shared, f"{await _deployment(database, settings)} check")) as sites:
-            yield sites, database
-
-
 async def check(settings: Settings, *, launch_within: float | None = None) -> AsyncIterator[Finding]:
-    yield (database_works := await attempt("database", _database(settings)))
-    if database_works.ok:
-        yield (database_works := await attempt("data folder", _folder(settings)))
-    if database_works.ok and (news := await _news(settings)):
-        yield Finding("deployment", True, news, warns=True)
-    if settings.redis:
-        yield (redis_works := await attempt("Redis", _redis(settings.redis.get_secret_value())))
-        if database_works.ok and redis_works.ok:
-            yield await attempt("Redis, beside other gateways", _same_redis(settings))
+    async with AsyncExitStack() as stack:
+        try:
+            database = await stack.enter_async_context(Database.as_it_is(settings))
+            database_works = Finding("database", True, await _database(database))
+        except HotpoolError as error:
+            database_works = Finding("database", False, str(error))
+        yield database_works
+        if database_works.ok:
+            yield (database_works := await attempt("data folder", _folder(database, settings)))
+        if database_works.ok and (news := await _news(database, settings)):
+            yield Finding("deployment", True, news, warns=True)
+        if settings.redis:
+            yield (redis_works := await attempt("Redis", _redis(settings.redis.get_secret_value())))
+            if database_works.ok and redis_works.ok:
+                yield await attempt("Redis, beside other gateways", _same_redis(database, settings))
+        async for finding in _check_without_the_database(settings):
+            yield finding
+        if database_works.ok:
+            sites = await stack.enter_async_context(open_sites(database, settings))
+            for name in (name for name, cluster in settings.clusters.items() if cluster.scheduler != "local"):
+                async for finding in ClusterCheck(name, settings, sites, ReplicaRecords(database)).run(launch_within):
+                    yield finding
+
+
+@asynccontextmanager
+async def open_sites(database: Database, settings: Settings) -> AsyncIterator[Sites]:
+    """For a command beside the gateway. Its jobs get a name of their own, or the gateway would cancel them."""
+    shared = SqlSharedState(database)
+    known = await shared.recall(deployment.ID)
+    # A copy, and a database that has not served, have no id of their own until a gateway starts.
+    own = known if known and not await deployment.is_away(database, settings) else secrets.token_hex(8)
+    with closing(Sites(settings, shared, f"{own} check")) as sites:
+        yield sites
+
+
+async def _check_without_the_database(settings: Settings) -> AsyncIterator[Finding]:
     if settings.auth.globus:
         yield await attempt("Globus Auth", asyncio.to_thread(Registration(settings.auth.globus).verify))
     if settings.tls:
@@ -70,51 +88,34 @@ async def check(settings: Settings, *, launch_within: float | None = None) -> As
             yield Finding(f"tool server {name}", False, "Nobody can use it. Give it an `allow`, or add it to an agent.")
         else:
             yield await attempt(f"tool server {name}", _tool_server(tool_servers.Server(name, tool_server)))
-    if database_works.ok:
-        async with open_sites(settings) as (sites, database):
-            for name, site in settings.clusters.items():
-                if site.scheduler != "local":
-                    async for finding in ClusterCheck(name, settings, sites, ReplicaRecords(database)).run(
-                        launch_within
-                    ):
-                        yield finding
 
 
-async def _deployment(database: Database, settings: Settings) -> str:
-    """A copy, and a database that has not served, have no id of their own until a gateway starts."""
-    known = await SqlSharedState(database).recall(deployment.ID)
-    return known if known and not await deployment.is_away(database, settings) else secrets.token_hex(8)
+async def _database(database: Database) -> str:
+    found = "SQLite, writable" if database.is_sqlite else "PostgreSQL, writable"
+    if await database.revision() in migrations.revisions()[:-1]:
+        found += "; an older release's, which `hotpool serve` will migrate"
+    return found
 
 
-async def _database(settings: Settings) -> str:
-    async with Database.as_it_is(settings) as database:
-        found = "SQLite, writable" if database.is_sqlite else "PostgreSQL, writable"
-        if await database.revision() in migrations.revisions()[:-1]:
-            found += "; an older release's, which `hotpool serve` will migrate"
-        return found
-
-
-async def _folder(settings: Settings) -> str:
-    async with Database.as_it_is(settings) as database:
-        await deployment.require_together(database, settings.data_dir)
-        if await deployment.is_away(database, settings):
-            deployment.require_original_elsewhere(settings.data_dir)
+async def _folder(database: Database, settings: Settings) -> str:
+    await deployment.require_together(database, settings.data_dir)
+    if await deployment.is_away(database, settings):
+        deployment.require_original_elsewhere(settings.data_dir)
     return f"{settings.data_dir} goes with the database"
 
 
-async def _news(settings: Settings) -> str | None:
-    async with Database.as_it_is(settings) as database:
-        async with database.snapshot() as connection:
-            if not await deployment.has_served(connection):
-                return "it is new. If you have served before, check `data_dir` and `database`"
-        away = await deployment.is_away(database, settings)
+async def _news(database: Database, settings: Settings) -> str | None:
+    async with database.snapshot() as connection:
+        if not await deployment.has_served(connection):
+            return "it is new. If you have served before, check `data_dir` and `database`"
+    away = await deployment.is_away(database, settings)
     return "it was copied or moved, so `hotpool serve` will start its own replicas" if away else None
 
 
-async def _same_redis(settings: Settings) -> str:
-    async with Database.as_it_is(settings) as database, redis_of(settings) or nullcontext() as redis:
-        if not (others := await Peers(database).living()):
-            return "none runs"
+async def _same_redis(database: Database, settings: Settings) -> str:
+    if not (others := await Peers(database).living()):
+        return "none runs"
+    async with redis_of(settings) or nullcontext() as redis:
         mark = await redis_mark(redis, str(await SqlSharedState(database).recall(deployment.ID)))
     for other in others:
         if conflict := redis_conflict(mark, other):
