@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings.agents import StoredResponses as Limits
-from hotpool_gateway.agents.store import Turn, TurnStore, turns
+from hotpool_gateway.agents.store import StoredTurn, TurnStore, turns
 from hotpool_gateway.identity.caller import Caller
 from tests.support import servers, stored
 from tests.support.asking import ask
@@ -114,7 +114,7 @@ def store_in(database, **limits):
 
 async def say(store, name, previous=None, caller=ALICE, padding=0):
     earlier = await store.conversation(caller, previous) if previous else []
-    turn = Turn(name, [{"made": name}], response={"id": name}, given=[{"given": name + " " * padding}])
+    turn = StoredTurn(name, [{"made": name}], response={"id": name}, given=[{"given": name + " " * padding}])
     turn.previous, turn.earlier = previous, earlier
     await store.save(caller, turn)
 
@@ -146,7 +146,7 @@ async def test_a_response_is_whole_though_the_one_before_it_was_deleted_meanwhil
     await say(store := store_in(database), "a")
     earlier = await store.conversation(ALICE, "a")
     await store.delete(ALICE, "a")
-    await store.save(ALICE, Turn("b", [{"made": "b"}], response={"id": "b"}, previous="a", earlier=earlier))
+    await store.save(ALICE, StoredTurn("b", [{"made": "b"}], response={"id": "b"}, previous="a", earlier=earlier))
     assert await words(store, "b") == "aab"
 
 

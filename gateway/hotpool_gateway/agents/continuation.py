@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.agents.metrics import SpeculationMetrics
+from hotpool_gateway.agents.speculation_counts import SpeculationMetrics
 from hotpool_gateway.agents.tool_cache import RESPONSE_ID, ToolCache, group_of
 from hotpool_gateway.agents.transcript import snapshot
 from hotpool_gateway.agents.turns import Turns
@@ -15,7 +15,7 @@ _MOST_TURNS = 32
 
 
 async def continue_from_cache(
-    call: Call, turns: Turns, cache: ToolCache, metrics: SpeculationMetrics, *, in_engine: bool = False
+    call: Call, turns: Turns, cache: ToolCache, metrics: SpeculationMetrics, *, in_engine: bool
 ) -> Reply:
     """`in_engine`: its replicas may have the plugin. That only makes the same turns quicker."""
 

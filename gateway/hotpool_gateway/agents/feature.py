@@ -7,14 +7,12 @@ from prometheus_client import CollectorRegistry
 
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import Chores
-from hotpool_gateway.agents.admin_routes import speculation_router
-from hotpool_gateway.agents.daily_counts import DailyCounts
 from hotpool_gateway.agents.guesses import Guesses
-from hotpool_gateway.agents.memory import Memory
-from hotpool_gateway.agents.metrics import SpeculationMetrics
+from hotpool_gateway.agents.learner import Learner
+from hotpool_gateway.agents.routes import speculation_router, stored_router
 from hotpool_gateway.agents.service import Agents
+from hotpool_gateway.agents.speculation_counts import DailyCounts, SpeculationMetrics
 from hotpool_gateway.agents.store import TurnStore
-from hotpool_gateway.agents.stored import stored_router
 from hotpool_gateway.agents.tool_cache import ToolCache, tool_cache_router
 from hotpool_gateway.inference.admit import Inference
 from hotpool_gateway.routing.catalog import Catalog
@@ -35,7 +33,7 @@ class AgentsFeature:
         registry: CollectorRegistry,
     ) -> None:
         self.daily_counts = DailyCounts(database)
-        self.memory = Memory(settings.data_dir / "patterns")
+        self.learner = Learner(settings.data_dir / "patterns")
         self._database = database
         self._notifications = notifications
         self._metrics = SpeculationMetrics(registry, self.daily_counts)
@@ -46,7 +44,7 @@ class AgentsFeature:
         has_plugin = any(model.tool_cache == "engine" for model in settings.models.values())
         self._cache = ToolCache(self._tool_outputs, self._guesses if has_plugin else None)
         self._turns = TurnStore(self._database, settings.responses)
-        return Agents(settings, catalog, inference, self._cache, self._turns, self.memory, self._metrics)
+        return Agents(settings, catalog, inference, self._cache, self._turns, self.learner, self._metrics)
 
     def routers(self) -> list[APIRouter]:
         return [tool_cache_router(self._cache), stored_router(self._turns), speculation_router(self.daily_counts)]
@@ -55,6 +53,6 @@ class AgentsFeature:
         return [
             (1, self._notifications.listen),
             (5, self.daily_counts.flush),
-            (60, self.memory.save),
+            (60, self.learner.save),
             (60, lambda: self._turns.prune()),  # a reload replaces the store
         ]

@@ -9,7 +9,7 @@ from hotpool_core.settings import Settings
 from hotpool_core.settings.agents import Looping
 from hotpool_core.settings.values import nearest
 from hotpool_gateway.agents.tool_loop import Plan
-from hotpool_gateway.agents.tool_servers import Server, Tool
+from hotpool_gateway.agents.tool_servers import McpServer, Tool
 from hotpool_gateway.agents.transcript import Json, Origin
 from hotpool_gateway.identity.access import forbidden, may_use
 from hotpool_gateway.identity.caller import Caller
@@ -24,7 +24,7 @@ class Planner:
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._agents = settings.agents
         self._catalog = catalog
-        self._servers = {name: Server(name, server) for name, server in settings.tool_servers.items()}
+        self._servers = {name: McpServer(name, server) for name, server in settings.tool_servers.items()}
 
     async def plan(self, call: Call) -> Plan | None:
         agent = self._agents.get(call.body.model)
@@ -49,7 +49,7 @@ class Planner:
         name = call.body.model if agent else _ASKED_BY_CLIENTS
         return Plan(name, model, agent or Looping(), tools, agent.instructions if agent else None, origins)
 
-    def _server_for(self, entry: Json, caller: Caller, agents_own: Collection[Server]) -> Server:
+    def _server_for(self, entry: Json, caller: Caller, agents_own: Collection[McpServer]) -> McpServer:
         """A URL only picks one of the registered servers. Nothing is ever fetched from a client's."""
         label, url = entry.get("server_label"), str(entry.get("server_url") or "").rstrip("/")
         found = [s for s in self._servers.values() if (s.settings.url == url if url else s.name == label)]
@@ -63,7 +63,7 @@ class Planner:
         return server
 
 
-def _objection(server: Server, caller: Caller) -> ApiError | None:
+def _objection(server: McpServer, caller: Caller) -> ApiError | None:
     """To naming it in a request. An agent's `allow` would guard nothing if its servers were open by default."""
     if server.settings.allow is None:
         message = f"The tool server {server.name} is only for agents. Call one, or ask the admins to set its `allow`."
@@ -76,7 +76,7 @@ def _objection(server: Server, caller: Caller) -> ApiError | None:
     return None
 
 
-async def _tools_of(server: Server, entry: Json) -> list[Tool]:
+async def _tools_of(server: McpServer, entry: Json) -> list[Tool]:
     tools = [tool for name, tool in (await server.tools()).items() if _allowed(entry.get("allowed_tools"), name, tool)]
     # Left out, it means `always`, which is waived only where nothing can be changed.
     approval, writes = entry.get("require_approval"), any(tool.kind is ToolKind.WRITE for tool in tools)

@@ -9,16 +9,16 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
-from hotpool_gateway.agents.chat import ChatTranscript
+from hotpool_gateway.agents.chat_transcript import ChatTranscript
 from hotpool_gateway.agents.continuation import continue_from_cache
+from hotpool_gateway.agents.learner import Learner
 from hotpool_gateway.agents.mcp_items import for_the_model
-from hotpool_gateway.agents.memory import Memory
-from hotpool_gateway.agents.metrics import SpeculationMetrics
 from hotpool_gateway.agents.plans import Planner
 from hotpool_gateway.agents.recall import History
-from hotpool_gateway.agents.responses import ResponsesTranscript
-from hotpool_gateway.agents.store import Turn, TurnStore
-from hotpool_gateway.agents.stored import not_found
+from hotpool_gateway.agents.responses_transcript import ResponsesTranscript
+from hotpool_gateway.agents.routes import not_found
+from hotpool_gateway.agents.speculation_counts import SpeculationMetrics
+from hotpool_gateway.agents.store import StoredTurn, TurnStore
 from hotpool_gateway.agents.tool_cache import RESPONSE_ID, ToolCache
 from hotpool_gateway.agents.tool_loop import Plan, ToolLoop
 from hotpool_gateway.agents.transcript import Json
@@ -47,7 +47,7 @@ class Agents:
         inference: Inference,
         cache: ToolCache,
         store: TurnStore,
-        memory: Memory,
+        learner: Learner,
         metrics: SpeculationMetrics,
     ) -> None:
         self._agents = settings.agents
@@ -58,7 +58,7 @@ class Agents:
         self._inference = inference
         self._cache = cache
         self._store = store
-        self._memory = memory
+        self._learner = learner
         self._metrics = metrics
 
     def run(self, call: Call, client: Responder) -> Awaitable[Reply] | None:
@@ -88,7 +88,7 @@ class Agents:
             transcript = turns.transcript  # a later snapshot than the first
             assert isinstance(transcript, ChatTranscript)
             marks = history.marks_of([transcript.as_received(plan.tools)]) if whole else history.marks_of_unfinished()
-            turn = Turn(call.id, transcript.tool_turns, marks=marks, recalled=history.recalled)
+            turn = StoredTurn(call.id, transcript.tool_turns, marks=marks, recalled=history.recalled)
             # An answer without calls is kept only so that another conversation's are not taken for its own.
             with nullcontext() if turn.made else suppress(ApiError):
                 await self._save(caller, turn)
@@ -115,9 +115,9 @@ class Agents:
             transcript = turns.transcript  # which may be a snapshot of the first
             assert isinstance(transcript, ResponsesTranscript)
             if history and not whole:
-                await self._save(caller, Turn(response_id, transcript.made, marks=history.marks_of_unfinished()))
+                await self._save(caller, StoredTurn(response_id, transcript.made, marks=history.marks_of_unfinished()))
             elif transcript.response:
-                turn = Turn(response_id, transcript.made, transcript.response, given, previous, earlier)
+                turn = StoredTurn(response_id, transcript.made, transcript.response, given, previous, earlier)
                 if history:
                     without_ours = [item for item in transcript.response["output"] if item.get("type") != "mcp_call"]
                     turn.marks, turn.recalled = history.marks_of(without_ours), history.recalled
@@ -142,7 +142,7 @@ class Agents:
             draft = self._names.get(plan.rules.draft_model or "", plan.model.name)
             call.caller = replace(call.caller, models=call.caller.models | {plan.model.name, draft})
         try:
-            reply = await ToolLoop(call, plan, turns, self._inference).run(self._memory, self._metrics)
+            reply = await ToolLoop(call, plan, turns, self._inference).run(self._learner, self._metrics)
         except (ApiError, asyncio.CancelledError) as error:
             if keep and turns.client.aftermath:  # or the model might repeat its writes in the next turn
                 with suppress(ApiError):
@@ -159,7 +159,7 @@ class Agents:
             raise not_found(previous, "previous_response_id")
         return items
 
-    async def _save(self, caller: Caller, turn: Turn) -> None:
+    async def _save(self, caller: Caller, turn: StoredTurn) -> None:
         # It has been made and charged, and each retry would be too.
         with _needing_the_database(_UNSTORED, "not_stored", {"x-should-retry": "false"}):
             await asyncio.shield(self._store.save(caller, turn))  # some clients leave before a stream's last event

@@ -52,7 +52,7 @@ class Marks(NamedTuple):
 
 
 @dataclass
-class Turn:
+class StoredTurn:
     id: str
     made: Sequence[Json]
     response: Json | None = None
@@ -74,7 +74,7 @@ class TurnStore:
         if len(_encode(conversation)) > self._limits.max_each:
             raise self._too_large()
 
-    async def save(self, caller: Caller, turn: Turn) -> None:
+    async def save(self, caller: Caller, turn: StoredTurn) -> None:
         made, response = _encode(turn.made), turn.response and _encode(turn.response)
         expires_at = time.time() + self._limits.keep
         history_mark, exchange_mark = turn.marks or (None, None)
@@ -186,7 +186,7 @@ def _row(caller: Caller, row_id: str, previous: str | None, entries: bytes, resp
     return {"id": row_id, **owner, "previous": previous, "entries": entries, "response": response, "size": size}
 
 
-async def _add_given(connection: AsyncConnection, caller: Caller, turn: Turn) -> str | None:
+async def _add_given(connection: AsyncConnection, caller: Caller, turn: StoredTurn) -> str | None:
     """Stores a request's input, and returns the row that ends it.
 
     That row's id is a digest of the input, so a client that sends its whole history each time adds only what is new.

@@ -35,7 +35,7 @@ def group_of(caller: Caller, response_id: str) -> str:
 class ToolCache:
     """When its store is down, it holds nothing."""
 
-    def __init__(self, store: ExpiringStore, guesses: Guesses | None = None) -> None:
+    def __init__(self, store: ExpiringStore, guesses: Guesses | None) -> None:
         self.guesses = guesses  # if any model has the vLLM plugin
         self._store = store
 

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings.agents import Looping
-from hotpool_gateway.agents.fitting import Outputs, cut
-from hotpool_gateway.agents.memory import Memory
-from hotpool_gateway.agents.metrics import SpeculationMetrics
+from hotpool_gateway.agents.learner import Learner
+from hotpool_gateway.agents.speculation_counts import SpeculationMetrics
 from hotpool_gateway.agents.tool_servers import Tool
 from hotpool_gateway.agents.transcript import Origin, as_object, snapshot
+from hotpool_gateway.agents.truncation import ToolOutputs, cut
 from hotpool_gateway.agents.turns import Turns
 from hotpool_gateway.http.requests import new_request_id
 from hotpool_gateway.inference.admit import Inference
@@ -53,7 +53,7 @@ class ToolLoop:
         self._binding = binding_fields(lambda name: call.body.get(name, object))
         self._writes: list[str] = []
 
-    async def run(self, memory: Memory, metrics: SpeculationMetrics) -> Reply:
+    async def run(self, learner: Learner, metrics: SpeculationMetrics) -> Reply:
         plan, transcript = self._plan, self._turns.transcript
         if self._call.urgency is Urgency.SPECULATIVE:
             raise ApiError(400, "The gateway runs no tools for a draft. Name a model.", param="model")
@@ -65,8 +65,8 @@ class ToolLoop:
         speculator = Speculator(
             self._run_tool,
             self._kinds,
-            self._predictors(memory),
-            budget=memory.budget(plan.name, plan.rules.max_launches),
+            self._predictors(learner),
+            budget=learner.budget(plan.name, plan.rules.max_launches),
             keep_alive=plan.rules.keep_alive,
             may_guess=lambda: not plan.model.replica_set.demand.waiting.total(),  # guesses are the first thing shed
         )
@@ -80,7 +80,7 @@ class ToolLoop:
         finally:
             metrics.count(plan.name, speculator.counts)
         transcript = self._turns.transcript  # each turn has its own snapshot
-        memory.learn(plan.name, [*transcript.messages, transcript.message], speculator.kind, start)
+        learner.learn(plan.name, [*transcript.messages, transcript.message], speculator.kind, start)
         return await self._turns.finish(hidden=plan.tools)
 
     async def _loop(self, speculator: Speculator) -> None:
@@ -121,13 +121,13 @@ class ToolLoop:
             fields = {name: value for name, value in transcript.request(last=last).items() if name not in unbound}
             history, messages = fields[transcript.history_field], transcript.messages
             if most:
-                fields[transcript.history_field] = Outputs(history, messages, plan.tools).cut_to(most)
+                fields[transcript.history_field] = ToolOutputs(history, messages, plan.tools).cut_to(most)
             if not last:
                 speculator.begin_turn(messages)
             try:
                 return await turns.next(fields | {"model": plan.model.name}, _always, announcement)
             except ApiError as error:
-                if turns.has_spoken or not (most := Outputs(history, messages, plan.tools).next_limit(error, most)):
+                if turns.has_spoken or not (most := ToolOutputs(history, messages, plan.tools).next_limit(error, most)):
                     raise
                 turns.count -= 1
 
@@ -145,10 +145,10 @@ class ToolLoop:
         more = f" and {count} more" if (count := len(self._writes) - _WRITES_NAMED) > 0 else ""
         self._turns.client.forbid_retry(f"These calls were already made, and may have changed things: {named}{more}.")
 
-    def _predictors(self, memory: Memory) -> list[Predictor]:
+    def _predictors(self, learner: Learner) -> list[Predictor]:
         rules = self._plan.rules
         drafts = [DraftModel(self._draft, rules.draft_samples)] if rules.draft_model else []
-        return [FromTheStream(), memory.predictor(self._plan.name), *drafts] if rules.max_launches > 1 else []
+        return [FromTheStream(), learner.predictor(self._plan.name), *drafts] if rules.max_launches > 1 else []
 
     async def _draft(self, messages: Sequence[Message], number: int) -> Message | None:
         tools = [{"type": "function", "function": tool.function} for tool in self._plan.tools.values()]

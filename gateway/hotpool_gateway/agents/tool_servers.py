@@ -27,13 +27,13 @@ _LIST_EVERY, _LIST_PATIENCE, _MOST_TOOLS = 60, 10, 1000
 
 @dataclass(frozen=True)
 class Tool:
-    server: "Server"
+    server: "McpServer"
     name: str  # at its server
     kind: ToolKind
     function: dict[str, Any]  # as a model is offered it
 
 
-class Server:
+class McpServer:
     """Each call has a session of its own, so that nothing of one person's reaches another's."""
 
     def __init__(self, name: str, settings: ToolServer) -> None:
@@ -100,19 +100,10 @@ class Server:
     def _described(self, tool: "mcp.types.Tool") -> Tool:
         settings = self.settings
         says_read_only = settings.trusted and tool.annotations is not None and tool.annotations.read_only_hint
-        kind = (
-            ToolKind.PURE
-            if tool.name in settings.pure
-            else ToolKind.READ
-            if says_read_only or tool.name in settings.speculate
-            else ToolKind.WRITE
-        )
-        return Tool(
-            self,
-            tool.name,
-            kind,
-            {"name": tool.name, "description": tool.description or "", "parameters": tool.input_schema},
-        )
+        reads = says_read_only or tool.name in settings.speculate
+        kind = ToolKind.PURE if tool.name in settings.pure else ToolKind.READ if reads else ToolKind.WRITE
+        function = {"name": tool.name, "description": tool.description or "", "parameters": tool.input_schema}
+        return Tool(self, tool.name, kind, function)
 
     def _capped(self, text: str) -> str:
         encoded, most = text.encode(errors="replace"), self.settings.max_output

@@ -1,4 +1,4 @@
-"""The seam for making one response out of several model turns, in one API's dialect."""
+"""A transcript holds a response's model turns in one API's dialect, and makes one response of them."""
 
 import copy
 from collections.abc import Collection, Mapping, Sequence

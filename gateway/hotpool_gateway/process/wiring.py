@@ -95,7 +95,7 @@ class Parts:
         self.accounting = AccountingFeature(settings, database, counters, peers.id)
         notifications = RedisNotifications(redis, deployment) if redis else Notifications()
         self.agents = AgentsFeature(settings, database, self._expiring_store, notifications, registry)
-        cleanup.push_async_callback(self.agents.memory.aclose)
+        cleanup.push_async_callback(self.agents.learner.aclose)
         self._batches = BatchesFeature(settings, database, self.controller)
         self.sessions = Sessions(database)
 

@@ -15,7 +15,7 @@ from hotpool_core.settings import Server, Settings
 from hotpool_endpoints.engines.install import find_program
 from hotpool_gateway.accounting.limits.counters import CountersUnavailable, Share
 from hotpool_gateway.accounting.limits.redis_counters import RedisCounters
-from hotpool_gateway.agents import tool_servers
+from hotpool_gateway.agents.tool_servers import McpServer
 from hotpool_gateway.control.admission import redis_conflict
 from hotpool_gateway.control.peers import Peers
 from hotpool_gateway.control.redis_mark import redis_mark, redis_of
@@ -87,7 +87,7 @@ async def _check_without_the_database(settings: Settings) -> AsyncIterator[Findi
         if tool_server.allow is None and not any(name in agent.tool_servers for agent in settings.agents.values()):
             yield Finding(f"tool server {name}", False, "Nobody can use it. Give it an `allow`, or add it to an agent.")
         else:
-            yield await attempt(f"tool server {name}", _tool_server(tool_servers.Server(name, tool_server)))
+            yield await attempt(f"tool server {name}", _tool_server(McpServer(name, tool_server)))
 
 
 async def _database(database: Database) -> str:
@@ -145,7 +145,7 @@ async def _server(server: Server, model: str) -> str:
     return "healthy"
 
 
-async def _tool_server(server: tool_servers.Server) -> str:
+async def _tool_server(server: McpServer) -> str:
     try:
         tools = await server.tools()
     except ApiError:

@@ -17,7 +17,7 @@ def cut(text: str, most: int | None) -> str:
     return text if most is None or len(text) <= most else text[: most - len(_NOTICE)] + _NOTICE
 
 
-class Outputs:
+class ToolOutputs:
     """Those of certain tools, in a history of chat messages or of items."""
 
     def __init__(self, history: Sequence[Json], as_messages: Sequence[Message], tools: Collection[str]) -> None:

@@ -1,4 +1,4 @@
-"""Speculation's counts by the day, in SQL, where they outlast a process."""
+"""What speculation has gained and cost: as metrics, and by the day in SQL, where that outlasts a process."""
 
 import asyncio
 import time
@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 import sqlalchemy as sa
+from prometheus_client import CollectorRegistry, Counter
 
 from hotpool_core.calendar import day_of
 from hotpool_gateway.storage.database import Database, metadata
@@ -13,7 +14,14 @@ from hotpool_speculation.budget import Counts
 
 TOOL_CACHE = "tool cache"  # with a space, so it is no agent's name
 
-_AMOUNTS = ("reads", "hits", "guesses", "wasted", "seconds_saved")
+_MEANINGS = {
+    "reads": "Calls to tools that may be guessed.",
+    "hits": "Those for which a guess was there.",
+    "guesses": "Calls that were started on a guess.",
+    "wasted": "Guesses that were never used.",
+    "seconds_saved": "Tools' running time that had passed when they were called.",
+}
+_AMOUNTS = tuple(_MEANINGS)
 
 speculation = sa.Table(
     "speculation",
@@ -52,3 +60,24 @@ class DailyCounts:
             query.where(speculation.c.day >= day_of(since), speculation.c.day < int(until))
         )
         return [row._asdict() for row in rows]
+
+
+class SpeculationMetrics:
+    def __init__(self, registry: CollectorRegistry, daily_counts: DailyCounts) -> None:
+        self._daily_counts = daily_counts
+        self._agents = {
+            name: Counter(f"hotpool_speculation_{name}", meaning, ["agent"], registry=registry)
+            for name, meaning in _MEANINGS.items()
+        }
+        self._cached = Counter(
+            "hotpool_tool_cache_calls", "Calls in responses with cache entries.", ["outcome"], registry=registry
+        )
+
+    def count(self, agent: str, counts: Counts) -> None:
+        for name, counter in self._agents.items():
+            counter.labels(agent).inc(max(0, getattr(counts, name)))
+        self._daily_counts.add(agent, counts)
+
+    def count_cached(self, *, calls: int, hit: bool) -> None:
+        self._cached.labels("hit" if hit else "miss").inc(calls)
+        self._daily_counts.add(TOOL_CACHE, Counts(reads=calls, hits=calls * hit))

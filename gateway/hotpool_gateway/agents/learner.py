@@ -1,4 +1,4 @@
-"""What the gateway's agents have learned. It outlives reloads and restarts."""
+"""Learns which calls each agent makes, for guessing them. What it knows outlives reloads and restarts."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _LESSONS_WAITING = 4
 
 
-class Memory:
+class Learner:
     """Patterns are touched by one thread only, which keeps their computing off the loop that carries tokens."""
 
     def __init__(self, folder: Path) -> None:

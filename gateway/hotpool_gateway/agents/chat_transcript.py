@@ -1,4 +1,4 @@
-"""Several turns as one chat completion."""
+"""The transcript of a chat completion."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Several turns as one of the Responses API's responses, under an id of the gateway's own."""
+"""The transcript of one of the Responses API's responses, which gets an id of the gateway's own."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -19,7 +19,7 @@ _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 class ResponsesTranscript:
     history_field = "input"
 
-    def __init__(self, body: Body, response_id: str, given: list[Json], edited: bool, model: str | None = None) -> None:
+    def __init__(self, body: Body, response_id: str, given: list[Json], edited: bool, model: str | None) -> None:
         """`given` has all the items that the model is to see, and is `edited` if those are not the body's `input`."""
         self.tentative = False
         self.made: list[Json] = []  # the items that this response adds to the conversation
