@@ -14,7 +14,7 @@ from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.node.streams import Slots, Streams
 from hotpool_gateway.accounting.feature import AccountingFeature
 from hotpool_gateway.accounting.limits.counters import MemoryCounters
-from hotpool_gateway.batches.context import Share
+from hotpool_gateway.batches.context import Allowance
 from hotpool_gateway.batches.feeder import Feeder
 from hotpool_gateway.batches.lines import Line
 from hotpool_gateway.identity.caller import Caller
@@ -98,7 +98,7 @@ async def test_a_batch_spends_no_attempt_and_keeps_only_a_few_lines_in_the_queue
     async def owner():
         return CALLER
 
-    feeding = asyncio.create_task(Feeder("batch_1", CHAT, full, owner, journal, Share()).run(lines()))
+    feeding = asyncio.create_task(Feeder("batch_1", CHAT, full, owner, journal, Allowance()).run(lines()))
     await full.until(lambda: full.asked > 20 or results)
     assert len(taken) < 12
     full.slots.give_back()

@@ -23,7 +23,7 @@ _VALIDATIONS_AT_ONCE = 2
 _FEEDERS_EACH, _BYTES_EACH = 16, 64 << 20
 
 
-class Share:
+class Allowance:
     """What one person's batches may hold in memory together."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class BatchContext:
         self.batches = Batches(database, settings.data_dir)
         self.output = Output(database, self.batches, self.files)
         self.validating = asyncio.Semaphore(_VALIDATIONS_AT_ONCE)
-        self._shares: WeakValueDictionary[str, Share] = WeakValueDictionary()
+        self._allowances: WeakValueDictionary[str, Allowance] = WeakValueDictionary()
         self._catalogs: deque[tuple[float, Catalog]] = deque(maxlen=_RELOADS_KEPT)  # each with when it began
 
     def configure(self, settings: Settings, catalog: Catalog, inference: Inference, absent: AbsentCallers) -> None:
@@ -67,8 +67,8 @@ class BatchContext:
         recent = [catalog for (_, catalog), (ended_at, _) in pairwise(self._catalogs) if ended_at > since]
         return [model for catalog in (*recent, self.catalog) for model in catalog.open_to(caller)]
 
-    def share_of(self, person: str) -> Share:
-        return self._shares.setdefault(person, Share())
+    def allowance_of(self, person: str) -> Allowance:
+        return self._allowances.setdefault(person, Allowance())
 
     async def prune(self) -> None:
         await self.files.prune()

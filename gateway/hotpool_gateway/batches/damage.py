@@ -14,10 +14,10 @@ from hotpool_gateway.batches.journal import spool_path
 from hotpool_gateway.batches.lines import pages
 from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import batches, results, work
-from hotpool_gateway.batches.validation import Problem
+from hotpool_gateway.batches.validation import BatchError
 from hotpool_gateway.storage.database import Database
 
-FILES_LOST = Problem(
+FILES_LOST = BatchError(
     "files_lost",
     "The gateway's copy of its requests or results is gone or cut short, as can happen in a restore from a backup. "
     "It has the results that were left. Submit any other requests again.",

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.accounting.usage.tables import BATCH_ROUTE, UsageRecord
-from hotpool_gateway.batches.context import GRACE, BatchContext, Share
-from hotpool_gateway.batches.journal import Journal, Result
+from hotpool_gateway.batches.context import GRACE, Allowance, BatchContext
+from hotpool_gateway.batches.journal import Journal, LineResult
 from hotpool_gateway.batches.lines import Line
 from hotpool_gateway.http.requests import new_request_id
 from hotpool_gateway.identity.caller import Caller
@@ -43,14 +43,14 @@ class Feeder:
         context: BatchContext,
         owner: Callable[[], Awaitable[Caller]],
         journal: Journal,
-        share: Share,
+        allowance: Allowance,
     ) -> None:
         self._batch = batch
         self._dialect = dialect
         self._context = context
         self._owner = owner
         self._journal = journal
-        self._share = share
+        self._allowance = allowance
         self._waiting: set[int] = set()  # for a slot
         self._retrying: set[int] = set()
         self._changed = asyncio.Event()
@@ -63,7 +63,7 @@ class Feeder:
                     self._changed.clear()
                     await self._changed.wait()
                 await self._journal.has_room.wait()
-                await self._share.hold(len(line.body))
+                await self._allowance.hold(len(line.body))
                 self._waiting.add(line.number)
                 task = group.create_task(self._see_through(line))
                 task.add_done_callback(partial(self._done, line))
@@ -106,7 +106,7 @@ class Feeder:
     def _done(self, line: Line, _: object) -> None:
         self._waiting.discard(line.number)
         self._retrying.discard(line.number)
-        self._share.release(len(line.body))
+        self._allowance.release(len(line.body))
         self._changed.set()
 
     def _placed(self, line: Line) -> None:
@@ -139,7 +139,7 @@ class Feeder:
         except ApiError as error:
             return error
 
-    def _result(self, line: Line, answer: Raw | ApiError, attempt: "_Attempt") -> Result:
+    def _result(self, line: Line, answer: Raw | ApiError, attempt: "_Attempt") -> LineResult:
         usage = replace(
             attempt.charged,
             route=BATCH_ROUTE,
@@ -154,10 +154,10 @@ class Feeder:
             body = answer.openai()
             error = {"code": answer.code or body["error"]["type"], "message": answer.message}
             text = line.result(self._batch, response | {"body": body}, error)
-            return Result(line.number, line.model.decode(), False, text, usage)
+            return LineResult(line.number, line.model.decode(), False, text, usage)
         text = line.result(self._batch, response | {"body": answer}, None)
         tokens = usage.input_tokens, usage.output_tokens, *_details(answer)
-        return Result(line.number, line.model.decode(), True, text, usage, tokens)
+        return LineResult(line.number, line.model.decode(), True, text, usage, tokens)
 
 
 class _Attempt(Listener):

@@ -24,7 +24,7 @@ _AT_ONCE = 500
 _MOST_WAITING, _MOST_BYTES = 4 * _AT_ONCE, 32 << 20
 
 
-class Result(NamedTuple):
+class LineResult(NamedTuple):
     line: int
     model: str
     ok: bool
@@ -46,7 +46,7 @@ class Journal:
         self._database = database
         self._batch = batch
         self._folder = folder
-        self._waiting: list[Result] = []
+        self._waiting: list[LineResult] = []
         self._waiting_bytes = 0
         self._begin_a_spool()
 
@@ -54,7 +54,7 @@ class Journal:
     def is_empty(self) -> bool:
         return not self._waiting
 
-    def add(self, result: Result) -> None:
+    def add(self, result: LineResult) -> None:
         self._waiting.append(result)
         self._waiting_bytes += len(result.text)
         if len(self._waiting) >= _MOST_WAITING or self._waiting_bytes >= _MOST_BYTES:
@@ -111,7 +111,7 @@ class Journal:
         if not at:
             sync_folder(self._path.parent)
 
-    async def _commit(self, due: list[Result]) -> None:
+    async def _commit(self, due: list[LineResult]) -> None:
         rows, start = [], self._end
         for result in due:
             place = {"spool": self._spool, "start": start, "length": len(result.text)}

@@ -22,7 +22,7 @@ from hotpool_gateway.batches.journal import Journal
 from hotpool_gateway.batches.lines import Line, pages
 from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import Status, results
-from hotpool_gateway.batches.validation import Problem, Rules, validate
+from hotpool_gateway.batches.validation import BatchError, Rules, validate
 from hotpool_gateway.identity.caller import Caller, IdentityUnavailable
 from hotpool_gateway.inference.formats.dialects import DIALECTS
 from hotpool_gateway.storage.database import DatabaseUnavailable
@@ -36,7 +36,7 @@ _LAST_FLUSH = 5
 @dataclass(frozen=True)
 class Ending:
     status: Status
-    problems: tuple[Problem, ...] = ()
+    errors: tuple[BatchError, ...] = ()
 
 
 class BatchRun:
@@ -62,7 +62,7 @@ class BatchRun:
                 with suppress(DatabaseUnavailable, OSError, TimeoutError):
                     await wait_for(self.journal.flush(), _LAST_FLUSH)
                 raise
-            values: dict[str, Any] = {"ending": ending.status, "errors": msgspec.to_builtins(ending.problems) or None}
+            values: dict[str, Any] = {"ending": ending.status, "errors": msgspec.to_builtins(ending.errors) or None}
             if not await batches.advance(batch, [Status.IN_PROGRESS], Status.FINALIZING, **values):
                 await batches.advance(batch, [Status.VALIDATING], ending.status, **values)
         if (row := await batches.get(batch)).status in (Status.FINALIZING, Status.CANCELLING):
@@ -84,8 +84,8 @@ class BatchRun:
     async def _work(self) -> Ending:
         """`COMPLETED` means that no line is left that can run."""
         context, journal = self._context, self.journal
-        if self._batch.status == Status.VALIDATING and (problems := await self._validate()):
-            return Ending(Status.FAILED, problems)
+        if self._batch.status == Status.VALIDATING and (errors := await self._validate()):
+            return Ending(Status.FAILED, errors)
         damage = await survey(context.database, await context.batches.get(self._batch.id), self._folder)
         if damage.lines:
             return Ending(Status.COMPLETED)
@@ -93,11 +93,13 @@ class BatchRun:
             log.warning("a batch has lost results in %s, and runs them again", self._folder, extra=self._about)
             await forget_lost_results(context.database, self._batch.id, self._folder, damage)
         (self._folder / "input").unlink(missing_ok=True)
-        share = self._context.share_of(self._batch.person)
+        allowance = self._context.allowance_of(self._batch.person)
 
         async def feed(model: str) -> None:
-            feeder = Feeder(self._batch.id, DIALECTS[self._batch.endpoint], self._context, self._owner, journal, share)
-            async with share.feeders, aclosing(self._lines_left(model)) as lines:
+            feeder = Feeder(
+                self._batch.id, DIALECTS[self._batch.endpoint], self._context, self._owner, journal, allowance
+            )
+            async with allowance.feeders, aclosing(self._lines_left(model)) as lines:
                 await feeder.run(lines)
 
         async def feed_all() -> None:
@@ -108,7 +110,7 @@ class BatchRun:
         await first_of(feed_all(), journal.run())
         return Ending(Status.COMPLETED)
 
-    async def _validate(self) -> tuple[Problem, ...]:
+    async def _validate(self) -> tuple[BatchError, ...]:
         context, caller = self._context, await self._owner()
         if await asyncio.to_thread(size_of, self._folder / "input") < self._batch.input_bytes:
             return (FILES_LOST,)
@@ -118,11 +120,11 @@ class BatchRun:
         async with context.validating:
             room = await context.files.room_left(caller.person, limits.quota) + self._batch.input_bytes
             sizes = max(0, min(limits.max_file_size, room)), context.settings.max_body
-            report = await validate(Rules(str(self._folder), self._batch.endpoint, names, limits.max_lines, *sizes))
-            if not report.problems:
+            validated = await validate(Rules(str(self._folder), self._batch.endpoint, names, limits.max_lines, *sizes))
+            if not validated.errors:
                 confined_to = {model.name: context.catalog.confinement(model, caller) for model in usable}
-                await context.batches.begin(self._batch.id, report.lines, confined_to, report.size)
-        return tuple(report.problems)
+                await context.batches.begin(self._batch.id, validated.lines, confined_to, validated.size)
+        return tuple(validated.errors)
 
     async def _lines_left(self, model: str) -> AsyncGenerator[Line, None]:
         name = model.encode()
@@ -165,8 +167,8 @@ class BatchRun:
                 self._vouched_for.clear()
                 # Under the very rules that admitted them, it is the owner who has changed, and that is no mistake.
                 if refusal.status != 403 or rules is admitted_by or time.monotonic() - (refused_at or math.inf) > GRACE:
-                    problem = Problem("access_denied", f"Its owner lost access. {refusal.message}")
-                    return Ending(Status.FAILED, (problem,))
+                    denied = BatchError("access_denied", f"Its owner lost access. {refusal.message}")
+                    return Ending(Status.FAILED, (denied,))
                 if refused_at is None:
                     refused_at = time.monotonic()
                     log.warning("a batch waits for its owner's access: %s", refusal.message, extra=self._about)

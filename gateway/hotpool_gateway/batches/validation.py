@@ -18,7 +18,7 @@ from hotpool_core.textfiles import BadFile, read_lines
 from hotpool_gateway.batches.disk import AtomicFile
 
 _SMALL = 128 << 10
-_MOST_PROBLEMS = 100
+_MOST_ERRORS = 100
 _OF_THE_WHOLE_FILE = ("json_array", "pretty_json", "too_large")
 
 
@@ -31,7 +31,7 @@ class Rules(msgspec.Struct):
     max_line: int
 
 
-class Problem(msgspec.Struct):
+class BatchError(msgspec.Struct):
     code: str
     message: str
     line: int | None = None
@@ -40,7 +40,7 @@ class Problem(msgspec.Struct):
 
 class Validated(msgspec.Struct):
     lines: dict[str, int]  # by model
-    problems: list[Problem]
+    errors: list[BatchError]
     size: int  # unpacked
 
 
@@ -55,35 +55,35 @@ async def validate(rules: Rules) -> Validated:
         sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, stderr=pipe
     )
     try:
-        output, errors = await child.communicate(msgspec.json.encode(rules))
+        output, stderr = await child.communicate(msgspec.json.encode(rules))
     finally:
         with suppress(ProcessLookupError):
             child.kill()
     if child.returncode:
-        raise OSError(f"its validation ended with status {child.returncode}: {errors.strip().splitlines()[-1:]}")
+        raise OSError(f"its validation ended with status {child.returncode}: {stderr.strip().splitlines()[-1:]}")
     return msgspec.json.decode(output, type=Validated)
 
 
 def _check(rules: Rules) -> Validated:
-    folder, problems = Path(rules.folder), list[Problem]()
+    folder, errors = Path(rules.folder), list[BatchError]()
     with AtomicFile(folder / "lines") as output, closing(_Checker(rules, output)) as checker:
         try:
             for number, line in enumerate(read_lines(folder / "input", longest=rules.max_line), 1):
                 try:
                     checker.add(number, line)
                 except BadLine as bad:
-                    problems.append(Problem(bad.code, f"Line {number}: {bad}", number, bad.param))
-                    if bad.code in _OF_THE_WHOLE_FILE or len(problems) == _MOST_PROBLEMS:
+                    errors.append(BatchError(bad.code, f"Line {number}: {bad}", number, bad.param))
+                    if bad.code in _OF_THE_WHOLE_FILE or len(errors) == _MOST_ERRORS:
                         break
         except BadFile as bad:
-            problems.append(
-                Problem("invalid_file_format", f"Line {bad.line}: {bad}" if bad.line else str(bad), bad.line)
+            errors.append(
+                BatchError("invalid_file_format", f"Line {bad.line}: {bad}" if bad.line else str(bad), bad.line)
             )
-        if not problems and not checker.lines:
-            problems.append(Problem("empty_file", "The file has no requests."))
-        if not problems:
+        if not errors and not checker.lines:
+            errors.append(BatchError("empty_file", "The file has no requests."))
+        if not errors:
             output.finish()
-        return Validated(checker.lines, problems, output.size)
+        return Validated(checker.lines, errors, output.size)
 
 
 class _Checker:
