@@ -137,13 +137,13 @@ class ClusterJobs:
             await self._fail(replica, "Its job runs, but the node never reached the gateway.")
 
     async def _fail(self, replica: ReplicaRecord, what: str) -> None:
-        traces = await self._launcher.traces(replica.id, replica.job_id)
-        message = " ".join(filter(None, [what, traces.verdict, traces.log and f"Its last lines:\n{traces.log}"]))
+        output = await self._launcher.output(replica.id, replica.job_id)
+        message = " ".join(filter(None, [what, output.verdict, output.log and f"Its last lines:\n{output.log}"]))
         await self._fleet.end(replica.id, State.FAILED, message)
 
     async def _add_verdict(self, job: Job) -> None:
         """A node knows only that it was told to end. Whether it was preempted, the workload manager says later."""
-        if verdict := (await self._launcher.traces(job.replica, job.id)).verdict:
+        if verdict := (await self._launcher.output(job.replica, job.id)).verdict:
             await self._fleet.explain_failure(job.replica, verdict)
 
 

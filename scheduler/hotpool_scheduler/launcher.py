@@ -45,7 +45,7 @@ class Poll:
 
 
 @dataclass(frozen=True)
-class Traces:
+class JobOutput:
     verdict: str = ""  # what the workload manager says of the job
     log: str = ""  # its last lines
 
@@ -62,4 +62,4 @@ class Launcher(Protocol):
     async def cancel(self, job: Job) -> None:
         """End a job. It may still be listed for a while, and be cancelled again."""
 
-    async def traces(self, replica: str, job_id: str | None) -> Traces: ...
+    async def output(self, replica: str, job_id: str | None) -> JobOutput: ...

@@ -5,7 +5,7 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
-from hotpool_core.calendar import DAY as DAY
+from hotpool_core.calendar import DAY
 
 SLOT = 300
 DAYS_KEPT = 14

@@ -6,22 +6,25 @@ from typing import TYPE_CHECKING
 
 from hotpool_core.secrets import digest
 from hotpool_core.settings import Settings
-from hotpool_scheduler.batch import BatchLauncher
-from hotpool_scheduler.commands import CommandRunner, on_this_host
 from hotpool_scheduler.launcher import Launcher
-from hotpool_scheduler.local import LocalLauncher
-from hotpool_scheduler.shared import SharedState
-from hotpool_scheduler.workload_managers import WORKLOAD_MANAGERS
+from hotpool_scheduler.launchers.commands import CommandRunner, on_this_host
+from hotpool_scheduler.launchers.local import LocalLauncher
+from hotpool_scheduler.launchers.pbs import Pbs
+from hotpool_scheduler.launchers.slurm import Slurm
+from hotpool_scheduler.launchers.workload_manager import WorkloadManager, WorkloadManagerLauncher
 
 if TYPE_CHECKING:
-    from hotpool_scheduler.compute import GlobusCompute
+    from hotpool_scheduler.launchers.compute import GlobusCompute
+    from hotpool_scheduler.launchers.compute_api import SharedState
+
+WORKLOAD_MANAGERS: dict[str, WorkloadManager] = {"slurm": Slurm(), "pbs": Pbs()}
 
 
 class Sites:
     control: "GlobusCompute"  # these two exist if a cluster uses Globus Compute
     relay: "GlobusCompute"
 
-    def __init__(self, settings: Settings, shared: SharedState, deployment: str) -> None:
+    def __init__(self, settings: Settings, shared: "SharedState", deployment: str) -> None:
         self._shared = shared
         self._deployment = deployment
         self._closers: list[Callable[[], None]] = []
@@ -32,8 +35,8 @@ class Sites:
         if not any(cluster.globus_compute for cluster in settings.clusters.values()):
             return
         # The Compute SDK takes a second to import, which other deployments are spared.
-        from hotpool_scheduler.compute import GlobusCompute
-        from hotpool_scheduler.compute_api import FULL_PACE, ComputeApi, Lane
+        from hotpool_scheduler.launchers.compute import GlobusCompute
+        from hotpool_scheduler.launchers.compute_api import FULL_PACE, ComputeApi, Lane
 
         if not self._closers:
             assert settings.compute_client
@@ -50,12 +53,12 @@ class Sites:
         if cluster.scheduler == "local":
             return LocalLauncher(self._settings.data_dir / "jobs" / name, cluster.env)
         if cluster.scheduler == "endpoint":
-            from hotpool_scheduler.endpoint import EndpointLauncher
+            from hotpool_scheduler.launchers.endpoint import EndpointLauncher
 
             return EndpointLauncher(cluster, self.control, self.runner(name))
         # Older PBS servers take 15 characters.
         job_name = f"hotpool{digest(f'{self._deployment} {name}')[:8]}"
-        return BatchLauncher(cluster, WORKLOAD_MANAGERS[cluster.scheduler], self.runner(name), job_name)
+        return WorkloadManagerLauncher(cluster, WORKLOAD_MANAGERS[cluster.scheduler], self.runner(name), job_name)
 
     def runner(self, name: str) -> CommandRunner:
         cluster = self._settings.clusters[name]

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from hotpool_core.settings import Cluster
-from hotpool_scheduler.commands import CommandRunner, on_this_host
 from hotpool_scheduler.launcher import Unreachable
-from hotpool_scheduler.workload_managers import WORKLOAD_MANAGERS
+from hotpool_scheduler.launchers.commands import CommandRunner, on_this_host
+from hotpool_scheduler.sites import WORKLOAD_MANAGERS
 from tests.support.lab import ROOT
 from tests.support.pbs import Pbs
 from tests.support.waiting import eventually

@@ -16,9 +16,9 @@ from hotpool_core.link import frames
 from hotpool_core.link.channel import TO_GATEWAY, TO_NODE, Channel, LinkLost
 from hotpool_gateway.batches.validation import Rules, validate
 from hotpool_gateway.http.sse import Decoder
-from hotpool_scheduler.commands import Result
 from hotpool_scheduler.launcher import Unreachable
-from hotpool_scheduler.workload_managers import WORKLOAD_MANAGERS
+from hotpool_scheduler.launchers.commands import Result
+from hotpool_scheduler.sites import WORKLOAD_MANAGERS
 from tests.support.batches import CHAT, jsonl, request
 
 text = st.text(st.characters(codec="utf-8"), max_size=12)

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from hotpool_endpoints.site_function import hotpool_site
-from hotpool_scheduler.commands import Command
+from hotpool_scheduler.launchers.commands import Command
 
 
 @pytest.fixture

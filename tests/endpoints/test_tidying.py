@@ -14,7 +14,7 @@ from hotpool_endpoints.engines.install import Venv, VenvSpec
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.site.install import configure_endpoint, install
 from hotpool_endpoints.site_function import hotpool_site
-from hotpool_scheduler.commands import Command
+from hotpool_scheduler.launchers.commands import Command
 from tests.support.waiting import eventually
 
 JOB = ("job.sh", "env.sh", "job.log", "result.json")

@@ -9,10 +9,10 @@ import pytest
 
 from hotpool_core.settings import parse
 from hotpool_scheduler.decisions import Start, Stop
+from hotpool_scheduler.launchers.workload_manager import clock
 from hotpool_scheduler.simulation.scenario import Scenario
 from hotpool_scheduler.simulation.trace import MONDAY, Arrival
 from hotpool_scheduler.simulation.world import World
-from hotpool_scheduler.workload_managers.base import clock
 from tests.support import scripted_pbs
 from tests.support.lab import ANSWER, data_of, text_of
 from tests.support.pbs import Pbs

@@ -4,11 +4,12 @@ from xml.etree import ElementTree
 
 import pytest
 
+from hotpool_core.calendar import DAY
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import parse
 from hotpool_scheduler.simulation.comparison import compare
 from hotpool_scheduler.simulation.scenario import Scenario
-from hotpool_scheduler.simulation.trace import DAY, MONDAY, Arrival, drawn, read
+from hotpool_scheduler.simulation.trace import MONDAY, Arrival, drawn, read
 
 CLEAN = "time,model,duration\n0,llama,1.5\n60,café,2\n"
 SETTINGS = "clusters: {hpc: {scheduler: slurm, gpus: 4, walltime: 4h}}\nmodels: {m: {replicas: {min: 0, max: 2}}}"

@@ -2,8 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from hotpool_core.calendar import DAY
 from hotpool_scheduler.fleet import Demand
-from hotpool_scheduler.load_history import DAY, SLOT, LoadHistory, Slot
+from hotpool_scheduler.load_history import SLOT, LoadHistory, Slot
 from tests.support.policy import NOW, decide, holds, plan, replica, seen
 
 LIMITS = "{min: 0, max: 4, concurrency: 10}"

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotpool_core.settings import parse
-from hotpool_scheduler.commands import Result
 from hotpool_scheduler.launcher import Job, Unreachable
-from hotpool_scheduler.workload_managers import WORKLOAD_MANAGERS
+from hotpool_scheduler.launchers.commands import Result
+from hotpool_scheduler.sites import WORKLOAD_MANAGERS
 
 SLURM, PBS = WORKLOAD_MANAGERS["slurm"], WORKLOAD_MANAGERS["pbs"]
 

@@ -29,7 +29,7 @@ def logs_router(controller: Controller, launcher: Callable[[str], Launcher]) -> 
     async def from_cluster(record: ReplicaRecord) -> str:
         if not record.managed or not record.job_id or record.cluster not in controller.view().settings.clusters:
             return ""
-        return (await launcher(record.cluster).traces(record.id, record.job_id)).log
+        return (await launcher(record.cluster).output(record.id, record.job_id)).log
 
     @router.get("/{replica}/log")
     async def engine_log(replica: str) -> Log:

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 
+from hotpool_core.calendar import DAY
 from hotpool_gateway.storage.database import Database, metadata
 from hotpool_scheduler.fleet import Demand
-from hotpool_scheduler.load_history import DAY, DAYS_KEPT, SLOT, LoadHistory, Slot
+from hotpool_scheduler.load_history import DAYS_KEPT, SLOT, LoadHistory, Slot
 
 load = sa.Table(
     "load",

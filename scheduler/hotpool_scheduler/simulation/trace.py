@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from hotpool_core.calendar import DAY as DAY
+from hotpool_core.calendar import DAY
 from hotpool_core.settings.values import nearest
 from hotpool_core.tables import Table
 from hotpool_core.textfiles import BadFile, naming, read_lines

@@ -84,7 +84,7 @@ async def _pull_on(settings: "Settings", cluster: str, chosen: list[str] | None)
     from hotpool_core.settings.values import nearest
     from hotpool_gateway.process import deployment
     from hotpool_gateway.process.checks.services import open_sites
-    from hotpool_scheduler.weights import pull_command
+    from hotpool_scheduler.launchers.weights import pull_command
 
     if cluster not in settings.clusters:
         raise HotpoolError(f"There is no cluster `{cluster}`. {nearest(cluster, settings.clusters)}")

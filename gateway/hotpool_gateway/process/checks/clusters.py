@@ -13,11 +13,11 @@ from hotpool_core.settings import Settings
 from hotpool_gateway.control.replicas import ReplicaRecords
 from hotpool_gateway.links.relay import relay_to
 from hotpool_gateway.process.checks.finding import Finding, attempt
-from hotpool_scheduler.batch import BatchLauncher
 from hotpool_scheduler.launcher import Job, JobRequest
+from hotpool_scheduler.launchers.weights import find_command, scratch_name
+from hotpool_scheduler.launchers.workload_manager import WorkloadManagerLauncher
 from hotpool_scheduler.replica_record import PROBE
 from hotpool_scheduler.sites import Sites
-from hotpool_scheduler.weights import find_command, scratch_name
 
 _DIAL_PATIENCE = 20
 
@@ -40,7 +40,7 @@ class ClusterCheck:
                 yield finding
                 if not finding.ok:
                     return
-        if isinstance(self._launcher, BatchLauncher):
+        if isinstance(self._launcher, WorkloadManagerLauncher):
             for model in self._models:
                 if not self._settings.models[model].command:
                     yield await attempt(f"{self._name}, weights of {model}", self._weights(model))
@@ -52,7 +52,7 @@ class ClusterCheck:
         if self._cluster.globus_compute:
             yield await attempt(f"{self._name}, public_url", self._public_url())
             yield await attempt(f"{self._name}, endpoint online", self._endpoint())
-        if isinstance(self._launcher, BatchLauncher):
+        if isinstance(self._launcher, WorkloadManagerLauncher):
             yield await attempt(f"{self._name}, scheduler answers", self._scheduler())
 
     async def _public_url(self) -> str:
@@ -78,7 +78,7 @@ class ClusterCheck:
             )
         return found.out.splitlines()[-1]
 
-    async def _job_script(self, launcher: BatchLauncher, model: str) -> str:
+    async def _job_script(self, launcher: WorkloadManagerLauncher, model: str) -> str:
         join = self._settings.join_file(self._url, "none", self._name)
         await launcher.try_submit(JobRequest(scratch_name(), join, self._settings.job(model, self._name)))
         return "accepted"
@@ -102,9 +102,9 @@ class ClusterCheck:
             if await self._reached(job, listed):
                 return f"job {job.id} did"
             if listed is None:
-                traces = await self._launcher.traces(job.replica, job.id)
+                output = await self._launcher.output(job.replica, job.id)
                 hint = "Is `hotpool serve` running with these settings?"
-                raise HotpoolError(f"job {job.id} ended first. {hint} {traces.verdict} Its last lines:\n{traces.log}")
+                raise HotpoolError(f"job {job.id} ended first. {hint} {output.verdict} Its last lines:\n{output.log}")
             if listed.doomed:
                 raise HotpoolError(f"job {job.id} can never start: {listed.reason}")
             job = listed

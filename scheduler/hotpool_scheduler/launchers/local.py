@@ -16,7 +16,7 @@ import psutil
 from hotpool_core.addresses import is_loopback
 from hotpool_core.environment import UnsetVariable, filled
 from hotpool_core.secrets import write_private
-from hotpool_scheduler.launcher import Job, JobRequest, LaunchError, Poll, Traces
+from hotpool_scheduler.launcher import Job, JobOutput, JobRequest, LaunchError, Poll
 
 _A_REPLICA = "r-" + "[0-9a-f]" * 12  # any other file in the folder is not ours to remove
 _KILL_AFTER = 20
@@ -66,13 +66,13 @@ class LocalLauncher:
             elif time.monotonic() - self._cancelled_at[job.replica] > _KILL_AFTER:
                 process.kill()
 
-    async def traces(self, replica: str, job_id: str | None) -> Traces:
+    async def output(self, replica: str, job_id: str | None) -> JobOutput:
         try:
             with (self._folder / f"{replica}.log").open("rb") as file:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_TAIL))
-                return Traces(log=file.read().decode(errors="replace").strip())
+                return JobOutput(log=file.read().decode(errors="replace").strip())
         except OSError:
-            return Traces()
+            return JobOutput()
 
     def _start(self, request: JobRequest) -> Job:
         join_file = self._folder / f"{request.replica}.join"

@@ -5,9 +5,9 @@ import re
 from hotpool_core.settings import JobOptions
 from hotpool_endpoints.job_script import SCRIPT
 from hotpool_endpoints.node.allocation import LOG
-from hotpool_scheduler.commands import Command, Result
 from hotpool_scheduler.launcher import Job, Unreachable
-from hotpool_scheduler.workload_managers.base import clock, extra_arguments, not_understood
+from hotpool_scheduler.launchers.commands import Command, Result
+from hotpool_scheduler.launchers.workload_manager import clock, extra_arguments, not_understood
 
 # A job's folder is named after its replica. Its comment says so too, but sites' plugins rewrite comments.
 _FORMAT = "%i|%T|%S|%e|%r|%Z"

@@ -9,9 +9,9 @@ from typing import Any
 
 from hotpool_core.settings import JobOptions
 from hotpool_endpoints.job_script import SCRIPT
-from hotpool_scheduler.commands import Command, Result
 from hotpool_scheduler.launcher import Job, Unreachable
-from hotpool_scheduler.workload_managers.base import clock, extra_arguments, not_understood
+from hotpool_scheduler.launchers.commands import Command, Result
+from hotpool_scheduler.launchers.workload_manager import clock, extra_arguments, not_understood
 
 _JOB_ID = r"\d+(?:\.[\w.@-]+)?"
 # Selecting first keeps a large site's other jobs, megabytes of them, out of the answer.

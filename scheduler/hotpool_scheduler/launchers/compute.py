@@ -11,8 +11,8 @@ from typing import Any
 
 from hotpool_core.errors import Outage
 from hotpool_core.tasks import spawn, wait_for
-from hotpool_scheduler.compute_api import ComputeApi, Lane, Task
 from hotpool_scheduler.launcher import Unreachable
+from hotpool_scheduler.launchers.compute_api import ComputeApi, Lane, Task
 
 log = logging.getLogger(__name__)
 

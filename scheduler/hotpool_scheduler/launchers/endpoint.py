@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from hotpool_core.settings import Cluster
 from hotpool_endpoints.job_script import SCRIPT, job_files
 from hotpool_endpoints.node.allocation import LOG
-from hotpool_scheduler.commands import Command, CommandRunner, results_of
-from hotpool_scheduler.compute import GlobusCompute
-from hotpool_scheduler.compute_api import Rejected
-from hotpool_scheduler.launcher import Job, JobRequest, LaunchError, Poll, Traces
+from hotpool_scheduler.launcher import Job, JobOutput, JobRequest, LaunchError, Poll
+from hotpool_scheduler.launchers.commands import Command, CommandRunner, results_of
+from hotpool_scheduler.launchers.compute import GlobusCompute
+from hotpool_scheduler.launchers.compute_api import Rejected
 
 # The task's result is the only way back for the log: another task would have to queue for a node.
 _RUN = f"bash -l {SCRIPT}; status=$?; tail -c 4000 {LOG}; exit $status"
@@ -57,13 +57,13 @@ class EndpointLauncher:
     async def cancel(self, job: Job) -> None:
         """A task cannot be cancelled. Its node exits when the gateway disowns it."""
 
-    async def traces(self, replica: str, job_id: str | None) -> Traces:
+    async def output(self, replica: str, job_id: str | None) -> JobOutput:
         if not job_id or not (task := (await self.compute.tasks([job_id]))[job_id]).ended:
-            return Traces()
+            return JobOutput()
         if task.result is None:
-            return Traces(f"Globus Compute says: {task.failure}")
+            return JobOutput(f"Globus Compute says: {task.failure}")
         [result] = results_of(self.compute.unpack(task.result))
-        return Traces(f"It exited with status {result.status}.", (result.out + result.err).strip())
+        return JobOutput(f"It exited with status {result.status}.", (result.out + result.err).strip())
 
     @property
     def _endpoint(self) -> str:

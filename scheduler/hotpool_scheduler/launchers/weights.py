@@ -7,7 +7,7 @@ from hotpool_core.environment import needed_for
 from hotpool_core.settings import Settings
 from hotpool_endpoints.job_script import environment_lines, hotpool_program
 from hotpool_endpoints.shell import exports
-from hotpool_scheduler.commands import Command
+from hotpool_scheduler.launchers.commands import Command
 
 # $1 is the model's path, and $2 its revision.
 _FIND = """

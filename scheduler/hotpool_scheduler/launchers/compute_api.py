@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import globus_sdk
 import msgspec
@@ -23,13 +23,24 @@ from hotpool_core.secrets import digest
 from hotpool_core.settings.clusters import ComputeClient
 from hotpool_endpoints.site_function import hotpool_site
 from hotpool_scheduler.launcher import Unreachable
-from hotpool_scheduler.shared import SharedState
 
 Reply = TypeVar("Reply")
 
 # Globus allows 20 calls in 10 s. We count on 11 s, since calls do not arrive as evenly as they leave.
 FULL_PACE = 11 / 20
 _JSON_RESULTS = ["globus_compute_sdk.serialize.JSONData"]
+
+
+class SharedState(Protocol):
+    """What all of a deployment's processes must agree on, `hotpool check` among them. The gateway implements this."""
+
+    async def recall(self, key: str) -> str | None: ...
+
+    async def remember(self, key: str, value: str) -> str:
+        """Store the value unless the key has one, and return the one that it has now."""
+
+    async def reserve_turn(self, key: str, pace: float) -> float:
+        """Take the next of a series of turns, `pace` seconds apart, and return the seconds until it."""
 
 
 class Rejected(Unreachable):

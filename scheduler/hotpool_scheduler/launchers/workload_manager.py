@@ -1,17 +1,44 @@
-"""The launcher for Slurm and PBS: a workload manager's commands, given to a command runner."""
+"""The launcher for Slurm and PBS, and what it needs of each: pure code that builds commands and reads their output."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
-from hotpool_core.settings import Cluster
+from hotpool_core.settings import Cluster, JobOptions
 from hotpool_endpoints.job_script import job_files
-from hotpool_scheduler.commands import Command, CommandRunner, log_tail
-from hotpool_scheduler.launcher import Job, JobRequest, LaunchError, Poll, Traces
-from hotpool_scheduler.workload_managers.base import WorkloadManager
+from hotpool_scheduler.launcher import Job, JobOutput, JobRequest, LaunchError, Poll, Unreachable
+from hotpool_scheduler.launchers.commands import Command, CommandRunner, Result, log_tail
+
+
+class WorkloadManager(Protocol):
+    """All of a deployment's jobs on a cluster have one `name`, and each also carries its replica's id."""
+
+    @property
+    def prologue(self) -> str:
+        """Shell lines that enter the job's folder and set HOTPOOL_HOSTS and HOTPOOL_SPAWN."""
+
+    def submit(self, name: str, replica: str, options: JobOptions, *, trial: bool = False) -> list[str]:
+        """A command line that submits `job.sh` from the current folder. A trial leaves no job."""
+
+    def job_id(self, submitted: str) -> str | None: ...
+
+    def list_jobs(self, name: str) -> Command: ...
+
+    def read_jobs(self, listed: Result) -> list[Job]:
+        """Raises `Unreachable` unless it understands all of it: a job that it overlooked would be taken for ended."""
+
+    def count_free_nodes(self, queue: str | None) -> Command:
+        """It prints numbers, whose sum is the count."""
+
+    def cancel(self, job_id: str) -> Command: ...
+
+    def explain(self, job_id: str) -> Command:
+        """It prints what became of a job, in a line or two."""
 
 
 @dataclass
-class BatchLauncher:
+class WorkloadManagerLauncher:
     cluster: Cluster
     workload_manager: WorkloadManager
     runner: CommandRunner
@@ -39,11 +66,11 @@ class BatchLauncher:
     async def cancel(self, job: Job) -> None:
         await self.runner.run(self.workload_manager.cancel(job.id))  # the next poll shows whether it worked
 
-    async def traces(self, replica: str, job_id: str | None) -> Traces:
+    async def output(self, replica: str, job_id: str | None) -> JobOutput:
         log, *verdict = await self.runner.run(
             log_tail(replica), *([self.workload_manager.explain(job_id)] if job_id else [])
         )
-        return Traces("".join(result.out for result in verdict).strip(), log.out.strip())
+        return JobOutput("".join(result.out for result in verdict).strip(), log.out.strip())
 
     async def _submit(self, request: JobRequest, *, trial: bool) -> str:
         manager = self.workload_manager
@@ -53,3 +80,16 @@ class BatchLauncher:
         if result.status:
             raise LaunchError(f"The job was refused: {result.words}")
         return result.out
+
+
+def extra_arguments(options: JobOptions) -> list[str]:
+    return [word for directive in options.directives for word in shlex.split(directive)]
+
+
+def clock(seconds: float) -> str:
+    minutes, second = divmod(int(seconds), 60)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{second:02}"
+
+
+def not_understood(program: str, output: str) -> Unreachable:
+    return Unreachable(f"{program} printed something that Hotpool does not understand: {output[:300]!r}")
