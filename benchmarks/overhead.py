@@ -11,8 +11,8 @@ from pathlib import Path
 import uvloop
 
 from benchmarks import capacity, load, targets
+from benchmarks.bar_chart import bars
 from benchmarks.load import spread
-from hotpool_core.charts import bars
 from tests.support.lab import Lab
 from tests.support.servers import Redis, postgres
 
@@ -97,7 +97,10 @@ def beside(lab, options):
     with ExitStack() as stack:
         (folder := lab.folder / "other").mkdir()
         engine, pairs = lab.engine("--journal", ""), []
-        for each, name in ((lab, "Hotpool"), (stack.enter_context(OtherCheckout(folder, options.beside)), "Hotpool, other")):
+        for each, name in (
+            (lab, "Hotpool"),
+            (stack.enter_context(OtherCheckout(folder, options.beside)), "Hotpool, other"),
+        ):
             models = {"linked": each.model("--journal", ""), "scripted": {"urls": [engine.url]}}
             gateway = each.serve(limits=targets.LIMITS, models=models)
             pairs.append([targets.hotpool(f"{name}, {model}", gateway, model) for model in models])

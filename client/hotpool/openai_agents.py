@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from hotpool.agent.toolbox import Toolbox
-from hotpool_speculation.calls import Message, ToolCall, ToolKind, calls_in
-from hotpool_speculation.items import as_messages
+from hotpool_speculation.calls import Message, ToolCall, ToolKind, as_messages, calls_in
 from hotpool_speculation.patterns import FromPatterns
 from hotpool_speculation.speculator import Predictor, Speculator
 

@@ -23,21 +23,7 @@ def svg(title: str, panels: Sequence[Panel], ticks: Mapping[float, str]) -> str:
     parts = [_text(_LEFT, 24, title, 'font-size="16" font-weight="600"')]
     for index, panel in enumerate(panels):
         parts += _panel(panel, _TOP + index * (_HEIGHT + _GAP), (min(xs), max(xs)), ticks, names)
-    return _document(parts, _TOP + len(panels) * (_HEIGHT + _GAP) - _GAP // 2)
-
-
-def bars(title: str, values: Mapping[str, float]) -> str:
-    """Horizontal, on a logarithmic scale that starts at 10."""
-    parts, left, row = [_text(16, 26, title, 'font-size="16" font-weight="600"')], 260, 30
-    for index, (name, value) in enumerate(values.items()):
-        y, width = 48 + index * row, round((_WIDTH - left - 80) * math.log(value / 10, max(values.values()) / 10))
-        parts.append(_text(left - 10, y + 15, name, 'text-anchor="end"'))
-        parts.append(f'<rect x="{left}" y="{y}" width="{width}" height="{row - 8}" fill="{_COLOURS[1]}"/>')
-        parts.append(_text(left + width + 8, y + 15, f"{value:,.0f}", ""))
-    return _document(parts, 56 + len(values) * row)
-
-
-def _document(parts: Sequence[str], height: int) -> str:
+    height = _TOP + len(panels) * (_HEIGHT + _GAP) - _GAP // 2
     head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" style="font: 12px sans-serif">'
     return "\n".join([head, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"])
 

@@ -14,15 +14,6 @@ class Counts:
     wasted: int = 0
     seconds_saved: float = 0  # of tools' running time, which had passed when they were called
 
-    @property
-    def hit_rate(self) -> float:
-        return self.hits / self.reads if self.reads else 0
-
-    @property
-    def launches_per_read(self) -> float:
-        """1 without speculation."""
-        return (self.guesses + self.reads - self.hits) / self.reads if self.reads else 0
-
 
 class Budget:
     """Each real read earns `max_launches - 1` guesses, and a guess that is used costs nothing.

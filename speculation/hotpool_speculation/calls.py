@@ -1,7 +1,7 @@
 """Tool calls, when two are the same, and how they look in a conversation."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -78,3 +78,22 @@ def as_output(value: Any) -> str:
 
 def tool_message(call_id: str, output: str) -> Message:
     return {"role": "tool", "tool_call_id": call_id, "content": output}
+
+
+def as_messages(items: Iterable[Mapping[str, Any]]) -> list[Message]:
+    """From the Responses API's items: only text and function calls. One turn of the model becomes one message."""
+    messages: list[Message] = []
+    for item in items:
+        kind, role = item.get("type") or "message", item.get("role")
+        if kind == "function_call":
+            if not messages or messages[-1]["role"] != "assistant":
+                messages.append({"role": "assistant", "content": None})
+            function = {"name": item.get("name"), "arguments": item.get("arguments")}
+            messages[-1].setdefault("tool_calls", []).append(
+                {"id": item.get("call_id"), "type": "function", "function": function}
+            )
+        elif kind == "function_call_output":
+            messages.append(tool_message(str(item.get("call_id")), text_of(item.get("output"))))
+        elif kind == "message":
+            messages.append({"role": role, "content": text_of(item.get("content"))})
+    return messages

@@ -3,9 +3,8 @@
 import io
 import json
 import shlex
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -21,13 +20,7 @@ if TYPE_CHECKING:
 app = typer.Typer(name="batch", help="Run many prompts while you are away.", no_args_is_help=True)
 
 
-class Api(StrEnum):
-    chat = "chat"
-    completions = "completions"
-    embeddings = "embeddings"
-    responses = "responses"
-
-
+Api = Literal["chat", "completions", "embeddings", "responses"]
 RunId = Annotated[str, typer.Argument(help="From `hotpool batch list`.")]
 Window = Annotated[str, typer.Option(help="How long it may take, such as 24h or 7d.")]
 _OUT = typer.Option("--output", "-o", metavar="FILE", help="Where the results go: .jsonl or .csv, perhaps with .gz.")
@@ -62,7 +55,7 @@ def run(
         outputs.require_writable(output, paths)
     elif context.info_name == "run":
         raise HotpoolError("Say where the results go, with -o FILE; or use `hotpool batch submit`.")
-    route = endpoint and ("/v1/chat/completions" if endpoint is Api.chat else f"/v1/{endpoint}")
+    route = endpoint and ("/v1/chat/completions" if endpoint == "chat" else f"/v1/{endpoint}")
     options = inputs.Options(
         model, route, _text(template), _text(system), id_column, _fields(field or []), _codec(encoding), max_tokens
     )

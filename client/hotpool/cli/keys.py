@@ -8,7 +8,7 @@ import typer
 
 from hotpool.cli.installation import require_server
 from hotpool.cli.remote import call
-from hotpool.cli.terminal import AsJson, say, show
+from hotpool.cli.terminal import AsJson, say, seconds, show
 from hotpool_core.errors import HotpoolError
 
 if TYPE_CHECKING:
@@ -35,12 +35,8 @@ def create(
     end_user_header: Annotated[str | None, typer.Option(help="A service key that names its end user there.")] = None,
 ) -> None:
     """Make a key and print it, this once."""
-    from hotpool_core.settings.values import parse_duration
-
-    try:
-        fields: dict[str, Any] = {"name": name, "expires_in": parse_duration(expires), "models": model or None}
-    except ValueError as error:
-        raise HotpoolError(f"--expires: {error}.") from None
+    life = None if expires is None else seconds("--expires", expires)
+    fields: dict[str, Any] = {"name": name, "expires_in": life, "models": model or None}
     service_fields = {"admin": admin, "metrics": metrics, "groups": group or [], "end_user_header": end_user_header}
     if config:
         print(_stored(config).create(fields | service_fields))

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hotpool.cli.terminal import AsJson, say
+from hotpool.cli.terminal import AsJson, say, seconds
 from hotpool_core.errors import HotpoolError
 
 app = typer.Typer(name="speculate", help="Find out whether speculative tool calls pay for you.", no_args_is_help=True)
@@ -36,8 +36,8 @@ def report(
     reads, pures = ({name.strip() for name in names.split(",")} - {""} for names in (read_only, pure))
     if reads & pures:
         raise HotpoolError(f"{', '.join(sorted(reads & pures))} cannot be both --read-only and --pure.")
-    times = _seconds("--generation", generation), _seconds("--tool", tool)
-    holds = _seconds("--keep-alive", keep_alive) if keep_alive else max(KEEP_ALIVE, 20 * sum(times))
+    times = seconds("--generation", generation), seconds("--tool", tool)
+    holds = seconds("--keep-alive", keep_alive) if keep_alive else max(KEEP_ALIVE, 20 * sum(times))
     replay = Replay(
         dict.fromkeys(reads, ToolKind.READ) | dict.fromkeys(pures, ToolKind.PURE), *times, max_launches, holds
     )
@@ -64,15 +64,6 @@ def report(
             patterns.save(save)
         except OSError as error:
             raise HotpoolError(f"Cannot write {save}: {error.strerror}.") from None
-
-
-def _seconds(option: str, text: str) -> float:
-    from hotpool_core.settings.values import parse_duration
-
-    try:
-        return float(parse_duration(text))
-    except ValueError as error:
-        raise HotpoolError(f"{option}: {error}.") from None
 
 
 def _conversations(path: Path) -> list[list[dict[str, Any]]]:

@@ -10,8 +10,19 @@ from typing import Annotated, Any
 
 import typer
 
+from hotpool_core.errors import HotpoolError
+
 SettingsFile = Annotated[Path, typer.Option("--config", "-c", help="The settings file.", metavar="FILE")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def seconds(option: str, text: str) -> float:
+    from hotpool_core.settings.values import parse_duration
+
+    try:
+        return float(parse_duration(text))
+    except ValueError as error:
+        raise HotpoolError(f"{option}: {error}.") from None
 
 
 def say(message: str) -> None:

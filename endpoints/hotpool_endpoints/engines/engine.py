@@ -1,10 +1,10 @@
 """The seam between the node agent and an inference engine."""
 
 import socket
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 from hotpool_core.replicas import Assignment
 from hotpool_endpoints.engine_client import EngineClient
@@ -42,17 +42,19 @@ class Load:
     kv_cache_usage: float = 0
 
 
-class Engine(Protocol):
-    @property
-    def accepts(self) -> frozenset[str]:
-        """The optional request fields that the gateway may add. Some engines refuse a field they do not know."""
+class Engine(ABC):
+    # The optional request fields that the gateway may add. Some engines refuse a field they do not know.
+    accepts: frozenset[str] = frozenset()
 
+    @abstractmethod
     def launch(self, assignment: Assignment, host: Host) -> Launch: ...
 
     def own_name(self, assignment: Assignment) -> str | None:
         """What the engine calls the model, if it cannot be told to use the model's public name."""
+        return None
 
-    async def load(self, client: EngineClient) -> Load: ...
+    async def load(self, client: EngineClient) -> Load:
+        return Load()
 
 
 def free_port() -> int:

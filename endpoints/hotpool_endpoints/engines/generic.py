@@ -5,22 +5,11 @@ import shutil
 
 from hotpool_core.replicas import Assignment
 from hotpool_core.secrets import new_secret
-from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines import socket_hook
-from hotpool_endpoints.engines.engine import Host, Launch, Load, free_port, program, with_python_path
+from hotpool_endpoints.engines.engine import Engine, Host, Launch, free_port, program, with_python_path
 
 
-class _Generic:
-    accepts: frozenset[str] = frozenset()
-
-    def own_name(self, assignment: Assignment) -> str | None:
-        return None
-
-    async def load(self, client: EngineClient) -> Load:
-        return Load()
-
-
-class Transformers(_Generic):
+class Transformers(Engine):
     """Hugging Face's `transformers serve`, which runs anywhere that PyTorch does."""
 
     def launch(self, assignment: Assignment, host: Host) -> Launch:
@@ -35,7 +24,7 @@ class Transformers(_Generic):
         return f"{assignment.path}@{assignment.revision}" if assignment.revision else assignment.path
 
 
-class CommandEngine(_Generic):
+class CommandEngine(Engine):
     """The operator's own command line. If it has `{rank}`, it runs on each of the job's nodes."""
 
     def launch(self, assignment: Assignment, host: Host) -> Launch:

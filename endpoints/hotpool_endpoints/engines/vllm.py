@@ -4,13 +4,13 @@ import re
 
 from hotpool_core.replicas import Assignment
 from hotpool_endpoints.engine_client import EngineClient, ServedModel
-from hotpool_endpoints.engines.engine import Host, Launch, Load, free_port, program
+from hotpool_endpoints.engines.engine import Engine, Host, Launch, Load, free_port, program
 
 _PARALLEL_SIZE = re.compile(r"(-tp|-pp|-dp|--(tensor|pipeline|data)[-_]parallel[-_]size)(=.*)?")
 _GAUGE = re.compile(rb"\nvllm:(num_requests_waiting|kv_cache_usage_perc)\{[^\n]*\} ([0-9.e+-]+)")
 
 
-class Vllm:
+class Vllm(Engine):
     accepts = frozenset({"cache_salt", "priority"})
 
     def launch(self, assignment: Assignment, host: Host) -> Launch:
@@ -33,9 +33,6 @@ class Vllm:
             env={"VLLM_NO_USAGE_STATS": "1", "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0"} | assignment.env,
             socket=socket,
         )
-
-    def own_name(self, assignment: Assignment) -> str | None:
-        return None
 
     async def load(self, client: EngineClient) -> Load:
         _, metrics = await client.get("/metrics")

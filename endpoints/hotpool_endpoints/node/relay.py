@@ -3,11 +3,12 @@
 import asyncio
 import hmac
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 import msgspec
+from starlette.types import Receive, Scope, Send
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.link import frames
@@ -21,9 +22,6 @@ from hotpool_endpoints.node.dialler import Disowned
 _HOLD = 0.6  # how long an exchange waits for running requests, so that a quick one needs no second task
 _LOOK_EVERY = 0.05
 _SESSION_WAIT = 5
-
-Message = dict[str, Any]  # of ASGI
-Receive = Callable[[], Awaitable[Message]]
 
 
 class RelayListener:
@@ -79,16 +77,19 @@ class RelayListener:
     def welcomed(self) -> None:
         """A relay has no token to spend."""
 
-    async def _serve(self, scope: Message, receive: Receive, send: Callable[[Message], Awaitable[None]]) -> None:
-        if not hmac.compare_digest(dict(scope["headers"]).get(b"authorization", b""), self._secret.encode()):
-            status, body = 403, b""
-        elif (request := await _whole_body(receive)) is None:
-            status, body = 413, b""
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        from starlette.requests import Request
+        from starlette.responses import Response
+
+        headers = dict(scope["headers"])
+        if not hmac.compare_digest(headers.get(b"authorization", b""), self._secret.encode()):
+            response = Response(status_code=403)
+        elif b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > 2 * SLICE:
+            response = Response(status_code=413)
         else:
-            answer = await self._exchange(msgspec.json.decode(request, type=RelayMessage))
-            status, body = 200, msgspec.json.encode(answer)
-        await send({"type": "http.response.start", "status": status})
-        await send({"type": "http.response.body", "body": body})
+            message = msgspec.json.decode(await Request(scope, receive).body(), type=RelayMessage)
+            response = Response(msgspec.json.encode(await self._exchange(message)))
+        await response(scope, receive, send)
 
     async def _exchange(self, exchange: RelayMessage) -> Answer:
         if exchange.disowned:
@@ -115,15 +116,3 @@ class RelayListener:
                 break
         await asyncio.sleep(0)  # for the last frames to be written
         return Answer(pipe.take(), more=pipe.has_outgoing.is_set() or busy())
-
-
-async def _whole_body(receive: Receive) -> bytearray | None:
-    """None if it is too large, or its sender has left."""
-    body = bytearray()
-    while (message := await receive())["type"] == "http.request":
-        body += message["body"]
-        if len(body) > 2 * SLICE:
-            break
-        if not message["more_body"]:
-            return body
-    return None

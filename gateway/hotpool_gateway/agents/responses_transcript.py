@@ -9,8 +9,7 @@ from hotpool_gateway.agents.transcript import Json, Origin, added, as_object
 from hotpool_gateway.http.sse import Event
 from hotpool_gateway.inference.call import Reply
 from hotpool_gateway.inference.formats.body import Body
-from hotpool_speculation.calls import Message, ToolCall
-from hotpool_speculation.items import as_messages
+from hotpool_speculation.calls import Message, ToolCall, as_messages
 from hotpool_speculation.speculator import ToolResult
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")

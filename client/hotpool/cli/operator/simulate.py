@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hotpool.cli.operator.event_loop import run
-from hotpool.cli.terminal import AsJson, say, show
+from hotpool.cli.terminal import AsJson, say, seconds, show
 from hotpool_core.errors import HotpoolError
 
 if TYPE_CHECKING:
@@ -97,16 +97,13 @@ def _example_for(arrivals: list["Arrival"]) -> "Scenario":
 
 
 def _durations(option: str, given: list[str] | None, names: Collection[str]) -> dict[str, float]:
-    from hotpool_core.settings.values import nearest, parse_duration
+    from hotpool_core.settings.values import nearest
 
     durations: dict[str, float] = {}
     for name, _, text in sorted((entry.rpartition("=") for entry in given or ()), key=lambda parts: bool(parts[0])):
         if name and name not in names:
             raise HotpoolError(f"{option}: there is no `{name}`. {nearest(name, names)}")
-        try:
-            durations |= dict.fromkeys([name] if name else names, parse_duration(text))
-        except ValueError as error:
-            raise HotpoolError(f"{option}: {error}.") from None
+        durations |= dict.fromkeys([name] if name else names, seconds(option, text))
     return durations
 
 

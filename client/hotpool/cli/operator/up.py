@@ -1,8 +1,7 @@
 """`hotpool up`, and `hotpool engines install`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,10 +11,7 @@ from hotpool_core.errors import HotpoolError
 
 engines_app = typer.Typer(name="engines", help="Install inference engines.", no_args_is_help=True)
 
-
-class EngineName(StrEnum):
-    VLLM = "vllm"
-    TRANSFORMERS = "transformers"
+EngineName = Literal["vllm", "transformers"]
 
 
 def up(
