@@ -18,7 +18,7 @@ test: $(INSTALLED)
 
 # Those that need a system program or a real engine, kill processes, or take long.
 test-slow: $(INSTALLED)
-	$(PYTEST) --numprocesses 5 -m slow $(ARGS)
+	$(PYTEST) --numprocesses 6 -m slow $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -52,12 +52,12 @@ async def test_two_processes_share_a_limit_after_one_exchange(counters, limit):
     ledgers = Ledger(counters, "one"), Ledger(counters, "other")
     first, second = (Limiter(settings, ledger) for ledger in ledgers)
     for limiter in (first, first, second):
-        limiter.admit(CALLER, "m", lambda: 1)
+        limiter.reserve(CALLER, "m", lambda: 1)
     for ledger in (*ledgers, ledgers[0]):
         await ledger.sync()
     for limiter in (first, second):
         with pytest.raises(ApiError, match="limit of 3"):
-            limiter.admit(CALLER, "m", lambda: 1)
+            limiter.reserve(CALLER, "m", lambda: 1)
 
 
 @pytest.mark.slow
