@@ -97,10 +97,8 @@ def beside(lab, options):
     with ExitStack() as stack:
         (folder := lab.folder / "other").mkdir()
         engine, pairs = lab.engine("--journal", ""), []
-        for each, name in (
-            (lab, "Hotpool"),
-            (stack.enter_context(OtherCheckout(folder, options.beside)), "Hotpool, other"),
-        ):
+        other = stack.enter_context(OtherCheckout(folder, options.beside))
+        for each, name in ((lab, "Hotpool"), (other, "Hotpool, other")):
             models = {"linked": each.model("--journal", ""), "scripted": {"urls": [engine.url]}}
             gateway = each.serve(limits=targets.LIMITS, models=models)
             pairs.append([targets.hotpool(f"{name}, {model}", gateway, model) for model in models])

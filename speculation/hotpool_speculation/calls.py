@@ -1,7 +1,7 @@
 """Tool calls, when two are the same, and how they look in a conversation."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -9,6 +9,15 @@ from typing import Any
 Message = dict[str, Any]
 
 _EXACT_IN_A_FLOAT = 2**53
+_FORMAT_FIELDS = (
+    "response_format",
+    "structured_outputs",
+    "guided_json",
+    "guided_regex",
+    "guided_choice",
+    "guided_grammar",
+)
+_FREE = {"type": "text"}
 
 
 class ToolKind(Enum):
@@ -97,3 +106,10 @@ def as_messages(items: Iterable[Mapping[str, Any]]) -> list[Message]:
         elif kind == "message":
             messages.append({"role": role, "content": text_of(item.get("content"))})
     return messages
+
+
+def binding_fields(value_of: Callable[[str], object]) -> list[str]:
+    """The fields that bind an answer to a format. An engine applies them to every token, so no tool can be called."""
+    text = value_of("text")
+    values = {name: value_of(name) for name in _FORMAT_FIELDS} | {"text": isinstance(text, dict) and text.get("format")}
+    return [name for name, value in values.items() if value and value != _FREE]

@@ -13,7 +13,7 @@ from hotpool_endpoints.node.streams import Slots, Streams
 from hotpool_gateway.http.connection import CONNECTION, ClientConnection
 from hotpool_gateway.inference.responder import Responder
 from hotpool_gateway.links.streams import LinkUpstream
-from hotpool_gateway.routing.upstream import UpstreamRequest, Urgency
+from hotpool_gateway.routing.replica import UpstreamRequest, Urgency
 from tests.support.in_memory import SilentEngine, settle
 
 

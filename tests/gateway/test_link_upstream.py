@@ -8,7 +8,7 @@ from hotpool_core.exchange import UpstreamBusy, UpstreamFailed
 from hotpool_core.link import frames
 from hotpool_endpoints.node.streams import Slots, Streams
 from hotpool_gateway.links.streams import LinkUpstream
-from hotpool_gateway.routing.upstream import UpstreamRequest, Urgency
+from hotpool_gateway.routing.replica import UpstreamRequest, Urgency
 from tests.support.in_memory import SilentEngine, settle
 
 

@@ -10,9 +10,8 @@ import pytest
 from hotpool_core.errors import ApiError
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import State
-from hotpool_gateway.routing.replica import Claim, Conversation, Filter, Replica
+from hotpool_gateway.routing.replica import Claim, Conversation, Filter, Replica, Urgency
 from hotpool_gateway.routing.replica_set import ReplicaSet
-from hotpool_gateway.routing.upstream import Urgency
 
 
 def pool_of(replicas, concurrency, max_waiting=1000):

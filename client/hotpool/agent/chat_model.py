@@ -12,9 +12,8 @@ import openai
 from hotpool.agent.threads import in_own_thread
 from hotpool_core.errors import HotpoolError
 from hotpool_core.tasks import spawn
-from hotpool_speculation.calls import Message, calls_in
+from hotpool_speculation.calls import Message, binding_fields, calls_in
 from hotpool_speculation.deltas import StreamedMessage
-from hotpool_speculation.formats import binding_fields
 from hotpool_speculation.speculator import Guess, Speculator
 
 Client = openai.OpenAI | openai.AsyncOpenAI

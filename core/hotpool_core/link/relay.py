@@ -25,6 +25,7 @@ class RelayMessage(msgspec.Struct):
     data: bytes = b""
     disowned: str | None = None
     process: str = ""  # each gateway process has a session of its own
+    peers: list[str] = []  # the other processes that still run
 
 
 class Answer(msgspec.Struct):

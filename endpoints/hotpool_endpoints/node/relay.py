@@ -88,24 +88,24 @@ class RelayListener:
             response = Response(status_code=413)
         else:
             message = msgspec.json.decode(await Request(scope, receive).body(), type=RelayMessage)
-            response = Response(msgspec.json.encode(await self._exchange(message)))
+            response = Response(msgspec.json.encode(await self._answer(message)))
         await response(scope, receive, send)
 
-    async def _exchange(self, exchange: RelayMessage) -> Answer:
-        if exchange.disowned:
-            self._on_disowned(Disowned.because(exchange.disowned))
+    async def _answer(self, message: RelayMessage) -> Answer:
+        if message.disowned:
+            self._on_disowned(Disowned.because(message.disowned))
             return Answer()
-        session, pipe = self._sessions.get(exchange.process) or ("", RelayPipe())
-        if exchange.session != session:
-            if not exchange.data:
+        session, pipe = self._sessions.get(message.process) or ("", RelayPipe())
+        if message.session != session:
+            if not message.data:
                 return Answer()
-            pipe.close(LinkLost("the gateway began a new session"))
+            for process in self._sessions.keys() - message.peers:  # which stops what they had asked for
+                self._sessions.pop(process)[1].close(LinkLost("the gateway began a new session"))
             self._begun.put_nowait(pipe := RelayPipe())
-            self._sessions = {process: other for process, other in self._sessions.items() if not other[1].closed}
-            self._sessions[exchange.process] = exchange.session, pipe
+            self._sessions[message.process] = message.session, pipe
         if pipe.closed:
             return Answer(problem="the node ended the session")
-        pipe.give(exchange.data)
+        pipe.give(message.data)
 
         def busy() -> bool:
             return pipe in self._channels and self.has_requests(self._channels[pipe])

@@ -1,21 +1,29 @@
-"""Listing, draining and restarting replicas."""
+"""Listing, draining and restarting replicas, and reading the end of their logs."""
 
+import asyncio
 import dataclasses
 import time
+from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from hotpool_core.errors import ApiError
+from hotpool_core.errors import ApiError, unavailable
+from hotpool_core.exchange import UpstreamBusy, UpstreamFailed
+from hotpool_core.link import frames
 from hotpool_core.replicas import State
 from hotpool_gateway.admin.models import Text
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import CurrentCaller
-from hotpool_gateway.routing.replica import Replica
+from hotpool_gateway.routing.replica import Replica, Upstream, UpstreamRequest, Urgency
 from hotpool_gateway.storage.database import Database
+from hotpool_scheduler.launcher import Launcher, Unreachable
 from hotpool_scheduler.replica_record import ReplicaRecord
+
+_PATIENCE = 20
 
 
 class ReplicaView(BaseModel):
@@ -137,3 +145,36 @@ def _view(record: ReplicaRecord, live: Replica | None) -> ReplicaView:
         view.kv_cache_usage, view.suspended = status.kv_cache_usage, status.suspended
         view.concurrency, view.abilities = status.concurrency, status.abilities
     return view
+
+
+class Log(BaseModel):
+    text: str
+
+
+def logs_router(controller: Controller, launcher: Callable[[str], Launcher]) -> APIRouter:
+    router = APIRouter(prefix="/admin/v1/replicas", tags=["admin"])
+
+    async def from_cluster(record: ReplicaRecord) -> str:
+        if not record.managed or not record.job_id or record.cluster not in controller.view().settings.clusters:
+            return ""
+        return (await launcher(record.cluster).output(record.id, record.job_id)).log
+
+    @router.get("/{replica}/log")
+    async def engine_log(replica: str) -> Log:
+        record, linked = await find_replica(controller, replica), controller.links.replica(replica)
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                text = await _from_node(linked.upstream) if linked else None
+                return Log(text=await from_cluster(record) if text is None else text)
+        except (Unreachable, TimeoutError) as error:
+            problem = str(error) or f"no answer in {_PATIENCE} s"
+            raise unavailable(f"Cannot get the log from {record.cluster}: {problem}", code="log_unavailable") from None
+
+    return router
+
+
+async def _from_node(upstream: Upstream) -> str | None:
+    request = UpstreamRequest(frames.LOG, {}, b"", "", Urgency.INTERACTIVE)
+    with suppress(UpstreamFailed, UpstreamBusy), closing(await upstream.send(request)) as exchange:
+        return (await exchange.read_all()).decode(errors="replace")
+    return None

@@ -15,8 +15,7 @@ from hotpool_core.tasks import spawn
 from hotpool_endpoints.vllm_plugin import GUESSES, MOST_GUESSES, TAG_HEADER
 from hotpool_gateway.agents.turns import Turns
 from hotpool_gateway.inference.call import Call
-from hotpool_gateway.routing.replica import Replica
-from hotpool_gateway.routing.upstream import UpstreamRequest
+from hotpool_gateway.routing.replica import Replica, UpstreamRequest
 from hotpool_gateway.storage.expiring.notifications import Notifications
 from hotpool_gateway.storage.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
 from hotpool_speculation.calls import ToolCall

@@ -11,8 +11,7 @@ from hotpool_core.settings.values import nearest
 from hotpool_gateway.agents.tool_loop import Plan
 from hotpool_gateway.agents.tool_servers import McpServer, Tool
 from hotpool_gateway.agents.transcript import Json, Origin
-from hotpool_gateway.identity.access import forbidden, may_use
-from hotpool_gateway.identity.caller import Caller
+from hotpool_gateway.identity.caller import Caller, forbidden, may_use
 from hotpool_gateway.inference.call import Call
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_speculation.calls import ToolKind

@@ -22,9 +22,8 @@ from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import DIALECTS
 from hotpool_gateway.routing.catalog import Listing
-from hotpool_gateway.routing.upstream import Urgency
-from hotpool_speculation.calls import Message, ToolCall, ToolKind, as_output, calls_in
-from hotpool_speculation.formats import binding_fields
+from hotpool_gateway.routing.replica import Urgency
+from hotpool_speculation.calls import Message, ToolCall, ToolKind, as_output, binding_fields, calls_in
 from hotpool_speculation.predictors import DraftModel, FromTheStream
 from hotpool_speculation.speculator import Predictor, Speculator, ToolFailed, ToolResult
 

@@ -25,7 +25,7 @@ from hotpool_gateway.backup.revocations import Revocations, revoke_again
 from hotpool_gateway.batches.disk import sync_folder
 from hotpool_gateway.batches.orphans import stored_in
 from hotpool_gateway.console.sessions import sessions
-from hotpool_gateway.control.admission import folder_lock
+from hotpool_gateway.control.joining import folder_lock
 from hotpool_gateway.control.peers import Peers, gateways
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.keys import keys

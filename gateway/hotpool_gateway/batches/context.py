@@ -7,6 +7,7 @@ from itertools import pairwise
 from weakref import WeakValueDictionary
 
 from hotpool_core.settings import Settings
+from hotpool_core.tasks import Chores
 from hotpool_gateway.batches.files import Files
 from hotpool_gateway.batches.output import Output
 from hotpool_gateway.batches.store import Batches
@@ -70,6 +71,9 @@ class BatchContext:
     def allowance_of(self, person: str) -> Allowance:
         return self._allowances.setdefault(person, Allowance())
 
-    async def prune(self) -> None:
+    def chores(self) -> Chores:
+        return [(10, self.batches.tidy), (60, self._prune)]
+
+    async def _prune(self) -> None:
         await self.files.prune()
         await self.batches.prune(self.settings.batches.keep)

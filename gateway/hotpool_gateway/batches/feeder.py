@@ -23,8 +23,7 @@ from hotpool_gateway.inference.call import Call, Listener, Outcome
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import Dialect
 from hotpool_gateway.inference.meter import usage_record
-from hotpool_gateway.routing.replica import Replica
-from hotpool_gateway.routing.upstream import Urgency
+from hotpool_gateway.routing.replica import Replica, Urgency
 
 log = logging.getLogger(__name__)
 

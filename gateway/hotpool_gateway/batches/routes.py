@@ -1,4 +1,4 @@
-"""`/v1/batches`."""
+"""`/v1/batches`, and the admins' listing of everyone's. Their contents stay their owners'."""
 
 import math
 import time
@@ -14,9 +14,11 @@ from hotpool_core.settings.values import parse_duration
 from hotpool_gateway.batches.context import BatchContext
 from hotpool_gateway.batches.disk import reporting_a_full_disk
 from hotpool_gateway.batches.files import no_such_file, over_quota
-from hotpool_gateway.batches.store import Row
-from hotpool_gateway.batches.tables import BATCH, batches, batches_open_to, new_id
+from hotpool_gateway.batches.files_routes import files_router
+from hotpool_gateway.batches.store import Batches, Row
+from hotpool_gateway.batches.tables import BATCH, UNFINISHED, batches, batches_open_to, new_id
 from hotpool_gateway.batches.views import After, batch_view, page
+from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_gateway.inference.first_routes import PREFIX
 
@@ -56,7 +58,11 @@ class BatchLimits(BaseModel):
     quota_left: int
 
 
-def batches_router(context: BatchContext) -> APIRouter:
+def batch_routers(context: BatchContext) -> list[APIRouter]:
+    return [files_router(context), _own_router(context), _admin_router(context.batches)]
+
+
+def _own_router(context: BatchContext) -> APIRouter:
     files, store, absent, limits = context.files, context.batches, context.absent, context.settings.batches
     router = APIRouter(tags=["batches"])
 
@@ -153,3 +159,26 @@ def _checked(wanted: BatchRequest, limits: Limits) -> tuple[int, int]:
     if keep > limits.keep:
         raise ApiError(400, f"Results are kept for at most {limits.keep:.0f} seconds.", param="output_expires_after")
     return window, keep
+
+
+def _admin_router(store: Batches) -> APIRouter:
+    router = APIRouter(prefix="/admin/v1/batches", tags=["admin"])
+
+    @router.get("")
+    async def list_all_batches(
+        after: After = None, limit: Annotated[int, Query(ge=1, le=1000)] = 100, unfinished: bool = False
+    ) -> dict[str, Any]:
+        conditions = [batches.c.id < after] if after else []
+        conditions += [batches.c.status.in_(UNFINISHED)] if unfinished else []
+        return page([_view(row) for row in await store.find(*conditions, limit=limit + 1)], limit)
+
+    @router.post("/{batch_id}/cancel")
+    async def cancel_any_batch(batch_id: str, caller: CurrentCaller) -> dict[str, Any]:
+        row = await store.get(batch_id)
+        return _view(await store.cancel(row.id, audit.entry(caller, "batch.cancel", row.id, owner=row.name)))
+
+    return router
+
+
+def _view(row: Row) -> dict[str, Any]:
+    return batch_view(row) | {"person": row.person, "name": row.name, "metadata": None, "errors": None}

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import Chore, Chores, first_of
-from hotpool_gateway.control import admission
+from hotpool_gateway.control import joining
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.lease import Lease
 from hotpool_gateway.control.peers import GONE_AFTER, REPORT_INTERVAL, Peers
@@ -29,7 +29,7 @@ class Member:
         self._controller = controller
         self._redis_mark = redis_mark
         self._lease = Lease(database, peers.id)
-        self._report = admission.report_of(settings)
+        self._report = joining.report_of(settings)
         self._reported_at = time.monotonic()
         self._resigned = asyncio.Event()
 
@@ -48,7 +48,7 @@ class Member:
         return not self._peers.serving
 
     async def join(self) -> None:
-        await admission.join(self._peers, self._report, self._look_at_redis)
+        await joining.join(self._peers, self._report, self._look_at_redis)
         await self._send_report()
 
     def chores(self) -> Chores:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import unavailable
 from hotpool_core.settings.access import Auth
-from hotpool_gateway.identity import access
+from hotpool_gateway.identity import caller as access
 from hotpool_gateway.identity.caller import Caller, IdentityUnavailable, unauthenticated
 from hotpool_gateway.identity.gate import Gate
 from hotpool_gateway.identity.globus import NoConsent

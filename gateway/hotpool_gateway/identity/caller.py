@@ -1,12 +1,16 @@
-"""A caller's identity, and the seam for whatever establishes it."""
+"""A caller's identity, the seam for whatever establishes it, and the `allow` and `admins` rules."""
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Protocol
 
 from fastapi import Depends, Request
 from msgspec import Struct
 
 from hotpool_core.errors import ApiError
+from hotpool_core.settings.access import EVERYONE, Auth
+
+SERVICE_ACCOUNT_DOMAIN = "@clients.auth.globus.org"
 
 
 class Caller(Struct, frozen=True, kw_only=True):
@@ -53,3 +57,44 @@ async def _current(request: Request) -> Caller:
 
 
 CurrentCaller = Annotated[Caller, Depends(_current)]
+
+
+def is_listed(caller: Caller, members: Sequence[str]) -> bool:
+    # Only Globus vouches for a name. A service key's, or its end user's, is whatever someone typed.
+    username = caller.name.lower() if caller.person.startswith("globus:") else None
+    return any(member in caller.groups or member == EVERYONE or member.lower() == username for member in members)
+
+
+def may_use(caller: Caller, allow: Sequence[str] | None) -> bool:
+    return allow is None or caller.admin or is_listed(caller, allow)
+
+
+def forbidden(what: str, allow: Iterable[str]) -> ApiError:
+    groups = " or ".join(f"`{member}`" for member in dict.fromkeys(allow) if "@" not in member)
+    who = f"members of the group {groups}. Ask its manager to add you" if groups else "certain people. Ask the admins"
+    return ApiError(403, f"{what} is for {who}.", code="not_allowed")
+
+
+def is_service_account(username: str) -> bool:
+    return username.endswith(SERVICE_ACCOUNT_DOMAIN)
+
+
+def check_service_account(auth: Auth, username: str) -> None:
+    assert auth.globus
+    if username.removesuffix(SERVICE_ACCOUNT_DOMAIN) not in map(str, auth.globus.service_accounts):
+        message = f"The service account {username} is not in `auth.globus.service_accounts`. Ask the admins."
+        raise ApiError(403, message, code="not_allowed")
+
+
+def admit(auth: Auth, person: str, username: str, group_ids: Iterable[str]) -> Caller:
+    """A Globus identity as a caller, if the rules let it into the service."""
+    assert auth.globus
+    member_of = set(group_ids)
+    groups = frozenset(name for name, group in auth.globus.groups.items() if str(group) in member_of)
+    admin = is_listed(Caller(person=person, name=username, groups=groups), auth.admins)
+    caller = Caller(person=person, name=username, groups=groups, admin=admin, makes_keys=True)
+    if is_service_account(username):
+        check_service_account(auth, username)
+    elif not may_use(caller, auth.allow):
+        raise forbidden("This service", auth.allow or ())
+    return caller

@@ -11,10 +11,9 @@ from hotpool_gateway.identity.absent import AbsentCallers
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.identity.gate import Gate
 from hotpool_gateway.identity.globus import GlobusAuth
-from hotpool_gateway.identity.key_routes import keys_router
 from hotpool_gateway.identity.keys import Keys
-from hotpool_gateway.identity.login_routes import identity_router
 from hotpool_gateway.identity.owners import Owners
+from hotpool_gateway.identity.routes import identity_router, keys_router
 from hotpool_gateway.identity.tokens import GlobusTokens
 from hotpool_gateway.storage.database import Database
 from hotpool_gateway.storage.vault import Vault

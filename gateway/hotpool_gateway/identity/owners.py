@@ -5,7 +5,7 @@ import time
 import sqlalchemy as sa
 
 from hotpool_core.settings.access import Auth
-from hotpool_gateway.identity import access
+from hotpool_gateway.identity import caller as access
 from hotpool_gateway.identity.caller import Caller, IdentityUnavailable, Verdict
 from hotpool_gateway.identity.globus import GlobusAuth, NoConsent
 from hotpool_gateway.storage.database import Database, metadata

@@ -5,7 +5,7 @@ import time
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings.access import Auth
-from hotpool_gateway.identity import access
+from hotpool_gateway.identity import caller as access
 from hotpool_gateway.identity.caller import Verdict, unauthenticated
 from hotpool_gateway.identity.globus import GlobusAuth, Introspection, NoConsent
 

@@ -19,7 +19,7 @@ from hotpool_gateway.inference.slot import claim_of
 from hotpool_gateway.inference.transport import OwnedFields
 from hotpool_gateway.routing.catalog import Catalog, Listing
 from hotpool_gateway.routing.fleet import FleetView
-from hotpool_gateway.routing.upstream import Urgency
+from hotpool_gateway.routing.replica import Urgency
 
 _A_BUG = Outcome(500)
 

@@ -8,8 +8,7 @@ from hotpool_gateway.http.sse import Event
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import Dialect, Usage
-from hotpool_gateway.routing.replica import Replica
-from hotpool_gateway.routing.upstream import Urgency
+from hotpool_gateway.routing.replica import Replica, Urgency
 
 
 class Call(Struct, kw_only=True):

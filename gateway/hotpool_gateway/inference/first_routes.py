@@ -11,10 +11,9 @@ from hotpool_core.errors import ApiError
 from hotpool_core.replicas import State
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_gateway.inference.formats.dialects import DIALECTS, Dialect
-from hotpool_gateway.routing.availability import locate
 from hotpool_gateway.routing.catalog import Catalog, Listing
 from hotpool_gateway.routing.fleet import FleetView
-from hotpool_gateway.routing.model_routes import ModelList, model_card
+from hotpool_gateway.routing.model_routes import ModelList, locate, model_card
 
 PREFIX = "/resource_server/{cluster}/{framework}"
 FRAMEWORK = "vllm"  # what listings say. In a URL any name is taken, since a model has one engine

@@ -11,7 +11,7 @@ from hotpool_gateway.inference.call import Call, Outcome
 from hotpool_gateway.inference.formats import estimate
 from hotpool_gateway.inference.formats.dialects import Usage
 from hotpool_gateway.routing.catalog import Catalog
-from hotpool_gateway.routing.upstream import Urgency
+from hotpool_gateway.routing.replica import Urgency
 
 _NOTHING = Usage(0, 0)
 

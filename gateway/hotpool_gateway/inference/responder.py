@@ -15,7 +15,7 @@ from hotpool_gateway.accounting.usage.tables import UsageRecord
 from hotpool_gateway.http import sse
 from hotpool_gateway.http.bodies import ClientLeft
 from hotpool_gateway.http.connection import CONNECTION, WRAPPED, ClientConnection
-from hotpool_gateway.http.request_log import LogLine
+from hotpool_gateway.http.requests import LogLine
 from hotpool_gateway.inference.call import Listener, Outcome, Reply
 from hotpool_gateway.inference.formats.dialects import Dialect
 from hotpool_gateway.routing.replica import Replica

@@ -14,8 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.settings import Settings
 from hotpool_gateway.http.bodies import Bodies, ClientLeft, Headers
-from hotpool_gateway.http.request_log import RequestLog
-from hotpool_gateway.http.requests import CLIENT_LEFT, InFlight, internal_error, new_request_id
+from hotpool_gateway.http.requests import CLIENT_LEFT, InFlight, RequestLog, internal_error, new_request_id
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.identity.gate import Gate
 from hotpool_gateway.inference.admit import Inference
@@ -24,7 +23,7 @@ from hotpool_gateway.inference.first_routes import match_inference
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import DIALECTS, Dialect
 from hotpool_gateway.inference.responder import Responder
-from hotpool_gateway.routing.upstream import Urgency
+from hotpool_gateway.routing.replica import Urgency
 
 log = logging.getLogger(__name__)
 

@@ -14,10 +14,9 @@ from hotpool_gateway.inference.call import Call
 from hotpool_gateway.inference.formats.conversation import conversation_of
 from hotpool_gateway.routing.catalog import Catalog, Listing
 from hotpool_gateway.routing.fleet import FleetView
-from hotpool_gateway.routing.replica import Claim, Filter, Replica
-from hotpool_gateway.routing.upstream import Urgency
+from hotpool_gateway.routing.replica import Claim, Filter, Replica, Urgency
 from hotpool_scheduler.decisions import span
-from hotpool_scheduler.outlook import Wait
+from hotpool_scheduler.wait_estimates import Wait
 
 _FIRST_LOOK, _LONGEST_LOOK = 1.0, 30.0  # a cluster gives its estimate only once it has the job
 

@@ -21,11 +21,9 @@ from hotpool_endpoints.recognition import TRANSFORMERS
 from hotpool_gateway.http import sse
 from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.formats import ignored_fields
-from hotpool_gateway.inference.formats.dialects import StreamReader, Usage, usage_of
-from hotpool_gateway.inference.formats.engine_errors import engine_error
+from hotpool_gateway.inference.formats.dialects import StreamReader, Usage, engine_error, usage_of
 from hotpool_gateway.routing.catalog import Listing
-from hotpool_gateway.routing.replica import Replica
-from hotpool_gateway.routing.upstream import UpstreamRequest
+from hotpool_gateway.routing.replica import Replica, UpstreamRequest
 
 MAX_EVENT = 32 << 20
 EVENT_STREAM = "text/event-stream"

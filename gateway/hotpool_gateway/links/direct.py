@@ -19,9 +19,8 @@ from hotpool_endpoints.engines.vllm import accepted_by
 from hotpool_endpoints.recognition import recognise
 from hotpool_endpoints.watchdog import Watchdog
 from hotpool_gateway.links.served_model import ServedModelCheck
-from hotpool_gateway.routing.replica import Replica
+from hotpool_gateway.routing.replica import Replica, UpstreamRequest
 from hotpool_gateway.routing.replica_set import ReplicaSet
-from hotpool_gateway.routing.upstream import UpstreamRequest
 
 log = logging.getLogger(__name__)
 

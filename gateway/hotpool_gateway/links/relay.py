@@ -87,5 +87,5 @@ class Relays:
             pipe.close(lost)
 
     async def _send(self, record: ReplicaRecord, message: RelayMessage) -> Answer:
-        message.process = self._host.links.process
+        message.process, message.peers = self._host.links.process, self._host.links.peers
         return await relay_to(self._sites, self._host.view().settings, record.cluster, record.id, message)

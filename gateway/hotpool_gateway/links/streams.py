@@ -8,7 +8,7 @@ from hotpool_core.exchange import Exchange, UpstreamBusy, UpstreamFailed, Upstre
 from hotpool_core.link import frames
 from hotpool_core.link.channel import BodySender, piece_of
 from hotpool_core.tasks import spawn
-from hotpool_gateway.routing.upstream import UpstreamRequest
+from hotpool_gateway.routing.replica import UpstreamRequest
 
 _CREDIT_STEP = frames.WINDOW // 4
 _LOST = "the link to the node was lost"

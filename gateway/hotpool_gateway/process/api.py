@@ -1,24 +1,26 @@
-"""All routes but inference and the link: a guard, and FastAPI behind it."""
+"""All routes but inference and the link: a guard, FastAPI behind it, and the routes for monitoring."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope, Send
 
 from hotpool_core.errors import ApiError, unavailable
+from hotpool_gateway.control.controller import Controller
+from hotpool_gateway.control.member import Member
 from hotpool_gateway.http.bodies import Bodies, ClientLeft
-from hotpool_gateway.http.request_log import LogLine, RequestLog
-from hotpool_gateway.http.requests import CLIENT_LEFT, InFlight, internal_error, new_request_id
+from hotpool_gateway.http.requests import CLIENT_LEFT, InFlight, LogLine, RequestLog, internal_error, new_request_id
+from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.identity.gate import METRICS, Gate
 from hotpool_gateway.inference.formats.dialects import DIALECTS
 from hotpool_gateway.inference.openapi import first_openapi_paths, openapi_paths
@@ -163,3 +165,35 @@ def _as_api_error(request: Request, error: Exception) -> ApiError:
 def _render(path: str, error: ApiError) -> JSONResponse:
     body = DIALECTS[path].error_body(error) if path in DIALECTS else error.openai()
     return JSONResponse(body, error.status, error.headers)
+
+
+def status_router(controller: Controller, member: Member, metrics: Callable[[], Awaitable[bytes]]) -> APIRouter:
+    router = APIRouter(tags=["status"])
+
+    @router.get("/", include_in_schema=False)
+    async def home() -> RedirectResponse:
+        return RedirectResponse("docs")
+
+    @router.get("/health")
+    async def health() -> dict[str, str]:
+        """The process is alive."""
+        return {"status": "ok"}
+
+    @router.get("/ready")
+    async def ready() -> dict[str, str]:
+        """The process should get traffic: it has found the ready replicas, and is not shutting down."""
+        if member.draining:
+            raise unavailable("This gateway is shutting down.", code="not_ready", retry_after=1)
+        if not controller.settled:
+            raise unavailable("This gateway is still finding its replicas.", code="not_ready", retry_after=1)
+        return {"status": "ready"}
+
+    @router.get(METRICS, response_class=Response)
+    async def prometheus_metrics(caller: CurrentCaller) -> Response:
+        """For admins and metrics keys, since it names every model and cluster."""
+        if not (caller.admin or caller.metrics_only):
+            message = "The metrics need an admin's key, or one made with `hotpool keys create NAME --metrics`."
+            raise ApiError(403, message, code="not_allowed")
+        return Response(await metrics(), media_type="text/plain; version=0.0.4")
+
+    return router

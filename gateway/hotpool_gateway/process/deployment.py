@@ -20,14 +20,13 @@ from hotpool_core.errors import HotpoolError
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_gateway.batches.tables import files
-from hotpool_gateway.control import admission
+from hotpool_gateway.control import joining
 from hotpool_gateway.control.lease import leader
 from hotpool_gateway.control.peers import Peers, Report, gateways
 from hotpool_gateway.control.replicas import replicas
-from hotpool_gateway.storage.data_dir import FOLDER_ID, IN_USE, RESTORING
+from hotpool_gateway.storage.data_dir import FOLDER_ID, IN_USE, RESTORING, open_lock, try_lock
 from hotpool_gateway.storage.database import Database
 from hotpool_gateway.storage.facts import SqlSharedState, note, recall
-from hotpool_gateway.storage.file_locks import open_lock, try_lock
 from hotpool_gateway.storage.vault import kept_in
 
 log = logging.getLogger(__name__)
@@ -47,7 +46,7 @@ async def taking_up(database: Database, settings: Settings) -> AsyncIterator[str
     """
     await require_together(database, settings.data_dir)
     if known := await SqlSharedState(database).recall(ID):
-        await admission.require_welcome(database, settings, known)
+        await joining.require_welcome(database, settings, known)
     away = await is_away(database, settings)
     with open_lock(settings.data_dir / IN_USE) as in_use:
         async with database.alone() as connection:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -12,9 +12,8 @@ from typing import BinaryIO
 from hotpool_core.errors import SettingsError, unavailable
 from hotpool_core.settings import Settings, load
 from hotpool_core.tasks import collect_garbage_less, every, first_of, in_background, wait_for
-from hotpool_gateway.control.admission import folder_lock
+from hotpool_gateway.control.joining import folder_lock
 from hotpool_gateway.process.deployment import taking_up
-from hotpool_gateway.process.reload import require_reloadable
 from hotpool_gateway.process.server import Server, address_of, require_protection, serving, tls_context, url_of
 from hotpool_gateway.process.wiring import Parts
 from hotpool_gateway.storage.database import Database, DatabaseUnavailable
@@ -22,6 +21,8 @@ from hotpool_gateway.storage.database import Database, DatabaseUnavailable
 log = logging.getLogger(__name__)
 
 _LAST_WRITES = 12
+_NEED_A_RESTART = ("public_url", "data_dir", "database", "redis", "secret_key", "tls", "usage")
+_FIND_THE_JOBS = ("scheduler", "globus_compute", "transport", "folder")
 
 
 class Gateway:
@@ -129,3 +130,15 @@ class Signals:
 
     async def next(self) -> None:
         await self._received.acquire()
+
+
+def require_reloadable(before: Settings, after: Settings, clusters_in_use: Collection[str]) -> None:
+    changed = [name for name in _NEED_A_RESTART if getattr(before, name) != getattr(after, name)]
+    if before.compute_client != after.compute_client and any(c.globus_compute for c in before.clusters.values()):
+        changed.append("globus_compute")
+    if changed:
+        raise SettingsError(f"A change of {', '.join(f'`{name}`' for name in changed)} needs a restart.")
+    for name in before.clusters.keys() & clusters_in_use:
+        old, new = before.clusters[name], after.clusters.get(name)
+        if any(getattr(old, key) != getattr(new, key) for key in _FIND_THE_JOBS) if new else old.transport == "relay":
+            raise SettingsError(f"The jobs on {name} would be lost by this change. Drain that cluster first.")

@@ -21,16 +21,17 @@ from hotpool_gateway.accounting.limits.redis_counters import RedisCounters
 from hotpool_gateway.accounting.usage.routes import own_usage_router
 from hotpool_gateway.admin.feature import admin_routers
 from hotpool_gateway.agents.feature import AgentsFeature
-from hotpool_gateway.batches.feature import BatchesFeature
+from hotpool_gateway.batches.context import BatchContext
+from hotpool_gateway.batches.routes import batch_routers
+from hotpool_gateway.batches.runner import Runner
 from hotpool_gateway.console.app import Console
 from hotpool_gateway.console.sessions import Sessions
 from hotpool_gateway.control.controller import Controller
+from hotpool_gateway.control.joining import redis_mark, redis_of
 from hotpool_gateway.control.member import Member
 from hotpool_gateway.control.peers import Peers
-from hotpool_gateway.control.redis_mark import redis_mark, redis_of
 from hotpool_gateway.control.scheduling import ScheduledFleet
-from hotpool_gateway.http.request_log import RequestLog
-from hotpool_gateway.http.requests import InFlight
+from hotpool_gateway.http.requests import InFlight, RequestLog
 from hotpool_gateway.identity.feature import IdentityFeature
 from hotpool_gateway.inference.admit import Inference
 from hotpool_gateway.inference.first_routes import first_router
@@ -39,9 +40,8 @@ from hotpool_gateway.inference.route import InferenceRoutes
 from hotpool_gateway.inference.transport import OwnedFields
 from hotpool_gateway.links.relay import Relays
 from hotpool_gateway.links.route import LinkRoute
-from hotpool_gateway.process.api import GuardedApi
+from hotpool_gateway.process.api import GuardedApi, status_router
 from hotpool_gateway.process.metrics import SHARE_INTERVAL, ProcessState, SharedMetrics
-from hotpool_gateway.process.status_routes import status_router
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.model_routes import models_router
 from hotpool_gateway.storage.database import Database
@@ -96,7 +96,8 @@ class Parts:
         notifications = RedisNotifications(redis, deployment) if redis else Notifications()
         self.agents = AgentsFeature(settings, database, self._expiring_store, notifications, registry)
         cleanup.push_async_callback(self.agents.learner.aclose)
-        self._batches = BatchesFeature(settings, database, self.controller)
+        self._batches = BatchContext(database, settings)
+        self._batch_runner = Runner(self._batches, self.controller.note_backlogs)
         self.sessions = Sessions(database)
 
         ProcessCollector(registry=registry)
@@ -120,10 +121,10 @@ class Parts:
         return [*self._own_chores, *(chore for part in parts for chore in part.chores())]
 
     async def leaders_work(self) -> None:
-        await self._batches.runner.report_backlogs()
+        await self._batch_runner.report_backlogs()
         await first_of(
             self.scheduler.run(),
-            self._batches.runner.run(),
+            self._batch_runner.run(),
             every(60, self.controller.load.flush),
             every(5, self._scheduled.forget_old_blueprints),  # by its settings, which another's may lag behind
         )
@@ -135,13 +136,13 @@ class Parts:
         owned = OwnedFields(self._vault.derive("cache salts"))
         inference = Inference(catalog, controller.view, accounting.limiter, meter, owned, settings.media_hosts)
         agents = self.agents.configure(settings, catalog, inference)
-        self._batches.context.configure(settings, catalog, inference, identity.absent)
+        self._batches.configure(settings, catalog, inference, identity.absent)
         routers = [
             models_router(catalog, controller.view),
             *identity.routers(catalog.name_of),
             own_usage_router(accounting.reports, accounting.limiter, catalog.names_open_to, catalog.behind_agents_of),
             *self.agents.routers(),
-            *self._batches.routers(),
+            *batch_routers(self._batches),
             first_router(catalog, controller.view),
             *admin_routers(
                 settings, self._database, catalog, controller, identity, accounting.reports, self._sites.launcher

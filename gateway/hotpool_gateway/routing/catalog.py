@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Model, Settings
-from hotpool_gateway.identity.access import forbidden, may_use
-from hotpool_gateway.identity.caller import Caller
+from hotpool_gateway.identity.caller import Caller, forbidden, may_use
 from hotpool_gateway.routing.replica_set import ReplicaSet
 
 

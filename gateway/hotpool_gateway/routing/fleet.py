@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from hotpool_core.settings import Replicas, Settings
 from hotpool_scheduler.fleet import ClusterState, Contact, Snapshot, cluster_state, limits_of
-from hotpool_scheduler.outlook import Outlook, Wait
 from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.wait_estimates import Wait, WaitEstimator
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,9 @@ class FleetView:
     def expected_wait(self, model: str, clusters: frozenset[str]) -> Wait | None:
         """Until the model is ready on one of these clusters."""
         if (model, clusters) not in self._waits and model in self.settings.models:
-            self._waits[model, clusters] = Outlook(self.settings, self.snapshot, time.time()).of_model(model, clusters)
+            self._waits[model, clusters] = WaitEstimator(self.settings, self.snapshot, time.time()).of_model(
+                model, clusters
+            )
         return self._waits.get((model, clusters))
 
     def cluster(self, name: str) -> tuple[ClusterState, Contact]:

@@ -5,8 +5,7 @@ import itertools
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from hotpool_gateway.routing.replica import Claim, Filter, Replica
-from hotpool_gateway.routing.upstream import Urgency
+from hotpool_gateway.routing.replica import Claim, Filter, Replica, Urgency
 
 _PEOPLE_KEPT = 10_000
 

@@ -1,14 +1,37 @@
-"""A replica as this process knows it, and what a request asks of one."""
+"""A replica as this process knows it, the way to reach it, and what a request asks of one."""
 
 from collections.abc import Set
 from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hotpool_core.exchange import Exchange
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import State
-from hotpool_gateway.routing.upstream import Upstream, Urgency
+
+
+class Urgency(IntEnum):
+    """A request's class. Lower goes first."""
+
+    INTERACTIVE = 0
+    BATCH = 1
+    SPECULATIVE = 2
+
+
+class UpstreamRequest(Struct, gc=False):
+    path: str
+    headers: dict[str, str]
+    body: bytes
+    person: str
+    urgency: Urgency
+
+
+class Upstream(Protocol):
+    async def send(self, request: UpstreamRequest) -> Exchange:
+        """Returns when the answer has begun. Raises `UpstreamFailed` or `UpstreamBusy`. Cancelling stops the engine."""
 
 
 @dataclass(eq=False, slots=True)

@@ -1,8 +1,11 @@
 """The deployment's folder: what Hotpool keeps there, and that nobody else can read it."""
 
+import os
 import stat
+import sys
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import TextIO
 
 from hotpool_core.errors import HotpoolError
 
@@ -49,4 +52,21 @@ def make_private(path: Path) -> bool:
         pass
     except PermissionError:
         return False
+    return True
+
+
+def open_lock(path: Path) -> TextIO:
+    """Closing it gives up its lock."""
+    return os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+")
+
+
+def try_lock(file: TextIO, *, alone: bool) -> bool:
+    """`filelock` has no lock that many processes may hold together. Windows gets none."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(file, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
     return True

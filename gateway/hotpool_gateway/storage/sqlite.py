@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.tasks import in_background
-from hotpool_gateway.storage.file_locks import open_lock, try_lock
+from hotpool_gateway.storage.data_dir import open_lock, try_lock
 
 _SIGN_OF_LIFE, _SILENCE = 10, 60
 _AT_ONCE = 15

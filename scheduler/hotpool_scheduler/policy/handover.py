@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from hotpool_core.replicas import State, time_to_finish, time_to_serve
 from hotpool_core.settings import Settings
-from hotpool_scheduler.outlook import Outlook
 from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.wait_estimates import WaitEstimator
 
 _SAFETY = 1.25
 _LONGEST_MARGIN = 300
@@ -25,10 +25,10 @@ class LeadTime(NamedTuple):
     safe: float
 
 
-def lead_time(outlook: Outlook, model: str, cluster: str) -> LeadTime:
+def lead_time(waits: WaitEstimator, model: str, cluster: str) -> LeadTime:
     """Being early costs some GPU minutes; being late makes every user wait."""
-    usual = outlook.seen_queue_wait(cluster).then(outlook.load_time(model, cluster)).expected
-    return LeadTime(_SAFETY * usual, _SAFETY * outlook.of_new(model, cluster).longest)
+    usual = waits.seen_queue_wait(cluster).then(waits.load_time(model, cluster)).expected
+    return LeadTime(_SAFETY * usual, _SAFETY * waits.of_new(model, cluster).longest)
 
 
 def maintenance_deadline(settings: Settings, cluster: str, now: float) -> float:

@@ -8,13 +8,13 @@ from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_scheduler.fleet import ClusterState, Demand, Snapshot, Versions, limits_of
 from hotpool_scheduler.load_history import LoadHistory
-from hotpool_scheduler.outlook import Outlook
 from hotpool_scheduler.policy import handover, sizing
 from hotpool_scheduler.policy.capacity import Capacity
 from hotpool_scheduler.policy.handover import Departure, LeadTime
 from hotpool_scheduler.policy.placement import state_in_words
 from hotpool_scheduler.policy.rollouts import Rollouts
 from hotpool_scheduler.replica_record import ACTIVE, ReplicaRecord
+from hotpool_scheduler.wait_estimates import WaitEstimator
 
 OUTAGE_PATIENCE = 300
 CLOSED = (ClusterState.DRAINING, ClusterState.MAINTENANCE)
@@ -31,7 +31,7 @@ class StepContext:
     rollouts: Rollouts
     states: Mapping[str, ClusterState]
     open_clusters: Sequence[str]  # the shortest queue first
-    outlook: Outlook
+    waits: WaitEstimator
     capacity: Capacity
 
 
@@ -190,8 +190,8 @@ class ModelPlan:
         roomy = (name for name in usable if name in own or not context.capacity.cap_in_the_way(name, self.gpus[name]))
         if (best := next(roomy, usable[0] if usable else None)) is None:
             return LeadTime(0, 0), 0
-        load = context.outlook.load_time(self.model, best)
-        return handover.lead_time(context.outlook, self.model, best), load.expected
+        load = context.waits.load_time(self.model, best)
+        return handover.lead_time(context.waits, self.model, best), load.expected
 
     def _find_departing(self, lead: LeadTime) -> None:
         context, most = self._context, self.limits.max

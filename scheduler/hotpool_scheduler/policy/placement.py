@@ -9,10 +9,10 @@ from typing import NamedTuple
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_scheduler.fleet import ClusterState
-from hotpool_scheduler.outlook import Outlook
 from hotpool_scheduler.policy.capacity import Capacity
 from hotpool_scheduler.policy.handover import maintenance_deadline
 from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.wait_estimates import WaitEstimator
 
 FIRST_BACKOFF, FIRST_BATCH_BACKOFF, LONGEST_BACKOFF = 1.0, 15.0, 600.0
 PROVEN_AFTER = 300  # a replica that served this long shows that its model works on its cluster
@@ -45,12 +45,17 @@ class Choice:
 
 class Placer:
     def __init__(
-        self, settings: Settings, states: Mapping[str, ClusterState], capacity: Capacity, outlook: Outlook, now: float
+        self,
+        settings: Settings,
+        states: Mapping[str, ClusterState],
+        capacity: Capacity,
+        waits: WaitEstimator,
+        now: float,
     ) -> None:
         self._settings = settings
         self._states = states
         self._capacity = capacity
-        self._outlook = outlook
+        self._waits = waits
         self._now = now
         self._closes_at = {name: maintenance_deadline(settings, name, now) for name in settings.clusters}
 
@@ -66,8 +71,8 @@ class Placer:
         """`gpus_on` has the clusters to choose from, and `present` the cluster of each replica that stays."""
         choice, options, failures = Choice(), [], _failures(records, self._now)
         for cluster, gpus in gpus_on.items():
-            load_time = self._outlook.load_time(model, cluster).expected
-            wait = self._outlook.queue_wait(cluster).expected + load_time
+            load_time = self._waits.load_time(model, cluster).expected
+            wait = self._waits.queue_wait(cluster).expected + load_time
             over_budget = self._capacity.budget_in_the_way(model, cluster, gpus, load_time) if gpus else None
             if obstacle := self._obstacle(cluster, failures[cluster], outlasting) or over_budget:
                 choice.obstacles.append(obstacle)

@@ -8,7 +8,6 @@ from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_scheduler.decisions import Decision, Hold, Start, Stop, span
 from hotpool_scheduler.fleet import ClusterState, Snapshot, cluster_state
-from hotpool_scheduler.outlook import Outlook
 from hotpool_scheduler.policy.capacity import Capacity
 from hotpool_scheduler.policy.handover import Departure
 from hotpool_scheduler.policy.model_plan import ModelPlan, StepContext
@@ -16,6 +15,7 @@ from hotpool_scheduler.policy.placement import Choice, Option, Placer
 from hotpool_scheduler.policy.rollouts import Rollouts
 from hotpool_scheduler.policy.sizing import idle_for
 from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.wait_estimates import WaitEstimator
 
 HALTED = "its new settings failed, so the roll-out has stopped and the last good ones stay in use"
 
@@ -25,8 +25,8 @@ class Step:
         states = {name: cluster_state(settings, snapshot, name, now) for name in settings.clusters}
         self._now = now
         self._capacity = Capacity(settings, snapshot)
-        self._outlook = Outlook(settings, snapshot, now)
-        self._placer = Placer(settings, states, self._capacity, self._outlook, now)
+        self._waits = WaitEstimator(settings, snapshot, now)
+        self._placer = Placer(settings, states, self._capacity, self._waits, now)
         self._orphans: list[ReplicaRecord] = []
         records: dict[str, list[ReplicaRecord]] = defaultdict(list)
         for replica in snapshot.replicas:
@@ -35,8 +35,8 @@ class Step:
             elif replica.managed:
                 records[replica.model].append(replica)
         up = [name for name, state in states.items() if state is ClusterState.UP]
-        up.sort(key=self._outlook.queue_wait)
-        context = StepContext(settings, snapshot, now, rollouts, states, up, self._outlook, self._capacity)
+        up.sort(key=self._waits.queue_wait)
+        context = StepContext(settings, snapshot, now, rollouts, states, up, self._waits, self._capacity)
         self._plans = [ModelPlan(name, records[name], context) for name in settings.models if rollouts.gpus(name)]
 
     def decisions(self) -> Iterator[Decision]:

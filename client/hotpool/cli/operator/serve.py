@@ -25,7 +25,7 @@ def serve(
     from hotpool.cli.operator import logs
     from hotpool_core.settings import load
     from hotpool_core.tasks import first_of
-    from hotpool_gateway.control.admission import NEEDS_REDIS
+    from hotpool_gateway.control.joining import NEEDS_REDIS
     from hotpool_gateway.process.gateway import Gateway, Signals
     from hotpool_gateway.process.server import bind, require_protection
     from hotpool_gateway.process.workers import Workers, orphaned

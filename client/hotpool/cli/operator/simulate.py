@@ -36,9 +36,8 @@ def simulate(
 ) -> None:
     """Replay a load against the scaling policy and two baselines. Without a trace, the load is a seeded week."""
     from hotpool_core.settings import load
-    from hotpool_scheduler.simulation import chart as drawing
     from hotpool_scheduler.simulation import trace as traces
-    from hotpool_scheduler.simulation.comparison import compare
+    from hotpool_scheduler.simulation.comparison import chart_of, compare
     from hotpool_scheduler.simulation.scenario import Scenario, example
 
     if usage_days is not None and (trace or not config):
@@ -71,7 +70,7 @@ def simulate(
     if not any(result.gpu_hours for result in results):
         say("No GPU-hours were used. A model takes none until `gpus` is set under its `clusters`.")
     try:
-        chart.write_text(drawing.chart(results, *period), encoding="utf-8")
+        chart.write_text(chart_of(results, *period), encoding="utf-8")
     except OSError as error:
         raise HotpoolError(f"Cannot write {chart}: {error.strerror}.") from None
     say(f"The chart is in {chart}.")

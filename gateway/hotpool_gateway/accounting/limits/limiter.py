@@ -15,6 +15,7 @@ from hotpool_gateway.accounting.limits.ledger import WATCH_FOR, Account, Ledger
 from hotpool_gateway.accounting.limits.quotas import Kind, Quota, month_of, quotas
 from hotpool_gateway.identity.caller import Caller
 
+_KEEP_LIMITS = WATCH_FOR / 4  # so that the ledger cannot have dropped their accounts
 _HEADER_NAMES = {
     kind: tuple(f"x-ratelimit-{part}-{unit}" for part in ("limit", "remaining", "reset"))
     for kind, unit in ((Kind.REQUESTS, "requests"), (Kind.TOKENS, "tokens"))
@@ -27,23 +28,15 @@ _IN_WORDS = {
 }
 
 
-class _Rule:
-    """A quota, with all that would otherwise be worked out from it for every request."""
+@dataclass(slots=True)
+class _Limit:
+    """One of a person's quotas, with its accounts."""
 
-    __slots__ = ("drain", "header_names", "in_tokens", "key", "leased", "limit", "monthly", "quota")
-
-    def __init__(self, quota: Quota) -> None:
-        self.quota, self.limit = quota, quota.limit
-        self.key = f"{quota.kind} {quota.model} "  # a model's name has no space, so no two keys can read the same
-        self.monthly = quota.kind is Kind.MONTH
-        self.in_tokens = quota.kind in (Kind.TOKENS, Kind.MONTH)
-        # A month's reservations are leased like slots, or those of a process that crashed would stay all month.
-        self.leased = quota.kind in (Kind.CONCURRENT, Kind.MONTH)
-        self.drain = 0 if self.leased else quota.limit / 60
-        self.header_names = _HEADER_NAMES.get(quota.kind)
-
-
-Charge = tuple[_Rule, Account, int]
+    quota: Quota
+    in_tokens: bool
+    account: Account
+    spent: Account | None  # for a month's budget, whose `account` holds only what running requests have reserved
+    header_names: tuple[str, ...] | None
 
 
 @dataclass(slots=True)
@@ -51,7 +44,9 @@ class Reservation:
     """What a request holds. It must be settled, however the request ends."""
 
     caller: Caller
-    charges: list[Charge]
+    limits: list[_Limit]
+    tokens: int
+    made_at: float
     headers: dict[str, str]
 
 
@@ -59,86 +54,91 @@ class Limiter:
     def __init__(self, settings: Settings, ledger: Ledger, calendar: Callable[[], float] = time.time) -> None:
         self._ledger = ledger
         self._calendar = calendar
-        self._month = month_of(calendar())
         self._recorded: dict[tuple[int, str], dict[str, int]] = {}  # tokens by month and person, then by model
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
-        self._settings = settings
-        self.quotas = lru_cache(maxsize=4096)(lambda groups, model: tuple(quotas(settings, groups, model)))
-        self._rules = lru_cache(maxsize=4096)(lambda groups, model: tuple(map(_Rule, self.quotas(groups, model))))
-        self._record = lru_cache(maxsize=50_000)(self._recorded_under)
+        self._quotas = lru_cache(maxsize=4096)(lambda groups, model: tuple(quotas(settings, groups, model)))
+        self._forget_limits()
 
     def reserve(
         self, caller: Caller, model: str, estimate: Callable[[], int], *, only_budgets: bool = False
     ) -> Reservation:
         """Reserve a slot, a request and the estimated tokens: all of them, or none and a 429."""
         now, tokens = self._ledger.clock(), 0
-        charges: list[Charge] = []
-        for rule in self._rules(caller.groups, model):
-            if rule.monthly or not only_budgets:
-                amount = (tokens := tokens or estimate()) if rule.in_tokens else 1
-                charges.append((rule, self._account(caller.person, rule, now), amount))
-        for rule, account, amount in reversed(charges):  # the limit that lasts longest is the one to name
-            spent = self._spent(caller, rule, now).read(now) if rule.monthly else 0
-            if (used := account.read(now) + spent) + amount <= rule.limit:
+        limits = self._limits_of(caller, model, now)
+        if only_budgets:
+            limits = [limit for limit in limits if limit.spent]
+        for limit in reversed(limits):  # the limit that lasts longest is the one to name
+            amount = (tokens := tokens or estimate()) if limit.in_tokens else 1
+            spent = limit.spent.read(now) if limit.spent else 0
+            if (used := limit.account.read(now) + spent) + amount <= limit.quota.limit:
                 continue
-            if only_budgets and spent + amount <= rule.limit:  # running requests hold more than they will use
+            if only_budgets and spent + amount <= limit.quota.limit:  # running requests hold more than they will use
                 raise unavailable("The rest of your budget is reserved for other requests.", code="budget_reserved")
-            for _, other, _ in charges:
-                other.read(now)
-            raise self._refusal(rule.quota, used, amount, _headers(charges))
-        for _, account, amount in charges:
-            account.add(amount, now)
-        return Reservation(caller, charges, _headers(charges))
+            for other in limits:
+                other.account.read(now)
+            raise self._refusal(limit.quota, used, amount, _headers(limits))
+        for limit in limits:
+            limit.account.add(tokens if limit.in_tokens else 1, now)
+        return Reservation(caller, limits, tokens, now, _headers(limits))
 
     def settle(self, reservation: Reservation, tokens: int) -> None:
         """Give the slot back, and replace the estimate by the true count."""
         now = self._ledger.clock()
-        for rule, account, reserved in reservation.charges:
-            if rule.leased:
-                account.add(-reserved, now)
-            elif rule.in_tokens:
-                dropped = now - account.used_at >= WATCH_FOR  # by the ledger, while a long request ran
-                (self._account(reservation.caller.person, rule, now) if dropped else account).add(
-                    tokens - reserved, now
-                )
-            if rule.monthly:
-                self._spent(reservation.caller, rule, now).add(tokens, now)
+        stale = self._renew_if_due(now) or reservation.made_at < self._renewed_at
+        for held in reservation.limits:
+            if held.account.leased:
+                held.account.add(-reservation.tokens if held.in_tokens else -1, now)
+            if held.in_tokens:
+                limit = self._open(reservation.caller, held.quota, now) if stale else held
+                if limit.spent:
+                    limit.spent.add(tokens, now)
+                else:
+                    limit.account.add(tokens - reservation.tokens, now)
 
     def use_of_limits(self, caller: Caller, models: Iterable[str]) -> list[tuple[Quota, int]]:
         """Each limit that applies to a person, and how much of it is used."""
         now = self._ledger.clock()
-
-        def account(rule: _Rule) -> Account:
-            return self._spent(caller, rule, now) if rule.monthly else self._account(caller.person, rule, now)
-
-        applying = {rule.quota: rule for model in (None, *models) for rule in self._rules(caller.groups, model)}
-        return [(quota, math.ceil(account(rule).read(now))) for quota, rule in applying.items()]
+        limits = {limit.quota: limit for model in (None, *models) for limit in self._limits_of(caller, model, now)}
+        return [(quota, math.ceil((limit.spent or limit.account).read(now))) for quota, limit in limits.items()]
 
     def restore_month(self, start: int, spent: Iterable[tuple[str, str, int]]) -> None:
         """`spent` has the tokens that the database knows of, by person and model."""
         self._recorded = {}
-        self._record.cache_clear()
         for person, model, tokens in spent:
             self._recorded.setdefault((start, person), {})[model] = tokens
+        self._forget_limits()
 
-    def _account(self, person: str, rule: _Rule, now: float) -> Account:
-        return self._ledger.account(rule.key + person, now, drain=rule.drain, leased=rule.leased)
+    def _limits_of(self, caller: Caller, model: str | None, now: float) -> list[_Limit]:
+        self._renew_if_due(now)
+        if (limits := self._limits.get(key := (caller.person, caller.groups, model))) is None:
+            limits = [self._open(caller, quota, now) for quota in self._quotas(caller.groups, model)]
+            self._limits[key] = limits
+        return limits
 
-    def _spent(self, caller: Caller, rule: _Rule, now: float) -> Account:
-        if self._calendar() >= self._month[1]:
-            self._month = month_of(self._calendar())
-        key, floor = self._record(self._month[0], caller.person, caller.groups, rule)
-        account = self._ledger.account(key, now)
-        account.floor = floor
-        return account
+    def _renew_if_due(self, now: float) -> bool:
+        if due := now - self._renewed_at > _KEEP_LIMITS or self._calendar() >= self._month[1]:
+            self._forget_limits()
+        return due
 
-    def _recorded_under(self, month: int, person: str, groups: frozenset[str], rule: _Rule) -> tuple[str, int]:
-        """The key of the month's account, and the tokens that the database has for it."""
-        recorded, quota = self._recorded.get((month, person), {}), rule.quota
-        spent = sum(tokens for model, tokens in recorded.items() if quota in self.quotas(groups, model))
-        return f"spent-{month} {quota.model} {person}", spent
+    def _forget_limits(self) -> None:
+        self._limits: dict[tuple[str, frozenset[str], str | None], list[_Limit]] = {}
+        self._renewed_at, self._month = self._ledger.clock(), month_of(self._calendar())
+
+    def _open(self, caller: Caller, quota: Quota, now: float) -> _Limit:
+        # A month's reservations are leased like slots, or those of a process that crashed would stay all month.
+        leased = quota.kind in (Kind.CONCURRENT, Kind.MONTH)
+        whose = f"{quota.model} {caller.person}"  # a model's name has no space, so no two keys can read the same
+        account = self._ledger.account(
+            f"{quota.kind} {whose}", now, drain=0 if leased else quota.limit / 60, leased=leased
+        )
+        spent = self._ledger.account(f"spent-{self._month[0]} {whose}", now) if quota.kind is Kind.MONTH else None
+        if spent:
+            recorded = self._recorded.get((self._month[0], caller.person), {})
+            spent.floor = sum(used for model, used in recorded.items() if quota in self._quotas(caller.groups, model))
+        in_tokens = quota.kind in (Kind.TOKENS, Kind.MONTH)
+        return _Limit(quota, in_tokens, account, spent, _HEADER_NAMES.get(quota.kind))
 
     def _refusal(self, quota: Quota, used: float, amount: int, headers: dict[str, str]) -> ApiError:
         limit = f"your limit of {quota.limit:,} {_IN_WORDS[quota.kind]}" + (
@@ -164,13 +164,13 @@ class Limiter:
         return ApiError(429, message, code=code, headers=headers)
 
 
-def _headers(charges: list[Charge]) -> dict[str, str]:
+def _headers(limits: list[_Limit]) -> dict[str, str]:
     headers = {}
-    for rule, account, _ in charges:
-        if rule.header_names:
-            limit, remaining, reset = rule.header_names
-            level = account.level  # which `reserve` has just brought up to date
-            headers[limit] = f"{rule.limit}"
-            headers[remaining] = f"{int(rule.limit - level)}" if level < rule.limit else "0"
-            headers[reset] = f"{math.ceil(level / rule.drain) if rule.drain else 0}s"
+    for each in limits:
+        if each.header_names:
+            limit, remaining, reset = each.header_names
+            most, level = each.quota.limit, each.account.level  # which `reserve` has just brought up to date
+            headers[limit] = f"{most}"
+            headers[remaining] = f"{int(most - level)}" if level < most else "0"
+            headers[reset] = f"{math.ceil(level * 60 / most) if most else 0}s"
     return headers

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import time
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Iterable
 from functools import cache
 from itertools import chain
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,9 +16,20 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from hotpool_core.calendar import day_of
 from hotpool_core.settings.access import Usage
-from hotpool_gateway.accounting.usage.latency import SUMS, latency, latency_rows
-from hotpool_gateway.accounting.usage.tables import COUNTS, DIMENSIONS, SECONDS, UsageRecord, days, hours, requests
+from hotpool_gateway.accounting.usage.tables import (
+    BATCH_ROUTE,
+    COUNTS,
+    DIMENSIONS,
+    LATENCY_SUMS,
+    SECONDS,
+    UsageRecord,
+    days,
+    hours,
+    latency,
+    requests,
+)
 from hotpool_gateway.storage.database import Database
+from hotpool_scheduler.load_history import SLOT
 
 log = logging.getLogger(__name__)
 
@@ -96,8 +108,8 @@ async def store_usage(database: Database, connection: AsyncConnection, records: 
     """In the caller's transaction."""
     await _insert_requests(connection, records)
     await connection.execute(database.add_to(hours, COUNTS + SECONDS), by_hour := _by_hour(records))
-    if slots := latency_rows(records):
-        await connection.execute(database.add_to(latency, SUMS), slots)
+    if slots := _latencies(records):
+        await connection.execute(database.add_to(latency, LATENCY_SUMS), slots)
     if (first := day_of(by_hour[0]["hour"])) < day_of(time.time()):  # held up by an outage, so its day is summed anew
         await connection.execute(days.delete().where(days.c.day >= first))
 
@@ -123,21 +135,33 @@ def _without_nul(record: UsageRecord) -> UsageRecord:
 
 
 def _by_hour(batch: list[UsageRecord]) -> list[dict[str, Any]]:
-    rows: dict[tuple[int, str, str, str, str], dict[str, Any]] = {}
-    for record in batch:
-        key = int(record.time) // 3600 * 3600, record.person, record.group, record.model, record.cluster
-        if key not in rows:
-            rows[key] = dict.fromkeys(COUNTS + SECONDS, 0)
-            rows[key].update(zip(DIMENSIONS, key, strict=True), name=record.name)
-        row = rows[key]
-        row["requests"] += 1
-        row["failed"] += record.status != 200
-        row["estimated"] += record.estimated
-        row["input_tokens"] += record.input_tokens
-        row["output_tokens"] += record.output_tokens
-        row["waited"] += record.waited
-        if record.first_token_after is not None:
-            row["streams"] += 1
-            row["first_token_after"] += record.first_token_after
-    # In one order, so that two processes cannot lock rows against each other.
-    return [rows[key] for key in sorted(rows)]
+    keys = ((int(each.time) // 3600 * 3600, each.person, each.group, each.model, each.cluster) for each in batch)
+    return [
+        dict(zip(DIMENSIONS, key, strict=True), name=group[0].name)
+        | _sums(group, "estimated", "input_tokens", "output_tokens", "waited")
+        | {"failed": sum(each.status != 200 for each in group)}
+        for key, group in _grouped(keys, batch)
+    ]
+
+
+def _latencies(batch: list[UsageRecord]) -> list[dict[str, Any]]:
+    answered = [each for each in batch if each.status == 200 and each.route != BATCH_ROUTE]
+    keys = ((each.model, int(each.time) // SLOT * SLOT) for each in answered)
+    return [
+        {"model": model, "time": start} | _sums(group, "duration", "waited")
+        for (model, start), group in _grouped(keys, answered)
+    ]
+
+
+def _grouped(keys: Iterable[Any], records: list[UsageRecord]) -> list[tuple[Any, list[UsageRecord]]]:
+    """In one order, so that two processes cannot lock rows against each other."""
+    groups = defaultdict(list)
+    for key, record in zip(keys, records, strict=True):
+        groups[key].append(record)
+    return sorted(groups.items(), key=itemgetter(0))
+
+
+def _sums(group: list[UsageRecord], *fields: str) -> dict[str, Any]:
+    streams = [each.first_token_after for each in group if each.first_token_after is not None]
+    counts = {"requests": len(group), "streams": len(streams), "first_token_after": sum(streams)}
+    return counts | {name: sum(map(attrgetter(name), group)) for name in fields}

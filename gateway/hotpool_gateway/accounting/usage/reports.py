@@ -10,9 +10,8 @@ from pydantic import BaseModel, Field
 from hotpool_core.calendar import DAY, HOUR, day_of
 from hotpool_core.errors import ApiError
 from hotpool_gateway.accounting.usage.charging import AMOUNTS, FOR_EVER, Charging, day_column
-from hotpool_gateway.accounting.usage.latency import latency
 from hotpool_gateway.accounting.usage.recorder import UsageRecorder
-from hotpool_gateway.accounting.usage.tables import COUNTS, gpu_time, hours, requests
+from hotpool_gateway.accounting.usage.tables import COUNTS, gpu_time, hours, latency, requests
 from hotpool_gateway.storage.database import Database
 
 Dimension = Literal["person", "group", "model", "cluster", "hour", "day"]

@@ -1,4 +1,4 @@
-"""A row for each request, kept for a while, and their sums by the hour and by the day, kept for long."""
+"""A row for each request, kept for a while, and their sums over time, kept for long."""
 
 import sqlalchemy as sa
 from msgspec import Struct
@@ -9,6 +9,17 @@ BATCH_ROUTE = "/v1/batches"
 DIMENSIONS = ("hour", "person", "group", "model", "cluster")
 COUNTS = ("requests", "failed", "estimated", "input_tokens", "output_tokens", "streams")
 SECONDS = ("waited", "first_token_after")
+LATENCY_SUMS = ("requests", "streams", "duration", "waited", "first_token_after")
+
+# How long each model's answered, interactive requests took, five minutes to a row.
+latency = sa.Table(
+    "latency",
+    metadata,
+    sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("time", sa.BigInteger, primary_key=True),
+    *(sa.Column(name, sa.BigInteger, nullable=False) for name in LATENCY_SUMS[:2]),
+    *(sa.Column(name, sa.Double, nullable=False) for name in LATENCY_SUMS[2:]),
+)
 
 
 class UsageRecord(Struct, gc=False):

@@ -16,9 +16,8 @@ from hotpool_endpoints.engines.install import find_program
 from hotpool_gateway.accounting.limits.counters import CountersUnavailable, Share
 from hotpool_gateway.accounting.limits.redis_counters import RedisCounters
 from hotpool_gateway.agents.tool_servers import McpServer
-from hotpool_gateway.control.admission import redis_conflict
+from hotpool_gateway.control.joining import redis_conflict, redis_mark, redis_of
 from hotpool_gateway.control.peers import Peers
-from hotpool_gateway.control.redis_mark import redis_mark, redis_of
 from hotpool_gateway.control.replicas import ReplicaRecords
 from hotpool_gateway.identity.globus_setup import Registration
 from hotpool_gateway.links.direct import DirectUpstream

@@ -1,20 +1,24 @@
 """Whether a process may start beside those that already run."""
 
 import asyncio
+import secrets
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import Settings
 from hotpool_gateway.control.peers import REPORT_INTERVAL, Peers, Report
-from hotpool_gateway.control.redis_mark import redis_mark, redis_of
-from hotpool_gateway.storage.data_dir import make_data_dir
+from hotpool_gateway.storage.data_dir import make_data_dir, open_lock, try_lock
 from hotpool_gateway.storage.database import Database
-from hotpool_gateway.storage.file_locks import open_lock, try_lock
 from hotpool_gateway.storage.vault import Vault
 
 NEEDS_REDIS = "More than one gateway process needs `redis`: without it each would have its own limits and tool cache."
+_MARK_LIFE = 86400
+_REDIS_PATIENCE = 2
 
 
 @contextmanager
@@ -93,3 +97,24 @@ def redis_conflict(own_mark: str, other: Report) -> str | None:
         return None
     found = "It uses another Redis" if own_mark else "It reaches its Redis, and this one does not"
     return f"{found}, so limits would count twice. Give all the same `redis`."
+
+
+def redis_of(settings: Settings) -> Redis | None:
+    try:
+        return Redis.from_url(settings.redis.get_secret_value()) if settings.redis else None
+    except ValueError:
+        raise HotpoolError("`redis` is not a URL like redis://:password@host:6379/0.") from None
+
+
+async def redis_mark(redis: Redis | None, deployment: str) -> str:
+    """A random mark, by which processes can tell whether they use the same Redis. Empty if none answers."""
+    if not redis:
+        return ""
+    key = f"hotpool:{deployment}:mark"
+    try:
+        async with asyncio.timeout(_REDIS_PATIENCE):
+            await redis.set(key, secrets.token_hex(8), nx=True, ex=_MARK_LIFE)
+            mark = await redis.get(key)
+    except (RedisError, OSError):
+        return ""
+    return mark.decode() if isinstance(mark, bytes) else ""

@@ -27,7 +27,7 @@ class Wait(NamedTuple):
         return Wait(*(max(0, seconds - elapsed) for seconds in self))
 
 
-class Outlook:
+class WaitEstimator:
     def __init__(self, settings: Settings, snapshot: Snapshot, now: float) -> None:
         self._settings = settings
         self._snapshot = snapshot
