@@ -23,7 +23,7 @@ from hotpool_gateway.inference.call import Call, Listener
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import DIALECTS
 from hotpool_gateway.inference.meter import Meter
-from hotpool_gateway.inference.transport import OwnedFields
+from hotpool_gateway.inference.owned_fields import OwnedFields
 from hotpool_gateway.links.streams import LinkUpstream
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.replica import Replica
@@ -81,6 +81,21 @@ async def test_a_client_that_leaves_is_not_charged(full, moment):
     await asyncio.wait([task])
     assert task.cancelled()
     assert [(each.status, each.input_tokens, each.cluster) for each in full.charged] == [(499, 0, "")]
+
+
+async def test_a_stream_that_a_bug_ends_is_charged_for_what_the_engine_made(full):
+    class Faulty(Listener):
+        async def send(self, events):
+            raise KeyError
+
+    full.slots.give_back()
+    body, now = Body(json.dumps({"model": "m", "messages": QUESTION, "stream": True}).encode()), time.monotonic()
+    with pytest.raises(KeyError):
+        await full.inference.run(
+            Call(id="1", caller=CALLER, dialect=CHAT, body=body, started=now, deadline=now), Faulty()
+        )
+    [record] = full.charged
+    assert (record.status, record.cluster, record.output_tokens > 0) == (500, "c", True)
 
 
 async def test_a_batch_spends_no_attempt_and_keeps_only_a_few_lines_in_the_queue(full, monkeypatch):

@@ -167,3 +167,14 @@ def test_a_plain_request_that_was_cut_is_charged_for_its_time():
         record = usage_record(catalog, call, "m", left)
         assert record.estimated
         assert least <= record.output_tokens <= most
+
+
+def test_a_request_that_ends_after_a_reload_does_not_bring_the_old_rate_back():
+    world = World("{tokens_per_minute: 600}")
+    running = world.admit(100)
+    world.now += 1
+    world.limiter.configure(World("{tokens_per_minute: 600000}").settings)
+    world.admit(590_000)
+    world.limiter.settle(running, 100)
+    world.now += 24
+    assert int(world.admit().headers["x-ratelimit-remaining-tokens"]) > 240_000

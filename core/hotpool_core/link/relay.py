@@ -25,7 +25,7 @@ class RelayMessage(msgspec.Struct):
     data: bytes = b""
     disowned: str | None = None
     process: str = ""  # each gateway process has a session of its own
-    peers: list[str] = []  # the other processes that still run
+    alone: bool = False  # it can have no peers, so any other session is of a process that has ended
 
 
 class Answer(msgspec.Struct):

@@ -99,9 +99,10 @@ class RelayListener:
         if message.session != session:
             if not message.data:
                 return Answer()
-            for process in self._sessions.keys() - message.peers:  # which stops what they had asked for
-                self._sessions.pop(process)[1].close(LinkLost("the gateway began a new session"))
+            for ended in [other for _, other in self._sessions.values()] if message.alone else [pipe]:
+                ended.close(LinkLost("the gateway began a new session"))  # which stops what it had asked for
             self._begun.put_nowait(pipe := RelayPipe())
+            self._sessions = {process: other for process, other in self._sessions.items() if not other[1].closed}
             self._sessions[message.process] = message.session, pipe
         if pipe.closed:
             return Answer(problem="the node ended the session")

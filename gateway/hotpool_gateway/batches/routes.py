@@ -20,7 +20,7 @@ from hotpool_gateway.batches.tables import BATCH, UNFINISHED, batches, batches_o
 from hotpool_gateway.batches.views import After, batch_view, page
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
-from hotpool_gateway.inference.first_routes import PREFIX
+from hotpool_gateway.inference.argonne_routes import PREFIX
 
 _RETRY_WITHIN = 1800
 _NOT_FIRSTS = (

@@ -141,7 +141,7 @@ class Controller:
         )
         await self._peers.exchange(own, self._own_demand())
         linked_to_them = {replica for report in self._peers.others.values() for replica in report.links}
-        self.links.note_peers(list(self._peers.others), self._peers.serving, linked_to_them)
+        self.links.note_peers(self._peers.serving, linked_to_them)
         if not self._leads and (leader := self._peers.leader):
             self.note_holds(leader.holds)
             self.note_contacts(leader.contacts)

@@ -14,6 +14,7 @@ from hotpool_core.settings import Settings
 from hotpool_gateway.control.peers import REPORT_INTERVAL, Peers, Report
 from hotpool_gateway.storage.data_dir import make_data_dir, open_lock, try_lock
 from hotpool_gateway.storage.database import Database
+from hotpool_gateway.storage.expiring.redis_store import redis_of
 from hotpool_gateway.storage.vault import Vault
 
 NEEDS_REDIS = "More than one gateway process needs `redis`: without it each would have its own limits and tool cache."
@@ -97,13 +98,6 @@ def redis_conflict(own_mark: str, other: Report) -> str | None:
         return None
     found = "It uses another Redis" if own_mark else "It reaches its Redis, and this one does not"
     return f"{found}, so limits would count twice. Give all the same `redis`."
-
-
-def redis_of(settings: Settings) -> Redis | None:
-    try:
-        return Redis.from_url(settings.redis.get_secret_value()) if settings.redis else None
-    except ValueError:
-        raise HotpoolError("`redis` is not a URL like redis://:password@host:6379/0.") from None
 
 
 async def redis_mark(redis: Redis | None, deployment: str) -> str:

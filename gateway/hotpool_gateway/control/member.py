@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
+
+from redis.asyncio import Redis
 
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import Chore, Chores, first_of
@@ -22,12 +24,13 @@ class Member:
         database: Database,
         peers: Peers,
         controller: Controller,
-        redis_mark: Callable[[], Awaitable[str]],
+        redis: Redis | None,
+        deployment: str,
     ) -> None:
         self.draining = False
         self._peers = peers
         self._controller = controller
-        self._redis_mark = redis_mark
+        self._redis_mark = partial(joining.redis_mark, redis, deployment)
         self._lease = Lease(database, peers.id)
         self._report = joining.report_of(settings)
         self._reported_at = time.monotonic()

@@ -15,13 +15,11 @@ from hotpool_gateway.inference.formats import estimate
 from hotpool_gateway.inference.formats.media import check_media
 from hotpool_gateway.inference.formats.unsupported import refuse_unsupported
 from hotpool_gateway.inference.meter import Meter
+from hotpool_gateway.inference.owned_fields import OwnedFields
 from hotpool_gateway.inference.slot import claim_of
-from hotpool_gateway.inference.transport import OwnedFields
 from hotpool_gateway.routing.catalog import Catalog, Listing
 from hotpool_gateway.routing.fleet import FleetView
 from hotpool_gateway.routing.replica import Urgency
-
-_A_BUG = Outcome(500)
 
 
 class Inference:
@@ -43,7 +41,7 @@ class Inference:
 
     async def run(self, call: Call, listener: Listener) -> Reply:
         """Raises `ApiError`. By the time it returns or raises, its slot is free and the call is metered."""
-        model, reservation, outcome = None, None, _A_BUG
+        model = reservation = attempts = outcome = None
         try:
             model = self._catalog.find(call.body.model, call.caller)
             self._check(call, model)
@@ -51,10 +49,12 @@ class Inference:
             reservation = self._limiter.reserve(call.caller, model.name, tokens, only_budgets=call.only_budgets)
             listener.admitted(reservation.headers)
             claim, fields = claim_of(call, model, self._catalog), self._owned_fields.of(call, model)
-            outcome = await Attempts(call, model, claim, fields, self._fleet, listener).run()
+            attempts = Attempts(call, model, claim, fields, self._fleet, listener)
+            outcome = await attempts.run()
         except ApiError as refusal:
             outcome = Outcome(refusal.status, error=refusal.copy())
         finally:
+            outcome = outcome or (attempts.outcome(500) if attempts else Outcome(500))  # a bug is on its way up
             listener.ended(outcome, self._meter.charge(call, model.name if model else "", outcome, reservation))
         if outcome.reply:
             return outcome.reply

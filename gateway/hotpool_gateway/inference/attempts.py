@@ -59,15 +59,15 @@ class Attempts:
                 replica = replica_set.take(claim) or await self._wait()
                 try:
                     if reply := await self._attempt(replica):
-                        return self._outcome(200, reply)
+                        return self.outcome(200, reply)
                 finally:
                     replica_set.release(replica, claim)
                 self._transfer = None
                 self._listener.requeued()
         except ApiError as error:
-            return self._outcome(error.status, error=error.copy())  # whose traceback would keep the request's body
+            return self.outcome(error.status, error=error.copy())  # whose traceback would keep the request's body
         except asyncio.CancelledError:
-            return self._outcome(CLIENT_LEFT)
+            return self.outcome(CLIENT_LEFT)
 
     async def _wait(self) -> Replica:
         began = time.monotonic()
@@ -85,7 +85,7 @@ class Attempts:
         transfer = self._transfer = Transfer(call, model.name, replica, self._listener)
         self._listener.placed(replica)
         try:
-            return await (self._preemptible(transfer) if call.urgency else transfer.run(self._owned_fields))
+            return await (self._preemptible(transfer) if call.in_background else transfer.run(self._owned_fields))
         except UpstreamBusy:  # other gateway processes hold its slots
             model.replica_set.note_busy(replica)
             self._was_busy = True
@@ -120,7 +120,7 @@ class Attempts:
         replica_set = self._model.replica_set
         replica_set.note_failure(failed)
         self._failures += 1
-        if self._listener.begun or self._failures == self._call.attempts:
+        if self._listener.begun or self._failures == self._call.attempts:  # even a heartbeat begins a reply
             return False
         # A replica that is out of service will come back or be replaced, which is worth waiting for.
         return not failed.ready or self._has_another_than(failed)
@@ -137,7 +137,7 @@ class Attempts:
         self._claim.filter = self._claim.filter.without({replica})
         return self._model.replica_set.is_hot(self._claim.filter)
 
-    def _outcome(self, status: int, reply: Reply | None = None, error: ApiError | None = None) -> Outcome:
+    def outcome(self, status: int, reply: Reply | None = None, error: ApiError | None = None) -> Outcome:
         if not (last := self._transfer):
             return Outcome(status, reply, error, self._waited)
         return Outcome(
@@ -145,10 +145,10 @@ class Attempts:
             reply,
             error,
             self._waited,
-            None if self._preempted else last.replica,
-            self._unreached,
-            last.usage,
-            last.answered,
-            last.events,
-            last.first_token_after,
+            replica=None if self._preempted else last.replica,
+            unreached=self._unreached,
+            usage=last.usage,
+            answered=last.answered,
+            events=last.events,
+            first_token_after=last.first_token_after,
         )

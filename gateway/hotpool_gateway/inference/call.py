@@ -30,6 +30,16 @@ class Call(Struct, kw_only=True):
     only_budgets: bool = False  # for the gateway's own requests, which must not use up their person's rate limits
     attempts: int = 3  # a request that crashes engines must not get to try them all
 
+    @property
+    def is_streamed(self) -> bool:
+        """Routes that generate nothing have no reader of streams, and ignore `stream`."""
+        return self.body.stream and self.dialect.reader is not None
+
+    @property
+    def in_background(self) -> bool:
+        """A batch's line or a guess, for which no person waits."""
+        return bool(self.urgency)
+
 
 class Reply(Struct, gc=False):
     """A whole answer or, for a stream, the events that end it."""

@@ -29,7 +29,7 @@ class Meter:
             self._limiter.settle(reservation, record.input_tokens + record.output_tokens)
         if call.urgency is not Urgency.BATCH:  # a line's usage is stored with its result
             self._recorder.add(record)
-        if not call.urgency:
+        if not call.in_background:
             self._metrics.interactive.append(record)
         elif outcome.replica or outcome.status != 503:  # or else it only goes on waiting
             self._metrics.background.append(record)

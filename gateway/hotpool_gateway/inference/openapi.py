@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hotpool_gateway.inference.first_routes import ENDPOINTS, PREFIX
+from hotpool_gateway.inference.argonne_routes import ENDPOINTS, PREFIX
 from hotpool_gateway.inference.formats.dialects import DIALECTS, Dialect
 
 
@@ -10,7 +10,7 @@ def openapi_paths() -> dict[str, Any]:
     return {path: {"post": _operation(dialect)} for path, dialect in DIALECTS.items()}
 
 
-def first_openapi_paths() -> dict[str, Any]:
+def argonne_openapi_paths() -> dict[str, Any]:
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
         for name in ("cluster", "framework")

@@ -1,6 +1,7 @@
 """Step 1 of 6: from HTTP to a `Call`, and from its reply back to HTTP. Next is `admit.py`.
 
-This is raw ASGI, ahead of FastAPI, whose routing alone would triple a request's cost.
+A `Responder` is the call's listener: it writes events and the reply to the client. This is raw ASGI,
+ahead of FastAPI, whose routing alone would triple a request's cost.
 """
 
 import asyncio
@@ -18,8 +19,8 @@ from hotpool_gateway.http.requests import CLIENT_LEFT, InFlight, RequestLog, int
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.identity.gate import Gate
 from hotpool_gateway.inference.admit import Inference
+from hotpool_gateway.inference.argonne_routes import match_argonne_url
 from hotpool_gateway.inference.call import Call, Reply
-from hotpool_gateway.inference.first_routes import match_inference
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import DIALECTS, Dialect
 from hotpool_gateway.inference.responder import Responder
@@ -64,7 +65,7 @@ class InferenceRoutes:
         if scope.get("method") == "POST":
             if dialect := DIALECTS.get(scope["path"]):
                 return self._serve(dialect, scope, receive, send)
-            if first := match_inference(scope["path"]):
+            if first := match_argonne_url(scope["path"]):
                 dialect, cluster = first
                 scope["headers"] = [*scope["headers"], (b"x-hotpool-cluster", cluster.encode())]
                 return self._serve(dialect, scope, receive, send)
@@ -82,7 +83,7 @@ class InferenceRoutes:
             raw = await self._bodies.read(headers, receive)
             call = self._call_of(request_id, caller, dialect, headers, Body(raw), started)
             with responder:  # which cancels this block if the client leaves
-                if call.body.stream and dialect.reader:
+                if call.is_streamed:
                     responder.keep_alive(self._settings.stream_heartbeat, self._settings.max_silent_wait)
                 reply = await (self._agent_loop(call, responder) or self._inference.run(call, responder))
             if not responder.client_left:

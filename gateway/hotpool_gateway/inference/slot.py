@@ -54,6 +54,7 @@ async def wait_for_slot(call: Call, model: Listing, claim: Claim, fleet: Callabl
 
 
 def _ask_for_start(model: Listing, claim: Claim, fleet: FleetView) -> Wait | None:
+    """This only records demand. The scheduler starts a replica, whose arrival completes the ticket."""
     if claim.filter.replica:
         raise unavailable("Its replica has gone. Try again.", code="replica_gone")
     own = (replica.status for replica in model.replica_set.replicas if claim.filter.passes(replica))

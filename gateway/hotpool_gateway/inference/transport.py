@@ -5,7 +5,6 @@ gets a POST to the route that the client called, and its answer arrives as an `E
 """
 
 import asyncio
-import hmac
 import re
 import time
 from collections.abc import Callable
@@ -22,13 +21,10 @@ from hotpool_gateway.http import sse
 from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.formats import ignored_fields
 from hotpool_gateway.inference.formats.dialects import StreamReader, Usage, engine_error, usage_of
-from hotpool_gateway.routing.catalog import Listing
 from hotpool_gateway.routing.replica import Replica, UpstreamRequest
 
 MAX_EVENT = 32 << 20
 EVENT_STREAM = "text/event-stream"
-
-_PRIORITY_STEP = 1000
 
 Rename = Callable[[bytes], bytes]
 
@@ -105,43 +101,12 @@ class Transfer:
                     if not self.events:
                         self.first_token_after = time.monotonic() - self._call.started
                     self.events += len(passed)
-                    await listener.send(passed)
+                    await listener.send(passed)  # a client's `Responder` writes them to its socket
         if reader.last is None:
             raise UpstreamFailed("the engine's stream ended before its last event")
         self.answered = True
         await _let_finish(exchange)
         return Reply(reader.last.encode(), EVENT_STREAM, streamed=True)
-
-
-class OwnedFields:
-    """The values of the request fields that the gateway owns, and no client may set as it likes."""
-
-    def __init__(self, salt_key: bytes) -> None:
-        self._salt_key = salt_key
-        self._own_salt = lru_cache(maxsize=10_000)(self._salt)
-
-    def of(self, call: Call, model: Listing) -> dict[str, Any]:
-        """Each is sent only to an engine that accepts it."""
-        fields: dict[str, Any] = {}
-        if not call.dialect.uses_model:
-            return fields
-        # With a shared prefix cache, the time to the first token tells whether someone else has sent a prompt.
-        # A key made for certain models is handed out, so its holder counts as someone else.
-        caller = call.caller
-        who = f"{caller.person}\1{caller.confined_key}" if caller.confined_key else caller.person
-        if theirs := call.body.get("cache_salt", str):
-            fields["cache_salt"] = self._salt(f"{who}\0{theirs}")
-        elif not model.settings.share_prefix_cache:
-            fields["cache_salt"] = self._own_salt(who)
-        # Lower goes first, so anyone may give way, and only an admin may push ahead.
-        if (priority := call.body.get("priority", int)) and (priority > 0 or call.caller.admin):
-            fields["priority"] = priority
-        if call.urgency:
-            fields["priority"] = max(fields.get("priority", 0), call.urgency * _PRIORITY_STEP)
-        return fields
-
-    def _salt(self, text: str) -> str:
-        return hmac.digest(self._salt_key, text.encode(), "sha256").hex()[:32]
 
 
 async def _let_finish(exchange: Exchange) -> None:

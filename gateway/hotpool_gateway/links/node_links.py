@@ -31,7 +31,6 @@ class LinkHost(Protocol):
 class NodeLinks:
     def __init__(self, process: str) -> None:
         self.process = process
-        self.peers: list[str] = []
         self._processes = [process]  # those that take new requests
         self._linked_elsewhere: Collection[str] = ()  # replicas
         self._links: dict[str, NodeLink] = {}
@@ -45,9 +44,9 @@ class NodeLinks:
         """To any process."""
         return replica in self._links or replica in self._linked_elsewhere
 
-    def note_peers(self, peers: list[str], serving: Sequence[str], linked_to_them: Collection[str]) -> None:
+    def note_peers(self, serving: Sequence[str], linked_to_them: Collection[str]) -> None:
         """The nodes are told which processes there are, so that they dial until they have a link to each."""
-        self.peers, self._linked_elsewhere = peers, linked_to_them
+        self._linked_elsewhere = linked_to_them
         if self._processes != (processes := sorted([self.process, *serving])):
             self._processes = processes
             for link in self._links.values():

@@ -87,5 +87,6 @@ class Relays:
             pipe.close(lost)
 
     async def _send(self, record: ReplicaRecord, message: RelayMessage) -> Answer:
-        message.process, message.peers = self._host.links.process, self._host.links.peers
-        return await relay_to(self._sites, self._host.view().settings, record.cluster, record.id, message)
+        settings = self._host.view().settings
+        message.process, message.alone = self._host.links.process, not settings.redis
+        return await relay_to(self._sites, settings, record.cluster, record.id, message)

@@ -27,17 +27,16 @@ from hotpool_gateway.batches.runner import Runner
 from hotpool_gateway.console.app import Console
 from hotpool_gateway.console.sessions import Sessions
 from hotpool_gateway.control.controller import Controller
-from hotpool_gateway.control.joining import redis_mark, redis_of
 from hotpool_gateway.control.member import Member
 from hotpool_gateway.control.peers import Peers
 from hotpool_gateway.control.scheduling import ScheduledFleet
 from hotpool_gateway.http.requests import InFlight, RequestLog
 from hotpool_gateway.identity.feature import IdentityFeature
 from hotpool_gateway.inference.admit import Inference
-from hotpool_gateway.inference.first_routes import first_router
+from hotpool_gateway.inference.argonne_routes import argonne_router
 from hotpool_gateway.inference.meter import Meter
+from hotpool_gateway.inference.owned_fields import OwnedFields
 from hotpool_gateway.inference.route import InferenceRoutes
-from hotpool_gateway.inference.transport import OwnedFields
 from hotpool_gateway.links.relay import Relays
 from hotpool_gateway.links.route import LinkRoute
 from hotpool_gateway.process.api import GuardedApi, status_router
@@ -46,7 +45,7 @@ from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.model_routes import models_router
 from hotpool_gateway.storage.database import Database
 from hotpool_gateway.storage.expiring.notifications import Notifications, RedisNotifications
-from hotpool_gateway.storage.expiring.redis_store import RedisStore
+from hotpool_gateway.storage.expiring.redis_store import RedisStore, redis_of
 from hotpool_gateway.storage.expiring.store import ExpiringStore, MemoryStore
 from hotpool_gateway.storage.facts import SqlSharedState
 from hotpool_gateway.storage.vault import Vault
@@ -85,7 +84,7 @@ class Parts:
 
         peers = Peers(database)
         self.controller = Controller(settings, database, vault, peers)
-        self.member = Member(settings, database, peers, self.controller, partial(redis_mark, redis, deployment))
+        self.member = Member(settings, database, peers, self.controller, redis, deployment)
         self._sites = cleanup.enter_context(closing(Sites(settings, SqlSharedState(database), deployment)))
         self._scheduled = ScheduledFleet(self.controller, vault.derive("join tokens"))
         self.scheduler = Reconciler(settings, self._scheduled, self._sites.launcher, public_url)
@@ -143,7 +142,7 @@ class Parts:
             own_usage_router(accounting.reports, accounting.limiter, catalog.names_open_to, catalog.behind_agents_of),
             *self.agents.routers(),
             *batch_routers(self._batches),
-            first_router(catalog, controller.view),
+            argonne_router(catalog, controller.view),
             *admin_routers(
                 settings, self._database, catalog, controller, identity, accounting.reports, self._sites.launcher
             ),

@@ -1,20 +1,57 @@
-"""One model's reachable replicas, their slots, and the queue for those."""
+"""One model's reachable replicas, their slots, the queue for those, and the demand for more."""
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import State
-from hotpool_gateway.routing.demand import DemandTracker
 from hotpool_gateway.routing.picker import Picker
 from hotpool_gateway.routing.queue import FairQueue, Ticket
 from hotpool_gateway.routing.replica import Claim, Filter, Replica
+from hotpool_scheduler.fleet import MISS_COUNTS_FOR, Demand
 
 _SUSPECT_FOR = 2.0
 _BUSY_FOR = 0.1
+
+
+class DemandTracker:
+    """When requests have wanted the model, by the clusters to which they were confined. An empty set is all."""
+
+    def __init__(self) -> None:
+        self.waiting: Counter[frozenset[str]] = Counter()
+        self.running: Counter[frozenset[str]] = Counter()
+        self._asked_at: dict[frozenset[str], float] = {}
+        self._missed_at: dict[frozenset[str], float] = {}
+
+    def note(self, clusters: frozenset[str], *, running: int = 0) -> None:
+        self._asked_at[clusters] = time.time()
+        self.running[clusters] += running
+
+    def note_miss(self, clusters: frozenset[str]) -> None:
+        """No replica was ready, so one should start even if this request does not stay for it."""
+        self._asked_at[clusters] = self._missed_at[clusters] = time.time()
+
+    def measure(self, replicas: Sequence[Replica]) -> Demand:
+        ready = [replica for replica in replicas if replica.ready]
+        hot = {replica.cluster for replica in ready}
+        self._missed_at = {among: at for among, at in self._missed_at.items() if not (among & hot if among else hot)}
+
+        def unserved(among: frozenset[str]) -> bool:
+            return self.waiting[among] > 0 or time.time() - self._missed_at.get(among, 0) < MISS_COUNTS_FOR
+
+        return Demand(
+            running=self.running.total(),
+            waiting=self.waiting.total(),
+            last_request_at=max(self._asked_at.values(), default=None),
+            confined={among: None if unserved(among) else at for among, at in self._asked_at.items() if among},
+            confined_load={among: load for among, load in (self.running + self.waiting).items() if among},
+            missed_at=self._missed_at.get(frozenset()),
+            outside_replicas=sum(not replica.managed for replica in ready),
+        )
 
 
 class ReplicaSet:

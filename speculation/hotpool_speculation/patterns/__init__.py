@@ -3,7 +3,6 @@
 `state` holds a conversation's values, a `pattern` makes calls of them, and `learner` learns their chances.
 """
 
-from hotpool_speculation.patterns.learner import Patterns
-from hotpool_speculation.patterns.predictor import FromPatterns
+from hotpool_speculation.patterns.learner import FromPatterns, Patterns
 
 __all__ = ["FromPatterns", "Patterns"]

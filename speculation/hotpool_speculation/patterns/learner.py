@@ -1,10 +1,14 @@
 """Learns, from finished conversations, which patterns come true and when: an online logistic regression."""
 
+import asyncio
 import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -14,12 +18,17 @@ from hotpool_speculation.calls import Message, ToolCall, ToolKind, calls_in
 from hotpool_speculation.patterns.pattern import Binding, Pattern, calls_from, explain
 from hotpool_speculation.patterns.state import DialogueState
 from hotpool_speculation.patterns.values import fingerprint
+from hotpool_speculation.speculator import Guess, TurnContext
 
 FORMAT = 1
 _HORIZON = 6  # turns within which a guess must come true
 _RATE = 0.1
 _PATTERNS_TRIED, _PATTERNS_KEPT = 12, 200  # for each tool
 _WEIGHTS_KEPT = 100_000
+T = TypeVar("T")
+
+_DEEPEST, _AT_ONCE = 3, 12
+_MESSAGES_READ = 200
 
 
 class _Saved(msgspec.Struct):
@@ -157,3 +166,38 @@ def _of_the_pattern(pattern: Pattern, count: int, bindings: Sequence[Binding], a
 
 def _rough(age: int) -> int:
     return min(4, age.bit_length())
+
+
+@dataclass(frozen=True)
+class FromPatterns:
+    """With an `executor`, which must have one thread, the computing leaves the event loop."""
+
+    patterns: Patterns
+    executor: Executor | None = None
+
+    async def predict(self, turn: TurnContext) -> None:
+        messages = (
+            turn.messages
+            if len(turn.messages) <= _MESSAGES_READ
+            else turn.messages[:1] + turn.messages[-_MESSAGES_READ:]
+        )
+        followed: set[Guess] = set()
+
+        async def guess_from(state: DialogueState, likelihood: float, depth: int) -> None:
+            for chance, call in (await self._compute(lambda: self.patterns.predict(state, turn.kind)))[:_AT_ONCE]:
+                guess = turn.guess(call, likelihood * chance)
+                if guess and guess not in followed and depth < _DEEPEST:
+                    followed.add(guess)
+                    group.create_task(follow(guess, state, likelihood * chance, depth + 1))
+
+        async def follow(guess: Guess, state: DialogueState, likelihood: float, depth: int) -> None:
+            """A guessed result is as good a source of arguments as a real one."""
+            await asyncio.wait([guess.task])
+            if (output := guess.output) is not None:
+                await guess_from(await self._compute(lambda: state.after(guess.call, output)), likelihood, depth)
+
+        async with asyncio.TaskGroup() as group:
+            await guess_from(await self._compute(lambda: DialogueState(messages)), 1, 1)
+
+    async def _compute(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self.executor, work) if self.executor else work()

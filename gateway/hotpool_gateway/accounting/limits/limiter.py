@@ -44,9 +44,10 @@ class Reservation:
     """What a request holds. It must be settled, however the request ends."""
 
     caller: Caller
+    model: str
     limits: list[_Limit]
     tokens: int
-    made_at: float
+    only_budgets: bool
     headers: dict[str, str]
 
 
@@ -81,21 +82,19 @@ class Limiter:
             raise self._refusal(limit.quota, used, amount, _headers(limits))
         for limit in limits:
             limit.account.add(tokens if limit.in_tokens else 1, now)
-        return Reservation(caller, limits, tokens, now, _headers(limits))
+        return Reservation(caller, model, limits, tokens, only_budgets, _headers(limits))
 
     def settle(self, reservation: Reservation, tokens: int) -> None:
         """Give the slot back, and replace the estimate by the true count."""
         now = self._ledger.clock()
-        stale = self._renew_if_due(now) or reservation.made_at < self._renewed_at
         for held in reservation.limits:
             if held.account.leased:
                 held.account.add(-reservation.tokens if held.in_tokens else -1, now)
-            if held.in_tokens:
-                limit = self._open(reservation.caller, held.quota, now) if stale else held
-                if limit.spent:
-                    limit.spent.add(tokens, now)
-                else:
-                    limit.account.add(tokens - reservation.tokens, now)
+        for limit in self._limits_of(reservation.caller, reservation.model, now):  # the month may have changed, say
+            if limit.spent:
+                limit.spent.add(tokens, now)
+            elif limit.in_tokens and not reservation.only_budgets:
+                limit.account.add(tokens - reservation.tokens, now)
 
     def use_of_limits(self, caller: Caller, models: Iterable[str]) -> list[tuple[Quota, int]]:
         """Each limit that applies to a person, and how much of it is used."""
@@ -111,16 +110,12 @@ class Limiter:
         self._forget_limits()
 
     def _limits_of(self, caller: Caller, model: str | None, now: float) -> list[_Limit]:
-        self._renew_if_due(now)
+        if now - self._renewed_at > _KEEP_LIMITS or self._calendar() >= self._month[1]:
+            self._forget_limits()
         if (limits := self._limits.get(key := (caller.person, caller.groups, model))) is None:
             limits = [self._open(caller, quota, now) for quota in self._quotas(caller.groups, model)]
             self._limits[key] = limits
         return limits
-
-    def _renew_if_due(self, now: float) -> bool:
-        if due := now - self._renewed_at > _KEEP_LIMITS or self._calendar() >= self._month[1]:
-            self._forget_limits()
-        return due
 
     def _forget_limits(self) -> None:
         self._limits: dict[tuple[str, frozenset[str], str | None], list[_Limit]] = {}

@@ -16,7 +16,7 @@ from hotpool_endpoints.engines.install import find_program
 from hotpool_gateway.accounting.limits.counters import CountersUnavailable, Share
 from hotpool_gateway.accounting.limits.redis_counters import RedisCounters
 from hotpool_gateway.agents.tool_servers import McpServer
-from hotpool_gateway.control.joining import redis_conflict, redis_mark, redis_of
+from hotpool_gateway.control.joining import redis_conflict, redis_mark
 from hotpool_gateway.control.peers import Peers
 from hotpool_gateway.control.replicas import ReplicaRecords
 from hotpool_gateway.identity.globus_setup import Registration
@@ -27,6 +27,7 @@ from hotpool_gateway.process.checks.finding import Finding, attempt
 from hotpool_gateway.process.server import tls_context
 from hotpool_gateway.storage import migrations
 from hotpool_gateway.storage.database import Database
+from hotpool_gateway.storage.expiring.redis_store import redis_of
 from hotpool_gateway.storage.facts import SqlSharedState
 from hotpool_scheduler.sites import Sites
 

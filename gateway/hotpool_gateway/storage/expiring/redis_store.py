@@ -8,7 +8,9 @@ from redis.asyncio import Redis
 from redis.commands.core import AsyncScript
 from redis.exceptions import RedisError
 
+from hotpool_core.errors import HotpoolError
 from hotpool_core.secrets import digest
+from hotpool_core.settings import Settings
 from hotpool_gateway.storage.expiring.store import Caps, Item, StoreUnavailable
 
 _PATIENCE = 2
@@ -59,6 +61,13 @@ end
 return found
 """
 _DELETE = "for _, field in ipairs(ARGV) do remove(field) end"
+
+
+def redis_of(settings: Settings) -> Redis | None:
+    try:
+        return Redis.from_url(settings.redis.get_secret_value()) if settings.redis else None
+    except ValueError:
+        raise HotpoolError("`redis` is not a URL like redis://:password@host:6379/0.") from None
 
 
 class RedisStore:

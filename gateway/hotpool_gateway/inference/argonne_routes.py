@@ -21,13 +21,13 @@ _INFERENCE = re.compile(r"/resource_server/([\w.-]+)/[^/]+(/v1/.+?)/?", re.ASCII
 ENDPOINTS = [path for path in DIALECTS if path.startswith("/v1/")]
 
 
-def match_inference(path: str) -> tuple[Dialect, str] | None:
+def match_argonne_url(path: str) -> tuple[Dialect, str] | None:
     """The dialect and the cluster that one of FIRST's inference URLs stands for."""
     found = _INFERENCE.fullmatch(path)
     return (DIALECTS[found[2]], found[1]) if found and found[2] in DIALECTS else None
 
 
-def first_router(catalog: Catalog, fleet: Callable[[], FleetView]) -> APIRouter:
+def argonne_router(catalog: Catalog, fleet: Callable[[], FleetView]) -> APIRouter:
     router = APIRouter(prefix="/resource_server", tags=["FIRST"])
 
     def by_cluster(caller: Caller) -> dict[str, list[Listing]]:
