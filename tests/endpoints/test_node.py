@@ -116,7 +116,7 @@ def test_two_vllms_on_one_node_listen_on_private_sockets_and_report_their_load(l
         assert "/weights" in engine["argv"]
         assert engine["env"]["HF_TOKEN"] == "s3cret"
         assert not psutil.Process(engine["pid"]).net_connections("inet")
-    assert not any("s3cret" in word or "hpj_" in word for process in lab.processes() for word in process.cmdline())
+    assert not any("s3cret" in word or "hpj_" in word for argv in lab.command_lines().values() for word in argv)
     assert len({gateway.chat("m").headers["x-hotpool-replica"] for _ in range(4)}) == 2
 
 

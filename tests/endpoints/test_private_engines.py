@@ -39,7 +39,7 @@ runpy.run_module("{SCRIPTED[-1]}", run_name="__main__")"""
     message = gateway.until_replicas("failed")[0]["message"]
     assert "api_key: {key}" in message
     seen = [message, *(path.read_text() for path in lab.folder.rglob("*.log"))]
-    seen += [word for process in lab.processes() for word in process.cmdline()]
+    seen += [word for argv in lab.command_lines().values() for word in argv]
     assert not any(key in text for key in keys for text in seen)
 
 
@@ -66,6 +66,6 @@ uvicorn.Server(uvicorn.Config(JSONResponse({{}}), host=sys.argv[-1], interface="
     container = ["env", "-i", *(f"{name}={value}" for name, value in env.items())]
     model = {"engine": "transformers", "executable": program, "clusters": {"local": {"container": container}}}
     lab.serve(models={"m": model})
-    [engine] = [process for process in lab.processes() if process.cmdline()[1:2] == [str(program)]]
+    [engine] = [process for process, argv in lab.command_lines().items() if argv[1:2] == [str(program)]]
     assert not engine.net_connections("inet")
     assert stat.S_IMODE(Path(engine.cmdline()[-1]).parent.stat().st_mode) == 0o700

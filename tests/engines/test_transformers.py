@@ -60,7 +60,7 @@ def gateway(module_lab):
 
 def assert_private(lab):
     """The engine listens on no port, only on sockets in folders that other users cannot enter."""
-    engine = [process for process in lab.processes() if str(TRANSFORMERS.folder) in " ".join(process.cmdline())]
+    engine = [process for process, argv in lab.command_lines().items() if str(TRANSFORMERS.folder) in " ".join(argv)]
     assert [c.laddr for process in engine for c in process.net_connections("inet") if c.status == "LISTEN"] == []
     sockets = {Path(c.laddr) for process in engine for c in process.net_connections("unix") if c.laddr}
     assert {stat.S_IMODE(socket.parent.stat().st_mode) for socket in sockets} == {0o700}, sockets

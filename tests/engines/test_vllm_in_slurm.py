@@ -44,7 +44,7 @@ def test_it_answers_and_at_its_shutdown_no_dialect_passes_off_a_half_answer_as_w
 
 def require_errors_at_a_shutdown(gateway):
     """vLLM aborts its requests on SIGTERM, which Slurm sends to every process of a job that it preempts."""
-    [server] = [each for each in gateway.lab.processes() if "--uds" in each.cmdline() and "-I" not in each.cmdline()]
+    [server] = [each for each, argv in gateway.lab.command_lines().items() if "--uds" in argv and "-I" not in argv]
     socket = server.cmdline()[server.cmdline().index("--uds") + 1]
     # With no time to wait for the next replica, a request that is tried again fails.
     headers = {"authorization": f"Bearer {gateway.key}", "prefer": "wait=0"}

@@ -113,6 +113,14 @@ class Lab:
                     found.append(process)
         return found
 
+    def command_lines(self):
+        """By process, leaving out any that ends meanwhile."""
+        found = {}
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                found[process] = process.cmdline()
+        return found
+
     def spawn(self, *argv, log, env=None, **options):
         with (self.folder / log).open("ab") as output:
             child = subprocess.Popen(
