@@ -25,6 +25,11 @@ async def context(tmp_path, caplog):
         yield context
 
 
+async def tidy(context):
+    for _, chore in context.chores():
+        await chore()
+
+
 def aged(path, age):
     os.utime(path, (time.time() - age,) * 2, follow_symlinks=False)
     return path
@@ -52,7 +57,7 @@ async def test_what_hotpool_did_not_make_stays_however_old(context, tmp_path):
     ):
         link.symlink_to(target)
         theirs.append(aged(link, old))
-    await context.prune()
+    await tidy(context)
     assert [path for path in theirs if not path.exists()] == []
 
 
@@ -64,7 +69,7 @@ async def test_unknown_files_and_batches_are_reported_once_and_kept_until_they_w
     young, expired = results(29 * DAY), results(31 * DAY)
     young.append(aged(put(context.batches.folder(new_id(BATCH)) / "spool-1", 29 * DAY).parent, 40 * DAY))
     for _ in range(2):
-        await context.prune()
+        await tidy(context)
     assert [path.exists() for path in young + expired] == [True] * 5 + [False] * 4
     assert all(caplog.text.count(str(path)) == 1 for path in expired)
     assert [record.args[0] for record in caplog.records if record.levelname == "WARNING"] == [3, 2]
@@ -75,7 +80,7 @@ async def test_an_abandoned_draft_goes_soon(context, caplog):
         return put(context.files.path(f".{new_id(FILE)}.0123abcd"), age, size)
 
     abandoned, in_use = [draft(2 * HOUR, 2 << 20), draft(2 * DAY, 0)], [draft(1800, 2 << 20), draft(2 * HOUR, 0)]
-    await context.prune()
+    await tidy(context)
     assert [path.exists() for path in abandoned + in_use] == [False, False, True, True]
     assert all(str(path) in caplog.text for path in abandoned)
 
@@ -86,5 +91,5 @@ async def test_a_known_file_and_one_whose_row_is_on_its_way_stay_however_short_t
     kept = [put(context.files.path(known.id), 1000 * DAY), put(context.files.path(new_id(FILE)), 60)]
     kept.append(put(context.batches.folder(new_id(BATCH)) / "input", 60))
     await context.files.add(Caller(person="p", name="p"), known, quota=10)
-    await context.prune()
+    await tidy(context)
     assert all(path.exists() for path in kept)

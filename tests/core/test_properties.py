@@ -85,7 +85,7 @@ def validated(content):
 def test_a_good_batch_keeps_every_id_and_word(ids, words, encoding):
     content = jsonl(*(request(name, user=words) for name in ids)).decode().replace("\n", "\r\n").encode(encoding)
     report, lines = validated(content)
-    assert report.problems == []
+    assert report.errors == []
     assert [(json.loads(name), json.loads(body)["user"]) for _, name, body in lines] == [(name, words) for name in ids]
 
 
@@ -97,8 +97,8 @@ odd_line = st.builds(
 @given(damaged(jsonl(request("a"), request("b"))) | odd_line | st.binary())
 def test_any_batch_is_either_taken_whole_or_refused_with_reasons(content):
     report, lines = validated(content)
-    assert bool(report.problems) == (lines is None)
-    assert report.problems or [json.loads(body)["model"] for _, _, body in lines] == ["m"] * report.lines["m"]
+    assert bool(report.errors) == (lines is None)
+    assert report.errors or [json.loads(body)["model"] for _, _, body in lines] == ["m"] * report.lines["m"]
 
 
 PBS_JOB = {"job_state": "R", "stime": "Mon Jan  5 10:00:00 2026", "Resource_List": {"walltime": "04:00:00"}}
