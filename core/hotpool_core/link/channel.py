@@ -16,6 +16,7 @@ TO_GATEWAY: msgspec.msgpack.Decoder[list[ToGateway]] = msgspec.msgpack.Decoder(l
 MISSED_HEARTBEATS = 3
 # A message costs both ends more than its frames do. In a crowd of streams, frames wait a moment for company.
 _CROWD = 16
+_CROWD_LASTS = 0.1  # streams come in waves, and between two of them a busy link may have few
 _LINGER_PER_STREAM, _SHORTEST_LINGER, _LONGEST_LINGER = 20e-6, 0.001, 0.004
 
 
@@ -66,11 +67,14 @@ class Channel(Generic[Incoming]):
     async def _write(self) -> None:
         # All that was put during one turn of the loop leaves in one message, and so in one system call.
         encode, loop = msgspec.msgpack.Encoder().encode, asyncio.get_running_loop()
+        crowded_until = 0.0
         while True:
             if not self._outbox:
                 self._filled = loop.create_future()
                 await self._filled
             if (crowd := len(self.open_streams)) >= _CROWD:
+                crowded_until = loop.time() + _CROWD_LASTS
+            if loop.time() < crowded_until:
                 await asyncio.sleep(min(max(_SHORTEST_LINGER, crowd * _LINGER_PER_STREAM), _LONGEST_LINGER))
             frames, self._outbox = self._outbox, []
             for start in range(0, len(frames), BATCH):

@@ -15,6 +15,7 @@ from hotpool_gateway.storage.database import Database
 from hotpool_gateway.storage.facts import facts
 
 _DRAINING, _MAINTENANCE, _OVERRIDE = "draining cluster ", "maintenance of ", "override "
+_ALL = facts.select().where(sa.or_(*map(facts.c.key.startswith, (_DRAINING, _MAINTENANCE, _OVERRIDE))))
 _WINDOWS = TypeAdapter(list[Window])
 _RESERVATIONS = TypeAdapter(list[Reservation])
 
@@ -32,9 +33,8 @@ class OverrideStore:
         self._database = database
 
     async def read(self) -> Overridden:
-        ours = sa.or_(*map(facts.c.key.startswith, (_DRAINING, _MAINTENANCE, _OVERRIDE)))
         draining, maintenance, overrides = set(), {}, defaultdict[str, dict[str, Any]](dict)
-        for key, value in await self._database.read(facts.select().where(ours)):
+        for key, value in await self._database.read(_ALL):
             if key.startswith(_DRAINING):
                 draining.add(key.removeprefix(_DRAINING))
             elif key.startswith(_MAINTENANCE):

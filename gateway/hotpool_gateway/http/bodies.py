@@ -25,7 +25,8 @@ class Bodies:
 
     async def read(self, headers: Headers, receive: Receive) -> bytes:
         """Pass the body to `release` when it is no longer needed."""
-        self._check_size(int(headers.get(b"content-length", 0)))
+        if int(headers.get(b"content-length", 0)) > self._each:
+            raise self._too_large()
         pieces: list[bytes] = []
         size = 0
         try:
@@ -34,7 +35,8 @@ class Bodies:
                 pieces.append(message["body"])
                 size += len(message["body"])
                 self._room -= len(message["body"])
-                self._check_size(size)
+                if size > self._each:
+                    raise self._too_large()
                 if self._room < 0:
                     raise unavailable("The gateway holds too many large requests. Try again.", code="gateway_full")
                 if not message.get("more_body"):
@@ -48,9 +50,8 @@ class Bodies:
     def release(self, body: bytes) -> None:
         self._room += len(body)
 
-    def _check_size(self, size: int) -> None:
-        if size > self._each:
-            raise ApiError(413, f"The request is over the limit of {self._each:,} bytes.", code="request_too_large")
+    def _too_large(self) -> ApiError:
+        return ApiError(413, f"The request is over the limit of {self._each:,} bytes.", code="request_too_large")
 
 
 async def pieces_of(receive: Receive) -> AsyncIterator[bytes]:

@@ -30,11 +30,6 @@ _BUSY_WITHIN = 1.0  # how long a node's refusal may take to arrive
 
 
 class Attempts:
-    _failures = 0
-    _waited = 0.0
-    _unreached = _was_busy = _preempted = False
-    _transfer: Transfer | None = None  # None while nothing is done for the call that could be charged
-
     def __init__(
         self,
         call: Call,
@@ -50,6 +45,10 @@ class Attempts:
         self._owned_fields = owned_fields
         self._fleet = fleet
         self._listener = listener
+        self._failures = 0
+        self._waited = 0.0
+        self._unreached = self._was_busy = self._preempted = False
+        self._transfer: Transfer | None = None  # None while nothing is done for the call that could be charged
 
     async def run(self) -> Outcome:
         """An error is an outcome too, and so is a cancellation, which the caller must pass on."""
@@ -120,7 +119,7 @@ class Attempts:
         replica_set = self._model.replica_set
         replica_set.note_failure(failed)
         self._failures += 1
-        if self._listener.begun or self._failures == self._call.attempts:  # even a heartbeat begins a reply
+        if self._listener.has_begun() or self._failures == self._call.attempts:  # a heartbeat also begins it
             return False
         # A replica that is out of service will come back or be replaced, which is worth waiting for.
         return not failed.ready or self._has_another_than(failed)

@@ -67,8 +67,7 @@ class Outcome(Struct, frozen=True):
 class Listener:
     """Whoever makes a call is told of its progress, in this order. This one ignores it all."""
 
-    @property
-    def begun(self) -> bool:
+    def has_begun(self) -> bool:
         """Whether the client has had a byte. From then on nothing may be retried."""
         return False
 

@@ -22,14 +22,14 @@ class OwnedFields:
             return fields
         # With a shared prefix cache, the time to the first token tells whether someone else has sent a prompt.
         # A key made for certain models is handed out, so its holder counts as someone else.
-        caller = call.caller
+        caller, given = call.caller, call.body.fields
         who = f"{caller.person}\1{caller.confined_key}" if caller.confined_key else caller.person
-        if theirs := call.body.get("cache_salt", str):
+        if "cache_salt" in given and (theirs := call.body.get("cache_salt", str)):
             fields["cache_salt"] = self._salt(f"{who}\0{theirs}")
         elif not model.settings.share_prefix_cache:
             fields["cache_salt"] = self._own_salt(who)
         # Lower goes first, so anyone may give way, and only an admin may push ahead.
-        if (priority := call.body.get("priority", int)) and (priority > 0 or call.caller.admin):
+        if "priority" in given and (priority := call.body.get("priority", int)) and (priority > 0 or caller.admin):
             fields["priority"] = priority
         if call.in_background:
             fields["priority"] = max(fields.get("priority", 0), call.urgency * _PRIORITY_STEP)

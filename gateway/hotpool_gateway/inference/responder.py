@@ -30,22 +30,20 @@ class Responder(Listener):
     An agent's response is several calls, of which it hears in turn.
     """
 
-    begun = False
-    client_left = False
-    replica: Replica | None = None
-    aftermath = ""  # what the request has changed, which any error must tell
-    _model: str | None = None
-    _input_tokens = _output_tokens = _events = 0
-    _heartbeats: asyncio.Task[None] | None = None
-    _streaming = _writing = _wrote_lately = False
-
     def __init__(self, scope: Scope, send: Send, request_id: str, task: asyncio.Task[Any]) -> None:
+        self.client_left = False
+        self.replica: Replica | None = None
+        self.aftermath = ""  # what the request has changed, which any error must tell
         self._connection: ClientConnection = scope["state"][CONNECTION]
         self._direct = WRAPPED not in scope["state"]
         self._send = send
         self._task = task
         self._request_id = request_id
         self._headers = {"x-request-id": request_id}
+        self._model = ""
+        self._input_tokens = self._output_tokens = self._events = 0
+        self._heartbeats: asyncio.Task[None] | None = None
+        self._begun = self._streaming = self._writing = self._wrote_lately = False
 
     def __enter__(self) -> None:
         if self._connection.lost:
@@ -68,6 +66,9 @@ class Responder(Listener):
         self._headers["x-should-retry"], self.aftermath = "false", aftermath
 
     # As a call's listener.
+
+    def has_begun(self) -> bool:
+        return self._begun
 
     def admitted(self, headers: dict[str, str]) -> None:
         self._headers |= headers
@@ -99,7 +100,7 @@ class Responder(Listener):
     async def finish(self, reply: Reply) -> None:
         if reply.streamed:
             await self._write(reply.body, more=False)
-        elif self.begun:
+        elif self._begun:
             raise ApiError(502, "The engine answered a stream with a plain reply.", code="upstream_error")
         else:
             headers = self._begin()
@@ -110,7 +111,7 @@ class Responder(Listener):
     async def fail(self, dialect: Dialect, error: ApiError) -> None:
         if self.aftermath:
             error.message += f" {self.aftermath}"
-        if self.begun:
+        if self._begun:
             await self._write(dialect.error_event(error, after=self._events).encode(), more=False)
         else:
             body = msgspec.json.encode(dialect.error_body(error))
@@ -136,7 +137,7 @@ class Responder(Listener):
 
     def _begin(self) -> dict[str, str]:
         """Returns the headers that every reply has."""
-        self.begun, headers = True, self._headers
+        self._begun, headers = True, self._headers
         if self.replica:
             headers["x-hotpool-cluster"], headers["x-hotpool-replica"] = self.replica.cluster, self.replica.id
         return headers
@@ -147,7 +148,7 @@ class Responder(Listener):
 
     async def _write(self, body: bytes, *, more: bool = True) -> None:
         self._writing = True
-        if not self.begun:
+        if not self._begun:
             await self._start(200, self._begin() | _STREAM_HEADERS)
         await self._send({"type": "http.response.body", "body": body, "more_body": more})
         self._writing, self._wrote_lately = False, True

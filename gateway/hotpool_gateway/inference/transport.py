@@ -32,13 +32,11 @@ Rename = Callable[[bytes], bytes]
 class Transfer:
     """However `run` ends, its attributes say how far the answer got."""
 
-    usage: Usage | None = None
-    answered = False
-    events = 0
-    first_token_after: float | None = None
-
     def __init__(self, call: Call, model: str, replica: Replica, listener: Listener) -> None:
         self.replica = replica
+        self.usage: Usage | None = None
+        self.answered, self.events = False, 0
+        self.first_token_after: float | None = None
         self._call = call
         self._model = model
         self._listener = listener

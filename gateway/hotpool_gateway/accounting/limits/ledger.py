@@ -32,7 +32,7 @@ class Account:
         return self.level
 
     def add(self, amount: float, now: float) -> None:
-        level = (self.level if self.measured_at == now else self.read(now)) + amount
+        level = (self.read(now) if self.drain and self.measured_at != now else self.level) + amount
         self.level = level if level > self.floor else self.floor
         self.own += amount
         self.used_at = now

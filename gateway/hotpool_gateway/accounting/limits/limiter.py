@@ -72,8 +72,9 @@ class Limiter:
             limits = [limit for limit in limits if limit.spent]
         for limit in reversed(limits):  # the limit that lasts longest is the one to name
             amount = (tokens := tokens or estimate()) if limit.in_tokens else 1
-            spent = limit.spent.read(now) if limit.spent else 0
-            if (used := limit.account.read(now) + spent) + amount <= limit.quota.limit:
+            spent = limit.spent.level if limit.spent else 0
+            used = spent + (limit.account.level if limit.account.leased else limit.account.read(now))
+            if used + amount <= limit.quota.limit:
                 continue
             if only_budgets and spent + amount <= limit.quota.limit:  # running requests hold more than they will use
                 raise unavailable("The rest of your budget is reserved for other requests.", code="budget_reserved")
@@ -132,6 +133,7 @@ class Limiter:
         if spent:
             recorded = self._recorded.get((self._month[0], caller.person), {})
             spent.floor = sum(used for model, used in recorded.items() if quota in self._quotas(caller.groups, model))
+            spent.read(now)  # which raises it to that floor
         in_tokens = quota.kind in (Kind.TOKENS, Kind.MONTH)
         return _Limit(quota, in_tokens, account, spent, _HEADER_NAMES.get(quota.kind))
 

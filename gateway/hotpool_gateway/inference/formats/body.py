@@ -52,7 +52,7 @@ class Body:
         if not model:
             raise ApiError(400, "`model` is required. GET /v1/models lists them.", param="model", code="missing_model")
         self.model = model
-        self.stream = bool(self.get("stream", bool))
+        self.stream = "stream" in self.fields and bool(self.get("stream", bool))
 
     def get(self, name: str, kind: type[Value]) -> Value | None:
         """One field, decoded. Null counts as absent."""
@@ -66,9 +66,9 @@ class Body:
         except msgspec.DecodeError as error:
             raise ApiError(400, f"`{name}` is not valid: {error}.", param=name, code="invalid_value") from None
 
-    def mentions(self, text: bytes) -> bool:
-        """Anywhere in its bytes. On an agent's history, Python's own search would be a third of the request's cost."""
-        return bool(stringzilla.contains(self.raw, text))
+    def mentions(self, *texts: bytes) -> bool:
+        """Any of them, anywhere. On an agent's history, Python's own search would be a third of the cost."""
+        return any(map(stringzilla.contains, itertools.repeat(self.raw), texts))
 
     def for_engine(self, owned: dict[str, Any]) -> bytes:
         """The one place where a body is edited: the gateway's own fields are dropped, then set from `owned`."""

@@ -20,7 +20,7 @@ _PLAIN_URL = re.compile(r"https?://([a-z0-9.-]+(?::\d+)?)(?:[/?][^\s\\]*)?", re.
 
 def check_media(body: Body, allowed_hosts: Sequence[str]) -> None:
     # Every key that matters ends in `url`, so most bodies need no decoding at all.
-    if not any(map(body.mentions, _SIGNS_OF_A_URL)):
+    if not body.mentions(*_SIGNS_OF_A_URL):
         return
     for name in body.fields.keys() & _PROMPT_FIELDS:
         for url in _media_urls(body.get(name, object)):
