@@ -35,8 +35,8 @@ class Connection(asyncio.Protocol):
     """It carries one exchange at a time."""
 
     __slots__ = (
-        *("_exchange", "_framed", "_head_size", "_inflate", "_most_unread", "_parser", "_paused", "_transport"),
-        *("idle_since", "loop", "reusable"),
+        *("_exchange", "_framed", "_head_size", "_inflate", "_most_unread", "_parser", "_transport"),
+        *("idle_since", "loop", "paused", "reusable"),
     )
 
     def __init__(self, most_unread: int) -> None:
@@ -46,7 +46,7 @@ class Connection(asyncio.Protocol):
         self._exchange: Exchange | None = None  # until its answer has arrived
         self._most_unread = most_unread
         self._parser = httptools.HttpResponseParser(self)
-        self._paused = False
+        self.paused = False
 
     def ask(self, exchange: Exchange, head: bytes, body: bytes) -> None:
         self._exchange, self._head_size, self._framed, self.reusable = exchange, 0, False, False
@@ -58,8 +58,8 @@ class Connection(asyncio.Protocol):
 
     def resume(self) -> None:
         """Call it when the exchange has been read from."""
-        if self._paused and not self._transport.is_closing():
-            self._paused = False
+        if self.paused and not self._transport.is_closing():
+            self.paused = False
             self._transport.resume_reading()
 
     def close(self) -> None:
@@ -88,8 +88,8 @@ class Connection(asyncio.Protocol):
             self._head_size += len(data)
             if self._head_size > _LONGEST_HEAD:
                 self.close()
-        elif exchange.unread > self._most_unread and not (self._paused or self._transport.is_closing()):
-            self._paused = True
+        elif exchange.unread > self._most_unread and not (self.paused or self._transport.is_closing()):
+            self.paused = True
             self._transport.pause_reading()
 
     def eof_received(self) -> None:

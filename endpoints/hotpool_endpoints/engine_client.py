@@ -47,7 +47,8 @@ class _HttpExchange(Exchange):
         self._release(self._connection)
 
     def _consumed(self, size: int) -> None:
-        self._connection.resume()
+        if self._connection.paused:
+            self._connection.resume()
         if self.status == 200 and (self._begun or self.arrived):  # a stream's first piece may be only an announcement
             self._work.advanced = True
             self._work.answering.add(self)

@@ -156,6 +156,7 @@ class Streams:
         sender = stream.sender = BodySender(self._put, number, already_sent=len(first))
         body = body[len(first) :] or await reply.read()
         while not reply.finished:
-            await sender.send(body, more=True)
+            if (rest := sender.offer(body, more=True)) is not None:
+                await sender.send(body, more=True, start=rest)
             body = await reply.read()
         await sender.send(body, more=False)
