@@ -146,7 +146,7 @@ def configure(
     with service() as remote:
         card = remote.models.retrieve(model or default_model(remote))
         url = str(remote.base_url).removesuffix("/v1/")
-    length = card.to_dict().get("context_length")
+    length, hot = card.to_dict().get("context_length"), card.to_dict().get("status") == "hot"
     target = Target(url, card.id, length if isinstance(length, int) else None)
     write, place = SNIPPETS[client]
     print(write(target))
@@ -154,6 +154,7 @@ def configure(
     if client not in CODING_AGENTS:
         return
     if not target.context_length:
-        say(f"The context length of {card.id} is not known yet. Repeat this after `hotpool warm --wait MODEL`.")
+        advice = "Its engine does not tell it." if hot else "Repeat this after `hotpool warm --wait MODEL`."
+        say(f"The context length of {card.id} is not known. {advice}")
     elif target.context_length < AGENT_CONTEXT:
         say(f"{card.id} has a context of {target.context_length:,} tokens, which a coding agent may soon fill.")
