@@ -112,7 +112,8 @@ class Production:
         other.http.post(f"/admin/v1/replicas/{old['id']}/restart").raise_for_status()
         eventually(lambda: [r for r in other.replicas(replaces=old["id"]) if r["job_id"]], PATIENCE)
         leader.process.send_signal(signal.SIGCONT)
-        other.until_replicas("stopped", id=old["id"], timeout=PATIENCE)
+        # It may have the batch's last line, and then it drains until the faults are over.
+        eventually(lambda: other.replicas(id=old["id"])[0]["state"] in ("draining", "stopped"), PATIENCE)
         return f"another led after {took} s"
 
     def kill_a_node(self):

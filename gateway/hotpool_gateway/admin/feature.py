@@ -9,10 +9,9 @@ from hotpool_gateway.accounting.usage.reports import UsageReports
 from hotpool_gateway.admin.clusters import clusters_router
 from hotpool_gateway.admin.gateways import gateways_router
 from hotpool_gateway.admin.history import history_router
-from hotpool_gateway.admin.keys import admin_keys_router
 from hotpool_gateway.admin.models import admin_models_router
+from hotpool_gateway.admin.people import admin_keys_router, usage_router
 from hotpool_gateway.admin.replicas import logs_router, replicas_router
-from hotpool_gateway.admin.usage import usage_router
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.identity.feature import IdentityFeature
 from hotpool_gateway.routing.catalog import Catalog

@@ -61,8 +61,7 @@ def check(
 ) -> None:
     """Validate the settings, then try each service and cluster in them."""
     from hotpool_core.settings import load
-    from hotpool_gateway.process.checks import services
-    from hotpool_gateway.process.checks.finding import Finding
+    from hotpool_gateway.process.checks import Finding, services
 
     settings = load(config)
 

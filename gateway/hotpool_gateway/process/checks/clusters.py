@@ -12,7 +12,7 @@ from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_gateway.control.replicas import ReplicaRecords
 from hotpool_gateway.links.relay import relay_to
-from hotpool_gateway.process.checks.finding import Finding, attempt
+from hotpool_gateway.process.checks import Finding, attempt
 from hotpool_scheduler.launcher import Job, JobRequest
 from hotpool_scheduler.launchers.weights import find_command, scratch_name
 from hotpool_scheduler.launchers.workload_manager import WorkloadManagerLauncher

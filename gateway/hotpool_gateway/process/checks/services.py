@@ -22,8 +22,8 @@ from hotpool_gateway.control.replicas import ReplicaRecords
 from hotpool_gateway.identity.globus_setup import Registration
 from hotpool_gateway.links.direct import DirectUpstream
 from hotpool_gateway.process import deployment
+from hotpool_gateway.process.checks import Finding, attempt
 from hotpool_gateway.process.checks.clusters import ClusterCheck
-from hotpool_gateway.process.checks.finding import Finding, attempt
 from hotpool_gateway.process.server import tls_context
 from hotpool_gateway.storage import migrations
 from hotpool_gateway.storage.database import Database
