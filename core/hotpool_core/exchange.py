@@ -16,7 +16,7 @@ class UpstreamBusy(Exception):
 
 
 class AnswerTooLarge(Exception):
-    pass
+    """It cannot be held whole."""
 
 
 class Exchange:

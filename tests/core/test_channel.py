@@ -56,3 +56,16 @@ async def test_a_cancellation_that_comes_just_as_the_awaited_work_ends_is_kept()
     waiting.cancel()
     await asyncio.wait([waiting])
     assert waiting.cancelled()
+
+
+async def test_a_link_that_is_lost_just_as_it_is_closed_logs_no_failure(caplog):
+    async def receive():
+        running.cancel()
+        raise LinkLost("the connection closed")
+
+    async def send(message):
+        pass
+
+    running = asyncio.create_task(Channel(send, receive, TO_GATEWAY).run(print))
+    await asyncio.wait([running])
+    assert (running.cancelled(), caplog.records) == (True, [])

@@ -1,7 +1,5 @@
 """Which relay sessions a node keeps when another begins."""
 
-import asyncio
-
 import pytest
 
 from hotpool_core.link.relay import RelayMessage
@@ -10,7 +8,7 @@ from hotpool_endpoints.node.relay import RelayListener
 
 @pytest.mark.parametrize("alone", [False, True])
 async def test_only_a_gateway_that_can_have_no_peers_ends_the_others_sessions(alone):
-    node = RelayListener(None, asyncio.Event(), None)
+    node = RelayListener(None, {}.get, None)
     await node._answer(RelayMessage("one", b"frames", process="first", alone=alone))
     first = await node._begun.get()
     await node._answer(RelayMessage("other", b"frames", process="second", alone=alone))

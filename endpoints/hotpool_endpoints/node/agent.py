@@ -42,11 +42,7 @@ class NodeAgent:
         self._assignment: asyncio.Future[Assignment] = loop.create_future()
         self._stop: asyncio.Future[Disowned | None] = loop.create_future()
         self._last_words = _LAST_WORDS + (HEARTBEAT if join.relay else 0)
-        self._way = (
-            RelayListener(allocation, self._replica.slots.all_free, self._stop_now) if join.relay else Dialler(join)
-        )
-        if isinstance(self._way, RelayListener):  # or a gateway without requests would poll for another's
-            self._way.has_requests = lambda channel: bool(self._links.get(channel))
+        self._way = RelayListener(allocation, self._links.get, self._stop_now) if join.relay else Dialler(join)
         self._gateways = GatewayLinks(self._way, self._serve_link, join.give_up_after)
 
     async def run(self) -> None:

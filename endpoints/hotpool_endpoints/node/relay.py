@@ -3,7 +3,7 @@
 import asyncio
 import hmac
 import socket
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Sized
 from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
@@ -19,6 +19,8 @@ from hotpool_core.tasks import in_background, wait_for
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.dialler import Disowned
 
+StreamsOf = Callable[[Channel[frames.ToNode]], Sized | None]
+
 _HOLD = 0.6  # how long an exchange waits for running requests, so that a quick one needs no second task
 _LOOK_EVERY = 0.05
 _SESSION_WAIT = 5
@@ -27,8 +29,8 @@ _SESSION_WAIT = 5
 class RelayListener:
     listens = True
 
-    def __init__(self, allocation: Allocation, idle: asyncio.Event, on_disowned: Callable[[Disowned], None]) -> None:
-        self.has_requests: Callable[[Channel[frames.ToNode]], bool] = lambda channel: not idle.is_set()
+    def __init__(self, allocation: Allocation, streams_of: StreamsOf, on_disowned: Callable[[Disowned], None]) -> None:
+        self._streams_of = streams_of
         self._channels: dict[RelayPipe, Channel[frames.ToNode]] = {}
         self._allocation = allocation
         self._on_disowned = on_disowned
@@ -109,7 +111,7 @@ class RelayListener:
         pipe.give(message.data)
 
         def busy() -> bool:
-            return pipe in self._channels and self.has_requests(self._channels[pipe])
+            return pipe in self._channels and bool(self._streams_of(self._channels[pipe]))
 
         for _ in range(round(_HOLD / _LOOK_EVERY)):
             await asyncio.sleep(_LOOK_EVERY)  # the first time, for what was given to be read
