@@ -1,14 +1,19 @@
 """`hotpool backup` and `hotpool restore`."""
 
+import asyncio
 import json
 import shutil
 import stat
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from hotpool_core.settings import load
 from hotpool_gateway.backup import taking
+from hotpool_gateway.backup.taking import _until_usage_is_written
+from hotpool_gateway.control.peers import Peers, Report
+from hotpool_gateway.storage.database import Database
 from tests.support import backups, batches
 
 
@@ -153,3 +158,17 @@ def test_a_newer_releases_backup_is_refused(lab, saved):
     manifest = shutil.copytree(saved.folder, lab.folder / "copy") / "backup.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"revision": "9999"}))
     assert "newer Hotpool" in restore(lab.gateway(key=saved.key, models={}), "copy").stderr
+
+
+async def test_a_backup_waits_for_a_gateway_that_is_late_with_its_usage(lab):
+    settings, late = load(lab.gateway(models={}).config), Report(usage_written_until=1.0)
+    async with Database.open(settings) as database:
+        gateway = Peers(database)
+        await gateway.exchange(late, {})
+        waiting = asyncio.create_task(_until_usage_is_written(Peers(database)))
+        for _ in range(3):  # twice as long as it waits for a gateway that is on time
+            await asyncio.wait([waiting], timeout=1)
+            await gateway.exchange(late, {})
+        assert not waiting.done()
+        await gateway.exchange(Report(usage_written_until=time.time()), {})
+        await waiting

@@ -20,6 +20,7 @@ from hotpool_gateway.accounting.usage.recorder import FLUSH_INTERVAL
 from hotpool_gateway.backup import archive
 from hotpool_gateway.backup.archive import Manifest, Needed, needed_files
 from hotpool_gateway.backup.database_copy import copy_tables, sqlite_at
+from hotpool_gateway.control.peers import Peers
 from hotpool_gateway.process import deployment
 from hotpool_gateway.storage import migrations
 from hotpool_gateway.storage.data_dir import FOLDER_ID, PATTERNS, SECRET_KEY
@@ -27,6 +28,7 @@ from hotpool_gateway.storage.database import Database, sqlite_file
 from hotpool_gateway.storage.vault import Vault
 
 _MOST_SNAPSHOTS = 50
+_LATEST_USAGE = 30  # seconds; a gateway that cannot write must not prevent a backup
 _PIECE = 1 << 20
 
 
@@ -45,7 +47,7 @@ async def take_backup(settings: Settings, settings_file: Path, folder: Path) -> 
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o700)
         try:
-            await asyncio.sleep(1.5 * FLUSH_INTERVAL)  # for the gateways to write the usage of what they have answered
+            await _until_usage_is_written(Peers(database))
             manifest = await _copy_deployment(database, settings, folder)
             shutil.copyfile(settings_file, folder / archive.SETTINGS)
             archive.seal(folder, manifest)
@@ -54,6 +56,17 @@ async def take_backup(settings: Settings, settings_file: Path, folder: Path) -> 
             for entry in folder.iterdir():
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
             raise
+
+
+async def _until_usage_is_written(peers: Peers) -> None:
+    """That of all that the gateways have answered so far. A busy one may be late, and its report tells."""
+    now = time.time()
+    await asyncio.sleep(1.5 * FLUSH_INTERVAL)
+    while time.time() < now + _LATEST_USAGE:
+        await peers.read()
+        if all((report.usage_written_until or now) >= now for report in peers.others.values()):
+            return
+        await asyncio.sleep(0.2)
 
 
 async def _copy_deployment(database: Database, settings: Settings, folder: Path) -> Manifest:

@@ -9,6 +9,7 @@ from redis.asyncio import Redis
 
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import Chore, Chores, first_of
+from hotpool_gateway.accounting.usage.recorder import UsageRecorder
 from hotpool_gateway.control import joining
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.lease import Lease
@@ -24,12 +25,14 @@ class Member:
         database: Database,
         peers: Peers,
         controller: Controller,
+        usage: UsageRecorder,
         redis: Redis | None,
         deployment: str,
     ) -> None:
         self.draining = False
         self._peers = peers
         self._controller = controller
+        self._usage = usage
         self._redis_mark = partial(joining.redis_mark, redis, deployment)
         self._lease = Lease(database, peers.id)
         self._report = joining.report_of(settings)
@@ -76,6 +79,7 @@ class Member:
 
     async def _send_report(self) -> None:
         self._report.draining, self._report.epoch = self.draining, self._lease.epoch
+        self._report.usage_written_until = self._usage.written_until
         await self._controller.exchange_reports(self._report)
         self._reported_at = time.monotonic()
 

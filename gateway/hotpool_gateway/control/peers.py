@@ -94,6 +94,7 @@ class Report(msgspec.Struct, kw_only=True):
     shares: bool = False  # it has Redis
     redis: str = ""  # the mark that it finds there, if Redis answers
     draining: bool = False
+    usage_written_until: float | None = None  # a backup waits for this
     links: list[str] = []  # replicas
     demand: dict[str, ReportedDemand] = {}  # by model
     epoch: int = 0  # of its lease, if it leads; only then does it know the rest

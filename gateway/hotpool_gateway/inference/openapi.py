@@ -7,19 +7,13 @@ from hotpool_gateway.inference.formats.dialects import DIALECTS, Dialect
 
 
 def openapi_paths() -> dict[str, Any]:
-    return {path: {"post": _operation(dialect)} for path, dialect in DIALECTS.items()}
-
-
-def argonne_openapi_paths() -> dict[str, Any]:
-    parameters = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-        for name in ("cluster", "framework")
-    ]
-
-    def operation(own: dict[str, Any]) -> dict[str, Any]:
-        return own | {"tags": ["FIRST"], "operationId": f"first_{own['operationId']}", "parameters": parameters}
-
-    return {PREFIX + path: {"post": operation(_operation(DIALECTS[path]))} for path in ENDPOINTS}
+    operations = {path: _operation(dialect) for path, dialect in DIALECTS.items()}
+    in_path = {"in": "path", "required": True, "schema": {"type": "string"}}
+    first = {"tags": ["FIRST"], "parameters": [{"name": name, **in_path} for name in ("cluster", "framework")]}
+    for path in ENDPOINTS:
+        own = operations[path]
+        operations[PREFIX + path] = own | first | {"operationId": f"first_{own['operationId']}"}
+    return {path: {"post": operation} for path, operation in operations.items()}
 
 
 def _operation(dialect: Dialect) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from hotpool_gateway.http.requests import CLIENT_LEFT, InFlight, LogLine, Reques
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.identity.gate import METRICS, Gate
 from hotpool_gateway.inference.formats.dialects import DIALECTS
-from hotpool_gateway.inference.openapi import argonne_openapi_paths, openapi_paths
+from hotpool_gateway.inference.openapi import openapi_paths
 from hotpool_gateway.storage.database import DatabaseUnavailable
 
 log = logging.getLogger(__name__)
@@ -122,7 +122,7 @@ def _fastapi(routers: Sequence[APIRouter]) -> FastAPI:
 
 
 def _completed(schema: dict[str, Any]) -> dict[str, Any]:
-    schema["paths"] = openapi_paths() | schema["paths"] | argonne_openapi_paths()
+    schema["paths"] = openapi_paths() | schema["paths"]
     schema.setdefault("components", {})["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
     for path, operations in schema["paths"].items():
         for operation in operations.values():

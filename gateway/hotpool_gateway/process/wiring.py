@@ -84,14 +84,14 @@ class Parts:
 
         peers = Peers(database)
         self.controller = Controller(settings, database, vault, peers)
-        self.member = Member(settings, database, peers, self.controller, redis, deployment)
+        self.accounting = AccountingFeature(settings, database, counters, peers.id)
+        self.member = Member(settings, database, peers, self.controller, self.accounting.recorder, redis, deployment)
         self._sites = cleanup.enter_context(closing(Sites(settings, SqlSharedState(database), deployment)))
         self._scheduled = ScheduledFleet(self.controller, vault.derive("join tokens"))
         self.scheduler = Reconciler(settings, self._scheduled, self._sites.launcher, public_url)
         self.relays = Relays(self.controller, self._sites)
 
         self.identity = IdentityFeature(settings, database, vault, public_url, cleanup)
-        self.accounting = AccountingFeature(settings, database, counters, peers.id)
         notifications = RedisNotifications(redis, deployment) if redis else Notifications()
         self.agents = AgentsFeature(settings, database, self._expiring_store, notifications, registry)
         cleanup.push_async_callback(self.agents.learner.aclose)

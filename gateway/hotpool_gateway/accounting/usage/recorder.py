@@ -43,6 +43,7 @@ _in_column_order = attrgetter(*requests.c.keys())
 class UsageRecorder:
     def __init__(self, database: Database, settings: Usage) -> None:
         self.dropped = 0
+        self.written_until = time.time()  # every record from before then is in the database
         self._database = database
         self._settings = settings
         self._buffer: deque[UsageRecord] = deque()
@@ -64,7 +65,7 @@ class UsageRecorder:
     async def flush(self) -> None:
         """Write all that was added so far. An outage or a cancellation loses nothing and doubles nothing."""
         async with self._flushing:
-            due = len(self._buffer)
+            due, began = len(self._buffer), time.time()
             while self._batches or due:
                 if not self._batches:
                     self._batches.append([self._buffer.popleft() for _ in range(min(due, _BATCH))])
@@ -74,6 +75,7 @@ class UsageRecorder:
                     self._batches.pop()
                 except (sa.exc.StatementError, OverflowError, UnicodeError):
                     self._batches += self._isolate(self._batches.pop())
+            self.written_until = began
 
     async def prune(self) -> None:
         now = time.time()
