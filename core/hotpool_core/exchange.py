@@ -2,6 +2,8 @@
 
 import asyncio
 
+_LARGEST_ANSWER = 256 << 20
+
 
 class UpstreamFailed(Exception):
     """The engine could not be reached, or broke off its answer."""
@@ -47,12 +49,12 @@ class Exchange:
         self._consumed(len(piece))
         return piece
 
-    async def read_all(self, limit: int = 256 << 20) -> bytes:
+    async def read_all(self) -> bytes:
         pieces, size = [], 0
         while not self.finished:
             pieces.append(await self.read())
-            if (size := size + len(pieces[-1])) > limit:
-                raise AnswerTooLarge(f"The answer is over {limit >> 20} MB.")
+            if (size := size + len(pieces[-1])) > _LARGEST_ANSWER:
+                raise AnswerTooLarge(f"The answer is over {_LARGEST_ANSWER >> 20} MB.")
         return b"".join(pieces)
 
     def close(self) -> None:

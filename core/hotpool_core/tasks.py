@@ -49,12 +49,15 @@ async def in_background(*work: Coroutine[Any, Any, Result]) -> AsyncIterator[lis
             raise failure
 
 
-async def first_of(*work: Coroutine[Any, Any, Result]) -> Result:
-    """The result, or the error, of the coroutine that ends first. In a tie, that of the earliest argument."""
-    tasks, told = [asyncio.create_task(coroutine) for coroutine in work], None
+async def first_of(*work: Coroutine[Any, Any, Result], expected: type[BaseException] | None = None) -> Result:
+    """The result, or the error, of the coroutine that ends first. In a tie, that of the earliest argument.
+
+    An error that nobody gets is logged, unless it is `expected`.
+    """
+    tasks, told = [asyncio.create_task(coroutine) for coroutine in work], expected
 
     def log_unless_told(task: asyncio.Task[Result]) -> None:
-        if type(_failure_of(task)) is not told:  # one cause, such as a lost link, often ends several alike
+        if type(_failure_of(task)) not in (told, expected):  # one cause often ends several alike
             _log_failure(task)
 
     try:

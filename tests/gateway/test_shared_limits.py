@@ -4,13 +4,14 @@ import signal
 import time
 
 import pytest
+import redis.asyncio
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import parse
 from hotpool_gateway.accounting.limits.counters import Fill, MemoryCounters, Share
 from hotpool_gateway.accounting.limits.ledger import Ledger
 from hotpool_gateway.accounting.limits.limiter import Limiter
-from hotpool_gateway.accounting.limits.redis_counters import RedisCounters
+from hotpool_gateway.accounting.limits.redis_counters import NO_RETRIES, RedisCounters
 from hotpool_gateway.identity.caller import Caller
 from tests.support.servers import Redis
 from tests.support.waiting import eventually
@@ -23,8 +24,8 @@ async def counters(request, lab):
     if request.param == "memory":
         yield MemoryCounters(lease=1)
     else:
-        yield (shared := RedisCounters(Redis(lab).url, "deployment", lease=1))
-        await shared.aclose()
+        async with redis.asyncio.from_url(Redis(lab).url, **NO_RETRIES) as client:
+            yield RedisCounters(client, "deployment", lease=1)
 
 
 async def until(counters, change, total):

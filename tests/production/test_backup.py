@@ -171,4 +171,12 @@ async def test_a_backup_waits_for_a_gateway_that_is_late_with_its_usage(lab):
             await gateway.exchange(late, {})
         assert not waiting.done()
         await gateway.exchange(Report(usage_written_until=time.time()), {})
-        await waiting
+        assert await waiting == 0
+
+
+async def test_a_backup_that_gives_up_waiting_for_usage_says_so(lab, monkeypatch):
+    monkeypatch.setattr(taking, "_LATEST_USAGE", 0)
+    config = lab.gateway(models={}).config
+    async with Database.open(settings := load(config)) as database:
+        await Peers(database).exchange(Report(usage_written_until=1.0), {})
+    assert (await taking.take_backup(settings, config, lab.folder / "copy")).late_gateways == 1

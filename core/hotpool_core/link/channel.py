@@ -56,19 +56,15 @@ class Channel(Generic[Incoming]):
 
     async def run(self, handle: Callable[[Incoming], None]) -> None:
         """Carry frames both ways until `LinkLost`. `handle` cannot wait, so no stream can hold up another."""
-        # Each returns the loss. Raised, it would be logged as a failure if it came just as this is cancelled.
-        raise LinkLost(await first_of(self._read(handle), self._write(), self._pulse()))
+        await first_of(self._read(handle), self._write(), self._pulse(), expected=LinkLost)
 
-    async def _read(self, handle: Callable[[Incoming], None]) -> str:
-        try:
-            while True:
-                for frame in await self.receive():
-                    handle(frame)
-                self._missed = 0
-        except LinkLost as lost:
-            return str(lost)
+    async def _read(self, handle: Callable[[Incoming], None]) -> None:
+        while True:
+            for frame in await self.receive():
+                handle(frame)
+            self._missed = 0
 
-    async def _write(self) -> str:
+    async def _write(self) -> None:
         # All that was put during one turn of the loop leaves in one message, and so in one system call.
         encode, loop = msgspec.msgpack.Encoder().encode, asyncio.get_running_loop()
         crowded_until = 0.0
@@ -81,19 +77,16 @@ class Channel(Generic[Incoming]):
             if loop.time() < crowded_until:
                 await asyncio.sleep(min(max(_SHORTEST_LINGER, crowd * _LINGER_PER_STREAM), _LONGEST_LINGER))
             frames, self._outbox = self._outbox, []
-            try:
-                for start in range(0, len(frames), BATCH):
-                    await self._send(encode(frames[start : start + BATCH]))
-            except LinkLost as lost:
-                return str(lost)
+            for start in range(0, len(frames), BATCH):
+                await self._send(encode(frames[start : start + BATCH]))
 
-    async def _pulse(self) -> str:
+    async def _pulse(self) -> None:
         # Counting beats, not seconds, means that a process which was itself paused does not blame the other end.
         while self._missed <= MISSED_HEARTBEATS:
             self._missed += 1
             self.put(Heartbeat())
             await asyncio.sleep(self.heartbeat)
-        return f"nothing was heard for {MISSED_HEARTBEATS * self.heartbeat:g} s"
+        raise LinkLost(f"nothing was heard for {MISSED_HEARTBEATS * self.heartbeat:g} s")
 
 
 def piece_of(body: bytes, start: int) -> bytes:

@@ -38,6 +38,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     secret_key: str  # a fingerprint
     rows: dict[str, int]
     missing: int  # files that the deployment had already lost
+    late_gateways: int = 0  # their last usage records were not written yet
     sums: str = ""  # the digest of that file
 
 

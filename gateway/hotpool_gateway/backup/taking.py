@@ -47,8 +47,9 @@ async def take_backup(settings: Settings, settings_file: Path, folder: Path) -> 
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o700)
         try:
-            await _until_usage_is_written(Peers(database))
+            late = await _until_usage_is_written(Peers(database))
             manifest = await _copy_deployment(database, settings, folder)
+            manifest.late_gateways = late
             shutil.copyfile(settings_file, folder / archive.SETTINGS)
             archive.seal(folder, manifest)
             return await archive.verify(folder)
@@ -58,14 +59,15 @@ async def take_backup(settings: Settings, settings_file: Path, folder: Path) -> 
             raise
 
 
-async def _until_usage_is_written(peers: Peers) -> None:
-    """That of all that the gateways have answered so far. A busy one may be late, and its report tells."""
+async def _until_usage_is_written(peers: Peers) -> int:
+    """That of all that the gateways have answered so far. Returns how many have not written theirs in time."""
     now = time.time()
     await asyncio.sleep(1.5 * FLUSH_INTERVAL)
-    while time.time() < now + _LATEST_USAGE:
+    while True:
         await peers.read()
-        if all((report.usage_written_until or now) >= now for report in peers.others.values()):
-            return
+        late = sum((report.usage_written_until or now) < now for report in peers.others.values())
+        if not late or time.time() > now + _LATEST_USAGE:
+            return late
         await asyncio.sleep(0.2)
 
 

@@ -16,8 +16,8 @@ from hotpool_core.link import frames
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import Chores, every, first_of
 from hotpool_gateway.accounting.feature import AccountingFeature
-from hotpool_gateway.accounting.limits.counters import Counters, MemoryCounters
-from hotpool_gateway.accounting.limits.redis_counters import RedisCounters
+from hotpool_gateway.accounting.limits.counters import MemoryCounters
+from hotpool_gateway.accounting.limits.redis_counters import NO_RETRIES, RedisCounters
 from hotpool_gateway.accounting.usage.routes import own_usage_router
 from hotpool_gateway.admin.feature import admin_routers
 from hotpool_gateway.agents.feature import AgentsFeature
@@ -73,11 +73,10 @@ class Parts:
         self._vault = vault = Vault.of(settings)
         self._redis = redis = redis_of(settings)
         self._own_chores: Chores = []
-        counters: Counters = MemoryCounters()
-        if redis and settings.redis:
-            counters = shared = RedisCounters(settings.redis.get_secret_value(), deployment)
-            cleanup.push_async_callback(shared.aclose)
-            cleanup.push_async_callback(redis.aclose)
+        counted = redis_of(settings, **NO_RETRIES)
+        counters = RedisCounters(counted, deployment) if counted else MemoryCounters()
+        for client in filter(None, (counted, redis)):
+            cleanup.push_async_callback(client.aclose)
         self.request_log = RequestLog(log_stream)
         self.in_flight = InFlight()
         self._registry = registry = CollectorRegistry()

@@ -66,6 +66,8 @@ def _privately(what: str, work: Coroutine[Any, Any, T]) -> T:
 def _summary(manifest: "Manifest") -> str:
     names = {"keys": "keys", "usage_requests": "usage records", "files": "files", "batches": "batches"}
     counts = ", ".join(f"{label} {manifest.rows[table]:,}" for table, label in names.items())
-    return (
-        f"{counts}. The deployment had already lost {manifest.missing:,} of its files" if manifest.missing else counts
+    lost = f". The deployment had already lost {manifest.missing:,} of its files" if manifest.missing else ""
+    late = (
+        ". A gateway was behind with its usage records, so the last ones are missing" if manifest.late_gateways else ""
     )
+    return counts + lost + late

@@ -16,6 +16,7 @@ from hotpool_gateway.accounting.limits.quotas import Kind, Quota, month_of, quot
 from hotpool_gateway.identity.caller import Caller
 
 _KEEP_LIMITS = WATCH_FOR / 4  # so that the ledger cannot have dropped their accounts
+_MOST_KEPT = 50_000
 _HEADER_NAMES = {
     kind: tuple(f"x-ratelimit-{part}-{unit}" for part in ("limit", "remaining", "reset"))
     for kind, unit in ((Kind.REQUESTS, "requests"), (Kind.TOKENS, "tokens"))
@@ -111,7 +112,11 @@ class Limiter:
         self._forget_limits()
 
     def _limits_of(self, caller: Caller, model: str | None, now: float) -> list[_Limit]:
-        if now - self._renewed_at > _KEEP_LIMITS or self._calendar() >= self._month[1]:
+        if (
+            now - self._renewed_at > _KEEP_LIMITS
+            or len(self._limits) > _MOST_KEPT
+            or self._calendar() >= self._month[1]
+        ):
             self._forget_limits()
         if (limits := self._limits.get(key := (caller.person, caller.groups, model))) is None:
             limits = [self._open(caller, quota, now) for quota in self._quotas(caller.groups, model)]

@@ -8,9 +8,9 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from hotpool_core.errors import HotpoolError
 from hotpool_gateway.accounting.limits.counters import LEASE, CountersUnavailable, Fill, Share
 
+NO_RETRIES = {"socket_timeout": 2, "socket_connect_timeout": 2, "retry": Retry(NoBackoff(), 0)}
 # One round trip, atomic, and on Redis's clock, so that the gateways' clocks need not agree.
 _EXCHANGE = """
 local clock = redis.call('TIME')
@@ -40,13 +40,10 @@ return totals
 
 
 class RedisCounters:
-    def __init__(self, url: str, deployment: str, lease: int = LEASE) -> None:
-        try:
-            # No retries: a repeated exchange would count twice.
-            self._redis = Redis.from_url(url, socket_timeout=2, socket_connect_timeout=2, retry=Retry(NoBackoff(), 0))
-        except ValueError:
-            raise HotpoolError("`redis` is not a URL like redis://:password@host:6379/0.") from None
-        self._script = self._redis.register_script(_EXCHANGE)
+    """Give it a client with the options `NO_RETRIES`: a repeated exchange would count twice."""
+
+    def __init__(self, redis: Redis, deployment: str, lease: int = LEASE) -> None:
+        self._script = redis.register_script(_EXCHANGE)
         self._prefix = f"hotpool:{deployment}:limit"
         self._lease = lease
 
@@ -57,6 +54,3 @@ class RedisCounters:
         except (RedisError, OSError) as error:
             raise CountersUnavailable(str(error) or type(error).__name__) from error
         return [float(total) for total in totals]
-
-    async def aclose(self) -> None:
-        await self._redis.aclose()

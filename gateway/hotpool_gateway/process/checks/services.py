@@ -14,7 +14,7 @@ from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Server, Settings
 from hotpool_endpoints.engines.install import find_program
 from hotpool_gateway.accounting.limits.counters import CountersUnavailable, Share
-from hotpool_gateway.accounting.limits.redis_counters import RedisCounters
+from hotpool_gateway.accounting.limits.redis_counters import NO_RETRIES, RedisCounters
 from hotpool_gateway.agents.tool_servers import McpServer
 from hotpool_gateway.control.joining import redis_conflict, redis_mark
 from hotpool_gateway.control.peers import Peers
@@ -47,7 +47,7 @@ async def check(settings: Settings, *, launch_within: float | None = None) -> As
         if database_works.ok and (news := await _news(database, settings)):
             yield Finding("deployment", True, news, warns=True)
         if settings.redis:
-            yield (redis_works := await attempt("Redis", _redis(settings.redis.get_secret_value())))
+            yield (redis_works := await attempt("Redis", _redis(settings)))
             if database_works.ok and redis_works.ok:
                 yield await attempt("Redis, beside other gateways", _same_redis(database, settings))
         async for finding in _check_without_the_database(settings):
@@ -123,10 +123,11 @@ async def _same_redis(database: Database, settings: Settings) -> str:
     return "none uses another"
 
 
-async def _redis(url: str) -> str:
-    async with aclosing(RedisCounters(url, "check")) as counters:
+async def _redis(settings: Settings) -> str:
+    async with redis_of(settings, **NO_RETRIES) or nullcontext() as redis:
+        assert redis
         try:
-            await counters.exchange("check", [Share("check", 0)])
+            await RedisCounters(redis, "check").exchange("check", [Share("check", 0)])
         except CountersUnavailable as error:
             raise HotpoolError(str(error)) from None
     return "writable"

@@ -63,9 +63,9 @@ return found
 _DELETE = "for _, field in ipairs(ARGV) do remove(field) end"
 
 
-def redis_of(settings: Settings) -> Redis | None:
+def redis_of(settings: Settings, **options: Any) -> Redis | None:
     try:
-        return Redis.from_url(settings.redis.get_secret_value()) if settings.redis else None
+        return Redis.from_url(settings.redis.get_secret_value(), **options) if settings.redis else None
     except ValueError:
         raise HotpoolError("`redis` is not a URL like redis://:password@host:6379/0.") from None
 
