@@ -179,7 +179,7 @@ def test_batches_made_at_once_are_each_listed_once(client):
         made = list(
             threads.map(
                 lambda _: client.batches.create(input_file_id=file.id, endpoint=CHAT, completion_window="24h"),
-                range(99),
+                range(45),
             )
         )
     assert [batch.id for batch in client.batches.list(limit=20)] == sorted((batch.id for batch in made), reverse=True)

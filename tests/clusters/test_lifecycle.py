@@ -96,7 +96,8 @@ def test_a_job_that_is_taken_away_fails_in_the_workload_managers_words_and_backs
     gateway = lab.serve(clusters={"hpc": site.settings(lab)}, models={"m": lab.model()})
     site.cancel(gateway.replicas()[0]["job_id"])
     first, second = gateway.until_replicas(None, 2)
-    assert "Slurm says CANCELLED" in first["message"] or "PBS says Exit_status: 271" in first["message"]
+    verdicts = ("Slurm says CANCELLED", "PBS says Exit_status: 271")
+    eventually(lambda: any(verdict in gateway.replicas()[0]["message"] for verdict in verdicts))
     assert second["created_at"] - first["ended_at"] >= 15
 
 

@@ -178,7 +178,7 @@ def test_two_deployments_that_share_a_redis_are_kept_apart(lab, other_lab):
 
     def limits_in_redis():
         argv = ["redis-cli", "-u", settings["redis"], "--scan", "--pattern", "*limit*"]
-        return {key.split(":")[1] for key in subprocess.check_output(argv, text=True).split()}
+        return {key.split(":")[1] for key in subprocess.check_output(argv, text=True).splitlines()}
 
     eventually(lambda: len(limits_in_redis()) == 2)
     assert second.metric("hotpool_leader") == 1

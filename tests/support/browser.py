@@ -12,7 +12,7 @@ ADMIN_PAGES = ["admin", "admin/usage", "admin/batches", "admin/speculation", "ad
 
 @contextmanager
 def chromium():
-    program = require("chromium")
+    program = require("chromium-headless-shell")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         args = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
