@@ -39,7 +39,7 @@ class GatewayLinks:
     async def run(self) -> None:
         """Ends only with `Disowned`, or another `HotpoolError`."""
         try:
-            await first_of(self._failed(), self._dial_while_any_is_missing())
+            await first_of(wait_for(self._failure, None), self._dial_while_any_is_missing())
         finally:
             for task in self._tasks:
                 task.cancel()
@@ -49,9 +49,6 @@ class GatewayLinks:
         if set(processes) - self._wanted:
             self._hurry()
         self._wanted = set(processes)
-
-    async def _failed(self) -> None:
-        await self._failure
 
     async def _dial_while_any_is_missing(self) -> None:
         while True:

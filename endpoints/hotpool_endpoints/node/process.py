@@ -55,10 +55,6 @@ class EngineProcess:
     def last_line(self) -> str:
         return self._lines[-1] if self._lines else ""
 
-    @property
-    def last_lines(self) -> str:
-        return self.tail(40)
-
     def tail(self, lines: int = _LINES_KEPT) -> str:
         return "\n".join(list(self._lines)[-lines:])
 

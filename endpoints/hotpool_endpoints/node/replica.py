@@ -121,9 +121,8 @@ class LocalReplica:
                 self.slots.limit = 0
                 # Not yet `failed`, or its replacement would start while this engine still holds the GPUs.
                 self._report(state=State.LOADING, message=f"{failure}, and is being stopped.")
-                return Status(
-                    State.FAILED, f"{failure}. Its last lines:\n{(failure.process or processes[0]).last_lines}"
-                )
+                last_lines = (failure.process or processes[0]).tail(40)
+                return Status(State.FAILED, f"{failure}. Its last lines:\n{last_lines}")
 
     def _commands(self, launch: Launch, assignment: Assignment) -> Iterator[list[str]]:
         yield [*assignment.container, *launch.argv]

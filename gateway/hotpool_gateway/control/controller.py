@@ -135,10 +135,9 @@ class Controller:
 
     async def exchange_reports(self, own: Report) -> None:
         """Adds the fleet's part to this process's report."""
-        self._leads, own.links = bool(own.epoch), self.links.replicas
-        own.holds, own.contacts = (
-            (dict(self._view.holds), dict(self._view.snapshot.contacts)) if own.epoch else ({}, {})
-        )
+        self._leads, own.links = bool(own.epoch), list(self.links)
+        own.holds = dict(self._view.holds) if self._leads else {}
+        own.contacts = dict(self._view.snapshot.contacts) if self._leads else {}
         await self._peers.exchange(own, self._own_demand())
         linked_to_them = {replica for report in self._peers.others.values() for replica in report.links}
         self.links.note_peers(self._peers.serving, linked_to_them)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hotpool_core.link import frames
 from hotpool_core.link.channel import Channel, LinkLost
 from hotpool_core.replicas import Assignment, State
-from hotpool_core.tasks import first_of
+from hotpool_core.tasks import first_of, wait_for
 from hotpool_gateway.links.streams import LinkUpstream
 from hotpool_gateway.routing.replica import Replica
 from hotpool_gateway.routing.replica_set import ReplicaSet
@@ -44,7 +44,7 @@ class NodeLink:
         """Carry requests until the link ends. Returns the reason if the node is to be disowned."""
         self._replica_set.add(self.replica)
         try:
-            return await first_of(self._closed(), self._store_states(), self._carry())
+            return await first_of(wait_for(self._closing, None), self._store_states(), self._carry())
         finally:
             self._replica_set.remove(self.replica)
             self._upstream.fail_all()
@@ -64,9 +64,6 @@ class NodeLink:
     def close(self, *, disown: str | None = None) -> None:
         if not self._closing.done():
             self._closing.set_result(disown)
-
-    async def _closed(self) -> str | None:
-        return await self._closing
 
     async def _carry(self) -> None:
         try:

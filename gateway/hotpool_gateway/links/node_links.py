@@ -1,7 +1,7 @@
 """The links that nodes hold to this process."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Protocol
 
 from hotpool_core.link.channel import Channel
@@ -36,9 +36,8 @@ class NodeLinks:
         self._links: dict[str, NodeLink] = {}
         self._unlinked_since: dict[str, float] = {}
 
-    @property
-    def replicas(self) -> list[str]:
-        return list(self._links)
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._links)
 
     def is_linked(self, replica: str) -> bool:
         """To any process."""

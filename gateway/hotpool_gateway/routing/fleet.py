@@ -37,9 +37,8 @@ class FleetView:
     def expected_wait(self, model: str, clusters: frozenset[str]) -> Wait | None:
         """Until the model is ready on one of these clusters."""
         if (model, clusters) not in self._waits and model in self.settings.models:
-            self._waits[model, clusters] = WaitEstimator(self.settings, self.snapshot, time.time()).of_model(
-                model, clusters
-            )
+            estimator = WaitEstimator(self.settings, self.snapshot, time.time())
+            self._waits[model, clusters] = estimator.of_model(model, clusters)
         return self._waits.get((model, clusters))
 
     def cluster(self, name: str) -> tuple[ClusterState, Contact]:

@@ -60,9 +60,7 @@ class ReplicaSet:
         self.max_waiting = max_waiting
         self.replicas: list[Replica] = []
         self.demand = DemandTracker()
-        self._background = (
-            DemandTracker()
-        )  # which is no demand: a batch's is its backlog, and a guess is worth no replica
+        self._background = DemandTracker()  # no demand: a batch's is its backlog, and a guess is worth no replica
         self._preemptible: dict[Claim, tuple[Replica, Callable[[], None]]] = {}  # oldest first
         self._picker = Picker()
         self._queue = FairQueue()
