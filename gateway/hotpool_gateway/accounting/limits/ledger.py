@@ -35,7 +35,6 @@ class Account:
         level = (self.read(now) if self.drain and self.measured_at != now else self.level) + amount
         self.level = level if level > self.floor else self.floor
         self.own += amount
-        self.used_at = now
 
 
 class Ledger:

@@ -82,8 +82,10 @@ class Limiter:
             for other in limits:
                 other.account.read(now)
             raise self._refusal(limit.quota, used, amount, _headers(limits))
-        for limit in limits:
-            limit.account.add(tokens if limit.in_tokens else 1, now)
+        for limit in limits:  # each has just been read
+            account, amount = limit.account, tokens if limit.in_tokens else 1
+            account.level += amount
+            account.own += amount
         return Reservation(caller, model, limits, tokens, only_budgets, _headers(limits))
 
     def settle(self, reservation: Reservation, tokens: int) -> None:
