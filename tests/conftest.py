@@ -32,8 +32,16 @@ settings.load_profile("seeded")
 SLOW_FIXTURES = {"browser", "compute", "other_slurm", "postgresql", "slurm"}
 # These start first, so that no worker is left alone with one at the end.
 LONGEST_FILES = [
-    *("test_vllm_agents.py", "test_vllm.py", "test_lifecycle.py", "test_hot_on_slurm.py", "test_federation.py"),
-    *("test_faults.py", "test_vllm_in_slurm.py", "test_fuzzed_api.py", "test_relay.py", "test_transformers.py"),
+    *(
+        "test_vllm_agents.py",
+        "test_vllm.py",
+        "test_vllm_in_slurm.py",
+        "test_lifecycle.py",
+        "test_pools_on_clusters.py",
+        "test_hot_on_slurm.py",
+        "test_federation.py",
+    ),
+    *("test_faults.py", "test_fuzzed_api.py", "test_relay.py", "test_transformers.py"),
 ]
 
 

@@ -1,12 +1,15 @@
 """What the gateway, the scheduler and the node agent say to each other about a replica."""
 
 import hashlib
+import math
 from enum import StrEnum
 from typing import Any, ClassVar
 
 from msgspec import Struct, json
 
 from hotpool_core.environment import NodeValue
+
+TOLD_TO_END = "Its job was told to end."  # by its workload manager, as in a preemption. That counts as a failure
 
 _TIME_TO_STOP = 15
 
@@ -15,6 +18,7 @@ class State(StrEnum):
     QUEUED = "queued"
     LOADING = "loading"
     READY = "ready"
+    ASLEEP = "asleep"
     DRAINING = "draining"
     STOPPED = "stopped"
     FAILED = "failed"
@@ -36,7 +40,7 @@ class JoinFile(Struct, frozen=True, omit_defaults=True):
 
 
 class Assignment(Struct, frozen=True, kw_only=True):
-    """What a node is to run. It comes from the gateway's record of the replica, never from the node."""
+    """One replica that a node is to run. It comes from the gateway's record of the replica, never from the node."""
 
     replica: str
     model: str
@@ -58,6 +62,8 @@ class Assignment(Struct, frozen=True, kw_only=True):
     draft_tokens: int
     longest_drain: float = 3600  # for a node that knows of no end to its job
     node_values: list[str] = []  # the entries of `env` that name the node's variables
+    gpu_share: float | None = None  # in a pool: how much it has of each of its GPUs
+    sleep: bool | None = False  # None: if the engine turns out to be able to
 
     @property
     def environment(self) -> dict[str, str]:
@@ -84,6 +90,7 @@ class Blueprint(Struct, frozen=True):
     )
     # Only with `tool_cache: engine`, so that other blueprints have the versions that earlier releases gave them.
     PLUGIN_FIELDS: ClassVar = ("tool_cache", "draft_tokens")
+    POOL_FIELDS: ClassVar = ("gpu_share", "sleep")  # likewise, only in a pool
     JOB_FIELDS: ClassVar = (
         "nodes",
         "gpus",
@@ -100,11 +107,15 @@ class Blueprint(Struct, frozen=True):
 
     @property
     def version(self) -> str:
-        return hashlib.sha256(json.encode(self, order="sorted", enc_hook=str)).hexdigest()[:12]
+        return version_of(self)
 
     @property
     def gpus(self) -> int:
-        return int(self.job["nodes"] * self.job["gpus"])
+        return math.ceil(float(self.job["nodes"] * self.job["gpus"]))
+
+
+def version_of(settings: object) -> str:
+    return hashlib.sha256(json.encode(settings, order="sorted", enc_hook=str)).hexdigest()[:12]
 
 
 def time_to_serve(walltime: float, drain_timeout: float) -> float:

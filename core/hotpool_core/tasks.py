@@ -106,7 +106,7 @@ def _log_failure(task: asyncio.Task[Any]) -> None:
 
 
 def collect_garbage_less() -> None:
-    """For a server that has started: what it has loaded stays, and most of what it makes has no cycles."""
+    """For a program that has started: what it has loaded stays, and most of what it makes has no cycles."""
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
 

@@ -65,7 +65,7 @@ def hotpool_site(task: "dict[str, Any]") -> "Any":
 
     def expired(folder: "Path") -> bool:
         """People keep their own work in a folder named `jobs`. Ours is known by its name and its scripts."""
-        if not re.fullmatch("(r|check)-[0-9a-f]{12}", folder.name):
+        if not re.fullmatch("(r|j|check)-[0-9a-f]{12}", folder.name):
             return False
         log = folder / "job.log"
         if time.time() - (log if log.exists() else folder).stat().st_mtime < 60 * 86400:

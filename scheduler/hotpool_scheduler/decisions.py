@@ -2,19 +2,25 @@
 
 from dataclasses import dataclass
 
-from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.records import JobRecord, ReplicaRecord
 
 
 @dataclass(frozen=True)
 class Start:
+    """In the pool's `job`, or else in a new job of its own."""
+
     model: str
     cluster: str
     reason: str
     version: str = ""
-    gpus: int = 0
+    gpus: float = 0
     replaces: str | None = None
     races: str | None = None
     for_batches: bool = False
+    job: str | None = None  # its id, or the `name` in this step's `StartJob`
+    gpu_ids: tuple[int, ...] = ()
+    sleeps: bool = False
+    asleep: bool = False  # it is loaded only to sleep
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,41 @@ class Stop:
 
 
 @dataclass(frozen=True)
+class Sleep:
+    """It finishes its requests first."""
+
+    replica: ReplicaRecord
+    reason: str
+
+
+@dataclass(frozen=True)
+class Wake:
+    replica: ReplicaRecord
+    reason: str
+    replaces: str | None = None
+
+
+@dataclass(frozen=True)
+class StartJob:
+    """For a pool."""
+
+    name: str
+    cluster: str
+    reason: str
+    gpus: int
+    version: str
+    replaces: str | None = None
+
+
+@dataclass(frozen=True)
+class StopJob:
+    """At once, with whatever is still in it."""
+
+    job: JobRecord
+    reason: str
+
+
+@dataclass(frozen=True)
 class Hold:
     """Something is wanted and cannot be done. Each step repeats it, in the same words, for as long as that is so."""
 
@@ -33,7 +74,7 @@ class Hold:
     reason: str
 
 
-Decision = Start | Stop | Hold
+Decision = Start | Stop | Sleep | Wake | StartJob | StopJob | Hold
 
 
 def span(seconds: float) -> str:

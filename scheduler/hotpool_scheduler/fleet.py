@@ -1,17 +1,17 @@
-"""The replicas as the scheduler sees them, and what it may do to them. The gateway implements this."""
+"""The jobs and replicas as the scheduler sees them, and what it may do to them. The gateway implements this."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Protocol
 
-from hotpool_core.replicas import Blueprint, State
+from hotpool_core.replicas import Blueprint
 from hotpool_core.settings import Replicas, Settings
 from hotpool_core.settings.clusters import Window
 from hotpool_scheduler.decisions import Decision
 from hotpool_scheduler.launcher import Job
 from hotpool_scheduler.load_history import LoadHistory
-from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.records import JobRecord, ReplicaRecord
 from hotpool_scheduler.timings import Timings
 
 MISS_COUNTS_FOR = 600  # how long a start is tried for a request that found its model cold and left
@@ -74,7 +74,9 @@ class Contact:
 class Snapshot:
     replicas: Sequence[ReplicaRecord]  # oldest first: the live ones, and those that ended lately
     demand: Mapping[str, Demand] = field(default_factory=dict)  # by model
-    unlinked_since: Mapping[str, float] = field(default_factory=dict)  # by replica, if it joined and has no link
+    jobs: Sequence[JobRecord] = ()  # likewise oldest first, with those that ended lately
+    last_ready: Mapping[str, ReplicaRecord] = field(default_factory=dict)  # by model, however long ago
+    unlinked_since: Mapping[str, float] = field(default_factory=dict)  # by job, if it joined and has no link
     contacts: Mapping[str, Contact] = field(default_factory=dict)  # by cluster
     draining: frozenset[str] = frozenset()  # clusters
     overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by model: values for its `Replicas`
@@ -116,25 +118,25 @@ class Fleet(Protocol):
     async def snapshot(self, *, ended_since: float) -> Snapshot: ...
 
     async def carry_out(self, decisions: Sequence[Decision]) -> None:
-        """Store a step's decisions, with a queued replica for each start: a replica is stored before its job exists."""
+        """Store a step's decisions. A job is stored before it is submitted."""
 
-    async def live_on(self, cluster: str) -> list[ReplicaRecord]:
-        """The replicas that Hotpool starts there, and that have not ended."""
+    async def live_on(self, cluster: str) -> list[JobRecord]:
+        """The jobs that Hotpool starts there, and that have not ended."""
 
-    def has_link(self, replica: str) -> bool: ...
+    def has_link(self, job: str) -> bool: ...
 
-    async def blueprint(self, replica: ReplicaRecord) -> Blueprint | None:
-        """None stands for today's settings."""
+    async def only_replica(self, job: JobRecord) -> tuple[str, Blueprint | None]:
+        """Outside a pool: its model and its blueprint. None stands for today's settings."""
 
-    async def invite(self, replica: str) -> str:
-        """Record that the replica's job is about to be submitted, and return its join token: always the same."""
+    async def invite(self, job: str) -> str:
+        """Record that the job is about to be submitted, and return its join token: always the same."""
 
     async def note_job(self, job: Job) -> None: ...
 
     def note_contact(self, cluster: str, contact: Contact) -> None: ...
 
-    async def explain_failure(self, replica: str, verdict: str) -> None:
-        """Add the workload manager's words to the replica's message, if it has failed."""
+    async def explain_failure(self, job: str, verdict: str) -> None:
+        """Add the workload manager's words to the messages of what has failed with the job."""
 
-    async def end(self, replica: str, state: State, message: str) -> None:
-        """Record the end, unless one is recorded already, and disown the node."""
+    async def end(self, job: str, message: str, *, failed: bool = True) -> None:
+        """Record the end of a job and its replicas, unless one is recorded already, and disown the node."""

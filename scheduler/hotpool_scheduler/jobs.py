@@ -1,17 +1,16 @@
-"""Keeps one cluster's jobs in step with the stored replicas."""
+"""Keeps one cluster's jobs in step with their records."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
 
-from hotpool_core.replicas import State
-from hotpool_core.settings import Settings
+from hotpool_core.settings import JobOptions, Settings
 from hotpool_core.tasks import wait_for
 from hotpool_scheduler.fleet import Contact, Fleet, Snapshot
 from hotpool_scheduler.launcher import Job, JobRequest, Launcher, LaunchError, Unreachable
-from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.records import JobRecord
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +42,9 @@ class ClusterJobs:
         return not self.jobs and not self._last_seen
 
     def notice(self, snapshot: Snapshot) -> None:
-        """A replica that came, went or lost its link is a reason to step now, rather than at the next poll."""
-        live = (r.id for r in snapshot.replicas if r.cluster == self.name and r.managed and not r.state.ended)
-        seen = {replica: replica in snapshot.unlinked_since for replica in live}
+        """A job that came, went or lost its link is a reason to step now, rather than at the next poll."""
+        live = (job.id for job in snapshot.jobs if job.cluster == self.name and job.managed and job.ended_at is None)
+        seen = {job: job in snapshot.unlinked_since for job in live}
         if seen != self._last_seen and not self._contact.problem:
             self._last_seen = seen
             self._changed.set()
@@ -62,7 +61,7 @@ class ClusterJobs:
         try:
             contact = await self._step()
         except Unreachable as error:
-            # What became of any job is unknown, so no replica is forgotten and none is submitted anew.
+            # What became of any job is unknown, so none is forgotten and none is submitted anew.
             contact = Contact(problem=str(error), lost_at=self._contact.lost_at or time.time())
             if not self._contact.problem:
                 log.warning("%s is unreachable: %s", self.name, error, extra={"cluster": self.name})
@@ -72,79 +71,80 @@ class ClusterJobs:
         self._fleet.note_contact(self.name, contact)
 
     async def _step(self) -> Contact:
-        live = {replica.id: replica for replica in await self._fleet.live_on(self.name)}
+        live = {record.id: record for record in await self._fleet.live_on(self.name)}
         linked = set(filter(self._fleet.has_link, live))
         poll = await self._launcher.poll({r.id: r.job_id for r in live.values() if r.job_id})
-        # A replica is stored before its job exists. So only a reading after the poll can show a job to be stray:
+        # A job is stored before it exists. So only a reading after the poll can show one to be stray:
         # we may have been paused in between, while another process led and submitted.
-        wanted = {replica.id for replica in await self._fleet.live_on(self.name)} if poll.jobs.keys() - live else live
-        vanished = [job for job in self.jobs.values() if job.replica not in poll.jobs and job.replica not in live]
+        wanted = {record.id for record in await self._fleet.live_on(self.name)} if poll.jobs.keys() - live else live
+        vanished = [job for job in self.jobs.values() if job.name not in poll.jobs and job.name not in live]
         self.jobs = poll.jobs
+        strays = [job for job in poll.jobs.values() if job.name not in wanted]
         # Together, so that through Globus Compute they share one submission.
         await _all(
-            *(self._tend(replica, replica.id in linked) for replica in live.values()),
-            *(self._launcher.cancel(job) for job in poll.jobs.values() if job.replica not in wanted),
-            *(self._add_verdict(job) for job in vanished),
+            *(self._tend(record, record.id in linked, strays) for record in live.values()),
+            *map(self._launcher.cancel, strays),
+            *map(self._add_verdict, vanished),
         )
         return Contact(free_nodes=poll.free_nodes)
 
-    async def _tend(self, replica: ReplicaRecord, linked: bool) -> None:
-        if job := self.jobs.get(replica.id):
-            await self._follow(replica, job)
+    async def _tend(self, record: JobRecord, linked: bool, strays: Sequence[Job]) -> None:
+        if job := self.jobs.get(record.id):
+            await self._follow(record, job)
         elif linked:
             pass  # its node is talking to us, whatever the listing says
-        elif replica.job_id is None and replica.joined_at is None:
-            await self._submit(replica)
-        else:
-            await self._fail(replica, "Its job ended.")
+        elif record.job_id is not None or record.joined_at is not None:
+            await self._fail(record, "Its job ended.")
+        elif not (strays and record.pooled and self._cluster.scheduler == "local"):  # which may still hold its GPUs
+            await self._submit(record)
 
-    async def _submit(self, replica: ReplicaRecord) -> None:
-        if replica.model not in self._settings.models:
+    async def _submit(self, record: JobRecord) -> None:
+        if (options := await self._options(record)) is None:
             return  # the policy is about to stop it
-        join = self._settings.join_file(self._public_url, await self._fleet.invite(replica.id), self.name)
-        options = self._settings.job(replica.model, self.name, await self._fleet.blueprint(replica))
-        if replica.for_batches and options.batch_queue:
+        join = self._settings.join_file(self._public_url, await self._fleet.invite(record.id), self.name)
+        if record.for_batches and options.batch_queue:
             options = options.model_copy(update={"queue": options.batch_queue})
         # A workload manager holds back a job that would run into maintenance, until that is over.
         time_left = _SHARE_OF_TIME_LEFT * (self._cluster.next_maintenance(time.time()) - time.time())
         if options.walltime and time_left < options.walltime:
             options = options.model_copy(update={"walltime": max(60, time_left // 60 * 60)})
+        request = JobRequest(record.id, join, options, repeated=record.submitted_at is not None, pooled=record.pooled)
         try:
-            job = await self._launcher.submit(JobRequest(replica.id, join, options, replica.submitted_at is not None))
+            job = await self._launcher.submit(request)
         except LaunchError as error:
-            await self._fleet.end(replica.id, State.FAILED, str(error))
+            await self._fleet.end(record.id, str(error))
         else:
-            log.info("submitted a job", extra={"replica": replica.id, "cluster": self.name, "job_id": job.id})
-            self.jobs = {**self.jobs, job.replica: job}
+            log.info("submitted a job", extra={"job": record.id, "cluster": self.name, "job_id": job.id})
+            self.jobs = {**self.jobs, job.name: job}
             await self._fleet.note_job(job)
 
-    async def _follow(self, replica: ReplicaRecord, job: Job) -> None:
+    async def _options(self, record: JobRecord) -> JobOptions | None:
+        if record.pooled:
+            return self._cluster.pool_job(record.gpus)
+        model, blueprint = await self._fleet.only_replica(record)
+        return self._settings.job(model, self.name, blueprint) if model in self._settings.models else None
+
+    async def _follow(self, record: JobRecord, job: Job) -> None:
         if job.doomed:
-            await self._fleet.end(replica.id, State.FAILED, f"Its job {job.id} can never start: {job.reason}.")
+            await self._fleet.end(record.id, f"Its job {job.id} can never start: {job.reason}.")
             return
-        stored = (
-            replica.job_id,
-            replica.started_at is not None,
-            replica.job_reason,
-            replica.expected_start,
-            replica.ends_at,
-        )
-        if stored != (job.id, job.running or stored[1], job.reason, job.expected_start, job.ends_at):
+        stored = record.job_id, record.job_reason, record.expected_start, record.ends_at
+        if stored != (job.id, job.reason, job.expected_start, job.ends_at) or (job.running and not record.started_at):
             await self._fleet.note_job(job)
         # A node gives up by itself, and says why, unless it hangs before it starts.
         patience = self._settings.link.give_up_after + 60
-        if job.running and replica.joined_at is None and time.time() - (replica.started_at or time.time()) > patience:
-            await self._fail(replica, "Its job runs, but the node never reached the gateway.")
+        if job.running and record.joined_at is None and time.time() - (record.started_at or time.time()) > patience:
+            await self._fail(record, "Its job runs, but the node never reached the gateway.")
 
-    async def _fail(self, replica: ReplicaRecord, what: str) -> None:
-        output = await self._launcher.output(replica.id, replica.job_id)
+    async def _fail(self, record: JobRecord, what: str) -> None:
+        output = await self._launcher.output(record.id, record.job_id)
         message = " ".join(filter(None, [what, output.verdict, output.log and f"Its last lines:\n{output.log}"]))
-        await self._fleet.end(replica.id, State.FAILED, message)
+        await self._fleet.end(record.id, message)
 
     async def _add_verdict(self, job: Job) -> None:
         """A node knows only that it was told to end. Whether it was preempted, the workload manager says later."""
-        if verdict := (await self._launcher.output(job.replica, job.id)).verdict:
-            await self._fleet.explain_failure(job.replica, verdict)
+        if verdict := (await self._launcher.output(job.name, job.id)).verdict:
+            await self._fleet.explain_failure(job.name, verdict)
 
 
 async def _all(*work: Awaitable[None]) -> None:

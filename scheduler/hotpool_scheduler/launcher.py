@@ -19,10 +19,11 @@ class Unreachable(HotpoolError):
 
 @dataclass(frozen=True)
 class JobRequest:
-    replica: str
+    name: str  # the id of its record
     join: JoinFile
     options: JobOptions = field(default_factory=JobOptions)
     repeated: bool = False  # an earlier submit's answer never came
+    pooled: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,17 +31,18 @@ class Job:
     """Times are seconds since the epoch."""
 
     id: str
-    replica: str
+    name: str
     running: bool
     reason: str = ""  # why it waits, in the cluster's words
     expected_start: float | None = None
     ends_at: float | None = None
     doomed: bool = False  # it was accepted, but can never start
+    gpus: int = 0  # that it was given, if the listing says
 
 
 @dataclass(frozen=True)
 class Poll:
-    jobs: Mapping[str, Job]  # this deployment's queued and running jobs, by replica
+    jobs: Mapping[str, Job]  # this deployment's queued and running jobs, by name
     free_nodes: int | None = None
 
 
@@ -57,9 +59,10 @@ class Launcher(Protocol):
         """Start a node agent, or raise `LaunchError`. However often it is repeated, at most one job serves."""
 
     async def poll(self, known: Mapping[str, str]) -> Poll:
-        """`known` has the stored job ids by replica, for a cluster that cannot list its jobs."""
+        """`known` has the stored job ids by name, for a cluster that cannot list its jobs."""
 
     async def cancel(self, job: Job) -> None:
         """End a job. It may still be listed for a while, and be cancelled again."""
 
-    async def output(self, replica: str, job_id: str | None) -> JobOutput: ...
+    async def output(self, name: str, job_id: str | None, replica: str | None = None) -> JobOutput:
+        """With the log of that `replica` in a pool's job, or else the job's own."""

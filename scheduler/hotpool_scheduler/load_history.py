@@ -1,4 +1,4 @@
-"""One model's past load: its recent peaks, for scaling down slowly, and its days, for warming ahead."""
+"""One model's past load: its recent peaks, its days, and how often it is used."""
 
 import itertools
 import math
@@ -14,6 +14,7 @@ _PER_DAY = DAY // SLOT
 _PEAKS_KEPT = DAY
 _DAYS_COMPARED, _REGULAR = 5, 0.8
 _LONGEST_GAP = 60  # between two samples; in a longer one the scheduler was not running
+_LATELY, _USUALLY = 1800, 2 * DAY  # in so long, a slot's weight in `chances` falls by two thirds
 
 
 @dataclass(slots=True)
@@ -31,29 +32,43 @@ class LoadHistory:
         self._sampled_at: float | None = None
         self._surge: tuple[object, float] = (None, 0)
         self._forecasts: dict[tuple[int, int], float | None] = {}
+        self._chances: tuple[object, tuple[float, float]] = (None, (0, 0))
+        self._last_slot = 0
+        self._lately = self._usually = 0.0  # the weighted share of slots that were used, as of the last that was
 
     def restore(self, number: int, slot: Slot, now: float) -> None:
         """Oldest first."""
-        self.slots[number] = slot
+        self._add_slot(number, slot)
         self._add_peak(min((number + 1) * SLOT, now), slot.peak)
 
     def sample(self, now: float, running: int, waiting: int, last_request_at: float | None) -> None:
         before, self._sampled_at = self._sampled_at, now
         if not running + waiting and (before is None or last_request_at is None or last_request_at <= before):
             return
+        # Waiting requests are left out, or the backlog of one cold start would be expected every day.
+        self.add(now, running + waiting, running * min(max(0, now - (before or now)), _LONGEST_GAP))
+
+    def add(self, now: float, peak: int, busy: float) -> None:
         number = int(now // SLOT)
         if number not in self.slots:
-            self.slots[number] = Slot()
+            self._add_slot(number, Slot())
             while (oldest := next(iter(self.slots))) < number - DAYS_KEPT * _PER_DAY:
                 del self.slots[oldest]
         slot = self.slots[number]
-        slot.peak = max(slot.peak, running + waiting)
-        # Waiting requests are left out, or the backlog of one cold start would be expected every day.
-        slot.busy += running * min(max(0, now - (before or now)), _LONGEST_GAP)
-        self._add_peak(now, running + waiting)
+        slot.peak = max(slot.peak, peak)
+        slot.busy += busy
+        self._add_peak(now, peak)
 
     def peak(self, since: float) -> int:
         return next((load for moment, load in self._peaks if moment > since), 0)
+
+    def chances(self, now: float) -> tuple[float, float]:
+        """Of a request in the next five minutes; and in any five minutes, going by the last days alone."""
+        if (key := (int(now // SLOT), self._last_slot)) != self._chances[0]:
+            known_for = max(DAY, (key[0] - next(iter(self.slots), 0)) * SLOT)
+            usual = self._usually * self._fading(key[0], _USUALLY) / (1 - math.exp(-known_for / _USUALLY))
+            self._chances = key, ((self._lately * self._fading(key[0], _LATELY) + usual) / 2, usual)
+        return self._chances[1]
 
     def forecast(self, since: float, until: float) -> float | None:
         """The load to expect at the busiest time of a period, or None if there is no reason to expect a request."""
@@ -80,15 +95,25 @@ class LoadHistory:
         """What nearly all of the last like days had, and at least two, so that one day's burst is no pattern."""
         known_days = (last - next(iter(self.slots), last)) // _PER_DAY
         ago = range(1, min(known_days, DAYS_KEPT) + 1)
-        alike = [days for days in ago if _is_weekend(first - days * _PER_DAY) == _is_weekend(first)]
+        weekend = _is_weekend(first)
+        alike = [days for days in ago if _is_weekend(first - days * _PER_DAY) == weekend]
         compared = (alike if len(alike) > 1 else ago)[:_DAYS_COMPARED]
         loads = []
         for days in compared:
-            numbers = range(first - days * _PER_DAY, last - days * _PER_DAY + 1)
-            if busy := [self.slots[number].busy for number in numbers if number in self.slots]:
+            slots = map(self.slots.get, range(first - days * _PER_DAY, last - days * _PER_DAY + 1))
+            if busy := [slot.busy for slot in slots if slot]:
                 loads.append(max(busy) / SLOT)
         needed = max(2, math.ceil(_REGULAR * len(compared)))
         return sorted(loads)[-needed] if len(loads) >= needed else None
+
+    def _add_slot(self, number: int, slot: Slot) -> None:
+        self.slots[number] = slot
+        self._lately = self._lately * self._fading(number, _LATELY) + 1 - math.exp(-SLOT / _LATELY)
+        self._usually = self._usually * self._fading(number, _USUALLY) + 1 - math.exp(-SLOT / _USUALLY)
+        self._last_slot = number
+
+    def _fading(self, slot: float, period: float) -> float:
+        return math.exp(min(0, self._last_slot - slot) * SLOT / period)
 
     def _add_peak(self, moment: float, load: int) -> None:
         while self._peaks and self._peaks[-1][1] <= load:

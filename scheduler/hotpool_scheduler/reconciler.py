@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from hotpool_core.errors import Outage
-from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_core.settings.clusters import Window
 from hotpool_scheduler.fleet import Fleet, Snapshot, with_maintenance
@@ -71,10 +70,10 @@ class Reconciler:
             jobs.notice(snapshot)
 
     async def stop_all(self) -> None:
-        """End every replica that Hotpool started, and wait until its job is gone. `run` must have ended."""
-        for replica in (await self._fleet.snapshot(ended_since=time.time())).replicas:
-            if replica.managed:
-                await self._fleet.end(replica.id, State.STOPPED, "Hotpool was stopped")
+        """End every job that Hotpool started, and wait until it is gone. `run` must have ended."""
+        for job in (await self._fleet.snapshot(ended_since=time.time())).jobs:
+            if job.managed:
+                await self._fleet.end(job.id, "Hotpool was stopped", failed=False)
         for cluster in self._clusters.values():
             await cluster.step()
             while cluster.jobs:
@@ -82,14 +81,14 @@ class Reconciler:
                 await cluster.step()
 
     async def _give_up_on_lost_nodes(self, snapshot: Snapshot, now: float) -> None:
-        for replica in snapshot.replicas:
-            cluster = self._settings.clusters.get(replica.cluster)
+        for job in snapshot.jobs:
+            cluster = self._settings.clusters.get(job.cluster)
             # A relay's link goes whenever Globus does, and the node waits for it to come back.
             relayed = cluster is not None and cluster.transport == "relay"
             link = self._settings.link
             patience = link.give_up_after if relayed else max(30, LOST_AFTER_HEARTBEATS * link.heartbeat)
-            if now - snapshot.unlinked_since.get(replica.id, now) > patience:
-                await self._fleet.end(replica.id, State.FAILED, f"Its node has had no link for {patience:g} s.")
+            if now - snapshot.unlinked_since.get(job.id, now) > patience:
+                await self._fleet.end(job.id, f"Its node has had no link for {patience:g} s.")
 
 
 async def _repeat(step: Callable[[], Awaitable[None]], until_due: Callable[[], Awaitable[None]]) -> None:

@@ -1,11 +1,11 @@
-"""How long jobs have queued, and models have loaded, lately."""
+"""How long jobs have queued, and models have loaded and woken, lately."""
 
 import statistics
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.records import JobRecord, ReplicaRecord
 
 _KEPT = 9
 
@@ -19,19 +19,32 @@ class Seen(NamedTuple):
 
 class Timings:
     def __init__(self) -> None:
-        # When and how long, by replica.
-        self._samples: dict[Hashable, dict[str, tuple[float, float]]] = defaultdict(dict)
+        # When and how long, by what was timed.
+        self._samples: dict[Hashable, dict[Hashable, tuple[float, float]]] = defaultdict(dict)
         self._summaries: dict[Hashable, Seen] = {}
 
+    def observe_all(self, jobs: Iterable[JobRecord], replicas: Iterable[ReplicaRecord]) -> None:
+        """It may be shown each any number of times, in any order."""
+        for job in jobs:
+            self.observe_job(job)
+        for replica in replicas:
+            self.observe(replica)
+
+    def observe_job(self, job: JobRecord) -> None:
+        if job.managed and not job.for_batches and (started := job.running_since) is not None:  # batches queue apart
+            self._add(("queue", job.cluster), job.id, job.created_at, started)
+
     def observe(self, replica: ReplicaRecord) -> None:
-        """It may be shown a replica any number of times, in any order."""
-        if not replica.managed or (started := replica.running_since) is None:
+        if not replica.job.managed or replica.ready_at is None or (started := replica.running_since) is None:
             return
-        if not replica.for_batches:  # whose queue may be another
-            self._add(("queue", replica.cluster), replica.id, replica.created_at, started)
-        if replica.ready_at is not None:
-            self._add(("load", replica.model, replica.cluster), replica.id, started, replica.ready_at)
-            self._add(("load", replica.model), replica.id, started, replica.ready_at)
+        self._add(("load", replica.model, replica.cluster), replica.id, started, replica.ready_at)
+        self._add(("load", replica.model), replica.id, started, replica.ready_at)
+        if replica.switched_at and replica.awake_at and replica.ready_at < replica.switched_at < replica.awake_at:
+            self._add(("wake", replica.model), replica.awake_at, replica.switched_at, replica.awake_at)
+
+    def wake_time(self, model: str) -> Seen | None:
+        """With the time that it took others to make room."""
+        return self._summaries.get(("wake", model))
 
     def queue_wait(self, cluster: str) -> Seen | None:
         return self._summaries.get(("queue", cluster))
@@ -40,11 +53,11 @@ class Timings:
         """Another cluster's, until the model has loaded on this one."""
         return self._summaries.get(("load", model, cluster)) or self._summaries.get(("load", model))
 
-    def _add(self, key: Hashable, replica: str, start: float, end: float) -> None:
+    def _add(self, key: Hashable, timed: Hashable, start: float, end: float) -> None:
         samples = self._samples[key]
-        if replica in samples or (len(samples) == _KEPT and end <= min(samples.values())[0]):
+        if timed in samples or (len(samples) == _KEPT and end <= min(samples.values())[0]):
             return
-        samples[replica] = (end, max(0, end - start))
+        samples[timed] = (end, max(0, end - start))
         if len(samples) > _KEPT:
             del samples[min(samples, key=samples.__getitem__)]
         durations = [duration for _, duration in samples.values()]

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
+from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_scheduler.fleet import ClusterState, Contact, Snapshot, cluster_state
-from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.records import JobRecord, ReplicaRecord
 from hotpool_scheduler.timings import Seen
 
 # Until something has been seen.
-_LOCAL_LOAD, _CLUSTER_LOAD, _CLUSTER_QUEUE = 60, 600, 60
+_LOCAL_LOAD, _CLUSTER_LOAD, _CLUSTER_QUEUE, _WAKE = 60, 600, 60, 10
 
 
 class Wait(NamedTuple):
@@ -33,21 +34,28 @@ class WaitEstimator:
         self._snapshot = snapshot
         self._now = now
         self._queue_waits: dict[str, Wait] = {}
-        self._queued: dict[str, list[ReplicaRecord]] = defaultdict(list)
-        for replica in snapshot.replicas:
-            if replica.managed and replica.active and replica.running_since is None and not replica.for_batches:
-                self._queued[replica.cluster].append(replica)
+        self._load_times: dict[tuple[str, str], Wait] = {}
+        self._queued: dict[str, list[JobRecord]] = defaultdict(list)
+        self._running_pools: set[str] = set()
+        for job in snapshot.jobs:
+            if job.managed and job.ended_at is None and not job.for_batches:
+                if job.running_since is None:
+                    self._queued[job.cluster].append(job)
+                elif job.pooled:
+                    self._running_pools.add(job.cluster)
 
     def of_model(self, model: str, clusters: Collection[str]) -> Wait | None:
         """Until a replica is ready on one of these clusters, if that can be said."""
         own = (r for r in self._snapshot.replicas if r.model == model and r.cluster in clusters)
-        coming = [self.of(r) for r in own if r.on_its_way]
+        coming = [self.of(r) for r in own if r.on_its_way or (r.wanted_asleep and r.live)]
         if coming:
             return min(coming)
         waits = []
         for cluster in self._settings.placements(model).keys() & clusters:
             if window := self._settings.clusters[cluster].maintenance_at(self._now):
                 waits.append(_exactly(window.end.timestamp() - self._now).then(self.of_new(model, cluster)))
+            elif cluster in self._running_pools and self._settings.pooled(model, cluster):
+                waits.append(self.load_time(model, cluster))
             elif cluster_state(self._settings, self._snapshot, cluster, self._now) is ClusterState.UP:
                 waits.append(self.of_new(model, cluster))
         return min(waits, default=None)
@@ -57,17 +65,30 @@ class WaitEstimator:
         return self.queue_wait(cluster).then(self.load_time(model, cluster))
 
     def of(self, replica: ReplicaRecord) -> Wait:
-        """For one that is on its way."""
+        """For one that is on its way, or would be if it were woken."""
+        if replica.state in (State.ASLEEP, State.READY):
+            return self.wake_time(replica.model)
         load = self.load_time(replica.model, replica.cluster)
         if replica.running_since is not None:
             return load.less(self._now - replica.running_since)
-        if replica.expected_start is not None:
-            return _exactly(max(0, replica.expected_start - self._now)).then(load)
-        return self.seen_queue_wait(replica.cluster).less(self._now - replica.created_at).then(load)
+        return self.of_job(replica.job).then(load)
+
+    def of_job(self, job: JobRecord) -> Wait:
+        """Until it runs."""
+        if job.running_since is not None:
+            return _exactly(0)
+        if job.expected_start is not None:
+            return _exactly(max(0, job.expected_start - self._now))
+        return self.seen_queue_wait(job.cluster).less(self._now - job.created_at)
+
+    def wake_time(self, model: str) -> Wait:
+        return _wait(self._snapshot.timings.wake_time(model), _WAKE)
 
     def load_time(self, model: str, cluster: str) -> Wait:
-        default = _LOCAL_LOAD if self._is_local(cluster) else _CLUSTER_LOAD
-        return _wait(self._snapshot.timings.load_time(model, cluster), default)
+        if (wait := self._load_times.get((model, cluster))) is None:
+            default = _LOCAL_LOAD if self._is_local(cluster) else _CLUSTER_LOAD
+            wait = self._load_times[model, cluster] = _wait(self._snapshot.timings.load_time(model, cluster), default)
+        return wait
 
     def queue_wait(self, cluster: str) -> Wait:
         if cluster not in self._queue_waits:
@@ -82,8 +103,9 @@ class WaitEstimator:
         return self._queue_waits[cluster]
 
     def seen_queue_wait(self, cluster: str) -> Wait:
-        wait = _wait(self._snapshot.timings.queue_wait(cluster), 0 if self._is_local(cluster) else _CLUSTER_QUEUE)
-        return wait._replace(known=0)  # yesterday's queue is no evidence of today's
+        if seen := self._snapshot.timings.queue_wait(cluster):
+            return Wait(seen.typical, 0, seen.longest)  # yesterday's queue is no evidence of today's
+        return _wait(None, 0 if self._is_local(cluster) else _CLUSTER_QUEUE)
 
     def _is_local(self, cluster: str) -> bool:
         return cluster not in self._settings.clusters or self._settings.clusters[cluster].scheduler == "local"

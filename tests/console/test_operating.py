@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import confirm, only_refusals, press, tab
+from tests.support.browser import confirm, only_refusals, press, sign_in, tab
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -164,3 +164,23 @@ def test_an_edit_keeps_what_another_admin_has_changed_meanwhile(admin, gateway):
     gateway.http.patch("/admin/v1/models/moving", json={"max": 7})
     expect(admin.get_by_label("Max")).to_have_value("7")
     expect(admin.locator("#scaling")).to_contain_text("file: 3")
+
+
+def test_a_pools_job_is_drawn_with_its_gpus_and_sleepers_and_can_be_drained(browser, lab):
+    models = {
+        "wide": lab.sleeper(clusters={"local": {"gpus": 2}}),
+        MARKUP: lab.sleeper(replicas={"min": 0, "idle": "1s"}),
+    }
+    gateway = lab.serve(hot=False, clusters={"local": {"pool": {"gpus": 4}}}, models=models)
+    assert [gateway.chat(model).status_code for model in models] == [200, 200]
+    with tab(browser, gateway.url) as page:
+        sign_in(page, gateway.key).goto("admin/clusters/local")
+        picture = page.locator(f"#{gateway.jobs()[0]['id']}")
+        expect(picture.locator(".sleepers .chip span")).to_have_text([MARKUP])
+        expect(picture.locator("tbody:not(.sleepers) .chip")).to_have_text(["wideready", "free", "free"])
+        expect(picture.locator("td", has_text="wide")).to_have_attribute("colspan", "2")
+        page.goto("admin")
+        press(picture, "Drain the job")
+        confirm(page)
+        eventually(lambda: gateway.jobs("stopped"))
+        assert page.errors == []

@@ -5,7 +5,8 @@ import json
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import get_args
+from types import UnionType
+from typing import get_args, get_origin
 
 import msgspec
 import pytest
@@ -47,7 +48,13 @@ def frames_of(union):
         return st.builds(kind, **{field.name: of(field.type) for field in fields})
 
     def of(kind):
-        return plain[kind] if kind in plain else built(kind) if issubclass(kind, msgspec.Struct) else st.from_type(kind)
+        if kind in plain:
+            return plain[kind]
+        if get_origin(kind) is list:
+            return st.lists(of(*get_args(kind)), max_size=2)
+        if get_origin(kind) is UnionType:
+            return st.one_of(*map(of, get_args(kind)))
+        return built(kind) if issubclass(kind, msgspec.Struct) else st.from_type(kind)
 
     return st.lists(st.one_of(*map(built, get_args(union))), max_size=4)
 

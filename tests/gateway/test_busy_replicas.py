@@ -41,7 +41,7 @@ class FullReplica:
         self.slots.limit = 1
         self.slots.take("the other gateway")
         upstream = LinkUpstream(self._carry)
-        self._node = Streams(upstream.handle, lambda: engine, self.slots)
+        self._node = Streams(upstream.handle, {"": SimpleNamespace(client=lambda: engine, slots=self.slots)})
         self.replica_set.add(Replica("r", "c", upstream, status=Status(State.READY, concurrency=1)))
         self.catalog = Catalog(self.settings, {"m": self.replica_set})
         accounting = AccountingFeature(self.settings, None, MemoryCounters(), "process")

@@ -81,7 +81,7 @@ def test_a_restart_does_not_forget_that_the_model_was_just_used(lab, loaded):
     gateway.chat("m")
     gateway.stop()
     with sqlite3.connect(lab.folder / "state" / "hotpool.db") as database:
-        database.execute("UPDATE replicas SET ready_at = ready_at - 7200")
+        database.execute("UPDATE replicas SET ready_at = ready_at - 7200, awake_at = awake_at - 7200")
         database.execute("DELETE FROM load")
     gateway.configure(models=gateway.settings["models"] | {"marker": lab.model()})
     gateway.start().until_replicas("ready", model="marker")

@@ -15,8 +15,7 @@ from hotpool_gateway.storage.database import Database, metadata
 async def test_the_migrations_build_exactly_the_tables_that_the_code_uses(database):
     async with database.write() as connection:
         changes = await connection.run_sync(lambda sync: compare_metadata(MigrationContext.configure(sync), metadata))
-    # Gateways of release 0.1.0 write that table while they run beside this one.
-    assert [(change, table.name) for change, table in changes] == [("remove_table", "demand")]
+    assert changes == []
 
 
 async def test_a_newer_releases_database_is_refused(tmp_path):

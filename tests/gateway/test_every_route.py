@@ -46,6 +46,9 @@ ROUTES = {
     "DELETE /admin/v1/models/{model}/overrides": ADMIN,
     "POST /admin/v1/models/{model}/retry": ADMIN,
     "GET /admin/v1/decisions": ADMIN,
+    "GET /admin/v1/jobs": ADMIN,
+    "GET /admin/v1/jobs/{job}": ADMIN,
+    "POST /admin/v1/jobs/{job}/drain": ADMIN,
     "GET /admin/v1/usage/gpu-hours": ADMIN,
     "GET /admin/v1/history": ADMIN,
     "GET /admin/v1/gateways": ADMIN,
@@ -91,6 +94,7 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
         "model": "m",
         "key_id": key_id,
         "replica": gateway.replicas()[0]["id"],
+        "job": gateway.jobs()[0]["id"],
         "cluster": "local",
         "framework": "vllm",
     }

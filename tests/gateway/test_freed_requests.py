@@ -5,6 +5,7 @@ import gc
 import sys
 import weakref
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -29,7 +30,7 @@ async def test_neither_end_of_a_link_keeps_a_requests_body(free_slots):
     slots, body = Slots(), bytes(100)
     slots.limit, references = free_slots, sys.getrefcount(body)
     upstream = LinkUpstream(lambda frame: node.handle(frame))
-    node = Streams(upstream.handle, SilentEngine, slots)
+    node = Streams(upstream.handle, {"": SimpleNamespace(client=SilentEngine, slots=slots)})
     with suppress(UpstreamBusy, TimeoutError):
         async with asyncio.timeout(0.01):
             await upstream.send(UpstreamRequest("/v1/completions", {}, body, "someone", Urgency.INTERACTIVE))

@@ -1,6 +1,7 @@
 """The gateway's and the node's halves of the link, joined in memory so that frames can be watched."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -35,7 +36,7 @@ async def test_a_full_node_says_busy_and_a_cancel_frees_its_slot_at_once():
     slots = Slots()
     slots.limit = 1
     upstream = LinkUpstream(lambda frame: node.handle(frame))
-    node = Streams(upstream.handle, engine=SilentEngine, slots=slots)
+    node = Streams(upstream.handle, {"": SimpleNamespace(client=SilentEngine, slots=slots)})
     first = asyncio.create_task(upstream.send(request(b"1")))
     await settle()
     with pytest.raises(UpstreamBusy):

@@ -5,16 +5,19 @@ from types import SimpleNamespace
 
 import pytest
 
+from hotpool_core.gpus import IDLE
 from hotpool_core.replicas import State
 from hotpool_core.settings.access import Usage
 from hotpool_gateway.accounting.usage.recorder import UsageRecorder
 from hotpool_gateway.accounting.usage.reports import Period, Selection, UsageReports
 from hotpool_gateway.accounting.usage.tables import UsageRecord
 from hotpool_gateway.control.gpu_hours import GpuHours
+from hotpool_gateway.control.jobs import JobRecords
 from hotpool_gateway.control.load import LoadLog
 from hotpool_gateway.control.overrides import OverrideStore
 from hotpool_gateway.control.peers import Peers, Report, gateways
-from hotpool_gateway.control.replicas import ReplicaRecords, replicas
+from hotpool_gateway.control.replicas import ReplicaRecords
+from hotpool_gateway.control.tables import jobs, replicas
 from hotpool_gateway.identity import audit
 from hotpool_scheduler.fleet import Demand
 
@@ -64,7 +67,7 @@ async def test_gpu_time_is_charged_once_and_shared_out_with_the_idle_hours(datab
     midnight = 20_000 * 86400
     replica = await ReplicaRecords(database).add("m", "east", gpus=4)
     times = {"joined_at": midnight + 1800, "ends_at": midnight + 3 * 3600, "ended_at": midnight + 9 * 3600}
-    await database.change(replicas.update().where(replicas.c.id == replica).values(state=State.STOPPED, **times))
+    await database.change(jobs.update().where(jobs.c.id == replica).values(times))
     for records in processes * 2:
         await records.gpu_hours.charge()
 
@@ -102,3 +105,21 @@ async def test_overrides_are_kept_apart_by_setting(processes):
     await ours.overrides.override("org/m", {"min": 0, "max": 2}, entry)
     await theirs.overrides.override("org/m", {"max": None, "idle": 5.0}, entry)
     assert (await ours.overrides.read()).overrides == {"org/m": {"min": 0, "idle": 5}}
+
+
+async def test_a_pools_job_is_charged_to_its_replicas_while_they_are_awake_and_the_rest_as_idle(database):
+    start, records = 20_000 * 86400, ReplicaRecords(database)
+    job = await JobRecords(database).add("east", pooled=True, gpus=4)
+    lives = {
+        "sleeps": {"gpus": 2, "loading_at": 0, "ready_at": 600, "switched_at": 1800, "wanted_asleep": True},
+        "wakes": {"gpus": 0.5, "loading_at": -9000, "ready_at": -8000, "switched_at": 3600},
+        "never loads": {"gpus": 1},
+    }
+    for model, life in lives.items():
+        times = {name: start + value for name, value in life.items() if name.endswith("_at")}
+        await records.add_to(job, model, [0], **life | times)
+    await database.change(jobs.update().values(joined_at=start, ended_at=start + 7200))
+    await database.change(replicas.update().values(state=State.STOPPED, ended_at=start + 7200))
+    await GpuHours(database).charge()
+    rows = await UsageReports(database, UsageRecorder(database, Usage())).gpu_hours(Period())
+    assert {row["model"]: row["gpu_hours"] for row in rows} == {"sleeps": 1, "wakes": 0.5, IDLE: 6.5}

@@ -181,3 +181,17 @@ def test_workers_share_a_port_are_replaced_and_end_with_their_parent(lab, ending
     parent.send_signal(ending)
     assert parent.wait(60) == (0 if ending == signal.SIGTERM else -ending)
     eventually(lambda: not any(map(alive, workers)))
+
+
+def test_a_pools_sleepers_wake_for_requests_at_either(lab, servers):
+    nginx, pool = Nginx(lab), {"pool": {"gpus": 1, "min_jobs": 1}}
+    settings = {"public_url": nginx.url, "database": servers[0].another_database(), "redis": servers[1].url}
+    settings |= {
+        "clusters": {"local": {"ca_file": nginx.ca_file, **pool}},
+        "models": dict.fromkeys("ab", lab.sleeper()),
+    }
+    both = [lab.gateway(**settings).start() for _ in range(2)]
+    nginx.start(*both)
+    for gateway in both * 2:
+        assert [gateway.chat(model).status_code for model in "ab"] == [200, 200]
+    assert [len(lab.journal(event)) for event in ("started", "wake", "request while asleep")] == [2, 6, 0]

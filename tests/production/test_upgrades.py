@@ -1,5 +1,6 @@
 """What earlier releases stored."""
 
+import asyncio
 import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 from hotpool_core.settings import load
-from hotpool_gateway.control.peers import Peers
+from hotpool_gateway.control.peers import Peers, Report
 from hotpool_gateway.process.deployment import is_away
 from hotpool_gateway.storage import migrations
 from hotpool_gateway.storage.database import Database
@@ -98,7 +99,9 @@ async def test_the_migrations_keep_every_row(lab, release):
         await database.migrate()
     after = stored.rows_of(lab, server)
     assert before["keys"]
-    for table in before.keys() - {"alembic_version"}:
+    jobs = {job["id"]: job for job in after["jobs"]}
+    after["replicas"] = [jobs[replica["job"]] | replica for replica in after["replicas"]]
+    for table in before.keys() - {"alembic_version", "demand"}:  # the next test finds that in the gateways' reports
         assert all(any(row.items() <= now.items() for now in after[table]) for row in before[table]), table
 
 
@@ -183,3 +186,16 @@ def serve(lab, file):
     gateway = lab.start_hotpool("serve", "-c", file, "--port", port, log=f"{port}.log")
     eventually(lambda: gateway.poll() is not None or "listening on" in lab.read(f"{port}.log"))
     return gateway
+
+
+async def test_a_gateway_does_not_migrate_the_database_under_a_running_one_of_the_first_release(lab):
+    stored.restore(stored.FIXTURES / "0007-sqlite", lab, None)
+    file = settings_file(lab, None)
+    async with Database.as_it_is(load(file)) as database:
+        older, report = Peers(database), Report(host="another", release="0.1.0", data_dir=str(lab.folder / "state"))
+        await older.exchange(report, {})
+        gateway = lab.start_hotpool("serve", "-c", file, "--port", free_port(), log="new.log")
+        while gateway.poll() is None and "listening on" not in lab.read("new.log"):
+            await older.exchange(report, {})
+            await asyncio.sleep(0.2)
+        assert ("It runs release 0.1.0" in lab.read("new.log"), await database.revision()) == (True, "0007")

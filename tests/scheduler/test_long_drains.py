@@ -12,7 +12,7 @@ from hotpool_scheduler.decisions import Start, Stop
 from hotpool_scheduler.launchers.workload_manager import clock
 from hotpool_scheduler.simulation.scenario import Scenario
 from hotpool_scheduler.simulation.trace import MONDAY, Arrival
-from hotpool_scheduler.simulation.world import World
+from hotpool_scheduler.simulation.world import STEP, World
 from tests.support import scripted_pbs
 from tests.support.lab import ANSWER, data_of, text_of
 from tests.support.pbs import Pbs
@@ -108,11 +108,11 @@ def test_a_job_with_no_walltime_in_the_settings_drains_before_the_sites_limit(la
 @pytest.mark.parametrize(("walltime", "ends_after"), [("4h", 7800), ("1h", 3585), ("null", 4500)])
 def test_a_simulated_replica_drains_for_as_long_as_a_real_one(walltime, ends_after):
     def stop_a_busy_replica(world):
-        if world.now == MONDAY:
+        if world.clock.now == MONDAY:
             yield Start("m", "hpc", "")
-        yield from (Stop(record, "") for record in world.live if record.active and world.now >= MONDAY + 900)
+        yield from (Stop(record, "") for record in world.live if record.active and world.clock.now >= MONDAY + 900)
 
     settings = parse(f"clusters: {{hpc: {{scheduler: slurm, walltime: {walltime}}}}}\nmodels: {{m: }}")
-    world = World(Scenario(settings, {"hpc": 0}, {"m": 1}), seed=1, now=MONDAY)
-    world.run([Arrival(MONDAY + 600, "m", 7200)], stop_a_busy_replica, until=MONDAY + 4 * 3600)
-    assert world.ended[0].ended_at - MONDAY == pytest.approx(ends_after, abs=61)
+    world = World(Scenario(settings, {"hpc": 0}, {"m": 1}), seed=1, now=MONDAY, strategy=stop_a_busy_replica)
+    world.run([Arrival(MONDAY + 600, "m", 7200)], until=MONDAY + 4 * 3600)
+    assert world.jobs.ended[0].ended_at - MONDAY == pytest.approx(ends_after, abs=STEP + 1)

@@ -30,7 +30,7 @@ def test_replicas_follow_the_load_and_each_decision_has_its_reason(lab, tmp_path
     gateway.until_replicas("stopped", 2)
     assert len(gateway.replicas()) == 3
     assert any("waiting" in reason for reason in reasons(gateway, "start"))
-    assert reasons(gateway, "stop") == ["`replicas.min` is 1"] * 2
+    assert reasons(gateway, "stop") == ["1 will do: `replicas.min` is 1"] * 2
 
 
 def test_scaling_down_lets_a_stream_finish(lab, tmp_path):

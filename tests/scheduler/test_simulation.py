@@ -36,6 +36,19 @@ def test_a_daily_class_finds_its_model_hot_from_the_third_day():
     assert later["Hotpool"].gpu_hours < later["on demand"].gpu_hours
 
 
+def test_the_command_lets_sleepers_wake_in_the_time_that_it_is_given(lab):
+    (lab.folder / "s.yaml").write_text(
+        "{clusters: {c: {scheduler: slurm, pool: {gpus: 1, min_jobs: 1}}}, models: {m: {replicas: {min: 0, idle: 1m}}}}"
+    )
+    (lab.folder / "trace.csv").write_text("time,model\n" + "".join(f"{hour * 3600},m\n" for hour in range(4)))
+
+    def long_waits(wake_time):
+        done = lab.hotpool("simulate", "trace.csv", "-c", "s.yaml", "--wake-time", wake_time, "--json")
+        return json.loads(done.stdout)[0]["waited_over_30s"]
+
+    assert (long_waits("10s"), long_waits("m=1m")) == (1, 4)
+
+
 @pytest.mark.slow
 def test_a_seed_fixes_the_week():
     week = drawn(["a"], 1)

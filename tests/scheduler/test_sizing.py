@@ -118,3 +118,13 @@ def test_a_spent_budget_stops_replicas_in_time_and_starts_none(limits, cluster):
     assert plan(limits, *ready(1, gpus=4), **spent(99.8)) == ([], [])
     assert plan(limits, *ready(1, gpus=4), **spent(99.9)) == ([], ["r0"])
     assert "100 GPU-hours" in holds(limits, **spent(99.9))[0]
+
+
+def test_replicas_that_were_started_early_for_a_reservation_stay_once_they_turn_out_to_load_quickly():
+    limits, now = (
+        "{min: 0, max: 2, reservations: [{replicas: 2, start: '9:00', end: '12:00'}]}",
+        TUESDAY + 9 * HOUR - 120,
+    )
+    assert len(decide(limits, clusters="{a: {scheduler: slurm}}", now=now)) == 2
+    loaded = [replica("ready", id=name, ready_at=now) for name in "xy"]
+    assert decide(limits, *loaded, clusters="{a: {scheduler: slurm}}", timings=seen(a=1, load=2), now=now + 1) == []

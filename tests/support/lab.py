@@ -163,6 +163,10 @@ class Lab:
         flags = ["--port", "{port}", "--served-model-name", "{model}", "--journal", self.journal_file, *flags]
         return {"command": [*SCRIPTED, *map(str, flags)], **settings}
 
+    def sleeper(self, *flags, **settings):
+        """A model for a pool, which starts when it is asked for."""
+        return self.model("--sleeps", *flags, **{"sleep": True, "replicas": {"min": 0}} | settings)
+
     def fake_vllm(self, *flags):
         """A program named `vllm` that is the scripted engine."""
         program = self.folder / "bin" / "vllm"
@@ -273,6 +277,14 @@ class Gateway:
     def replicas(self, state=None, **match):
         match |= {"state": state} if state else {}
         return [replica for replica in self.get("/admin/v1/replicas")["data"] if match.items() <= replica.items()]
+
+    def jobs(self, state=None):
+        return [job for job in self.get("/admin/v1/jobs")["data"] if state in (None, job["state"])]
+
+    def reasons(self, action, **match):
+        """Of its decisions, the oldest first."""
+        decisions = reversed(self.get("/admin/v1/decisions", limit=10_000)["data"])
+        return [each["reason"] for each in decisions if (match | {"action": action}).items() <= each.items()]
 
     def until_replicas(self, state, count=1, timeout=90, **match):
         return eventually(lambda: len(found := self.replicas(state, **match)) >= count and found, timeout)

@@ -53,6 +53,7 @@ class Engine:
     def __init__(self, options):
         self.options = options
         self.running = 0
+        self.asleep = False
         self.gathered = asyncio.Event()
         self.used_connections = {}
         self.capacity = asyncio.Semaphore(options.capacity)
@@ -61,6 +62,7 @@ class Engine:
         if self.options.journal:
             with Path(self.options.journal).open("ab", buffering=0) as journal:
                 line = {"event": event, "engine": self.options.name, "pid": os.getpid(), **details}
+                line |= {"time": time.time(), "model": self.options.served_model_name}
                 journal.write(json.dumps(line).encode() + b"\n")
 
     async def health(self, request):
@@ -78,7 +80,19 @@ class Engine:
     async def metrics(self, request):
         return web.Response(body=recordings.recorded("metrics_busy"))
 
+    async def switch(self, request):
+        """As vLLM's `/sleep` and `/wake_up`, which it has only in its mode for development."""
+        event = "sleep" if request.path == "/sleep" else "wake"
+        self.note(event, running=self.running, query=request.query_string)
+        if self.options.fail == event:
+            return web.json_response({"error": {"message": "CUDA out of memory"}}, status=500)
+        self.asleep = event == "sleep"
+        return web.json_response({"status": "sleeping" if self.asleep else "awake"})
+
     async def infer(self, request):
+        if self.asleep:
+            self.note("request while asleep")
+            await asyncio.Future()
         if self.options.api_key and request.headers.get("authorization") != f"Bearer {self.options.api_key}":
             return web.json_response({"error": "Unauthorized"}, status=401)
         body = json.loads(await request.read())
@@ -191,6 +205,8 @@ async def main(options):
     print("The scripted engine is loading.", flush=True)
     if options.headless:
         await asyncio.Future()
+    if options.no_sleep_mode and "--enable-sleep-mode" in sys.argv:
+        sys.exit("Value error, Sleep mode is not supported on current platform.")
     if options.fail_start:
         sys.exit(f"Loading weights\n{options.fail_start}")
     app = web.Application(client_max_size=1 << 30)
@@ -200,6 +216,9 @@ async def main(options):
         app.router.add_get("/metrics", engine.metrics)
     for path in ROUTES:
         app.router.add_post(path, engine.infer)
+    if options.sleeps or os.environ.get("VLLM_SERVER_DEV_MODE") == "1":
+        for path in ("/sleep", "/wake_up"):
+            app.router.add_post(path, engine.switch)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
     await runner.setup()
     address = (web.UnixSite, options.uds) if options.uds else (web.TCPSite, "127.0.0.1", options.port)
@@ -227,5 +246,8 @@ if __name__ == "__main__":
     parser.add_argument("--serves-only", type=Path, help="a file with the one model's name that it answers to")
     parser.add_argument("--fail-start", help="exit at once, with these words")
     parser.add_argument("--close-reused", action="store_true", help="drop each connection's second request")
+    parser.add_argument("--sleeps", action="store_true")
+    parser.add_argument("--no-sleep-mode", action="store_true", help="refuse it, as vLLM's CPU build does")
+    parser.add_argument("--fail", choices=["sleep", "wake"])
     parser.add_argument("--worker", action="store_true", help="have a child process, as vLLM does")
     uvloop.run(main(parser.parse_known_args()[0]))

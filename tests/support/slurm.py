@@ -93,6 +93,8 @@ class Slurm:
             "SelectTypeParameters": "CR_Core",
             "SlurmdParameters": "config_overrides",
             "SchedulerParameters": "batch_sched_delay=0,sched_interval=1,bf_interval=1",
+            "PreemptType": "preempt/partition_prio",
+            "PreemptMode": "CANCEL",
             "GresTypes": "gpu",
             "MailProg": "/bin/true",
             "KillWait": 3,
@@ -104,6 +106,8 @@ class Slurm:
             lines.append(f"NodeName=n{number} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} CPUs=8 Gres=gpu:4")
         lines.append("PartitionName=gpu Nodes=ALL Default=YES MaxTime=600 State=UP")
         lines.append("PartitionName=cheap Nodes=ALL State=UP")
+        lines.append("PartitionName=whole Nodes=ALL OverSubscribe=EXCLUSIVE State=UP")
+        lines.append("PartitionName=spare Nodes=n1 PreemptMode=CANCEL GraceTime=20 PriorityTier=0 State=UP")
         (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
 
 

@@ -105,7 +105,7 @@ def save(lab, server, globus):
     [replica] = gateway.replicas("ready", model="big")
     gateway.http.patch("/admin/v1/models/big", json={"max": 0})
     gateway.until_replicas("stopped", id=replica["id"])
-    eventually(lambda: any(row["ended_at"] == row["charged_until"] for row in _replicas_with_gpus(lab, server)))
+    eventually(lambda: any(row["ended_at"] == row["charged_until"] for row in _jobs_with_gpus(lab, server)))
     gateway.stop()  # which writes the load, the patterns and the counts of speculation
     gateway.start()
     unfinished = batches.submit(
@@ -154,13 +154,13 @@ def _sign_in(gateway, globus):
     }
 
 
-def _replicas_with_gpus(lab, server):
-    return [row for row in rows_of(lab, server)["replicas"] if row["gpus"]]
+def _jobs_with_gpus(lab, server):
+    return [row for row in rows_of(lab, server)["jobs"] if row["gpus"]]
 
 
 def _write(lab, server, record):
     rows = rows_of(lab, server)
-    empty = [table for table in rows.keys() - {"demand"} if not rows[table]]  # only release 0.1.0 writes that one
+    empty = [table for table in rows if not rows[table]]
     assert not empty, f"no rows in {empty}"
     if server:
         dump = psql(server, "pg_dump", "--inserts", "--no-owner")

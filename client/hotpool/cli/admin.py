@@ -6,8 +6,9 @@ from urllib.parse import quote
 import typer
 
 from hotpool.cli.remote import call
-from hotpool.cli.terminal import AsJson, show
+from hotpool.cli.terminal import AsJson, say, show
 from hotpool_core.errors import HotpoolError
+from hotpool_core.gpus import IDLE
 
 app = typer.Typer(name="admin", help="Look at a running service, and steer it.", no_args_is_help=True)
 
@@ -17,7 +18,8 @@ Since = Annotated[str | None, typer.Option(help="A date or time, in UTC.")]
 Limit = Annotated[int, typer.Option(min=1, help="How many of the newest to list.")]
 
 _MODEL = ["id", "status", "replicas", "running", "waiting", "min", "max", "idle", "reservations", "overrides", "holds"]
-_REPLICA = ["id", "model", "cluster", "state", "job_id", "running", "ends_at", "gpu_hours", "message"]
+_REPLICA = ["id", "model", "cluster", "state", "job_id", "gpu_ids", "running", "ends_at", "gpu_hours", "message"]
+_JOB = ["id", "cluster", "state", "job_id", "gpus", "idle_gpus", "replicas", "ends_at", "gpu_hours", "message"]
 _CLUSTER = ["name", "state", "jobs", "max_jobs", "gpus", "max_gpus", "gpu_hours", "free_nodes", "message"]
 
 
@@ -77,16 +79,25 @@ def replicas(as_json: AsJson = False) -> None:
 
 
 @app.command()
+def jobs(as_json: AsJson = False) -> None:
+    """List the jobs and what is in each, with those that ended in the last hour."""
+    _show_jobs(_list("jobs"), as_json)
+
+
+@app.command()
 def drain(
-    target: Annotated[str, typer.Argument(help="A replica's id, or a cluster's name.")], as_json: AsJson = False
+    target: Annotated[str, typer.Argument(help="A replica's or a job's id, or a cluster's name.")],
+    as_json: AsJson = False,
 ) -> None:
-    """Stop a replica once its requests are done; or move all work off a cluster, until `resume`."""
+    """Stop a replica once its requests are done; empty a job; or move all work off a cluster, until `resume`."""
     if target in (cluster["name"] for cluster in _list("clusters")):
         show([call("post", _path("clusters", target, "drain"))], _CLUSTER, as_json=as_json)
     elif target.startswith("r-"):
         show([call("post", _path("replicas", target, "drain"))], _REPLICA, as_json=as_json)
+    elif target.startswith("j-"):
+        _show_jobs([call("post", _path("jobs", target, "drain"))], as_json)
     else:
-        raise HotpoolError(f"`{target}` is neither a cluster nor a replica that Hotpool started.")
+        raise HotpoolError(f"`{target}` is neither a cluster nor a replica or a job that Hotpool started.")
 
 
 @app.command()
@@ -120,7 +131,7 @@ def decisions(
     as_json: AsJson = False,
 ) -> None:
     """List what the scheduler decided, and why."""
-    columns = ["time", "action", "model", "cluster", "replica", "reason"]
+    columns = ["time", "action", "model", "cluster", "job", "replica", "reason"]
     show(_list("decisions", model=model, limit=limit), columns, as_json=as_json)
 
 
@@ -151,6 +162,9 @@ def usage(
     dimensions = ["name" if name.strip() == "person" else name.strip() for name in by.split(",") if name.strip()]
     columns = [*dimensions, "requests", "failed", "input_tokens", "output_tokens", "gpu_hours"]
     show(_list("usage", by=by, since=since, until=until), columns, as_json=as_json)
+    held = _list("usage/gpu-hours", since=since, until=until)
+    if idle := sum(row["gpu_hours"] for row in held if row["model"] == IDLE):
+        say(f"Pools also held {idle:,.4g} idle GPU-hours, which are charged to nobody.")
 
 
 @app.command()
@@ -165,8 +179,15 @@ def _path(*parts: str) -> str:
 
 def _list(what: str, **params: Any) -> list[dict[str, Any]]:
     given = {name: str(value) for name, value in params.items() if value is not None}
-    rows: list[dict[str, Any]] = call("get", _path(what), params=given)["data"]
+    rows: list[dict[str, Any]] = call("get", f"/admin/v1/{what}", params=given)["data"]
     return rows
+
+
+def _show_jobs(rows: list[dict[str, Any]], as_json: bool) -> None:
+    if not as_json:
+        named = {replica["id"]: f"{replica['model']} ({replica['state']})" for replica in _list("replicas")}
+        rows = [row | {"replicas": [named.get(replica, replica) for replica in row["replicas"]]} for row in rows]
+    show(rows, _JOB, as_json=as_json)
 
 
 def _show_models(rows: list[dict[str, Any]], as_json: bool) -> None:

@@ -52,7 +52,7 @@ def _cell(column: str, value: Any) -> str:
         return time.strftime("%Y-%m-%d %H:%M", time.localtime(value))
     if isinstance(value, dict):
         value = [f"{key}: {item}" for key, item in value.items()]
-    text = ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
+    text = ", ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)
     return "".join(character for character in text.replace("\n", " ") if character.isprintable()) or "-"
 
 

@@ -24,13 +24,29 @@ MAX_MESSAGE = 2 * BATCH * PIECE
 
 
 class Frame(Struct, array_like=True, gc=False):
-    pass
+    """In a pool's job, frames name the replica that they are about. Where a job has just one, that name is empty."""
+
+
+class JobStatus(Struct, frozen=True):
+    gpus: int = 0  # that the workload manager gave the job, if it says
+    memory: int = 0  # the host memory that the job may use
+    leaving: str = ""  # why it takes no more replicas
+
+
+class Order(Struct, frozen=True):
+    """One replica that a node should have."""
+
+    replica: str
+    assignment: Assignment | None  # None from a gateway whose settings lack the model
+    state: State = State.READY  # or asleep, or draining
+    gpu_ids: tuple[int, ...] = ()  # places in the job's list of GPUs
 
 
 class Heartbeat(Frame, tag=0):
     """Either way: this side is alive."""
 
     processes: list[str] = []  # from a gateway, when they change: all those that a node should hold a link to
+    job: JobStatus | None = None  # from a node: first, and when it changes
 
 
 class Data(Frame, tag=1):
@@ -51,7 +67,7 @@ class Credit(Frame, tag=2):
 class Welcome(Frame, tag=10):
     """The gateway's first frame."""
 
-    assignment: Assignment
+    assignment: Assignment | None  # for a job that has one replica, and ends with it. A pool's job gets `Orders`
     heartbeat: float
     process: str  # its own id
     processes: list[str]  # all those that the node should hold a link to
@@ -67,6 +83,7 @@ class Request(Frame, tag=11):
     more: bool
     person: str
     urgency: int
+    replica: str = ""
 
 
 class Cancel(Frame, tag=12):
@@ -79,8 +96,15 @@ class Drain(Frame, tag=13):
     """Finish the running requests, then exit."""
 
 
+class Orders(Frame, tag=14):
+    """All the replicas that the node should have. It stops any other."""
+
+    revision: int  # each gateway process sends these, and the node goes by the highest
+    replicas: list[Order]
+
+
 class Status(Frame, tag=20):
-    """The node's state and load, sent first and on each change."""
+    """A replica's state and load, sent first and on each change."""
 
     state: State
     message: str = ""
@@ -91,10 +115,14 @@ class Status(Frame, tag=20):
     accepts: frozenset[str] = frozenset()  # the optional request fields that the engine takes
     own_name: str | None = None  # what the engine calls the model, if not by its public name
     concurrency: int = 0
-    suspended: bool = False  # ready, but it failed a probe and takes no requests until it passes one
+    suspended: bool = False  # ready, but takes no requests: it has failed a probe, or is going to sleep
     time_left: float | None = None  # until it drains, ahead of its walltime
     abilities: dict[str, str | None] = {}  # the vLLM plugin's; for each, why it is off
     server: str = ""  # which program the engine is, if it is one whose ways the gateway must allow for
+    replica: str = ""
+    cause: str = ""  # of a drain that the gateway did not ask for
+    sleeps: bool | None = None  # whether it can, once that is known
+    weights_size: int | None = None  # the host memory that it takes asleep, as measured
 
 
 class Response(Frame, tag=21):
@@ -120,5 +148,5 @@ class Failure(Frame, tag=23):
     reason: str
 
 
-ToNode = Heartbeat | Data | Credit | Welcome | Request | Cancel | Drain
+ToNode = Heartbeat | Data | Credit | Welcome | Request | Cancel | Drain | Orders
 ToGateway = Heartbeat | Data | Credit | Status | Response | Busy | Failure

@@ -10,9 +10,10 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
+from hotpool_core.replicas import Blueprint, version_of
 from hotpool_core.settings.access import Members
 from hotpool_core.settings.scaling import GpuHours
-from hotpool_core.settings.values import Count, Environment, HttpUrl, Interval, Line, Misplaced, Positive, Section
+from hotpool_core.settings.values import Count, Environment, HttpUrl, Interval, Line, Misplaced, Positive, Section, Size
 
 _HIDES_THE_JOB = re.compile(r"--(array|clusters?|chdir|wrap|wait)(=.*)?|-[JDI]")
 
@@ -45,6 +46,15 @@ def _typed(given: Any) -> Any:
     return getattr(given, "as_yaml_reads_it", given)
 
 
+def _whole_or_a_share(gpus: float) -> float:
+    if gpus.is_integer():
+        return int(gpus)
+    if not 0.05 <= gpus < 1:
+        raise ValueError("must be a whole number, or a share of one GPU from 0.05 to below 1")
+    return gpus
+
+
+Gpus = Annotated[float, Field(ge=0, le=1024), AfterValidator(_whole_or_a_share)]
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))]
 
 
@@ -56,7 +66,7 @@ class JobOptions(Section):
     account: Line | None = None
     walltime: Annotated[Interval, Field(ge=60)] | None = None
     nodes: Positive = 1
-    gpus: Count = 0  # on each node
+    gpus: Gpus = 0  # on each node
     cpus: Positive | None = None
     select: Line | None = None
     directives: list[Annotated[Line, AfterValidator(_options)]] = []
@@ -85,12 +95,31 @@ class Window(Section):
         return self
 
 
+class Pool(Section):
+    """Jobs that all take the same GPUs, and that replicas share."""
+
+    gpus: Annotated[int, Field(ge=0, le=64)]
+    memory: Size | None = None  # of each job, for replicas that are asleep
+    min_jobs: Count = 0
+    max_jobs: Positive | None = None  # a successor comes on top
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.max_jobs is not None and self.max_jobs < self.min_jobs:
+            raise Misplaced(f"is less than `min_jobs`, which is {self.min_jobs}", "max_jobs")
+        return self
+
+
+_OF_A_WHOLE_JOB = JobOptions.model_fields.keys() - {"nodes", "gpus", "container"}
+
+
 class Cluster(JobOptions):
     scheduler: Literal["local", "slurm", "pbs", "endpoint"] = "local"
     globus_compute: UUID | None = None
     transport: Literal["link", "relay"] = "link"
     folder: Line = "~/.hotpool"
     poll_interval: Interval = 30
+    pool: Pool | None = None
     max_gpus: Count | None = None
     max_jobs: Count | None = None
     gpu_hours_per_month: GpuHours | None = None
@@ -113,16 +142,44 @@ class Cluster(JobOptions):
             raise Misplaced("needs `globus_compute`, the endpoint's UUID", "scheduler")
         if self.transport == "relay" and (not self.globus_compute or self.scheduler == "endpoint"):
             raise Misplaced("needs `scheduler: slurm` or `pbs`, and `globus_compute` on a login node", "transport")
+        if self.pool and self.nodes > 1:
+            raise Misplaced("a pool's job has one node. Set `nodes` on the models that need more", "nodes")
+        if self.pool and self.max_gpus is not None and max(1, self.pool.min_jobs) * self.pool.gpus > self.max_gpus:
+            raise Misplaced(f"needs more GPUs than the cluster's `max_gpus`, {self.max_gpus}", "pool")
+        if self.pool and self.max_jobs is not None and self.pool.min_jobs > self.max_jobs:
+            raise Misplaced(f"is more than the cluster's `max_jobs`, {self.max_jobs}", "pool", "min_jobs")
         return self
 
     def job(self, placement: Placement) -> JobOptions:
+        """In a pool, only the GPUs and the container are the replica's own."""
         source = {name: placement if name in placement.model_fields_set else self for name in JobOptions.model_fields}
-        return JobOptions.model_construct(**{name: getattr(section, name) for name, section in source.items()})
+        values = {name: getattr(section, name) for name, section in source.items()}
+        values["gpus"] = self._gpus_on_each_node(placement)
+        return JobOptions.model_construct(**values)
 
-    def gpus_of(self, placement: Placement) -> int:
-        """In all of one job."""
-        given = placement.model_fields_set
-        return (placement if "nodes" in given else self).nodes * (placement if "gpus" in given else self).gpus
+    def gpus_of(self, placement: Placement) -> float:
+        """All that one replica has."""
+        return (placement if "nodes" in placement.model_fields_set else self).nodes * self._gpus_on_each_node(placement)
+
+    def _gpus_on_each_node(self, placement: Placement) -> float:
+        if "gpus" in placement.model_fields_set:
+            return placement.gpus
+        if self.pool and "gpus" not in self.model_fields_set:
+            return self.pool.gpus if placement.nodes > 1 else min(1, self.pool.gpus)
+        return self.gpus
+
+    def pools(self, placement: Placement) -> bool:
+        """A model that needs several nodes, or other job options, gets jobs of its own."""
+        return bool(self.pool) and placement.nodes == 1 and _OF_A_WHOLE_JOB.isdisjoint(placement.model_fields_set)
+
+    def pool_job(self, gpus: int) -> JobOptions:
+        return self.job(Placement(gpus=gpus, container=[]))
+
+    @property
+    def pool_version(self) -> str:
+        """It changes with the settings that a job of the pool keeps for life."""
+        job = self.pool_job(self.pool.gpus if self.pool else 0)
+        return version_of({field: getattr(job, field) for field in Blueprint.JOB_FIELDS})
 
     def maintenance_at(self, now: float) -> Window | None:
         return next((w for w in self.maintenance if w.start.timestamp() <= now < w.end.timestamp()), None)

@@ -94,6 +94,11 @@ class Replicas(Section):
         return self
 
     @property
+    def patience(self) -> float:
+        """How long it takes for a fall in load to count."""
+        return min(self.scale_down_after, self.idle)
+
+    @property
     def requests_each(self) -> int:
         """The load for which one replica is started."""
         return self.target or math.ceil(_TARGET_SHARE * self.concurrency)

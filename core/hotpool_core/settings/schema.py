@@ -1,5 +1,6 @@
 """Every setting, its default and its checks. `docs/running/settings.md` explains them."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -98,6 +99,8 @@ class Model(Section):
     clusters: dict[Name, Placement] | None = None
     urls: list[Annotated[Server, BeforeValidator(_plain_url)]] = []
     replicas: Replicas = Replicas()
+    sleep: bool | None = None
+    weights_size: Size | None = None
     start_timeout: Interval = 3600
     stuck_after: Interval = 180
     allow: Members | None = None
@@ -114,7 +117,13 @@ class Model(Section):
             raise Misplaced('must say where to listen, with "{port}" or "{socket}" (in quotes)', "command")
         if self.tool_cache == "engine" and (self.command or self.engine != "vllm" or (self.urls and not self.clusters)):
             raise Misplaced("`engine` needs replicas that Hotpool starts with `engine: vllm`", "tool_cache")
+        if self.sleep and self.engine != "vllm":
+            raise Misplaced("needs vLLM, or a `command` that answers its `/sleep` and `/wake_up`", "sleep")
         return self
+
+    def may_sleep(self, gpus: float) -> bool:
+        """In a pool. By default vLLM does, where that frees a GPU."""
+        return self.sleep if self.sleep is not None else bool(gpus) and self.engine == "vllm" and not self.command
 
 
 class Settings(Section):
@@ -197,6 +206,11 @@ class Settings(Section):
                     raise Misplaced("several nodes need `scheduler: slurm` or `pbs`", *where)
                 if cluster.max_gpus is not None and job.nodes * job.gpus > cluster.max_gpus:
                     raise Misplaced(f"needs more GPUs than the cluster's `max_gpus`, {cluster.max_gpus}", *where)
+                if not self.pooled(name, place) and 0 < job.gpus < 1:
+                    raise Misplaced("can share a GPU only in a `pool`, and with no job options of its own", *where)
+                if cluster.pool and self.pooled(name, place) and job.gpus > cluster.pool.gpus:
+                    problem = f"needs {job.gpus:g} GPUs, and a job of this cluster's `pool` has {cluster.pool.gpus}"
+                    raise Misplaced(problem, *where)
         return self
 
     @property
@@ -222,14 +236,18 @@ class Settings(Section):
         job = self.clusters.get(cluster, _LOCAL).job(self.placements(name).get(cluster, _AS_ELSEWHERE))
         return job.model_copy(update=blueprint.job) if blueprint else job
 
+    def pooled(self, name: str, cluster: str) -> bool:
+        return self.clusters.get(cluster, _LOCAL).pools(self.placements(name).get(cluster, _AS_ELSEWHERE))
+
     def blueprint(self, name: str, cluster: str) -> Blueprint:
         """What a replica would be made from today."""
         assignment, job = self.assignment("", name, cluster), self.job(name, cluster)
         fields = Blueprint.ENGINE_FIELDS + (Blueprint.PLUGIN_FIELDS if assignment.tool_cache == "engine" else ())
         fields += ("node_values",) if assignment.node_values else ()  # so that other blueprints keep their versions
+        pooled = self.pooled(name, cluster)
         return Blueprint(
-            engine={field: getattr(assignment, field) for field in fields},
-            job={field: getattr(job, field) for field in Blueprint.JOB_FIELDS},
+            engine={field: getattr(assignment, field) for field in fields + (Blueprint.POOL_FIELDS if pooled else ())},
+            job={field: getattr(job, field) for field in (("nodes", "gpus") if pooled else Blueprint.JOB_FIELDS)},
         )
 
     def placements(self, name: str) -> dict[str, Placement]:
@@ -256,7 +274,7 @@ class Settings(Section):
             executable=placement.executable or model.executable,
             revision=model.revision,
             container=job.container,
-            gpus=job.gpus,
+            gpus=math.ceil(job.gpus),
             command=model.command,
             args=model.args if placement.args is None else placement.args,
             env={variable: str(value) for variable, value in env.items()},
@@ -269,5 +287,8 @@ class Settings(Section):
             draft_tokens=model.draft_tokens,
             longest_drain=self.longest_drain,
         )
-        unless_stored = {"tool_cache": "gateway", "node_values": []}
+        if self.pooled(name, cluster):
+            sleep = model.sleep if model.may_sleep(job.gpus) else False
+            assignment = replace(assignment, gpu_share=min(1, job.gpus), sleep=sleep)
+        unless_stored: dict[str, Any] = {"tool_cache": "gateway", "node_values": [], "gpu_share": None, "sleep": False}
         return replace(assignment, **unless_stored | blueprint.engine) if blueprint else assignment

@@ -25,7 +25,7 @@ NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
-_BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+_BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
 class Misplaced(ValueError):
@@ -74,7 +74,7 @@ def parse_duration(value: Any) -> Any:
 def _parse_size(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    size = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmg]?)(?:i?b)?", value.strip().lower())
+    size = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(?:i?b)?", value.strip().lower())
     if not size:
         raise ValueError(f"`{value}` is not a size. Write it like 512KB or 32MB")
     return int(float(size[1]) * _BYTES[size[2]])

@@ -53,6 +53,10 @@ class Engine(ABC):
         """What the engine calls the model, if it cannot be told to use the model's public name."""
         return None
 
+    def weights_size(self, assignment: Assignment, log: str) -> int:
+        """What its weights take of its GPUs' memory, if its log says."""
+        return 0
+
     async def load(self, client: EngineClient) -> Load:
         return Load()
 

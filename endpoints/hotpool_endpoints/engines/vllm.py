@@ -8,6 +8,8 @@ from hotpool_endpoints.engines.engine import Engine, Host, Launch, Load, free_po
 
 _PARALLEL_SIZE = re.compile(r"(-tp|-pp|-dp|--(tensor|pipeline|data)[-_]parallel[-_]size)(=.*)?")
 _GAUGE = re.compile(rb"\nvllm:(num_requests_waiting|kv_cache_usage_perc)\{[^\n]*\} ([0-9.e+-]+)")
+_WEIGHTS = re.compile(r"Model loading took (\d+(?:\.\d+)?) GiB")
+_USABLE = 0.9  # of a GPU in a pool. Each engine that sleeps there keeps a little of the rest
 
 
 class Vllm(Engine):
@@ -23,6 +25,8 @@ class Vllm(Engine):
         if host.nodes > 1:
             serve += ["--pipeline-parallel-size", str(host.nodes)] if derived else []
             serve += ["--nnodes", str(host.nodes), "--master-addr", host.head, "--master-port", str(free_port())]
+        if assignment.gpu_share:
+            serve += ["--gpu-memory-utilization", f"{_USABLE * assignment.gpu_share:.3g}"]
         serve += ["--enable-prompt-tokens-details", "--disable-uvicorn-access-log"]
         serve += ["--scheduling-policy", "priority", *assignment.args]  # so that its own queue puts batches last
         serve += ["--served-model-name", assignment.model]
@@ -33,6 +37,10 @@ class Vllm(Engine):
             env={"VLLM_NO_USAGE_STATS": "1", "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0"} | assignment.env,
             socket=socket,
         )
+
+    def weights_size(self, assignment: Assignment, log: str) -> int:
+        on_each = _WEIGHTS.search(log)
+        return int(float(on_each[1]) * assignment.gpus * (1 << 30)) if on_each else 0
 
     async def load(self, client: EngineClient) -> Load:
         _, metrics = await client.get("/metrics")

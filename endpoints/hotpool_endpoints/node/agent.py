@@ -1,4 +1,4 @@
-"""The node agent's top level: keep links to the gateway, and a replica behind them."""
+"""The node agent's top level: keep links to the gateway, and the job's replicas behind them."""
 
 import asyncio
 import logging
@@ -16,10 +16,11 @@ from hotpool_core.errors import HotpoolError
 from hotpool_core.link import frames
 from hotpool_core.link.channel import Channel
 from hotpool_core.link.relay import HEARTBEAT
-from hotpool_core.replicas import Assignment, JoinFile, State
+from hotpool_core.replicas import TOLD_TO_END, JoinFile, State
 from hotpool_core.tasks import collect_garbage_less, first_of
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.dialler import Dialler, Disowned
+from hotpool_endpoints.node.job import LocalJob
 from hotpool_endpoints.node.links import GatewayLinks
 from hotpool_endpoints.node.relay import RelayListener
 from hotpool_endpoints.node.replica import LocalReplica
@@ -28,46 +29,50 @@ from hotpool_endpoints.node.streams import Streams
 log = logging.getLogger(__name__)
 
 _SHARED_LOAD_INTERVAL = 0.25
-_LAST_WORDS = 5  # how long an ended replica waits for the gateway to store why
+_LAST_WORDS = 5  # how long an ended job waits for the gateway to store why
 
 
 class NodeAgent:
     def __init__(self, join: JoinFile, allocation: Allocation, on_joined: Callable[[], None]) -> None:
-        loop = asyncio.get_running_loop()
         self._allocation = allocation
         self._on_joined = on_joined
-        self._told_to_end = False
-        self._replica = LocalReplica(allocation, on_change=self._report)
+        self._joined = self._told_to_end = False
+        self._job = LocalJob(allocation, on_change=self._report)
         self._links: dict[Channel[frames.ToNode], Streams] = {}
-        self._assignment: asyncio.Future[Assignment] = loop.create_future()
-        self._stop: asyncio.Future[Disowned | None] = loop.create_future()
+        self._stop: asyncio.Future[Disowned | None] = asyncio.get_running_loop().create_future()
         self._last_words = _LAST_WORDS + (HEARTBEAT if join.relay else 0)
         self._way = RelayListener(allocation, self._links.get, self._stop_now) if join.relay else Dialler(join)
         self._gateways = GatewayLinks(self._way, self._serve_link, join.give_up_after)
 
     async def run(self) -> None:
-        """Returns after a drain. Any other end is a `HotpoolError`. Either way the engine is gone."""
+        """Returns after a drain. Any other end is a `HotpoolError`. Either way the engines are gone."""
+        replicas = self._job.replicas
         try:
             async with self._way.prepared():
                 chores = self._report_shared_load(), self._allocation.keep_folder()
-                await first_of(self._run_replica(), self._gateways.run(), *chores, self._stopped())
+                await first_of(self._run_job(), self._gateways.run(), *chores, self._stopped())
         except Disowned:
-            # Disowning an ended replica is how the gateway says that it has stored its last status.
-            if not self._replica.status.state.ended:
+            # Disowning an ended job is how the gateway says that it has stored its last status.
+            if not self._joined or not all(replica.status.state.ended for replica in replicas.values()):
                 raise
-        if self._replica.status.state is State.FAILED:
-            raise HotpoolError(self._replica.status.message.partition(" Its last lines")[0])
+        if "" in replicas and replicas[""].status.state is State.FAILED:
+            raise HotpoolError(replicas[""].status.message.partition(" Its last lines")[0])
 
     def drain_or_stop(self) -> None:
         """The first call drains. Another, or one before there is anything to drain, stops at once."""
-        if self._told_to_end or not self._assignment.done():
+        if self._told_to_end or not self._joined:
             self._stop_now()
         self._told_to_end = True
         # In a job this signal is the workload manager's: a preemption, say. As a failure, it earns a backoff.
-        self._replica.drain(failure="Its job was told to end." if self._allocation.folder else None)
+        if self._allocation.folder:
+            self.drain(TOLD_TO_END, failure=TOLD_TO_END)
+        else:
+            self.drain()
 
-    def drain(self) -> None:
-        self._replica.drain()
+    def drain(self, reason: str = "its job was told to drain", *, failure: str | None = None) -> None:
+        self._job.drain(reason, failure=failure)
+        for channel in self._links:
+            channel.put(frames.Heartbeat(job=self._job.status))
 
     def _stop_now(self, disowned: Disowned | None = None) -> None:
         if not self._stop.done():
@@ -77,33 +82,41 @@ class NodeAgent:
         if disowned := await self._stop:
             raise disowned
 
-    async def _run_replica(self) -> None:
-        # Dialling comes first, so that a node which cannot reach the gateway wastes no time loading weights.
-        await self._replica.run(await asyncio.shield(self._assignment))
+    async def _run_job(self) -> None:
+        await self._job.run()
         await asyncio.sleep(self._last_words)
 
     async def _serve_link(
         self, channel: Channel[frames.ToNode], welcome: frames.Welcome, early: list[frames.ToNode]
     ) -> None:
-        log.info("linked to %s", self._way, extra={"replica": welcome.assignment.replica})
-        if not self._assignment.done():
-            self._assignment.set_result(welcome.assignment)
+        # No replica starts before a dial has worked, so a node that cannot reach the gateway loads no weights.
+        log.info("linked to %s", self._way)
+        if not self._joined:
+            self._joined = True
             self._on_joined()
-        streams = self._links[channel] = Streams(channel.put, self._replica.client, self._replica.slots)
+        if welcome.assignment:
+            self._job.obey(0, [frames.Order("", welcome.assignment)])
+            self._job.close()
+        streams = self._links[channel] = Streams(channel.put, self._job.replicas)
         channel.open_streams = streams
 
         def handle(frame: frames.ToNode) -> None:
-            if isinstance(frame, frames.Drain):
-                self._replica.drain()
+            if isinstance(frame, frames.Request) and frame.path == frames.LOG:
+                text = replica.log if (replica := self._job.replicas.get(frame.replica)) else ""
+                channel.put(frames.Response(frame.stream, 200, {}, text.encode()[-frames.PIECE :], False))
+            elif isinstance(frame, frames.Orders):
+                self._job.obey(frame.revision, frame.replicas)
+            elif isinstance(frame, frames.Drain):
+                self.drain()
             elif isinstance(frame, frames.Heartbeat) and frame.processes:
                 self._gateways.want(frame.processes)
-            elif isinstance(frame, frames.Request) and frame.path == frames.LOG:
-                channel.put(frames.Response(frame.stream, 200, {}, self._replica.log.encode()[-frames.PIECE :], False))
             else:
                 streams.handle(frame)
 
         try:
-            self._report()
+            channel.put(frames.Heartbeat(job=self._job.status))
+            for each in self._job.replicas.values():
+                self._report(each)
             for frame in early:
                 handle(frame)
             await channel.run(handle)
@@ -112,21 +125,26 @@ class NodeAgent:
 
     async def _report_shared_load(self) -> None:
         """A gateway process sees only its own requests."""
-        reported: list[int] = []
+        reported: dict[str, list[int]] = {}
         while True:
             await asyncio.sleep(_SHARED_LOAD_INTERVAL)
             # Over a relay each report would cost a Globus task.
-            elsewhere = list(map(self._elsewhere, self._links.values()))
-            if reported != (reported := elsewhere) and not self._way.listens:
-                self._report()
+            if (len(self._links) > 1 or any(map(any, reported.values()))) and not self._way.listens:
+                before, reported = reported, {name: self._elsewhere(name) for name in self._job.replicas}
+                for name, counts in reported.items():
+                    if counts != before.get(name):
+                        self._report(self._job.replicas[name])
 
-    def _elsewhere(self, streams: Streams) -> int:
-        return sum(len(other) for other in self._links.values() if other is not streams)
+    def _elsewhere(self, replica: str) -> list[int]:
+        """For each link, the replica's requests that came over the others."""
+        if len(self._links) == 1:
+            return [0]
+        counts = [streams.running_on(replica) for streams in self._links.values()]
+        return [sum(counts) - own for own in counts]
 
-    def _report(self) -> None:
-        for channel, streams in self._links.items():
-            elsewhere = self._elsewhere(streams)
-            channel.put(replace(self._replica.status, elsewhere=elsewhere, time_left=self._replica.time_left))
+    def _report(self, replica: LocalReplica) -> None:
+        for channel, elsewhere in zip(self._links, self._elsewhere(replica.status.replica), strict=True):
+            channel.put(replace(replica.status, elsewhere=elsewhere, time_left=replica.time_left))
 
 
 def read_join_file(path: Path) -> JoinFile:

@@ -4,13 +4,17 @@ import asyncio
 import os
 import re
 import shlex
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from socket import gethostname
 from typing import NoReturn
 
+import psutil
+
+from hotpool_core.errors import HotpoolError
 from hotpool_core.secrets import write_private
 from hotpool_endpoints.shell import exports
 
@@ -18,6 +22,8 @@ LOG = "job.log"
 
 # The workload manager sets these for each node; the rest of the environment is the same on all.
 _PER_NODE = re.compile(r"(SLURM|SLURMD|PBS|PMI|PMIX)_.*|.*_VISIBLE_DEVICES|HOSTNAME|TMPDIR|VLLM_HOST_IP")
+# ROCm counts the first two within ROCR_VISIBLE_DEVICES, so that one is left as it is.
+_GPU_LISTS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 
 
 @dataclass(frozen=True)
@@ -29,18 +35,38 @@ class Allocation:
     address: str = "127.0.0.1"  # by which they reach this node
     other_hosts: Sequence[str] = ()
     spawn: Sequence[str] = ()  # runs a command on `{host}`
+    gpus: int = 0  # on all its nodes, if the workload manager says
+    memory: int = 0
+    first_gpu: int = 0  # the jobs of a `local` pool divide one machine's
+    logs: Path | None = None  # where the replicas of a pool's job have theirs
+    began_at: float = field(default_factory=time.time)
 
     @classmethod
     def from_environment(cls, env: Mapping[str, str]) -> "Allocation":
+        memory = int(env.get("HOTPOOL_MEMORY_MB") or 0) << 20 or psutil.virtual_memory().total
         if "HOTPOOL_JOB_FOLDER" not in env:
-            return cls()
+            logs = Path(env["HOTPOOL_LOGS"]) if "HOTPOOL_LOGS" in env else None
+            return cls(memory=memory, first_gpu=int(env.get("HOTPOOL_FIRST_GPU", 0)), logs=logs)
         return cls(
             folder=Path(env["HOTPOOL_JOB_FOLDER"]),
+            logs=Path(env["HOTPOOL_JOB_FOLDER"]),
+            gpus=int(env.get("HOTPOOL_GPUS") or 0),
+            memory=memory,
             ends_at=float(env["HOTPOOL_ENDS_AT"]) if "HOTPOOL_ENDS_AT" in env else None,
             address=env.get("HOTPOOL_NODE_ADDRESS") or gethostname(),
             other_hosts=list(dict.fromkeys(env.get("HOTPOOL_HOSTS", "").split()))[1:],
             spawn=shlex.split(env.get("HOTPOOL_SPAWN", "")),
         )
+
+    def only_gpus(self, gpu_ids: Sequence[int], env: Mapping[str, str]) -> dict[str, str]:
+        """Variables that show an engine only these of the job's GPUs, whether `env` names them by index or by UUID."""
+        places = [self.first_gpu + place for place in gpu_ids]
+        lists = {variable: env[variable].split(",") for variable in _GPU_LISTS if env.get(variable)}
+        for variable, names in lists.items():
+            if max(places, default=0) >= len(names):
+                raise HotpoolError(f"The job has fewer GPUs than the `pool` says: {variable} is {env[variable]}.")
+        chosen = {variable: ",".join(names[place].strip() for place in places) for variable, names in lists.items()}
+        return chosen or {"CUDA_VISIBLE_DEVICES": ",".join(map(str, places))}
 
     async def keep_folder(self) -> NoReturn:
         """A folder is deleted once its log is old, and a job may run for months without a word."""

@@ -1,4 +1,4 @@
-"""Opens links to the gateway: through the site's proxy, over its TLS, as this replica."""
+"""Opens links to the gateway: through the site's proxy, over its TLS, as this job."""
 
 import ssl
 import urllib.request

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import psutil
 
@@ -20,8 +21,9 @@ _LINE_LENGTH, _LINES_KEPT = 500, 1000
 
 
 class EngineProcess:
-    def __init__(self, process: asyncio.subprocess.Process, key: str | None) -> None:
+    def __init__(self, process: asyncio.subprocess.Process, key: str | None, log: BinaryIO) -> None:
         self._key = key
+        self._log = log
         self.pid = process.pid
         self._process = process
         self._lines: deque[str] = deque(maxlen=_LINES_KEPT)
@@ -30,7 +32,7 @@ class EngineProcess:
     @classmethod
     @asynccontextmanager
     async def start(
-        cls, argv: Sequence[str], env: Mapping[str, str], key: str | None = None
+        cls, argv: Sequence[str], env: Mapping[str, str], key: str | None, log: BinaryIO
     ) -> AsyncIterator["EngineProcess"]:
         """`key` is kept out of its logs, since many servers print their settings."""
         # In a session of its own, a signal to the agent's process group drains the agent and spares the engine.
@@ -42,14 +44,17 @@ class EngineProcess:
             stderr=asyncio.subprocess.STDOUT,
             start_new_session=True,
         )
-        engine = cls(process, key)
+        engine = cls(process, key, log)
         try:
             yield engine
         finally:
             assert process.stdin is not None
             process.stdin.close()
-            if await engine.wait() < 0:  # the lifeline itself was killed
-                _kill_session(process.pid)
+            try:
+                await engine.wait()
+            finally:  # also if that is cancelled: whoever comes next counts on the GPUs being free
+                if await engine.wait() < 0:  # the lifeline itself was killed
+                    _kill_session(process.pid)
 
     @property
     def last_line(self) -> str:
@@ -57,6 +62,14 @@ class EngineProcess:
 
     def tail(self, lines: int = _LINES_KEPT) -> str:
         return "\n".join(list(self._lines)[-lines:])
+
+    def memory(self) -> int:
+        """What its processes hold of the host's."""
+        total = 0
+        with suppress(psutil.Error):
+            for process in psutil.Process(self.pid).children(recursive=True):
+                total += process.memory_info().rss
+        return total
 
     async def wait(self) -> int:
         """The exit status, once the last output has been read."""
@@ -70,8 +83,8 @@ class EngineProcess:
         while piece := await self._process.stdout.read(65536):
             piece = piece.replace(self._key.encode(), b"{key}") if self._key else piece
             with suppress(OSError):  # a full disk must not block the engine on its pipe
-                sys.stderr.buffer.write(piece)
-                sys.stderr.buffer.flush()
+                self._log.write(piece)
+                self._log.flush()
             *lines, partial = re.split(rb"[\r\n]", partial[:_LINE_LENGTH] + piece)
             self._keep(lines)
         self._keep([partial])

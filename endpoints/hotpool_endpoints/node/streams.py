@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Protocol
 
 from hotpool_core.exchange import Exchange, UpstreamFailed
 from hotpool_core.link import frames
@@ -58,9 +59,18 @@ class Slots:
             self.all_free.set()
 
 
+class Served(Protocol):
+    """A replica, as its requests see it."""
+
+    slots: Slots
+
+    def client(self) -> EngineClient: ...
+
+
 @dataclass(slots=True)
 class _Stream:
     request: frames.Request
+    replica: Served
     pieces: list[bytes] = field(default_factory=list)
     unacknowledged: int = 0
     task: asyncio.Task[None] | None = None
@@ -68,19 +78,23 @@ class _Stream:
 
 
 class Streams:
-    def __init__(self, put: Callable[[frames.Frame], None], engine: Callable[[], EngineClient], slots: Slots) -> None:
+    def __init__(self, put: Callable[[frames.Frame], None], replicas: Mapping[str, Served]) -> None:
         self._put = put
-        self._engine = engine
-        self._slots = slots
+        self._replicas = replicas
         self._open: dict[int, _Stream] = {}
 
     def __len__(self) -> int:
         return len(self._open)
 
+    def running_on(self, replica: str) -> int:
+        return sum(stream.request.replica == replica for stream in self._open.values())
+
     def handle(self, frame: frames.ToNode) -> None:
         match frame:
-            case frames.Request() if frame.path == GUESSES or self._take_a_slot(frame):
-                stream = self._open[frame.stream] = _Stream(frame)
+            case frames.Request() if (replica := self._replicas.get(frame.replica)) and self._admit(
+                frame, replica.slots
+            ):
+                stream = self._open[frame.stream] = _Stream(frame, replica)
                 self._receive(stream, frame.body, frame.more)
             case frames.Request():
                 self._put(frames.Busy(frame.stream))
@@ -96,10 +110,12 @@ class Streams:
         for number in list(self._open):
             self._cancel(number)
 
-    def _take_a_slot(self, request: frames.Request) -> bool:
-        taken = self._slots.take(self, urgent=not request.urgency)
+    def _admit(self, request: frames.Request, slots: Slots) -> bool:
+        if request.path == GUESSES:  # they need no slot, only an engine that is at work
+            return bool(slots.limit or slots.taken)
+        taken = slots.take(self, urgent=not request.urgency)
         if taken and request.urgency:
-            self._slots.yielding[self, request.stream] = partial(self._give_way, request.stream)
+            slots.yielding[self, request.stream] = partial(self._give_way, request.stream)
         return taken
 
     def _give_way(self, number: int) -> None:
@@ -122,15 +138,15 @@ class Streams:
             stream.task = None  # its traceback will refer to the stream, and that cycle would keep the request's body
 
     def _close(self, number: int) -> _Stream | None:
-        self._slots.yielding.pop((self, number), None)
         if (stream := self._open.pop(number, None)) and stream.request.path != GUESSES:
-            self._slots.give_back()
+            stream.replica.slots.yielding.pop((self, number), None)
+            stream.replica.slots.give_back()
         return stream
 
     async def _serve(self, stream: _Stream) -> None:
         request = stream.request
         try:
-            reply = await self._engine().post(request.path, request.headers, b"".join(stream.pieces))
+            reply = await stream.replica.client().post(request.path, request.headers, b"".join(stream.pieces))
             stream.pieces.clear()
             try:
                 await self._send_reply(stream, reply)
@@ -146,7 +162,7 @@ class Streams:
 
     async def _send_reply(self, stream: _Stream, reply: Exchange) -> None:
         number = stream.request.stream
-        self._slots.yielding.pop((self, number), None)  # an answer that has begun cannot be taken back
+        stream.replica.slots.yielding.pop((self, number), None)  # an answer that has begun cannot be taken back
         body = await reply.read() if reply.arrived else b""
         first = piece_of(body, 0)
         more = len(body) > len(first) or not reply.finished

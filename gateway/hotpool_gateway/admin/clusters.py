@@ -4,8 +4,9 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 from hotpool_core.errors import ApiError
+from hotpool_core.gpus import IDLE
 from hotpool_core.settings import Settings
-from hotpool_core.settings.clusters import Window
+from hotpool_core.settings.clusters import Pool, Window
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
@@ -24,7 +25,9 @@ class ClusterView(BaseModel):
     gpus: int
     max_gpus: int | None
     gpu_hours: float = Field(description="This month's.")
+    idle_gpu_hours: float = Field(description="The part of those in which no replica had a pool's GPUs.")
     gpu_hours_per_month: float | None
+    pool: Pool | None
     free_nodes: int | None
     typical_queue_wait: float | None = Field(description="Seconds, of its last jobs.")
     longest_queue_wait: float | None
@@ -48,7 +51,7 @@ def clusters_router(settings: Settings, controller: Controller) -> APIRouter:
     def view(name: str) -> ClusterView:
         fleet = controller.view()
         cluster, (state, contact) = settings.clusters[name], fleet.cluster(name)
-        own = [record for record in fleet.live if record.cluster == name and record.managed]
+        own = [job for job in fleet.live_jobs if job.cluster == name and job.managed]
         waits, declared = fleet.snapshot.timings.queue_wait(name), list(fleet.snapshot.maintenance.get(name, ()))
         return ClusterView(
             name=name,
@@ -59,9 +62,11 @@ def clusters_router(settings: Settings, controller: Controller) -> APIRouter:
             transport=cluster.transport,
             jobs=len(own),
             max_jobs=cluster.max_jobs,
-            gpus=sum(record.gpus for record in own),
+            gpus=sum(job.held_gpus for job in own),
             max_gpus=cluster.max_gpus,
             gpu_hours=round(sum(hours for (_, on), hours in fleet.snapshot.gpu_hours.items() if on == name), 4),
+            idle_gpu_hours=round(fleet.snapshot.gpu_hours.get((IDLE, name), 0), 4),
+            pool=cluster.pool,
             gpu_hours_per_month=cluster.gpu_hours_per_month,
             typical_queue_wait=waits.typical if waits else None,
             longest_queue_wait=waits.longest if waits else None,

@@ -9,6 +9,7 @@ from hotpool_gateway.accounting.usage.reports import UsageReports
 from hotpool_gateway.admin.clusters import clusters_router
 from hotpool_gateway.admin.gateways import gateways_router
 from hotpool_gateway.admin.history import history_router
+from hotpool_gateway.admin.jobs import jobs_router
 from hotpool_gateway.admin.models import admin_models_router
 from hotpool_gateway.admin.people import admin_keys_router, usage_router
 from hotpool_gateway.admin.replicas import logs_router, replicas_router
@@ -30,6 +31,7 @@ def admin_routers(
 ) -> list[APIRouter]:
     return [
         admin_models_router(catalog, controller),
+        jobs_router(controller, database),
         replicas_router(controller, database),
         logs_router(controller, launcher),
         history_router(catalog, controller, reports),

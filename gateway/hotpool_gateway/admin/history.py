@@ -15,7 +15,7 @@ from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_scheduler.load_history import DAYS_KEPT, SLOT, LoadHistory
-from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.records import ReplicaRecord
 
 _MOST_POINTS = 200
 
@@ -25,7 +25,7 @@ class Point(BaseModel):
 
     time: int
     peak: int = Field(description="The most requests at once, running and waiting.")
-    replicas: int = Field(description="The most that were ready at once, of those with a node agent.")
+    replicas: int = Field(description="The most that were ready or asleep at once, of those with a node agent.")
     requests: int
     duration: float | None
     wait: float | None

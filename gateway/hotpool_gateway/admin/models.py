@@ -58,9 +58,10 @@ class DecisionView(BaseModel):
     id: int
     time: float
     action: Action
-    model: str
+    model: str = Field(description="Empty in a decision about a pool's job.")
     cluster: str | None
     replica: str | None
+    job: str | None
     reason: str
 
 

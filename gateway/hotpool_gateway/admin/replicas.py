@@ -1,7 +1,6 @@
 """Listing, draining and restarting replicas, and reading the end of their logs."""
 
 import asyncio
-import dataclasses
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -21,9 +20,14 @@ from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.routing.replica import Replica, Upstream, UpstreamRequest, Urgency
 from hotpool_gateway.storage.database import Database
 from hotpool_scheduler.launcher import Launcher, Unreachable
-from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.records import ReplicaRecord
 
 _PATIENCE = 20
+_OF_ITS_JOB = ("cluster", "job_id", "job_reason", "expected_start", "ends_at", "drains_at", "for_batches", "managed")
+_OF_ITS_RECORD = (
+    *("id", "model", "state", "version", "replaces", "gpus", "gpu_ids", "wanted_asleep", "weights_size", "message"),
+    *("created_at", "running_since", "ready_at", "ended_at"),
+)
 
 
 class ReplicaView(BaseModel):
@@ -31,7 +35,8 @@ class ReplicaView(BaseModel):
     model: str
     cluster: str
     state: State
-    job_id: str | None = None
+    job: str | None = Field(default=None, description="Its job's id in `/admin/v1/jobs`.")
+    job_id: str | None = Field(default=None, description="The workload manager's.")
     job_reason: str = ""
     expected_start: float | None = None
     ends_at: float | None = None
@@ -39,7 +44,12 @@ class ReplicaView(BaseModel):
     version: str = ""
     replaces: str | None = None
     for_batches: bool = False
-    gpus: int = 0
+    gpus: int | float = 0
+    gpu_ids: list[int] = Field(default=[], description="Their places in its job's list of GPUs, from 0.")
+    wanted_asleep: bool = Field(
+        default=False, description="It sleeps, or will. If not, one that is `asleep` is waking."
+    )
+    weights_size: int | None = Field(default=None, description="The host memory that it takes asleep, in bytes.")
     gpu_hours: float = 0
     suspended: bool = False
     transport: str = "link"
@@ -75,28 +85,26 @@ def replicas_router(controller: Controller, database: Database) -> APIRouter:
 
     @router.get("/{replica}")
     async def retrieve_replica(replica: str) -> ReplicaView:
-        return _stored_view(await find_replica(controller, replica), controller)
+        return stored_view(await find_replica(controller, replica), controller)
 
     @router.post("/{replica}/drain")
     async def drain_replica(replica: str, caller: CurrentCaller) -> ReplicaView:
         """Let its running requests finish, then stop it. The scheduler replaces it if the model needs that."""
         record = await find_replica(controller, replica)
         await database.change(audit.entry(caller, "replica.drain", replica, model=record.model))
-        if record.joined_at is None:
-            await controller.advance(replica, State.STOPPED, "an admin drained it")
-        else:
-            await controller.advance(replica, State.DRAINING)
-        return _stored_view(await find_replica(controller, replica), controller)
+        if record.live:
+            await controller.stop(record, "an admin drained it")
+        return stored_view(await find_replica(controller, replica), controller)
 
     @router.post("/{replica}/restart")
     async def restart_replica(replica: str, caller: CurrentCaller) -> ReplicaView:
         """Start a successor, and drain this one when that is ready."""
         record = await find_replica(controller, replica)
-        if not record.managed:
+        if not record.job.managed:
             raise ApiError(409, "An operator started this node, so only they can start another.", code="not_managed")
         await database.change(audit.entry(caller, "replica.restart", replica, model=record.model))
         await controller.replicas.ask_restart(replica)
-        return _stored_view(record, controller)
+        return stored_view(record, controller)
 
     return router
 
@@ -112,39 +120,41 @@ async def replica_views(
     controller: Controller, *, ended_since: float, model: str | None = None, cluster: str | None = None
 ) -> list[ReplicaView]:
     stored = await controller.replicas.recent(ended_since=ended_since, model=model, cluster=cluster)
-    views = [_stored_view(record, controller) for record in stored if not record.is_probe]
+    views = [stored_view(record, controller) for record in stored]
     for replica, served in controller.servers.models.items():
         if model in (None, served) and cluster in (None, replica.cluster):
-            record = ReplicaRecord(
-                id=replica.id,
-                model=served,
-                cluster=replica.cluster,
-                state=State.LOADING,
-                created_at=controller.view().started_at,
-                managed=False,
+            since = controller.view().started_at
+            view = ReplicaView(
+                id=replica.id, model=served, cluster=replica.cluster, state=State.LOADING, created_at=since
             )
-            views.append(_view(record, replica).model_copy(update={"transport": "direct", "connected": replica.ready}))
+            _add_status(view, replica)
+            view.managed, view.transport, view.connected = False, "direct", replica.ready
+            views.append(view)
     return views
 
 
-def _stored_view(record: ReplicaRecord, controller: Controller) -> ReplicaView:
-    view = _view(record, controller.links.replica(record.id))
-    view.transport = "relay" if controller.view().is_relayed(record.cluster) else "link"
+def stored_view(record: ReplicaRecord, controller: Controller) -> ReplicaView:
+    job = record.job
+    fields = {name: getattr(job if name in _OF_ITS_JOB else record, name) for name in (*_OF_ITS_JOB, *_OF_ITS_RECORD)}
+    view = ReplicaView(**fields, job=job.id, transport="relay" if controller.view().is_relayed(job.cluster) else "link")
+    view.gpu_hours = round(record.gpu_seconds / 3600 if job.pooled else job.gpu_hours(time.time()), 4)
+    if (model := controller.view().settings.models.get(record.model)) and model.weights_size:
+        view.weights_size = model.weights_size
+    if not job.pooled:
+        view.gpus, view.gpu_ids = job.held_gpus, list(range(job.held_gpus))
+    if (live := controller.links.replica(record)) and not record.state.ended:
+        _add_status(view, live)
+    if view.wanted_asleep and view.state is State.READY:
+        view.state, view.suspended = State.DRAINING, False
     return view
 
 
-def _view(record: ReplicaRecord, live: Replica | None) -> ReplicaView:
-    view = ReplicaView.model_validate(
-        dataclasses.asdict(record) | {"gpu_hours": round(record.gpu_hours(time.time()), 4)}
-    )
-    view.running_since = record.running_since
-    if live and not record.state.ended:
-        status = live.status
-        view.connected, view.state, view.message = True, status.state, status.message
-        view.running, view.waiting = live.running + status.elsewhere, status.waiting
-        view.kv_cache_usage, view.suspended = status.kv_cache_usage, status.suspended
-        view.concurrency, view.abilities = status.concurrency, status.abilities
-    return view
+def _add_status(view: ReplicaView, live: Replica) -> None:
+    status = live.status
+    view.connected, view.state, view.message = True, status.state, status.message
+    view.running, view.waiting = live.running + status.elsewhere, status.waiting
+    view.kv_cache_usage, view.suspended = status.kv_cache_usage, status.suspended
+    view.concurrency, view.abilities = status.concurrency, status.abilities
 
 
 class Log(BaseModel):
@@ -155,13 +165,14 @@ def logs_router(controller: Controller, launcher: Callable[[str], Launcher]) -> 
     router = APIRouter(prefix="/admin/v1/replicas", tags=["admin"])
 
     async def from_cluster(record: ReplicaRecord) -> str:
-        if not record.managed or not record.job_id or record.cluster not in controller.view().settings.clusters:
+        job = record.job
+        if not job.managed or not job.job_id or job.cluster not in controller.view().settings.clusters:
             return ""
-        return (await launcher(record.cluster).output(record.id, record.job_id)).log
+        return (await launcher(job.cluster).output(job.id, job.job_id, record.id if job.pooled else None)).log
 
     @router.get("/{replica}/log")
     async def engine_log(replica: str) -> Log:
-        record, linked = await find_replica(controller, replica), controller.links.replica(replica)
+        linked = controller.links.replica(record := await find_replica(controller, replica))
         try:
             async with asyncio.timeout(_PATIENCE):
                 text = await _from_node(linked.upstream) if linked else None

@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Response
 
 from hotpool_core.calendar import DAY, day_of, month_start
+from hotpool_core.gpus import IDLE
 from hotpool_gateway.console.api_client import Json, SessionApi
 from hotpool_gateway.console.rendering import compact, show
 from hotpool_gateway.console.timeline import Timeline
@@ -83,7 +84,8 @@ def _idle(rows: list[Json], gpu_time: list[Json], by: str) -> list[Json]:
     left: dict[str, float] = defaultdict(float)
     for sign, listing in ((1, gpu_time), (-1, rows)):
         for row in listing:
-            left[f"{row[by]} (unused)" if by in ("model", "cluster") else "(unused)"] += sign * row["gpu_hours"]
+            label = f"{row[by]} (unused)" if by in ("model", "cluster") else "(unused)"
+            left[IDLE if row.get(by) == IDLE else label] += sign * row["gpu_hours"]
     nothing = dict.fromkeys(_TOTALS, 0) | {"mean_wait": None}
     return [nothing | {"label": label, "gpu_hours": hours} for label, hours in left.items() if hours >= 0.1]
 

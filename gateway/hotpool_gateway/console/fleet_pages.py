@@ -11,6 +11,7 @@ from hotpool_core.calendar import DAY, HOUR
 from hotpool_core.errors import ApiError
 from hotpool_core.replicas import State
 from hotpool_gateway.console.api_client import Json, SessionApi
+from hotpool_gateway.console.job_picture import pictures
 from hotpool_gateway.console.problems import problems
 from hotpool_gateway.console.rendering import number, show, span, zone_of
 from hotpool_gateway.console.timeline import Timeline
@@ -36,7 +37,8 @@ async def fleet(api: SessionApi, q: str = "") -> Response:
     others = {name for model in models for name in model["clusters"]} | {name for _, name in cells}
     columns = list(dict.fromkeys([*(cluster["name"] for cluster in clusters), *sorted(others)]))
     values = {"problems": found, "troubled": troubled, "cells": dict(cells), "columns": columns}
-    return await show(api, "fleet", models=models, clusters=clusters, shown=shown, q=q, **values)
+    jobs = pictures(await api.rows("/admin/v1/jobs", ended_within=0), replicas)
+    return await show(api, "fleet", models=models, clusters=clusters, jobs=jobs, shown=shown, q=q, **values)
 
 
 @router.get("/models/{name:path}")
@@ -70,7 +72,8 @@ async def cluster(api: SessionApi, name: str) -> Response:
     for windows in (found["maintenance"], found["declared_maintenance"]):
         windows[:] = [window for window in windows if datetime.fromisoformat(window["end"]) > datetime.now(UTC)]
     replicas = await api.rows("/admin/v1/replicas", cluster=name, ended_within=DAY)
-    return await show(api, "cluster", cluster=found, replicas=_live_first(replicas))
+    jobs = pictures(await api.rows("/admin/v1/jobs", cluster=name, ended_within=0), replicas)
+    return await show(api, "cluster", cluster=found, jobs=jobs, replicas=_live_first(replicas))
 
 
 @router.get("/replicas/{replica}")

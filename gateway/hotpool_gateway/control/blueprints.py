@@ -12,7 +12,7 @@ from hotpool_core.replicas import Blueprint, State
 from hotpool_gateway.storage.database import Database, metadata
 from hotpool_gateway.storage.vault import Vault
 from hotpool_scheduler.fleet import Versions
-from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.records import ReplicaRecord
 
 blueprints = sa.Table(
     "blueprints",

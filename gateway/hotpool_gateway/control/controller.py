@@ -1,4 +1,4 @@
-"""The fleet's one writer. It joins the stored replicas, this process's links and its peers' reports into one view."""
+"""The fleet's one writer. It joins the records, this process's links and its peers' reports into one view."""
 
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -9,17 +9,18 @@ from typing import Any
 from hotpool_core.errors import ApiError
 from hotpool_core.link import frames
 from hotpool_core.link.channel import Channel
-from hotpool_core.replicas import State
+from hotpool_core.replicas import Assignment, State
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import Chores
 from hotpool_gateway.control.blueprints import Blueprints
 from hotpool_gateway.control.decisions import DecisionLog
 from hotpool_gateway.control.gpu_hours import GpuHours
+from hotpool_gateway.control.jobs import JobRecords
 from hotpool_gateway.control.load import LoadLog
 from hotpool_gateway.control.overrides import OverrideStore
 from hotpool_gateway.control.peers import Peers, Report
 from hotpool_gateway.control.replicas import ReplicaRecords
-from hotpool_gateway.links.node_link import NodeLink
+from hotpool_gateway.links.node_link import NodeLink, why_disowned
 from hotpool_gateway.links.node_links import NodeLinks
 from hotpool_gateway.links.servers import Servers
 from hotpool_gateway.routing.fleet import FleetView
@@ -27,7 +28,7 @@ from hotpool_gateway.routing.replica_set import ReplicaSet
 from hotpool_gateway.storage.database import Database
 from hotpool_gateway.storage.vault import Vault
 from hotpool_scheduler.fleet import Backlog, Contact, Demand, Snapshot, with_maintenance
-from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.records import JobRecord, ReplicaRecord
 
 _RELINK_DEADLINE = 15
 _TIMINGS_FROM = 30 * 86400
@@ -37,6 +38,7 @@ class Controller:
     """What is written to its tables, by any process, shows in the view after the next `refresh`."""
 
     def __init__(self, settings: Settings, database: Database, vault: Vault, peers: Peers) -> None:
+        self.jobs = JobRecords(database)
         self.replicas = ReplicaRecords(database)
         self.blueprints = Blueprints(database, vault)
         self.overrides = OverrideStore(database)
@@ -49,7 +51,7 @@ class Controller:
         self._peers = peers
         self._leads = False
         self._view = FleetView(settings, Snapshot([], history=self.load.histories), time.time())
-        self._ready_before_start: list[str] = []
+        self._ready_before_start: list[ReplicaRecord] = []
         self.configure(settings)
 
     def view(self) -> FleetView:
@@ -70,19 +72,19 @@ class Controller:
     async def running(self) -> AsyncIterator[None]:
         async with aclosing(self.servers):
             started_at = self._view.started_at
-            for record in await self.replicas.recent(ended_since=started_at - _TIMINGS_FROM):
-                self._view.snapshot.timings.observe(record)
-            last_ready = {record.model: record for record in await self.replicas.last_ready()}
-            self._view = replace(self._view, last_ready=last_ready)
+            self._view.snapshot.timings.observe_all(
+                *await self.jobs.with_replicas(ended_since=started_at - _TIMINGS_FROM)
+            )
+            self._publish(last_ready={record.model: record for record in await self.replicas.last_ready()})
             await self.load.restore()
             await self._gpu_hours.charge()
             await self._peers.read()
             stored = (await self.refresh(ended_since=started_at)).replicas
-            self._ready_before_start = [record.id for record in stored if record.state is State.READY]
+            self._ready_before_start = [record for record in stored if record.state is State.READY]
             yield
 
     def chores(self) -> Chores:
-        prunings = (self.replicas.prune, self.decisions.prune, self.load.prune)
+        prunings = (self.jobs.prune, self.decisions.prune, self.load.prune)
         return [(5, self._gpu_hours.charge), *((60, prune) for prune in prunings)]
 
     @property
@@ -91,25 +93,27 @@ class Controller:
         if time.time() - self._view.started_at > _RELINK_DEADLINE:
             return True
         replicas = [*self.servers.models, *map(self.links.replica, self._ready_before_start)]
-        return all(replica and replica.status.state is not State.LOADING for replica in replicas)
+        return all(replica and replica.status.state not in (State.QUEUED, State.LOADING) for replica in replicas)
 
     # From the database.
 
     async def refresh(self, *, ended_since: float) -> Snapshot:
-        stored = await self.replicas.recent(ended_since=ended_since)
-        versions = await self.blueprints.judge(stored)
+        jobs, replicas = await self.jobs.with_replicas(ended_since=ended_since)
+        versions = await self.blueprints.judge(replicas)
         await self.reread_overrides()
-        last_ready = dict(self._view.last_ready)
-        for record in stored:
-            self._view.snapshot.timings.observe(record)
-            if record.ready_at and record.ready_at > (last_ready.setdefault(record.model, record).ready_at or 0):
+        self._view.snapshot.timings.observe_all(jobs, replicas)
+        last_ready = dict(self._view.snapshot.last_ready)
+        for record in replicas:
+            if record.ready_at and record.ready_at >= (last_ready.setdefault(record.model, record).ready_at or 0):
                 last_ready[record.model] = record
         self.load.sample(demand := self._peers.with_others(self._own_demand()))
-        self._view = replace(self._view, last_ready=last_ready)
+        self.links.tell(jobs, replicas)
         return self._publish(
-            replicas=stored,
+            jobs=jobs,
+            replicas=replicas,
+            last_ready=last_ready,
             demand=demand,
-            unlinked_since=self.links.follow(stored),
+            unlinked_since=self.links.unlinked_since(jobs),
             versions=versions,
             gpu_hours=self._gpu_hours.this_month,
         )
@@ -117,10 +121,19 @@ class Controller:
     async def reread_overrides(self) -> None:
         self._publish_overrides(**(await self.overrides.read())._asdict())
 
-    async def advance(self, replica: str, state: State, message: str = "") -> None:
-        """Drain or end a replica."""
-        await self.replicas.advance(replica, state, message)
-        self.links.tell(replica, state)
+    async def tell_node(self, job: str) -> None:
+        """Of a change to its job or its replicas, ahead of the next `refresh`."""
+        self.links.tell(*await self.jobs.with_replicas(ended_since=time.time() - 60, id=job))
+
+    async def stop(self, replica: ReplicaRecord, reason: str) -> None:
+        """It drains first, if it may have requests. It may have become ready since its record was read."""
+        linked = self.links.replica(replica)
+        serving = replica.state is State.READY or (linked and (linked.ready or linked.running))
+        if serving and replica.state is not State.DRAINING:
+            await self.replicas.advance(replica.id, State.DRAINING, reason=reason)
+        else:
+            await self.replicas.advance(replica.id, State.STOPPED, reason)
+        await self.tell_node(replica.job.id)
 
     # From the leader's work, in this process or a peer.
 
@@ -139,7 +152,7 @@ class Controller:
         own.holds = dict(self._view.holds) if self._leads else {}
         own.contacts = dict(self._view.snapshot.contacts) if self._leads else {}
         await self._peers.exchange(own, self._own_demand())
-        linked_to_them = {replica for report in self._peers.others.values() for replica in report.links}
+        linked_to_them = {job for report in self._peers.others.values() for job in report.links}
         self.links.note_peers(self._peers.serving, linked_to_them)
         if not self._leads and (leader := self._peers.leader):
             self.note_holds(leader.holds)
@@ -147,29 +160,35 @@ class Controller:
 
     # From nodes, as their `LinkHost`.
 
-    async def admit_node(self, credential: str, token: str) -> ReplicaRecord | None:
-        return await self.replicas.admit(credential, token)
+    async def admit_node(self, credential: str, token: str) -> JobRecord | None:
+        return await self.jobs.admit(credential, token)
 
-    async def note_joined(self, replica: str) -> None:
-        await self.replicas.note_joined(replica)
+    async def note_joined(self, job: str) -> None:
+        await self.jobs.note_joined(job)
 
-    async def serve_link(
-        self, record: ReplicaRecord, channel: Channel[frames.ToGateway], heartbeat: float
-    ) -> str | None:
-        async def store(status: frames.Status) -> None:
-            await self.replicas.advance(record.id, status.state, status.message, status)
-
-        blueprint = await self.blueprints.of(record)
-        if record.state.ended:
-            return f"its replica has {record.state}"
-        if record.is_probe:
+    async def serve_link(self, job: JobRecord, channel: Channel[frames.ToGateway], heartbeat: float) -> str | None:
+        [job], replicas = await self.jobs.with_replicas(ended_since=0 if job.ended_at else time.time() - 60, id=job.id)
+        assignment = None
+        if job.ended_at:
+            return why_disowned(job)
+        if not job.pooled and not replicas:
             return "it was only a check, which passed"
-        if not (replica_set := self.replica_sets.get(record.model)):
+        if not job.pooled and not (assignment := await self.assignment(replicas[0])):
             # A peer that leads may have newer settings.
             return "its model is no longer in the settings" if self._leads or not self._peers.others else None
-        assignment = self._view.settings.assignment(record.id, record.model, record.cluster, blueprint)
-        link = NodeLink(channel, assignment, replica_set, store, managed=record.managed)
-        return await self.links.serve(link, heartbeat)
+        return await self.links.serve(NodeLink(channel, job, replicas, self), assignment, heartbeat)
+
+    async def assignment(self, replica: ReplicaRecord) -> Assignment | None:
+        blueprint, settings = await self.blueprints.of(replica), self._view.settings
+        known = replica.model in settings.models
+        return settings.assignment(replica.id, replica.model, replica.cluster, blueprint) if known else None
+
+    async def store_status(self, replica: str, status: frames.Status) -> None:
+        reason = status.cause or status.message or "its node was told to drain"
+        await self.replicas.advance(replica, status.state, status.message, status, reason=reason)
+
+    async def store_job_status(self, job: str, status: frames.JobStatus) -> None:
+        await self.jobs.note_status(job, status)
 
     def _publish(self, **changes: Any) -> Snapshot:
         self._view = replace(self._view, snapshot=replace(self._view.snapshot, **changes))

@@ -86,6 +86,8 @@ def _has_crashed(other: Report, own: Report) -> bool:
 
 
 def _conflict(own: Report, other: Report) -> str | None:
+    if other.release.startswith("0.1."):
+        return f"It runs release {other.release}, whose tables this one changes. Stop it first. Its replicas stay."
     if not (own.shares and other.shares):
         return NEEDS_REDIS
     if own.secret_key != other.secret_key:

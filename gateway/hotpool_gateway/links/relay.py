@@ -1,4 +1,4 @@
-"""Replicas whose nodes cannot dial out. The gateway holds a link to each, carried by Globus Compute tasks."""
+"""Jobs whose nodes cannot dial out. The gateway holds a link to each, carried by Globus Compute tasks."""
 
 import asyncio
 import secrets
@@ -8,23 +8,22 @@ import msgspec
 
 from hotpool_core.link.channel import TO_GATEWAY, LinkLost
 from hotpool_core.link.relay import HEARTBEAT, Answer, RelayMessage, RelayPipe
-from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import in_background, spawn, wait_for
 from hotpool_gateway.links.node_links import LinkHost
 from hotpool_gateway.storage.database import DatabaseUnavailable
 from hotpool_scheduler.launcher import Unreachable
-from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.records import JobRecord
 from hotpool_scheduler.sites import Sites
 
 _PATIENCE = 60
 _KNOCK_INTERVAL = 2
 
 
-async def relay_to(sites: Sites, settings: Settings, cluster: str, replica: str, message: RelayMessage) -> Answer:
+async def relay_to(sites: Sites, settings: Settings, cluster: str, job: str, message: RelayMessage) -> Answer:
     """Raises `LinkLost`."""
     site = settings.clusters[cluster]
-    task = {"folder": site.folder, "relay": replica, "exchange": msgspec.to_builtins(message)}
+    task = {"folder": site.folder, "relay": job, "exchange": msgspec.to_builtins(message)}
     try:
         answer = msgspec.convert(
             await sites.relay.call(str(site.globus_compute), site.user_endpoint_config, task, _PATIENCE), Answer
@@ -42,12 +41,12 @@ class Relays:
         self._sites = sites
 
     async def run(self) -> None:
-        """Keep a link to each replica whose job runs on a relay cluster."""
+        """Keep a link to each job that runs on a relay cluster."""
         attended: dict[str, asyncio.Task[None]] = {}
         try:
             while True:
-                attended = {replica: task for replica, task in attended.items() if not task.done()}
-                for record in (fleet := self._host.view()).live:
+                attended = {job: task for job, task in attended.items() if not task.done()}
+                for record in (fleet := self._host.view()).live_jobs:
                     if fleet.is_relayed(record.cluster) and record.started_at and record.id not in attended:
                         attended[record.id] = spawn(self._attend(record))
                 await asyncio.sleep(0.5)
@@ -55,7 +54,7 @@ class Relays:
             for task in attended.values():
                 task.cancel()
 
-    async def _attend(self, record: ReplicaRecord) -> None:
+    async def _attend(self, record: JobRecord) -> None:
         """One session, if the node is there yet."""
         session = secrets.token_hex(8)
         with suppress(LinkLost, DatabaseUnavailable):
@@ -69,7 +68,7 @@ class Relays:
                 await self._send(record, RelayMessage(session, disowned=disowned))
         await asyncio.sleep(_KNOCK_INTERVAL)
 
-    async def _carry(self, record: ReplicaRecord, session: str, pipe: RelayPipe) -> None:
+    async def _carry(self, record: JobRecord, session: str, pipe: RelayPipe) -> None:
         await pipe.has_outgoing.wait()
         quiet = 1.0
         try:
@@ -78,15 +77,14 @@ class Relays:
                 pipe.give(answer.data)
                 if not answer.more:
                     # The node cannot call us, so we ask for its news: soon while it is changing, then rarely.
-                    replica = self._host.links.replica(record.id)
-                    settled = replica is not None and replica.status.state is State.READY
-                    quiet = HEARTBEAT if settled else min(quiet * 1.2, HEARTBEAT / 3)
+                    settled = (link := self._host.links.of_job(record.id)) and link.is_settled
+                    quiet = 1 if settled else min(quiet * 1.2, HEARTBEAT / 3)
                     with suppress(TimeoutError):
-                        await wait_for(pipe.has_outgoing.wait(), quiet)
+                        await wait_for(pipe.has_outgoing.wait(), HEARTBEAT if settled else quiet)
         except LinkLost as lost:
             pipe.close(lost)
 
-    async def _send(self, record: ReplicaRecord, message: RelayMessage) -> Answer:
+    async def _send(self, record: JobRecord, message: RelayMessage) -> Answer:
         settings = self._host.view().settings
         message.process, message.alone = self._host.links.process, not settings.redis
         return await relay_to(self._sites, settings, record.cluster, record.id, message)

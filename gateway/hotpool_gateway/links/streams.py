@@ -1,4 +1,4 @@
-"""Requests to one replica, each as a numbered stream of frames on the link that its node dialled."""
+"""Requests to a job's replicas, each as a numbered stream of frames on the link that its node dialled."""
 
 import asyncio
 import itertools
@@ -8,7 +8,7 @@ from hotpool_core.exchange import Exchange, UpstreamBusy, UpstreamFailed, Upstre
 from hotpool_core.link import frames
 from hotpool_core.link.channel import BodySender, piece_of
 from hotpool_core.tasks import spawn
-from hotpool_gateway.routing.replica import UpstreamRequest
+from hotpool_gateway.routing.replica import Upstream, UpstreamRequest
 
 _CREDIT_STEP = frames.WINDOW // 4
 _LOST = "the link to the node was lost"
@@ -22,7 +22,11 @@ class LinkUpstream:
         self._numbers = itertools.count()
         self._lost = False
 
-    async def send(self, request: UpstreamRequest) -> Exchange:
+    def to(self, replica: str) -> Upstream:
+        """The way to one replica in a pool's job."""
+        return _ToOneReplica(self, replica)
+
+    async def send(self, request: UpstreamRequest, replica: str = "") -> Exchange:
         if self._lost:
             raise UpstreamUnreached(_LOST)
         number, body = next(self._numbers), request.body
@@ -30,7 +34,9 @@ class LinkUpstream:
         try:
             first, more = piece_of(body, 0), len(body) > frames.PIECE
             self.put(
-                frames.Request(number, request.path, request.headers, first, more, request.person, request.urgency)
+                frames.Request(
+                    number, request.path, request.headers, first, more, request.person, request.urgency, replica
+                )
             )
             if more:
                 exchange.upload(body, start=len(first))
@@ -63,6 +69,14 @@ class LinkUpstream:
         self._lost = True
         for number in list(self.open):
             self.open.pop(number).fail(UpstreamFailed, _LOST)
+
+
+class _ToOneReplica:
+    def __init__(self, link: LinkUpstream, replica: str) -> None:
+        self._link, self._replica = link, replica
+
+    async def send(self, request: UpstreamRequest) -> Exchange:
+        return await self._link.send(request, self._replica)
 
 
 class _LinkExchange(Exchange):

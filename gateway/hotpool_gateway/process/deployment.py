@@ -8,6 +8,7 @@ import json
 import logging
 import secrets
 import socket
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -17,13 +18,13 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from hotpool_core.errors import HotpoolError
-from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
 from hotpool_gateway.batches.tables import files
 from hotpool_gateway.control import joining
+from hotpool_gateway.control.jobs import end_job
 from hotpool_gateway.control.lease import leader
 from hotpool_gateway.control.peers import Peers, Report, gateways
-from hotpool_gateway.control.replicas import replicas
+from hotpool_gateway.control.tables import jobs
 from hotpool_gateway.storage.data_dir import FOLDER_ID, IN_USE, RESTORING, open_lock, try_lock
 from hotpool_gateway.storage.database import Database
 from hotpool_gateway.storage.facts import SqlSharedState, note, recall
@@ -31,7 +32,7 @@ from hotpool_gateway.storage.vault import kept_in
 
 log = logging.getLogger(__name__)
 
-ID, FOLDER, HOME = "deployment", "folder", "home"
+ID, FOLDER, HOME, COPIED_AT = "deployment", "folder", "home", "copied at"
 
 _SERVER_AND_DATABASE = sa.text(
     "SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()"
@@ -63,6 +64,7 @@ async def taking_up(database: Database, settings: Settings) -> AsyncIterator[str
             try_lock(in_use, alone=False)
             deployment = str(await recall(connection, ID))
         await database.migrate()
+        await _leave_the_originals_jobs(database)
         yield deployment
 
 
@@ -101,13 +103,22 @@ async def is_away(database: Database, settings: Settings) -> bool:
 
 
 async def begin_anew(connection: AsyncConnection) -> None:
-    """The replicas stay the original's. If that is gone, their nodes exit when they find no gateway that knows them."""
+    """With any release's schema. Its jobs are left to the original once a gateway has migrated that."""
     await note(connection, ID, secrets.token_hex(8))
-    last_known = sa.func.coalesce(*replicas.c["charged_until", "ready_at", "joined_at", "created_at"])
-    ended = {"state": State.STOPPED, "message": "the deployment was copied or moved", "token_digest": None}
-    await connection.execute(
-        replicas.update().where(replicas.c.ended_at.is_(None)).values(ended_at=last_known, **ended)
-    )
+    await note(connection, COPIED_AT, str(time.time()))
+
+
+async def _leave_the_originals_jobs(database: Database) -> None:
+    """If the original is gone, their nodes exit when they find no gateway that knows them."""
+    async with database.alone() as connection:
+        if copied_at := await recall(connection, COPIED_AT):
+            last_known = sa.func.coalesce(*jobs.c["charged_until", "joined_at", "created_at"])
+            theirs = sa.select(jobs.c.id, last_known).where(
+                jobs.c.ended_at.is_(None), jobs.c.created_at < float(copied_at)
+            )
+            for job, at in (await connection.execute(theirs)).all():
+                await end_job(connection, job, "the deployment was copied or moved", failed=False, at=at)
+            await note(connection, COPIED_AT, None)
 
 
 def new_folder_id() -> str:

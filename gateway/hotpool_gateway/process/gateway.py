@@ -68,7 +68,7 @@ class Gateway:
         try:
             settings = await asyncio.to_thread(load, file)
             _require_servable(settings, self._listener)
-            in_use = {record.cluster for record in self.controller.view().live}
+            in_use = {job.cluster for job in self.controller.view().live_jobs}
             require_reloadable(self._parts.settings, settings, in_use)
         except SettingsError as error:
             log.error("the settings were not reloaded: %s", error)

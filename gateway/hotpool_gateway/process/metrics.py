@@ -1,6 +1,7 @@
 """This process's state as metrics, and all processes' metrics from any one, since a scrape may reach any."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -9,10 +10,13 @@ from prometheus_client import CollectorRegistry, Gauge, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from hotpool_core.replicas import State
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.member import Member
+from hotpool_gateway.routing.fleet import FleetView
 from hotpool_gateway.storage.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
 from hotpool_scheduler.fleet import ClusterState
+from hotpool_scheduler.records import JobState, by_job, idle_gpus
 
 SHARE_INTERVAL = 5
 
@@ -40,7 +44,30 @@ class ProcessState(Collector):
             running.add_metric([name], replica_set.running)
             waiting.add_metric([name], replica_set.waiting)
             ready.add_metric([name], sum(replica.ready for replica in replica_set.replicas))
-        yield from (reachable, running, waiting, ready)
+        yield from (reachable, running, waiting, ready, *_of_jobs(fleet))
+
+
+def _of_jobs(fleet: FleetView) -> Iterator[Metric]:
+    jobs = GaugeMetricFamily("hotpool_jobs", "Jobs that have not ended.", labels=["cluster", "state"])
+    gpus = GaugeMetricFamily(
+        "hotpool_gpus", "GPUs of running jobs: used by a replica, or idle.", labels=["cluster", "state"]
+    )
+    asleep = GaugeMetricFamily(
+        "hotpool_replicas_asleep", "Replicas whose weights are in host memory.", labels=["model"]
+    )
+    in_job = by_job(fleet.live)
+    for cluster in fleet.settings.clusters:
+        own = [job for job in fleet.live_jobs if job.cluster == cluster and job.managed]
+        for state in (JobState.QUEUED, JobState.RUNNING, JobState.DRAINING):
+            jobs.add_metric([cluster, state], sum(job.state is state for job in own))
+        running = [job for job in own if job.running_since]
+        idle = sum(idle_gpus(job, in_job[job.id]) for job in running)
+        gpus.add_metric([cluster, "used"], sum(job.held_gpus for job in running) - idle)
+        gpus.add_metric([cluster, "idle"], idle)
+    sleepers = Counter(record.model for record in fleet.live if record.state is State.ASLEEP)
+    for model in fleet.settings.models:
+        asleep.add_metric([model], sleepers[model])
+    yield from (jobs, gpus, asleep)
 
 
 class _Family(msgspec.Struct, array_like=True):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from hotpool_core.settings import Replicas, Settings
 from hotpool_scheduler.fleet import ClusterState, Contact, Snapshot, cluster_state, limits_of
-from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.records import JobRecord, ReplicaRecord
 from hotpool_scheduler.wait_estimates import Wait, WaitEstimator
 
 
@@ -16,12 +16,18 @@ class FleetView:
     snapshot: Snapshot
     started_at: float  # of this process
     holds: Mapping[str, list[str]] = field(default_factory=dict)  # by model, why the scheduler cannot do what it wants
-    last_ready: Mapping[str, ReplicaRecord] = field(default_factory=dict)  # by model
     _waits: dict[tuple[str, frozenset[str]], Wait | None] = field(default_factory=dict, init=False)
 
     @property
     def live(self) -> list[ReplicaRecord]:
         return [record for record in self.snapshot.replicas if not record.state.ended]
+
+    @property
+    def live_jobs(self) -> list[JobRecord]:
+        return [job for job in self.snapshot.jobs if job.ended_at is None]
+
+    def asleep(self, model: str) -> list[ReplicaRecord]:
+        return [r for r in self.snapshot.replicas if r.model == model and r.wanted_asleep and r.ready_at and r.live]
 
     def starting(self, model: str) -> list[ReplicaRecord]:
         return [record for record in self.snapshot.replicas if record.model == model and record.on_its_way]

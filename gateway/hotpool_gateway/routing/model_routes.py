@@ -37,7 +37,7 @@ def locate(model: Listing, cluster: str, fleet: FleetView) -> Location:
 def context_length(model: Listing, fleet: FleetView) -> int | None:
     """The least of the ready replicas', or else that of the last one that ran."""
     lengths = [replica.status.context_length for replica in model.replica_set.replicas if replica.ready]
-    last = fleet.last_ready.get(model.name)
+    last = fleet.snapshot.last_ready.get(model.name)
     return min(filter(None, lengths), default=last.context_length if last else None)
 
 
@@ -45,10 +45,13 @@ def progress(model: Listing, clusters: Sequence[str], fleet: FleetView) -> str:
     """What a model that is not hot is waiting for. An engine's own output is left out: that is for admins."""
     coming = [record for record in fleet.starting(model.name) if record.cluster in clusters]
     if loading := next((record for record in coming if record.running_since), None):
-        return f"loading on {loading.cluster}"
+        return f"{'waking' if loading.ready_at else 'loading'} on {loading.cluster}"
     if coming:
-        return f"queued on {coming[0].cluster}" + (f" ({coming[0].job_reason})" if coming[0].job_reason else "")
-    return next(iter(fleet.holds.get(model.name, [])), "")
+        job = coming[0].job
+        why = "it waits for its GPUs" if job.pooled and job.running_since else job.job_reason
+        return f"queued on {job.cluster}" + (f" ({why})" if why else "")
+    asleep = [f"asleep on {record.cluster}" for record in fleet.asleep(model.name) if record.cluster in clusters]
+    return next(iter([*fleet.holds.get(model.name, []), *asleep]), "")
 
 
 class ModelCard(BaseModel):

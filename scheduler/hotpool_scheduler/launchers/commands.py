@@ -84,5 +84,5 @@ async def on_this_host(task: dict[str, Any], patience: float) -> Any:
         threads.shutdown(wait=False)
 
 
-def log_tail(replica: str) -> Command:
-    return Command(["tail", "-c", "4000", f"{replica}/{LOG}"])
+def log_tail(job: str, replica: str | None) -> Command:
+    return Command(["tail", "-c", "4000", f"{job}/{replica}.log" if replica else f"{job}/{LOG}"])

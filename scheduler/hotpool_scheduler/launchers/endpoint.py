@@ -24,12 +24,12 @@ class EndpointLauncher:
 
     async def submit(self, request: JobRequest) -> Job:
         if request.repeated:
-            # Tasks cannot be listed. If the first one exists, it exits at its first dial, once its replica has ended.
+            # Tasks cannot be listed. If the first one exists, it exits at its first dial, once its record has ended.
             raise LaunchError("The answer to its submission was lost.")
         files = job_files(request.join, request.options, self.cluster)
         command = Command(
             ["sh", "-c", _RUN],
-            claim=request.replica,
+            claim=request.name,
             files=files,
             timeout=None,
             expires_at=_NEVER,
@@ -41,15 +41,15 @@ class EndpointLauncher:
             )
         except Rejected as refusal:
             raise LaunchError(str(refusal)) from None
-        return Job(task, request.replica, running=False)
+        return Job(task, request.name, running=False)
 
     async def poll(self, known: Mapping[str, str]) -> Poll:
         await self.compute.require_online(self._endpoint)
         tasks = await self.compute.tasks(list(known.values()))
         return Poll(
             {
-                replica: Job(task, replica, running=state == "running", reason=state)
-                for replica, task in known.items()
+                name: Job(task, name, running=state == "running", reason=state)
+                for name, task in known.items()
                 if not tasks[task].ended and (state := tasks[task].status)
             }
         )
@@ -57,8 +57,8 @@ class EndpointLauncher:
     async def cancel(self, job: Job) -> None:
         """A task cannot be cancelled. Its node exits when the gateway disowns it."""
 
-    async def output(self, replica: str, job_id: str | None) -> JobOutput:
-        if not job_id or not (task := (await self.compute.tasks([job_id]))[job_id]).ended:
+    async def output(self, name: str, job_id: str | None, replica: str | None = None) -> JobOutput:
+        if replica or not job_id or not (task := (await self.compute.tasks([job_id]))[job_id]).ended:
             return JobOutput()
         if task.result is None:
             return JobOutput(f"Globus Compute says: {task.failure}")

@@ -36,7 +36,7 @@ class Pbs:
 export HOTPOOL_HOSTS=$(cat "$PBS_NODEFILE")
 export HOTPOOL_SPAWN='pbs_tmrsh {host}'"""
 
-    def submit(self, name: str, replica: str, options: JobOptions, *, trial: bool = False) -> list[str]:
+    def submit(self, name: str, record: str, options: JobOptions, *, trial: bool = False) -> list[str]:
         per_node = "".join(f":{kind}={n}" for kind, n in (("ncpus", options.cpus), ("ngpus", options.gpus)) if n)
         values = [
             ("-q", options.queue),
@@ -49,7 +49,7 @@ export HOTPOOL_SPAWN='pbs_tmrsh {host}'"""
             "qsub",
             *(word for option, value in values if value for word in (option, str(value))),
             *extra_arguments(options),
-            *("-N", name, "-v", f"HOTPOOL_REPLICA={replica}", "-r", "n", "-j", "oe", "-o", "pbs.log"),
+            *("-N", name, "-v", f"HOTPOOL_REPLICA={record}", "-r", "n", "-j", "oe", "-o", "pbs.log"),
         ]
         # PBS cannot only validate, so a trial submits a held job and deletes it.
         return ["sh", "-c", _TRIAL, "sh", *argv, "-h", SCRIPT] if trial else [*argv, SCRIPT]
@@ -81,6 +81,9 @@ export HOTPOOL_SPAWN='pbs_tmrsh {host}'"""
         """Of the whole cluster: which nodes a queue may use is each site's own convention."""
         return Command(["sh", "-c", _FREE], timeout=15)
 
+    def count_unasked_gpus(self, options: JobOptions) -> None:
+        """PBS tells only of a job that runs."""
+
     def cancel(self, job_id: str) -> Command:
         return Command(["qdel", job_id])
 
@@ -99,14 +102,16 @@ def _left_out(listing: str, shown: Iterable[str]) -> list[str]:
 def _job(job_id: str, fields: dict[str, Any]) -> Job:
     if not re.fullmatch(_JOB_ID, job_id):
         raise ValueError(job_id)
-    replica = str(fields["Variable_List"]["HOTPOOL_REPLICA"])
+    record = str(fields["Variable_List"]["HOTPOOL_REPLICA"])
     if fields["job_state"] in ("R", "E"):
-        started, walltime = _epoch(fields.get("stime")), _seconds(fields.get("Resource_List", {}).get("walltime"))
-        return Job(job_id, replica, running=True, ends_at=started + walltime if started and walltime else None)
+        resources = fields.get("Resource_List", {})
+        started, walltime = _epoch(fields.get("stime")), _seconds(resources.get("walltime"))
+        ends_at = started + walltime if started and walltime else None
+        return Job(job_id, record, running=True, ends_at=ends_at, gpus=int(resources.get("ngpus", 0)))
     expected = _epoch(fields.get("estimated", {}).get("start_time"))
     comment = str(fields.get("comment", ""))
     doomed = comment.startswith("Can Never Run") or "too many failed attempts" in comment
-    return Job(job_id, replica, running=False, reason=comment, expected_start=expected, doomed=doomed)
+    return Job(job_id, record, running=False, reason=comment, expected_start=expected, doomed=doomed)
 
 
 def _epoch(text: Any) -> float | None:

@@ -9,7 +9,7 @@ from hotpool_scheduler.launcher import Job, Unreachable
 from hotpool_scheduler.launchers.commands import Command, Result
 from hotpool_scheduler.launchers.workload_manager import clock, extra_arguments, not_understood
 
-# A job's folder is named after its replica. Its comment says so too, but sites' plugins rewrite comments.
+# A job's folder is named after its record. Its comment says so too, but sites' plugins rewrite comments.
 _FORMAT = "%i|%T|%S|%e|%r|%Z"
 _LINE = re.compile(r"(\d[^|\s]*)\|([A-Z_]+)\|([^|]*)\|([^|]*)\|([^|]*)\|.*/([^/]+)", re.ASCII)
 _ENDED = re.compile(r"BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
@@ -18,13 +18,20 @@ _NEVER_STARTS = re.compile(
     r"|(QOS|Assoc)Max\w*Per(Job|Node)\w*|QOSMin\w*|launch.failed.*"
 )
 
+# A line has a partition, starred if it is the default; whether it shares nodes; and their GPUs, like `gpu:a100:4(S:0)`.
+_WHOLE_NODES = """sinfo --noheader --all --format='%P %h %G' | awk -v queue="$1" -v sharing="$2" '
+$1 ~ queue && $2 ~ sharing && match($3, /gpu(:[^:,(]+)?:[0-9]+/) {
+    n = split(substr($3, RSTART, RLENGTH), parts, ":"); print parts[n]
+}'"""
+
 
 class Slurm:
     prologue = """cd "$SLURM_SUBMIT_DIR" || exit
 export HOTPOOL_HOSTS=$(scontrol show hostnames)
-export HOTPOOL_SPAWN='srun --overlap --nodes=1 --ntasks=1 --nodelist={host}'"""
+export HOTPOOL_SPAWN='srun --overlap --nodes=1 --ntasks=1 --nodelist={host}'
+export HOTPOOL_GPUS=$(( ${SLURM_GPUS_ON_NODE:-0} * ${SLURM_JOB_NUM_NODES:-1} )) HOTPOOL_MEMORY_MB=$SLURM_MEM_PER_NODE"""
 
-    def submit(self, name: str, replica: str, options: JobOptions, *, trial: bool = False) -> list[str]:
+    def submit(self, name: str, record: str, options: JobOptions, *, trial: bool = False) -> list[str]:
         values = {
             "partition": options.queue,
             "account": options.account,
@@ -39,7 +46,7 @@ export HOTPOOL_SPAWN='srun --overlap --nodes=1 --ntasks=1 --nodelist={host}'"""
             "sbatch",
             *(f"--{option}={value}" for option, value in values.items() if value),
             *extra_arguments(options),
-            *(f"--job-name={name}", f"--comment={replica}", f"--output={LOG}", "--open-mode=append", "--no-requeue"),
+            *(f"--job-name={name}", f"--comment={record}", f"--output={LOG}", "--open-mode=append", "--no-requeue"),
             "--test-only" if trial else "--parsable",
             SCRIPT,
         ]
@@ -61,18 +68,22 @@ export HOTPOOL_SPAWN='srun --overlap --nodes=1 --ntasks=1 --nodelist={host}'"""
         for line in filter(None, map(str.strip, listed.out.splitlines())):
             if not (fields := _LINE.fullmatch(line)):
                 raise not_understood("squeue", line)
-            job_id, state, start, end, reason, replica = fields.groups()
+            job_id, state, start, end, reason, record = fields.groups()
             if state == "RUNNING":
-                jobs.append(Job(job_id, replica, running=True, ends_at=_epoch(end)))
+                jobs.append(Job(job_id, record, running=True, ends_at=_epoch(end)))
             elif not _ENDED.fullmatch(state):  # so a state that is new to us keeps its job
                 reason = reason.removeprefix("None") if state == "PENDING" else state
                 doomed = bool(_NEVER_STARTS.fullmatch(reason))
-                jobs.append(Job(job_id, replica, False, reason, expected_start=_epoch(start), doomed=doomed))
+                jobs.append(Job(job_id, record, False, reason, expected_start=_epoch(start), doomed=doomed))
         return jobs
 
     def count_free_nodes(self, queue: str | None) -> Command:
         partition = [f"--partition={queue}"] if queue else []
         return Command(["sinfo", "--noheader", "--states=idle", "--responding", "--format=%D", *partition], timeout=15)
+
+    def count_unasked_gpus(self, options: JobOptions) -> Command:
+        sharing = "." if "--exclusive" in extra_arguments(options) else "EXCLUSIVE"
+        return Command(["sh", "-c", _WHOLE_NODES, "sh", f"^{options.queue}[*]?$" if options.queue else "[*]$", sharing])
 
     def cancel(self, job_id: str) -> Command:
         return Command(["scancel", job_id])

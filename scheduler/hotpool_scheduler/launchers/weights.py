@@ -21,7 +21,7 @@ ls "$snapshot" | grep -qE '[.](safetensors|bin|pt|gguf)$' && echo "$snapshot"
 
 
 def scratch_name() -> str:
-    """For a job folder that belongs to no replica."""
+    """For a job folder that belongs to no job record."""
     return f"check-{secrets.token_hex(6)}"
 
 

@@ -12,13 +12,13 @@ from hotpool_scheduler.launchers.commands import Command, CommandRunner, Result,
 
 
 class WorkloadManager(Protocol):
-    """All of a deployment's jobs on a cluster have one `name`, and each also carries its replica's id."""
+    """All of a deployment's jobs on a cluster have one `name`, and each also carries the id of its record."""
 
     @property
     def prologue(self) -> str:
-        """Shell lines that enter the job's folder and set HOTPOOL_HOSTS and HOTPOOL_SPAWN."""
+        """Shell lines that enter the job's folder and set HOTPOOL_HOSTS, HOTPOOL_SPAWN and what else it knows."""
 
-    def submit(self, name: str, replica: str, options: JobOptions, *, trial: bool = False) -> list[str]:
+    def submit(self, name: str, record: str, options: JobOptions, *, trial: bool = False) -> list[str]:
         """A command line that submits `job.sh` from the current folder. A trial leaves no job."""
 
     def job_id(self, submitted: str) -> str | None: ...
@@ -30,6 +30,9 @@ class WorkloadManager(Protocol):
 
     def count_free_nodes(self, queue: str | None) -> Command:
         """It prints numbers, whose sum is the count."""
+
+    def count_unasked_gpus(self, options: JobOptions) -> Command | None:
+        """It prints how many GPUs each node has, if such a job gets its nodes whole."""
 
     def cancel(self, job_id: str) -> Command: ...
 
@@ -48,11 +51,18 @@ class WorkloadManagerLauncher:
         output = await self._submit(request, trial=False)
         if not (job_id := self.workload_manager.job_id(output)):
             raise LaunchError(f"The submit command printed no job id, but: {output[-300:]!r}")
-        return Job(job_id, request.replica, running=False)
+        return Job(job_id, request.name, running=False)
 
     async def try_submit(self, request: JobRequest) -> None:
         """Find out whether the job would be accepted."""
         await self._submit(request, trial=True)
+
+    async def gpus_of_a_whole_node(self, options: JobOptions) -> int:
+        """0 unless such a job is known to get its nodes whole."""
+        if not (command := self.workload_manager.count_unasked_gpus(options)):
+            return 0
+        [counted] = await self.runner.run(command)
+        return min(map(int, filter(str.isdecimal, counted.out.split())), default=0)
 
     async def poll(self, known: Mapping[str, str]) -> Poll:
         manager = self.workload_manager
@@ -61,22 +71,22 @@ class WorkloadManagerLauncher:
         )
         counts = free.out.split()
         free_nodes = sum(map(int, counts)) if not free.status and all(map(str.isdecimal, counts)) else None
-        return Poll({job.replica: job for job in manager.read_jobs(listed)}, free_nodes)
+        return Poll({job.name: job for job in manager.read_jobs(listed)}, free_nodes)
 
     async def cancel(self, job: Job) -> None:
         await self.runner.run(self.workload_manager.cancel(job.id))  # the next poll shows whether it worked
 
-    async def output(self, replica: str, job_id: str | None) -> JobOutput:
+    async def output(self, name: str, job_id: str | None, replica: str | None = None) -> JobOutput:
         log, *verdict = await self.runner.run(
-            log_tail(replica), *([self.workload_manager.explain(job_id)] if job_id else [])
+            log_tail(name, replica), *([self.workload_manager.explain(job_id)] if job_id else [])
         )
         return JobOutput("".join(result.out for result in verdict).strip(), log.out.strip())
 
     async def _submit(self, request: JobRequest, *, trial: bool) -> str:
         manager = self.workload_manager
         files = job_files(request.join, request.options, self.cluster, manager.prologue)
-        argv = manager.submit(self.job_name, request.replica, request.options, trial=trial)
-        [result] = await self.runner.run(Command(argv, claim=request.replica, files=files))
+        argv = manager.submit(self.job_name, request.name, request.options, trial=trial)
+        [result] = await self.runner.run(Command(argv, claim=request.name, files=files))
         if result.status:
             raise LaunchError(f"The job was refused: {result.words}")
         return result.out

@@ -1,4 +1,4 @@
-"""Which replicas are due for a successor."""
+"""Which jobs and replicas are due for a successor."""
 
 import math
 from collections.abc import Sequence
@@ -6,15 +6,18 @@ from typing import NamedTuple
 
 from hotpool_core.replicas import State, time_to_finish, time_to_serve
 from hotpool_core.settings import Settings
-from hotpool_scheduler.replica_record import ReplicaRecord
-from hotpool_scheduler.wait_estimates import WaitEstimator
+from hotpool_scheduler.records import JobRecord, ReplicaRecord
+from hotpool_scheduler.wait_estimates import Wait, WaitEstimator
+
+WALLTIME = "its walltime is running out"
+CUT_SHORT = "the workload manager has cut its job short, as it does to preempt one"
 
 _SAFETY = 1.25
 _LONGEST_MARGIN = 300
 
 
 class Departure(NamedTuple):
-    at: float  # when the replica stops taking requests, successor or not
+    at: float  # when it stops taking requests, successor or not
     reason: str
 
 
@@ -25,33 +28,41 @@ class LeadTime(NamedTuple):
     safe: float
 
 
-def lead_time(waits: WaitEstimator, model: str, cluster: str) -> LeadTime:
+def lead_time(waits: WaitEstimator, cluster: str, load: Wait) -> LeadTime:
     """Being early costs some GPU minutes; being late makes every user wait."""
-    usual = waits.seen_queue_wait(cluster).then(waits.load_time(model, cluster)).expected
-    return LeadTime(_SAFETY * usual, _SAFETY * waits.of_new(model, cluster).longest)
+    usual, longest = waits.seen_queue_wait(cluster).expected, waits.queue_wait(cluster).longest
+    return LeadTime(_SAFETY * (usual + load.expected), _SAFETY * (longest + load.longest))
 
 
 def maintenance_deadline(settings: Settings, cluster: str, now: float) -> float:
     return settings.clusters[cluster].next_maintenance(now) - settings.drain_timeout
 
 
-def departure(settings: Settings, replica: ReplicaRecord, now: float) -> Departure:
-    walltime = replica.drains_at or math.inf
+def departure(settings: Settings, job: JobRecord, now: float) -> Departure:
+    walltime = job.drains_at or math.inf
     # The node knows only the walltime in the settings, and the site may have given the job another.
-    if replica.state is State.READY and replica.ends_at and (started := replica.running_since) is not None:
-        walltime = min(walltime, started + time_to_serve(replica.ends_at - started, settings.drain_timeout))
-    maintenance = maintenance_deadline(settings, replica.cluster, now)
+    if job.ends_at and (started := job.running_since) is not None:
+        walltime = min(walltime, started + time_to_serve(job.ends_at - started, settings.drain_timeout))
+    maintenance = maintenance_deadline(settings, job.cluster, now)
     if maintenance < walltime:
-        return Departure(maintenance, f"{replica.cluster} is about to go into maintenance")
-    return Departure(walltime, "its walltime is running out")
+        return Departure(maintenance, f"{job.cluster} is about to go into maintenance")
+    return Departure(walltime, CUT_SHORT if job.cut_short else WALLTIME)
 
 
 def out_of_time(replica: ReplicaRecord, now: float) -> bool:
     """Whether it still drains though its job is about to be killed, at a walltime that its node does not know."""
-    if replica.state is not State.DRAINING or replica.drains_at or not replica.ends_at:
+    job = replica.job
+    if replica.state is not State.DRAINING or job.drains_at or not job.ends_at:
         return False
-    started = replica.running_since
-    return started is not None and now >= started + time_to_finish(replica.ends_at - started)
+    started = job.running_since
+    return started is not None and now >= started + time_to_finish(job.ends_at - started)
+
+
+def due_at(since: float, until: float, lead: LeadTime, deadline: float = math.inf) -> tuple[float, float]:
+    """When the successor of what serves in this period should start, and the earliest that it may."""
+    margin = min(_LONGEST_MARGIN, (until - since) / 4)
+    # One slow job must not cost every other most of its life; and each serves a while, however slow the queue.
+    return min(until, deadline) - min(lead.safe, max(lead.usual, (until - since) / 3)) - margin, since + margin
 
 
 def due(
@@ -62,12 +73,9 @@ def due(
     found: dict[str, Departure] = {}
     starts: list[float] = []
     for replica, end in sorted(ready, key=lambda pair: -pair[1].at):
-        ready_at = replica.ready_at or 0
-        life = end.at - ready_at
-        margin = min(_LONGEST_MARGIN, life / 4)
-        deadline = min(end.at, starts[-at_once]) if len(starts) >= at_once else end.at
-        # One slow job must not cost every replica most of its life; and each serves a while, however slow the queue.
-        starts.append(deadline - min(lead.safe, max(lead.usual, life / 3)) - margin)
-        if now >= max(starts[-1], ready_at + margin):
+        deadline = starts[-at_once] if len(starts) >= at_once else math.inf
+        start, earliest = due_at(replica.ready_at or 0, end.at, lead, deadline)
+        starts.append(start)
+        if now >= max(start, earliest):
             found[replica.id] = end
     return found

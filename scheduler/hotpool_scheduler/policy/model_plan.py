@@ -1,42 +1,27 @@
 """One model's replicas, sorted by what is to become of them."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 
 from hotpool_core.replicas import State
-from hotpool_core.settings import Settings
-from hotpool_scheduler.fleet import ClusterState, Demand, Snapshot, Versions, limits_of
+from hotpool_scheduler.fleet import ClusterState, Demand, Versions, limits_of
 from hotpool_scheduler.load_history import LoadHistory
 from hotpool_scheduler.policy import handover, sizing
-from hotpool_scheduler.policy.capacity import Capacity
+from hotpool_scheduler.policy.context import StepContext
 from hotpool_scheduler.policy.handover import Departure, LeadTime
-from hotpool_scheduler.policy.placement import state_in_words
-from hotpool_scheduler.policy.rollouts import Rollouts
-from hotpool_scheduler.replica_record import ACTIVE, ReplicaRecord
-from hotpool_scheduler.wait_estimates import WaitEstimator
+from hotpool_scheduler.policy.obstacles import state_in_words
+from hotpool_scheduler.policy.priority import Claim, Priority, priority_of
+from hotpool_scheduler.records import ReplicaRecord
 
 OUTAGE_PATIENCE = 300
+_LOADS_TO_SPARE = 2
 CLOSED = (ClusterState.DRAINING, ClusterState.MAINTENANCE)
-_NO_DEMAND, _NO_VERSIONS = Demand(), Versions()
-
-
-@dataclass(frozen=True)
-class StepContext:
-    """What all models' plans share during one step."""
-
-    settings: Settings
-    snapshot: Snapshot
-    now: float
-    rollouts: Rollouts
-    states: Mapping[str, ClusterState]
-    open_clusters: Sequence[str]  # the shortest queue first
-    waits: WaitEstimator
-    capacity: Capacity
+_NO_DEMAND, _NO_VERSIONS, _NO_HISTORY = Demand(), Versions(), LoadHistory()
+_MOST_USEFUL_FIRST = (State.READY, State.ASLEEP, State.LOADING, State.QUEUED)  # one that is asleep here is waking
 
 
 class ModelPlan:
-    """Each active replica is in one of `doomed`, `retiring`, `unseen`, `hedges` and `staying`."""
+    """Each live replica is in one of `doomed`, `sleepers`, `retiring`, `unseen`, `hedges` and `staying`."""
 
     def __init__(self, model: str, records: Sequence[ReplicaRecord], context: StepContext) -> None:
         self.model = model
@@ -45,39 +30,45 @@ class ModelPlan:
         self._backlogs = context.snapshot.backlogs.get(model, ())
         self.demand = context.snapshot.demand.get(model, _NO_DEMAND)
         # When the last request was that was confined to each set of clusters; None while one waits, or a batch does.
-        self.confined = {**self.demand.confined, **{b.confined_to: None for b in self._backlogs if b.confined_to}}
+        self.confined = self.demand.confined
+        if self._backlogs:
+            self.confined = {**self.confined, **{b.confined_to: None for b in self._backlogs if b.confined_to}}
         self._context = context
         versions = context.snapshot.versions.get(model, _NO_VERSIONS)
         self.halted = context.rollouts.halted(model, versions)
         self._fallback = versions if self.halted else None
         self.gpus = context.rollouts.gpus(model, self._fallback)  # of a new replica, by cluster
         self.doomed: list[tuple[ReplicaRecord, str]] = []  # to stop now, and why
+        self.sleepers: list[ReplicaRecord] = []  # and those that are loading only to sleep
         self.retiring: list[tuple[ReplicaRecord, Departure]] = []  # ready, and to stop when they are replaced
         self.unseen: list[ReplicaRecord] = []  # queued on a cluster that has long been unreachable
         self.hedges: list[ReplicaRecord] = []  # each races one of `staying`, and the two count as one
         self.staying: list[ReplicaRecord] = []  # the most useful first
         self.coming: list[str] = []  # the clusters of this step's starts
         self.succeeded: set[str | None] = set()  # the replicas that those replace
+        self.woken = self.copied = False  # whether this step wakes a replica, or starts one that is to sleep
 
         self.active = [replica for replica in records if replica.active]
-        self.live = sum(not replica.state.ended for replica in records)
-        self._sort(self.active)
-        self.doomed += [(r, "its walltime has run out") for r in records if handover.out_of_time(r, context.now)]
+        self.live = 0  # awake, or draining
+        self.has_waiting_users = bool(self.demand.waiting) or sizing.was_missed(self.demand, self.active, context.now)
+        self._sort(records)
         lead, load_time = self._times()
-        load = context.snapshot.history.get(model) or LoadHistory()
+        self.history = context.snapshot.history.get(model, _NO_HISTORY)
+        self.chance, self.usual_chance = self.history.chances(context.now)
         self.size = sizing.size(
             self.limits,
             self.demand,
-            load,
+            self.history,
             self._backlogs,
             self.active,
             lead=lead.safe,
             load_time=load_time,
             now=context.now,
         )
-        self._find_departing(lead)
-        self.retiring.sort(key=lambda pair: pair[1].at)
-        self.staying.sort(key=lambda replica: (-ACTIVE.index(replica.state), replica.created_at))
+        if len(self.staying) > 1 or (self.staying and not self.staying[0].job.pooled):
+            self._find_departing(lead)
+            self.retiring.sort(key=lambda pair: pair[1].at)
+            self.staying.sort(key=lambda replica: (_MOST_USEFUL_FIRST.index(replica.state), replica.created_at))
 
     def version_for(self, cluster: str) -> str:
         return self._context.rollouts.version(self.model, cluster, self._fallback)
@@ -88,8 +79,10 @@ class ModelPlan:
         return [replica.cluster for replica in self.staying] + self.coming
 
     @property
-    def has_waiting_users(self) -> bool:
-        return bool(self.demand.waiting) or sizing.was_missed(self.demand, self.active, self._context.now)
+    def unserved(self) -> bool:
+        """Whether users wait, and no replica is ready or waking."""
+        awake = (*self.staying, *(replica for replica, _ in self.retiring))
+        return self.has_waiting_users and not self.woken and not any(replica.ready_at for replica in awake)
 
     @property
     def starving(self) -> bool:
@@ -98,6 +91,69 @@ class ModelPlan:
     @property
     def next_is_for_batches(self) -> bool:
         return bool(self._backlogs) and len(self.present) >= self.size.without_batches
+
+    @property
+    def used_lately(self) -> bool:
+        return self._context.now - (self.demand.last_request_at or 0) < self.limits.patience
+
+    @property
+    def may_be_foreseen(self) -> bool:
+        return self.limits.predict and self.limits.max != 0
+
+    def has_settled(self, replica: ReplicaRecord | None) -> bool:
+        """One that has just loaded is not moved again to save a job."""
+        return bool(replica and replica.ready_at and self._context.now - replica.ready_at >= self.limits.patience)
+
+    @property
+    def last_served_at(self) -> float:
+        return max((replica.awake_at or 0 for replica in self.records), default=0)
+
+    @property
+    def is_loading(self) -> bool:
+        """Whether any replica is, or is about to."""
+        return self.copied or bool(self.coming) or any(not r.ready_at for r in (*self.staying, *self.sleepers))
+
+    @property
+    def last_ready(self) -> ReplicaRecord | None:
+        return self._context.snapshot.last_ready.get(self.model)
+
+    def sleeps_on(self, cluster: str) -> bool:
+        """Unless its engine there has shown that it cannot."""
+        last = self.last_ready
+        refused = last and not last.sleeps and last.job.pooled and last.version == self.version_for(cluster)
+        return self._context.rollouts.sleeps(self.model, cluster) and not refused
+
+    def weights_size(self, replica: ReplicaRecord | None = None) -> int:
+        measured = (each.weights_size for each in (replica, self.last_ready) if each and each.weights_size)
+        return self._context.settings.models[self.model].weights_size or next(measured, 0)
+
+    def priority(self, rank: int) -> Priority:
+        return priority_of(self.size, rank)
+
+    def retire(self, replica: ReplicaRecord, end: Departure) -> None:
+        self.forget(replica)
+        self.retiring.append((replica, end))
+
+    def forget(self, replica: ReplicaRecord) -> None:
+        """This step stops it, or changes whether it sleeps."""
+        self.staying = [other for other in self.staying if other is not replica]
+        self.sleepers = [other for other in self.sleepers if other is not replica]
+        self.retiring = [pair for pair in self.retiring if pair[0] is not replica]
+
+    def may_sleep(self, replica: ReplicaRecord) -> bool:
+        return not self._why_not_asleep(replica)
+
+    def is_pressed(self, replaces: str | None, cluster: str) -> bool:
+        """Whether a new replica is needed at once. A successor is not, until its predecessor is nearly gone."""
+        end = next((end for replica, end in self.retiring if replica.id == replaces), None)
+        load_time = self._context.waits.load_time(self.model, cluster).longest
+        return end is None or end.at - self._context.now < _LOADS_TO_SPARE * load_time
+
+    def claim(self, *, unserved: bool = False, rank: int | None = None) -> Claim:
+        """For its next replica. Only users who have none may take the GPUs of a model that is busy."""
+        if unserved:
+            return Claim(Priority.ONLY, takes_turns_up_to=max(Priority.ONLY, self.priority(0)))
+        return Claim(min(self.priority(len(self.present) if rank is None else rank), Priority.LOAD))
 
     def without_successor(self) -> Iterator[tuple[ReplicaRecord, Departure]]:
         replaced = {replica.replaces for replica in self.staying} | self.succeeded
@@ -122,10 +178,18 @@ class ModelPlan:
         ready = len(self.retiring) + sum(replica.state is State.READY for replica in self.staying)
         return not self.coming and ready == self.live and (ready > 1 or end.at == math.inf)
 
-    def _sort(self, active: Iterable[ReplicaRecord]) -> None:
-        for replica in active:
-            if reason := self._why_stop(replica):
+    def _sort(self, records: Iterable[ReplicaRecord]) -> None:
+        for replica in records:
+            if replica.ended_at is not None:
+                continue
+            self.live += not replica.wanted_asleep
+            if replica.state is State.DRAINING:
+                if handover.out_of_time(replica, self._context.now):
+                    self.doomed.append((replica, "its walltime has run out"))
+            elif reason := self._why_stop(replica) or (replica.wanted_asleep and self._why_not_asleep(replica)):
                 self.doomed.append((replica, reason))
+            elif replica.wanted_asleep:
+                self.sleepers.append(replica)
             elif self._out_of_sight(replica):
                 self.unseen.append(replica)
             elif not (reason := self._why_replace(replica)):
@@ -134,29 +198,38 @@ class ModelPlan:
                 self.retiring.append((replica, Departure(math.inf, reason)))
             else:
                 self.doomed.append((replica, reason))
-        self._settle_races()
+        if len(self.staying) > 1:
+            self._settle_races()
 
     def _why_stop(self, replica: ReplicaRecord) -> str | None:
         context, state = self._context, self._context.states[replica.cluster]
-        if state is ClusterState.UNREACHABLE and replica.state is State.QUEUED and replica.submitted_at is None:
+        if state is ClusterState.UNREACHABLE and replica.job.submitted_at is None and not replica.job.running_since:
             return state_in_words(replica.cluster, state)
         if state in CLOSED and all(context.states[cluster] in CLOSED for cluster in context.rollouts.gpus(self.model)):
             return state_in_words(replica.cluster, state)
-        if (end := handover.departure(context.settings, replica, context.now)).at <= context.now:
+        if (end := context.departures[replica.job.id]).at <= context.now:
             return end.reason
         return context.capacity.budget_in_the_way(self.model, replica.cluster) if replica.gpus else None
 
     def _out_of_sight(self, replica: ReplicaRecord) -> bool:
         """A job that we cannot see may never start; but one missed poll is no reason to submit another."""
         context = self._context
-        if replica.state is not State.QUEUED or context.states[replica.cluster] is not ClusterState.UNREACHABLE:
+        queued = replica.state is State.QUEUED and replica.job.running_since is None
+        if not queued or context.states[replica.cluster] is not ClusterState.UNREACHABLE:
             return False
         return context.now - (context.snapshot.contacts[replica.cluster].lost_at or context.now) >= OUTAGE_PATIENCE
+
+    def _why_not_asleep(self, replica: ReplicaRecord) -> str | None:
+        if self.limits.max == 0:
+            return "`replicas.max` is 0"
+        if successor := next((r for r in self.records if r.replaces == replica.id and r.live and r.ready_at), None):
+            return f"{successor.id} has taken over"
+        return self._why_replace(replica)
 
     def _why_replace(self, replica: ReplicaRecord) -> str | None:
         if (state := self._context.states[replica.cluster]) in CLOSED:
             return state_in_words(replica.cluster, state)
-        if replica.for_batches and self.has_waiting_users and self._only_in_batch_queues():
+        if replica.job.for_batches and self.has_waiting_users and self._only_in_batch_queues():
             return "users wait, and its job is in the batch queue"
         if replica.restart:
             return "an admin restarted it"
@@ -167,7 +240,7 @@ class ModelPlan:
     def _only_in_batch_queues(self) -> bool:
         job = self._context.settings.job
         return all(
-            r.for_batches and not r.running_since and job(self.model, r.cluster).batch_queue for r in self.active
+            r.job.for_batches and not r.running_since and job(self.model, r.cluster).batch_queue for r in self.active
         )
 
     def _settle_races(self) -> None:
@@ -187,20 +260,24 @@ class ModelPlan:
         """The lead time for a new replica, and its load time, behind the shortest queue that has room or will have."""
         context, own = self._context, {replica.cluster for replica in self.staying}
         usable = [name for name in context.open_clusters if name in self.gpus]
-        roomy = (name for name in usable if name in own or not context.capacity.cap_in_the_way(name, self.gpus[name]))
-        if (best := next(roomy, usable[0] if usable else None)) is None:
+        if not usable:
             return LeadTime(0, 0), 0
+        roomy = (name for name in usable if name in own or not context.capacity.cap_in_the_way(name, self.gpus[name]))
+        best = next(roomy, usable[0]) if len(usable) > 1 else usable[0]
         load = context.waits.load_time(self.model, best)
-        return handover.lead_time(context.waits, self.model, best), load.expected
+        return handover.lead_time(context.waits, best, load), load.expected
 
     def _find_departing(self, lead: LeadTime) -> None:
+        """A pool renews its jobs whole, and then retires their replicas."""
         context, most = self._context, self.limits.max
-        departures = [(replica, handover.departure(context.settings, replica, context.now)) for replica in self.staying]
+        departures = [(replica, context.departures[replica.job.id]) for replica in self.staying]
         at_once = max(1, len(departures) if most is None else most + 1 - len(departures))
-        due = handover.due(departures, lead=lead, at_once=at_once, now=context.now)
+        alone = [pair for pair in departures if not pair[0].job.pooled]
+        due = handover.due(alone, lead=lead, at_once=at_once, now=context.now) if alone else {}
         # Once a successor is on its way, a changed estimate does not call the hand-over off.
         replaced = {replica.replaces for replica in self.staying}
         for replica, end in departures:
-            if replica.id in due or (replica.id in replaced and replica.state is State.READY and end.at < math.inf):
-                self.staying.remove(replica)
-                self.retiring.append((replica, end))
+            if replica.job.pooled and replica.id in replaced:
+                self.retire(replica, Departure(end.at, "it moves to other GPUs"))
+            elif replica.id in due or (replica.id in replaced and replica.state is State.READY and end.at < math.inf):
+                self.retire(replica, end)

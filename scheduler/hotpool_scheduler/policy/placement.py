@@ -1,39 +1,40 @@
 """Where a new replica goes: to the cluster where it will be ready soonest."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hotpool_core.replicas import State
-from hotpool_core.settings import Settings
-from hotpool_scheduler.fleet import ClusterState
-from hotpool_scheduler.policy.capacity import Capacity
-from hotpool_scheduler.policy.handover import maintenance_deadline
-from hotpool_scheduler.replica_record import ReplicaRecord
-from hotpool_scheduler.wait_estimates import WaitEstimator
+from hotpool_scheduler.policy.context import StepContext
+from hotpool_scheduler.policy.model_plan import ModelPlan
+from hotpool_scheduler.policy.obstacles import failures_of
+from hotpool_scheduler.policy.packing import Spot
+from hotpool_scheduler.policy.pool_jobs import PoolJobs
+from hotpool_scheduler.policy.priority import Claim
 
-FIRST_BACKOFF, FIRST_BATCH_BACKOFF, LONGEST_BACKOFF = 1.0, 15.0, 600.0
-PROVEN_AFTER = 300  # a replica that served this long shows that its model works on its cluster
 _AS_SOON_WITHIN = 30  # and a tenth. Among such clusters, spreading a model is worth more than the seconds
 _OBSTACLES_NAMED = 3
 
 
 class Option(NamedTuple):
-    """Better ones sort first."""
-
     failures: int
     cut_short: bool  # by maintenance, before it has served for as long as it took to start
     wait: float
     cluster: str
-    gpus: int
+    gpus: float
+    pool: PoolJobs | None = None  # None if it needs a job of its own
+    spot: Spot | None = None  # None if it needs a new job
+
+    @property
+    def job_gpus(self) -> float:
+        return self.pool.pool.settings.gpus if self.pool else self.gpus
 
 
 @dataclass
 class Choice:
     chosen: Option | None = None
     capped: list[Option] = field(default_factory=list)  # where only a cap is in the way, best first
+    full_pools: list[Option] = field(default_factory=list)  # where no job can be had, for whatever reason
     obstacles: list[str] = field(default_factory=list)
 
     @property
@@ -44,79 +45,79 @@ class Choice:
 
 
 class Placer:
-    def __init__(
-        self,
-        settings: Settings,
-        states: Mapping[str, ClusterState],
-        capacity: Capacity,
-        waits: WaitEstimator,
-        now: float,
-    ) -> None:
-        self._settings = settings
-        self._states = states
-        self._capacity = capacity
-        self._waits = waits
-        self._now = now
-        self._closes_at = {name: maintenance_deadline(settings, name, now) for name in settings.clusters}
+    def __init__(self, context: StepContext, pools: Mapping[str, PoolJobs]) -> None:
+        self._context = context
+        self._pools = pools
+
+    def pool_for(self, plan: ModelPlan, cluster: str) -> PoolJobs | None:
+        """Older settings, which a roll-out falls back on, may need more GPUs than today's pool has."""
+        jobs = self._pools.get(cluster)
+        fits = jobs and plan.gpus[cluster] <= jobs.pool.settings.gpus
+        return jobs if fits and self._context.rollouts.pooled(plan.model, cluster) else None
 
     def place(
         self,
-        model: str,
-        gpus_on: Mapping[str, int],
-        records: Iterable[ReplicaRecord],
-        present: Sequence[str],
+        plan: ModelPlan,
+        claim: Claim,
+        among: Collection[str] | None = None,
         *,
         outlasting: float = -math.inf,
+        pool_may_grow: bool = True,
     ) -> Choice:
-        """`gpus_on` has the clusters to choose from, and `present` the cluster of each replica that stays."""
-        choice, options, failures = Choice(), [], _failures(records, self._now)
-        for cluster, gpus in gpus_on.items():
-            load_time = self._waits.load_time(model, cluster).expected
-            wait = self._waits.queue_wait(cluster).expected + load_time
-            over_budget = self._capacity.budget_in_the_way(model, cluster, gpus, load_time) if gpus else None
-            if obstacle := self._obstacle(cluster, failures[cluster], outlasting) or over_budget:
-                choice.obstacles.append(obstacle)
-                continue
-            option = Option(
-                len(failures[cluster]), self._now + 2 * wait > self._closes_at[cluster], wait, cluster, gpus
-            )
-            if cap := self._capacity.cap_in_the_way(cluster, gpus):
-                choice.obstacles.append(cap)
-                choice.capped.append(option)
-            else:
+        choice, options, failures = Choice(), [], failures_of(plan.records, self._context.now)
+        for cluster in plan.gpus if among is None else filter(among.__contains__, plan.gpus):
+            option = self._option(plan, cluster, claim, failures.get(cluster, ()))
+            if isinstance(option, str):
+                choice.obstacles.append(option)
+            elif option.spot or (
+                (pool_may_grow or not option.pool) and self._may_have_a_job(option, outlasting, choice)
+            ):
                 options.append(option)
-        choice.capped.sort()
-        if options:
-            best = min(options)
-            as_good = [o for o in options if o[:2] == best[:2] and o.wait <= 1.1 * best.wait + _AS_SOON_WITHIN]
-            choice.chosen = min(as_good, key=lambda o: (present.count(o.cluster), self._capacity.jobs[o.cluster]))
+        choice.capped.sort(key=_merit)
+        choice.chosen = self._best(options, plan.present) if options else None
         return choice
 
-    def _obstacle(self, cluster: str, failures: Sequence[float], outlasting: float) -> str | None:
-        if self._states[cluster] is not ClusterState.UP:
-            return state_in_words(cluster, self._states[cluster])
-        if self._closes_at[cluster] <= max(self._now, outlasting):
-            return f"{cluster} is about to go into maintenance"
-        if failures and self._now < max(failures) + self._backoff(cluster, len(failures)):
-            return f"it failed on {cluster}, which will be tried again after a pause"
-        return None
+    def _option(self, plan: ModelPlan, cluster: str, claim: Claim, failures: Sequence[float]) -> Option | str:
+        """Or what keeps this model from the cluster. A job that we hold needs no word from its workload manager."""
+        context, gpus, jobs = self._context, plan.gpus[cluster], self.pool_for(plan, cluster)
+        load_time = context.waits.load_time(plan.model, cluster).expected
+        if gpus and (over_budget := context.capacity.budget_in_the_way(plan.model, cluster, gpus, load_time)):
+            return over_budget
+        if jobs and plan.sleepers and (spot := jobs.pool.to_wake(plan, claim)):
+            return Option(0, False, jobs.pool.wait_for(spot, plan), cluster, gpus, jobs, spot)
+        if failures and (pause := context.obstacles.after(failures, cluster)):
+            return context.obstacles.to_a_job(cluster) or pause
+        if jobs and (spot := jobs.pool.to_load(gpus, claim, load_time)):
+            return Option(len(failures), False, spot.space.starts_in + load_time, cluster, gpus, jobs, spot)
+        wait = context.waits.queue_wait(cluster).expected + load_time
+        cut_short = context.now + 2 * wait > context.obstacles.closes_at[cluster]
+        return Option(len(failures), cut_short, wait, cluster, gpus, jobs)
 
-    def _backoff(self, cluster: str, failures: int) -> float:
-        first = FIRST_BACKOFF if self._settings.clusters[cluster].scheduler == "local" else FIRST_BATCH_BACKOFF
-        return min(first * 2.0 ** min(failures - 1, 20), LONGEST_BACKOFF)
+    def _may_have_a_job(self, option: Option, outlasting: float, choice: Choice) -> bool:
+        """If not, the choice is told why."""
+        context, jobs = self._context, option.pool
+        obstacle = context.obstacles.to_a_job(option.cluster, outlasting) or (jobs.obstacle() if jobs else None)
+        if not obstacle:
+            obstacle = jobs.cap() if jobs else context.capacity.cap_in_the_way(option.cluster, option.gpus)
+            if not obstacle:
+                return True
+            choice.capped.append(option)
+        choice.obstacles.append(obstacle)
+        if jobs:
+            choice.full_pools.append(option)
+        return False
+
+    def _best(self, options: list[Option], present: list[str]) -> Option:
+        def preference(option: Option) -> tuple[bool, bool, int, int]:
+            wakes, cluster = option.spot and option.spot.sleeper, option.cluster
+            return not wakes, not option.spot, present.count(cluster), self._context.capacity.jobs[cluster]
+
+        best = min(options, key=_merit)
+        return min(
+            (o for o in options if o[:2] == best[:2] and o.wait <= 1.1 * best.wait + _AS_SOON_WITHIN), key=preference
+        )
 
 
-def state_in_words(cluster: str, state: ClusterState) -> str:
-    return f"{cluster} is {'in maintenance' if state is ClusterState.MAINTENANCE else state}"
-
-
-def _failures(replicas: Iterable[ReplicaRecord], now: float) -> dict[str, list[float]]:
-    """By cluster, when each replica failed, of those started since the model last proved to work there."""
-    failures: dict[str, list[float]] = defaultdict(list)
-    for replica in replicas:
-        ended_at = now if replica.ended_at is None else replica.ended_at
-        if replica.ready_at is not None and ended_at - replica.ready_at >= PROVEN_AFTER:
-            failures[replica.cluster].clear()
-        elif replica.state is State.FAILED or (replica.state is State.DRAINING and replica.message):  # it says why
-            failures[replica.cluster].append(ended_at)
-    return failures
+def _merit(option: Option) -> tuple[int, bool, float, str]:
+    """Lower is better."""
+    return option.failures, option.cut_short, option.wait, option.cluster

@@ -8,10 +8,12 @@ from hotpool_core.settings import Replicas
 from hotpool_scheduler.decisions import span
 from hotpool_scheduler.fleet import MISS_COUNTS_FOR, Backlog, Demand
 from hotpool_scheduler.load_history import LoadHistory
-from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.records import ReplicaRecord
 
 _SURGE_WORTH = 100  # seconds of requests that must have run in surges, for each GPU-hour on standby
 _LONGEST_COURTESY = 120
+# A first start goes by guessed times, which may be far too long. What it started early for a reservation stays.
+_KEPT_FOR_A_RESERVATION = 1800
 
 
 class Need(NamedTuple):
@@ -19,10 +21,14 @@ class Need(NamedTuple):
     reason: str
 
 
+_NOTHING = Need(0, "")
+
+
 class Size(NamedTuple):
     """Each is at least as large as the one before, but for the last."""
 
-    floor: int  # never given up to another model
+    promised: int  # by `min` or a reservation
+    floor: int  # never given up to another model, but for taking turns in a pool
     firm: int  # in use or promised; given up only to a model that has none
     working: int  # with what batches need; given up only to interactive use
     start: Need  # worth starting
@@ -41,67 +47,64 @@ def size(
     load_time: float,
     now: float,
 ) -> Size:
-    """`lead` is how long before it is needed a replica must be submitted."""
+    """`lead` is how long before it is needed a replica must be submitted. Each rule can only raise the need."""
+    most = math.inf if limits.max is None else limits.max
 
     def replicas_for(load: float) -> int:
         count = max(1, math.ceil(load / limits.requests_each)) - demand.outside_replicas
         return count if limits.max is not None else min(count, 1)  # only a `max` lets load spend more GPUs
 
-    def most(*needs: Need) -> Need:
-        need = max(needs, key=lambda need: need.replicas)
-        return need._replace(replicas=max(0, need.replicas if limits.max is None else min(need.replicas, limits.max)))
+    def raised(need: Need, replicas: int, reason: str) -> Need:
+        return Need(int(min(replicas, most)), reason) if replicas > need.replicas < most else need
 
-    def foreseen(ahead: float) -> list[Need]:
+    def foreseen(need: Need, ahead: float) -> Need:
         load = history.forecast(now, now + ahead) if limits.predict else None
-        return [] if load is None else [Need(replicas_for(load), "it is usually in demand at about this time")]
+        return need if load is None else raised(need, replicas_for(load), "it is usually in demand at about this time")
 
-    def reserved(ahead: float) -> list[Need]:
-        due = [reservation for reservation in limits.reservations if reservation.touches(now, now + ahead)]
-        return [Need(reservation.replicas, f"it is reserved for {reservation}") for reservation in due]
+    def reserved(need: Need, ahead: float) -> Need:
+        for reservation in limits.reservations:
+            if reservation.touches(now, now + ahead):
+                need = raised(need, reservation.replicas, f"it is reserved for {reservation}")
+        return need
 
-    promised = most(Need(limits.min, f"`replicas.min` is {limits.min}"), *reserved(lead))
-    in_use = []
+    firm = promised = reserved(raised(_NOTHING, limits.min, f"`replicas.min` is {limits.min}"), lead)
     if demand.load:
-        in_use.append(Need(replicas_for(demand.load), f"requests: {demand.running} running, {demand.waiting} waiting"))
+        firm = raised(firm, replicas_for(demand.load), f"requests: {demand.running} running, {demand.waiting} waiting")
     if was_missed(demand, active, now):
-        in_use.append(Need(replicas_for(1), "it was asked for while it was cold"))
+        firm = raised(firm, replicas_for(1), "it was asked for while it was cold")
+    idle = idle_time(demand.last_request_at or 0, active, now) if active else math.inf
     # A pause between two requests is not idleness, least of all for a model that is slow to load again.
-    if active and not idle_for(
-        min(limits.idle, load_time, _LONGEST_COURTESY), demand.last_request_at or 0, active, now
-    ):
-        in_use.append(Need(replicas_for(1), "it was used a moment ago"))
-    firm = most(promised, *in_use)
-    start = most(firm, *foreseen(lead))
+    if idle < min(limits.idle, load_time, _LONGEST_COURTESY):
+        used = now - (demand.last_request_at or 0) <= idle
+        firm = raised(firm, replicas_for(1), "it was used a moment ago" if used else "it became ready a moment ago")
+    start = foreseen(firm, lead)
     # A burst is half over before a new replica is ready, so a model that has had large ones keeps room for the next.
-    if limits.predict and limits.max and start.replicas and active:
-        surge = history.surge(now, _SURGE_WORTH * 24 * max(1, active[0].gpus), above=limits.concurrency)
+    worth = (
+        _SURGE_WORTH * 24 * max(1, active[0].gpus) if limits.predict and limits.max and start.replicas and active else 0
+    )
+    if worth and (surge := history.surge(now, worth, above=limits.concurrency)):
         standby = math.ceil(surge / limits.concurrency) - demand.outside_replicas
-        start = most(start, Need(standby, f"it has had bursts of {surge:.0f} requests at once"))
+        start = raised(start, standby, f"it has had bursts of {surge:.0f} requests at once")
 
     # Looking further ahead for keeping than for starting, so that a changed estimate undoes no start.
-    worth_keeping = [start, *reserved(2 * lead), *foreseen(2 * lead)]
-    window = min(limits.scale_down_after, limits.idle)
-    if peak := history.peak(now - window):
-        worth_keeping.append(Need(replicas_for(peak), f"its load was at most {peak} in the last {span(window)}"))
-    if active and not idle_for(limits.idle, demand.last_request_at or 0, active, now):
-        worth_keeping.append(Need(replicas_for(1), f"one replica is enough for the last {span(window)}"))
-    without_batches = most(*worth_keeping)
+    keep = foreseen(reserved(start, max(2 * lead, _KEPT_FOR_A_RESERVATION)), 2 * lead) if active else start
+    window = limits.patience
+    if (peak := history.peak(now - window)) and replicas_for(peak) > keep.replicas:
+        keep = raised(keep, replicas_for(peak), f"its load was at most {peak} in the last {span(window)}")
+    if idle < limits.idle and not keep.replicas:
+        keep = raised(keep, replicas_for(1), f"it has been idle for less than {span(limits.idle)}")
+    without_batches, working = keep.replicas, firm
 
-    lines, for_batches = sum(backlog.lines for backlog in backlogs), Need(0, "")
-    if lines:
+    if lines := sum(backlog.lines for backlog in backlogs):
         count = replicas_for(limits.requests_each * _replicas_to_finish(backlogs, limits.concurrency, lead, now))
-        for_batches = Need(count, f"batches have {lines:,} lines left")
-    # A replica that has loaded works through a batch for no more GPU-hours than fewer would take.
-    still_useful = for_batches._replace(replicas=min(len(active), math.ceil(lines / limits.concurrency)))
-    keep = most(without_batches, for_batches, still_useful)
-    return Size(
-        floor=max(promised.replicas, min(firm.replicas, 1)),
-        firm=firm.replicas,
-        working=most(firm, for_batches).replicas,
-        start=most(start, for_batches),
-        keep=keep if keep.replicas else Need(0, _why_none(limits, demand, active)),
-        without_batches=without_batches.replicas,
-    )
+        reason = f"batches have {lines:,} lines left"
+        working, start = raised(firm, count, reason), raised(start, count, reason)
+        # A replica that has loaded works through a batch for no more GPU-hours than fewer would take.
+        keep = raised(keep, max(count, min(len(active), math.ceil(lines / limits.concurrency))), reason)
+    if active and not keep.replicas:
+        keep = Need(0, _why_none(limits, demand, active))
+    floor = max(promised.replicas, min(firm.replicas, 1))
+    return Size(promised.replicas, floor, firm.replicas, working.replicas, start, keep, without_batches)
 
 
 def _replicas_to_finish(backlogs: Sequence[Backlog], concurrency: int, lead: float, now: float) -> float:
@@ -122,20 +125,20 @@ def was_missed(demand: Demand, active: Sequence[ReplicaRecord], now: float) -> b
     return demand.missed_at is not None and (bool(active) or now - demand.missed_at < MISS_COUNTS_FOR)
 
 
-def idle_for(seconds: float, last_request_at: float, replicas: Sequence[ReplicaRecord], now: float) -> bool:
-    """Idle time counts from when a replica could serve, but not for a successor, or one started for batches."""
+def idle_time(last_request_at: float, replicas: Sequence[ReplicaRecord], now: float) -> float:
+    """It counts from when a replica could serve, but not for a successor, or one started for batches."""
     ready = [
-        replica.ready_at
+        replica.awake_at
         for replica in replicas
-        if replica.ready_at is not None and not (replica.replaces or replica.for_batches)
+        if replica.awake_at is not None and not (replica.replaces or replica.job.for_batches)
     ]
-    return now - max([last_request_at, *ready]) >= seconds
+    return now - max([last_request_at, *ready])
 
 
 def _why_none(limits: Replicas, demand: Demand, active: Sequence[ReplicaRecord]) -> str:
     if limits.max == 0:
         return "`replicas.max` is 0"
-    if any(replica.for_batches for replica in active):
+    if any(replica.job.for_batches for replica in active):
         return "no batch has lines left"
     return (
         "its other servers carry its load" if demand.outside_replicas else f"it had no request for {span(limits.idle)}"

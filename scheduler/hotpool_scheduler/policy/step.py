@@ -5,88 +5,102 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from hotpool_core.replicas import State
-from hotpool_core.settings import Settings
-from hotpool_scheduler.decisions import Decision, Hold, Start, Stop, span
-from hotpool_scheduler.fleet import ClusterState, Snapshot, cluster_state
-from hotpool_scheduler.policy.capacity import Capacity
+from hotpool_scheduler.decisions import Decision, Hold, StopJob, span
+from hotpool_scheduler.policy.actions import Actions
+from hotpool_scheduler.policy.context import StepContext
 from hotpool_scheduler.policy.handover import Departure
-from hotpool_scheduler.policy.model_plan import ModelPlan, StepContext
-from hotpool_scheduler.policy.placement import Choice, Option, Placer
-from hotpool_scheduler.policy.rollouts import Rollouts
-from hotpool_scheduler.policy.sizing import idle_for
-from hotpool_scheduler.replica_record import ReplicaRecord
-from hotpool_scheduler.wait_estimates import WaitEstimator
+from hotpool_scheduler.policy.model_plan import ModelPlan
+from hotpool_scheduler.policy.placement import Option, Placer
+from hotpool_scheduler.policy.pool_jobs import pools_of
+from hotpool_scheduler.policy.priority import Claim
+from hotpool_scheduler.policy.room import Room
+from hotpool_scheduler.policy.sizing import idle_time
+from hotpool_scheduler.policy.sleepers import Sleepers
+from hotpool_scheduler.records import ReplicaRecord, by_job
 
 HALTED = "its new settings failed, so the roll-out has stopped and the last good ones stay in use"
 
 
 class Step:
-    def __init__(self, settings: Settings, rollouts: Rollouts, snapshot: Snapshot, now: float) -> None:
-        states = {name: cluster_state(settings, snapshot, name, now) for name in settings.clusters}
-        self._now = now
-        self._capacity = Capacity(settings, snapshot)
-        self._waits = WaitEstimator(settings, snapshot, now)
-        self._placer = Placer(settings, states, self._capacity, self._waits, now)
+    def __init__(self, context: StepContext) -> None:
+        self._context, self._now = context, context.now
         self._orphans: list[ReplicaRecord] = []
         records: dict[str, list[ReplicaRecord]] = defaultdict(list)
-        for replica in snapshot.replicas:
-            if not _in_settings(settings, rollouts, replica):
+        for replica in context.snapshot.replicas:
+            if not _in_settings(context, replica):
                 self._orphans.append(replica)
-            elif replica.managed:
+            elif replica.job.managed:
                 records[replica.model].append(replica)
-        up = [name for name, state in states.items() if state is ClusterState.UP]
-        up.sort(key=self._waits.queue_wait)
-        context = StepContext(settings, snapshot, now, rollouts, states, up, self._waits, self._capacity)
-        self._plans = [ModelPlan(name, records[name], context) for name in settings.models if rollouts.gpus(name)]
+        started = (name for name in context.settings.models if context.rollouts.gpus(name))
+        self._plans = [ModelPlan(name, records[name], context) for name in started]
+        self._pools = pools_of(context, self._plans)
+        self._placer = Placer(context, self._pools)
+        self._actions = Actions(context, self._placer, self._pools)
+        self._room = Room(context, self._plans, self._actions)
 
     def decisions(self) -> Iterator[Decision]:
         for replica in self._orphans:
-            if replica.active and not replica.is_probe:
-                yield self._stop(replica, f"the settings no longer have {replica.model} on {replica.cluster}")
+            if replica.live:
+                yield self._actions.stop(replica, f"the settings no longer have {replica.model} on {replica.cluster}")
         for plan in self._plans:
-            yield from self._shrink(plan)
-        # When room is short, it goes first to those who wait, then to promises, then to batches, and last to guesses.
-        self._plans.sort(
-            key=lambda r: (
-                not r.starving,
-                not r.has_waiting_users,
-                len(r.staying) >= r.size.firm,
-                len(r.staying) >= r.size.working,
-            )
-        )
+            if plan.doomed or plan.active:
+                yield from self._shrink(plan)
+        unplaced = [plan for plan in self._plans if plan.size.working and not plan.staying and not plan.retiring]
+        for jobs in self._pools.values():
+            yield from jobs.resize(unplaced)
+        self._plans.sort(key=_urgency)
         for plan in self._plans:
-            yield from self._serve_confined(plan)
-            yield from self._grow(plan)
+            if plan.confined:
+                yield from self._serve_confined(plan)
+            if plan.retiring or len(plan.staying) < plan.size.start.replicas:
+                yield from self._grow(plan)
+            if plan.sleepers and plan.unserved and plan.present:
+                yield from self._wake_meanwhile(plan)
+            if self._pools and (plan.has_waiting_users or plan.retiring):
+                yield from self._leave_the_queue(plan)
         for plan in self._plans:
-            yield from self._hedge(plan)
+            if plan.limits.hedge_after:
+                yield from self._hedge(plan, plan.limits.hedge_after)
             if plan.halted:
                 yield Hold(plan.model, HALTED)
+        for jobs in self._pools.values():
+            sleepers = Sleepers(jobs.pool, self._context)
+            yield from sleepers.give_way()
+            yield from sleepers.load(jobs.at_home)
+            yield from jobs.release()
+        yield from self._release_former_pools()
 
-    def _shrink(self, plan: ModelPlan) -> Iterator[Stop]:
+    def _release_former_pools(self) -> Iterator[StopJob]:
+        snapshot = self._context.snapshot
+        for job in snapshot.jobs:
+            former = job.pooled and job.ended_at is None and job.cluster not in self._pools
+            if former and not by_job(snapshot.replicas)[job.id]:
+                yield StopJob(job, f"the settings no longer have a pool on {job.cluster}")
+
+    def _shrink(self, plan: ModelPlan) -> Iterator[Decision]:
         keep = plan.size.keep
-        yield from (self._stop(replica, reason) for replica, reason in plan.doomed)
+        yield from (self._actions.stop(replica, reason) for replica, reason in plan.doomed)
         if not keep.replicas:  # otherwise they keep their place in the queue
-            yield from (self._stop(replica, keep.reason) for replica in plan.unseen)
+            yield from (self._actions.stop(replica, keep.reason) for replica in plan.unseen)
+        if not plan.retiring and len(plan.staying) <= keep.replicas and not plan.confined:
+            return
 
         # These are never stopped, or two groups that share no cluster would take turns at stopping each other's.
         reserved = self._kept_for_confined(plan)
         others = keep.replicas - sum(replica in reserved and replica.state is State.READY for replica in plan.staying)
+        why = f"{keep.replicas} will do: {keep.reason}" if keep.replicas else keep.reason
         for replica in [replica for replica in plan.staying if replica not in reserved][max(0, others) :]:
-            plan.staying.remove(replica)
-            yield self._stop(replica, keep.reason)
+            yield from self._actions.rest(plan, replica, why)
 
         ready = [replica for replica in plan.staying if replica.state is State.READY]
         successors = {replica.replaces: replica.id for replica in ready}
         # Those that have been replaced go first, so that none of them is counted as a reason to stop another.
         for replica, end in sorted(plan.retiring, key=lambda pair: pair[0].id not in successors):
             if replica.id in successors:
-                reason = f"{end.reason}, and {successors[replica.id]} has taken over"
+                plan.forget(replica)
+                yield self._actions.stop(replica, f"{end.reason}, and {successors[replica.id]} has taken over")
             elif len(ready) + len(plan.retiring) > keep.replicas and replica not in reserved:
-                reason = f"{end.reason}, and it is no longer needed"
-            else:
-                continue
-            plan.retiring.remove((replica, end))
-            yield self._stop(replica, reason)
+                yield from self._actions.rest(plan, replica, f"{end.reason}, and it is no longer needed")
 
     def _kept_for_confined(self, plan: ModelPlan) -> list[ReplicaRecord]:
         """Some requests may use only certain clusters: by their own header, or by their caller's rights."""
@@ -94,7 +108,7 @@ class Step:
         for allowed, last_request_at in plan.confined.items():
             there = [r for r in (*plan.staying, *(pair[0] for pair in plan.retiring)) if r.cluster in allowed]
             coming = there and all(replica.state is not State.READY and not replica.replaces for replica in there)
-            if last_request_at is None or coming or not idle_for(plan.limits.idle, last_request_at, there, self._now):
+            if last_request_at is None or coming or idle_time(last_request_at, there, self._now) < plan.limits.idle:
                 best = there[:1]
                 kept += [r for r in there if r not in kept and (r in best or r.id == best[0].replaces)]
         return kept if plan.limits.max != 0 else []
@@ -115,133 +129,114 @@ class Step:
                         plan.model, f"requests wait for another cluster, but `replicas.max` is {plan.limits.max}"
                     )
                 elif plan.may_grow():
-                    yield from self._add(plan, "requests wait that may use no other replica", firm=True, among=allowed)
+                    reason, claim = "requests wait that may use no other replica", plan.claim(unserved=True)
+                    yield from self._add(plan, reason, claim, firm=True, among=allowed)
 
     def _grow(self, plan: ModelPlan) -> Iterator[Decision]:
-        size, leaving = plan.size, list(plan.without_successor())
+        size, leaving = plan.size, list(plan.without_successor()) if plan.retiring else []
         # What is worth keeping is worth a successor.
         wanted = max(size.start.replicas, min(size.keep.replicas, len(plan.present) + len(leaving)))
         while (count := len(plan.present)) < wanted and plan.may_grow():
             if leaving:
                 yield from self._hand_over(plan, *leaving.pop(0))
-            else:
-                yield from self._add(plan, size.start.reason, firm=count < size.working, among=plan.short_of_replicas())
+            elif count < size.working or not plan.sleepers:  # which wake too quickly to be worth a guess
+                claim, among = plan.claim(unserved=plan.starving), plan.short_of_replicas()
+                yield from self._add(plan, size.start.reason, claim, firm=count < size.working, among=among)
             if len(plan.present) == count:
                 return
 
+    def _wake_meanwhile(self, plan: ModelPlan) -> Iterator[Decision]:
+        """A sleeper stands in for a replica that is still loading, even if it must take turns."""
+        claim = plan.claim(unserved=True)
+        for jobs in [
+            self._pools[name]
+            for name in dict.fromkeys(sleeper.cluster for sleeper in plan.sleepers)
+            if name in self._pools
+        ]:
+            pool = jobs.pool
+            if (spot := pool.to_wake(plan, claim)) and spot.sleeper and not spot.sleeper.loads_to_sleep:
+                option = Option(0, False, pool.wait_for(spot, plan), pool.name, spot.sleeper.gpus, jobs, spot)
+                yield from self._actions.start(plan, option, "requests wait while another replica loads")
+                return
+            if not spot and (later := pool.to_wait_for(plan, None, claim)):
+                pool.speak_for(later)
+
+    def _leave_the_queue(self, plan: ModelPlan) -> Iterator[Decision]:
+        """A replica whose job is still queued moves to one that runs and has room."""
+        for replica in [r for r in plan.staying if r.job.pooled and r.job.running_since is None]:
+            if (plan.has_waiting_users or replica.replaces) and plan.is_pressed(replica.replaces, replica.cluster):
+                claim = plan.claim(unserved=plan.unserved, rank=plan.staying.index(replica))
+                option = self._placer.place(plan, claim, [replica.cluster], pool_may_grow=False).chosen
+                if option and (spot := option.spot) and spot.space.running and not spot.sleeper:
+                    yield self._actions.stop(replica, "a job that runs has room for it")
+                    reason = f"it takes the place of {replica.id}"
+                    yield from self._actions.start(plan, option, reason, replaces=replica.replaces)
+
     def _add(
-        self, plan: ModelPlan, reason: str, *, firm: bool, among: Collection[str] | None = None
+        self, plan: ModelPlan, reason: str, claim: Claim, *, firm: bool, among: Collection[str] | None = None
     ) -> Iterator[Decision]:
-        choice = self._place(plan, among)
+        only_for_a_backlog = plan.unserved and plan.present and not among  # which is no reason for a pool to grow
+        choice = self._placer.place(plan, claim, among, pool_may_grow=not only_for_a_backlog)
         if choice.chosen:
-            yield self._start(plan, choice.chosen, reason)
-        elif firm:
-            yield from self._make_room(plan, choice)
+            yield from self._actions.start(plan, choice.chosen, reason)
+        elif plan.sleepers and not (plan.has_waiting_users or plan.size.promised or plan.next_is_for_batches):
+            return  # it has yielded, and its next request will wake it
+        elif firm and (choice.obstacles or not only_for_a_backlog):
+            room = self._room
+            yield from room.in_a_pool(plan, choice, claim, reason) or room.for_a_job(
+                plan, choice, "no replica can start"
+            )
 
     def _hand_over(
         self, plan: ModelPlan, replica: ReplicaRecord, end: Departure, among: Collection[str] | None = None
     ) -> Iterator[Decision]:
         if not plan.may_grow():
             return
-        choice = self._place(plan, among, outlasting=end.at if end.at < math.inf else -math.inf)
-        if choice.chosen:
-            yield self._start(plan, choice.chosen, f"it succeeds {replica.id}: {end.reason}", replaces=replica.id)
-            return
-        firm = among is not None or len(plan.present) < plan.size.working
+        firm, at_once = among is not None or len(plan.present) < plan.size.working, end.at == math.inf
+        claim, outlasting = plan.claim()._replace(soon=at_once), -math.inf if at_once else end.at
+        # A pool has asked for the jobs that it needs. What is merely idle in it gets no other.
+        idle_in_a_pool = replica.job.pooled and not firm
+        only_to_save_a_job = (pool := self._actions.pool_of(replica)) and pool.space_of(replica).surplus
+        choice = self._placer.place(
+            plan, claim, among, outlasting=outlasting, pool_may_grow=not (idle_in_a_pool or only_to_save_a_job)
+        )
         own = next((option for option in choice.capped if option.cluster == replica.cluster), None)
-        if own and plan.may_drain_first(end) and self._only_its_own_room(own, replica, plan, firm=firm):
-            yield self._stop(replica, f"{end.reason}, and it must drain before its successor starts: {choice.why_not}")
-        elif firm:
-            yield from self._make_room(plan, choice, f"{replica.id} has no successor")
+        if choice.chosen:
+            reason = f"it succeeds {replica.id}: {end.reason}"
+            yield from self._actions.start(plan, choice.chosen, reason, replaces=replica.id)
+        elif idle_in_a_pool and not choice.obstacles and (replica.sleeps or at_once):
+            yield from self._actions.rest(plan, replica, f"{end.reason}, and no other job has room for it")
+        elif own and plan.may_drain_first(end) and self._room.is_only_its_own(own, replica, plan, end, firm=firm):
+            reason = f"{end.reason}, and it must drain before its successor starts: {choice.why_not}"
+            yield self._actions.stop(replica, reason)
+        elif firm and not only_to_save_a_job:
+            yield from self._room.for_a_job(plan, choice, f"{replica.id} has no successor")
 
-    def _only_its_own_room(self, option: Option, replica: ReplicaRecord, plan: ModelPlan, *, firm: bool) -> bool:
-        if self._capacity.fits_soon(option.cluster, option.gpus) or (firm and self._spare_on(option, plan)):
-            return False
-        return self._capacity.fits_soon(option.cluster, option.gpus, [replica])
-
-    def _make_room(self, plan: ModelPlan, choice: Choice, what: str = "no replica can start") -> Iterator[Decision]:
-        """Other models yield what they can spare. The room is then spoken for, so that no other start takes it."""
-        for option in choice.capped:
-            soon = self._capacity.fits_soon(option.cluster, option.gpus)
-            if soon or (spare := self._spare_on(option, plan)):
-                for owner, replica in [] if soon else spare:
-                    owner.staying.remove(replica)
-                    yield self._stop(replica, f"it yields to {plan.model}, which needs its room on {option.cluster}")
-                self._capacity.take(plan.model, option.cluster, option.gpus)
-                plan.coming.append(option.cluster)
-                yield Hold(plan.model, f"it waits for a replica on {option.cluster} to drain: {choice.why_not}")
-                return
-        yield Hold(plan.model, f"{what}: {choice.why_not}")
-
-    def _spare_on(self, option: Option, needy: ModelPlan) -> list[tuple[ModelPlan, ReplicaRecord]]:
-        """Replicas of other models, the longest unused first, whose end would make room; or none."""
-        chosen: list[tuple[ModelPlan, ReplicaRecord]] = []
-        for owner in sorted(self._plans, key=lambda r: (r.demand.load > 0, r.demand.last_request_at or 0)):
-            kept = owner.size.firm if len(needy.present) < needy.size.firm else owner.size.working
-            spare = len(owner.staying) - (owner.size.floor if needy.starving else kept)
-            if owner is needy or spare <= 0:
-                continue
-            there = [replica for replica in reversed(owner.staying) if replica.cluster == option.cluster]
-            for replica in there[:spare]:
-                chosen.append((owner, replica))
-                if self._capacity.fits_soon(option.cluster, option.gpus, [replica for _, replica in chosen]):
-                    return self._without_bystanders(chosen, option)
-        return []
-
-    def _without_bystanders(
-        self, chosen: list[tuple[ModelPlan, ReplicaRecord]], option: Option
-    ) -> list[tuple[ModelPlan, ReplicaRecord]]:
-        """A large replica may make room by itself, and spare the small ones that were chosen before it."""
-        for pair in chosen[:-1]:
-            rest = [other for other in chosen if other is not pair]
-            if self._capacity.fits_soon(option.cluster, option.gpus, [replica for _, replica in rest]):
-                chosen = rest
-        return chosen
-
-    def _hedge(self, plan: ModelPlan) -> Iterator[Start]:
-        if (patience := plan.limits.hedge_after) is None:
-            return
+    def _hedge(self, plan: ModelPlan, patience: float) -> Iterator[Decision]:
         racing = {replica.races for replica in plan.hedges}
-        for replica in plan.staying:
-            if replica.running_since is not None or replica.for_batches or replica.races or replica.id in racing:
+        for replica in list(plan.staying):
+            job = replica.job
+            if job.running_since is not None or job.for_batches or replica.races or replica.id in racing:
                 continue
             waited = self._now - replica.created_at
-            if waited >= patience or (replica.expected_start or 0) - replica.created_at > patience:
+            if waited >= patience or (job.expected_start or 0) - replica.created_at > patience:
                 confined = [allowed for allowed in plan.confined if replica.cluster in allowed]
                 others = set(plan.gpus).intersection(*confined) - {replica.cluster}
-                if option := self._place(plan, others).chosen:
+                if option := self._placer.place(plan, plan.claim(rank=0), others).chosen:
                     reason = f"{replica.id} queues on {replica.cluster} for over {span(patience)}"
-                    yield self._start(plan, option, reason, replaces=replica.replaces, races=replica.id)
-
-    def _place(self, plan: ModelPlan, among: Collection[str] | None, *, outlasting: float = -math.inf) -> Choice:
-        gpus = plan.gpus if among is None else {name: count for name, count in plan.gpus.items() if name in among}
-        return self._placer.place(plan.model, gpus, plan.records, plan.present, outlasting=outlasting)
-
-    def _start(
-        self, plan: ModelPlan, option: Option, reason: str, *, replaces: str | None = None, races: str | None = None
-    ) -> Start:
-        for_batches = plan.next_is_for_batches and not (plan.has_waiting_users or races)
-        self._capacity.take(plan.model, option.cluster, option.gpus)
-        plan.coming.append(option.cluster)
-        plan.succeeded.add(replaces)
-        reason += f"; expected ready in {span(option.wait)}"
-        return Start(
-            plan.model,
-            option.cluster,
-            reason,
-            plan.version_for(option.cluster),
-            option.gpus,
-            replaces,
-            races,
-            for_batches,
-        )
-
-    def _stop(self, replica: ReplicaRecord, reason: str) -> Stop:
-        self._capacity.leave(replica)
-        return Stop(replica, reason)
+                    yield from self._actions.start(plan, option, reason, replaces=replica.replaces, races=replica.id)
 
 
-def _in_settings(settings: Settings, rollouts: Rollouts, replica: ReplicaRecord) -> bool:
-    if replica.model not in settings.models:
+def _urgency(plan: ModelPlan) -> tuple[float, ...]:
+    """When room is short, it goes first to those who wait, then to promises, then to batches, and last to guesses."""
+    count, size = len(plan.staying), plan.size
+    if plan.has_waiting_users:
+        return (0, plan.last_served_at) if plan.unserved else (1,)
+    # In a job that succeeds another, the largest choose first.
+    return 2, count >= size.firm, count >= size.working, -plan.retiring[0][0].gpus if plan.retiring else 0
+
+
+def _in_settings(context: StepContext, replica: ReplicaRecord) -> bool:
+    if replica.model not in context.settings.models:
         return False
-    return not replica.managed or replica.cluster in rollouts.gpus(replica.model)
+    return not replica.job.managed or replica.cluster in context.rollouts.gpus(replica.model)

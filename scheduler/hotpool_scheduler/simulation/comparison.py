@@ -41,20 +41,20 @@ def compare(
     """For each period, each strategy's result."""
     worlds = {}
     for name, strategy in strategies(scenario, trace).items():
-        worlds[name] = World(scenario, seed, trace[0].time - _HEAD_START)
-        worlds[name].run(trace, strategy, periods[-1][1])
+        worlds[name] = World(scenario, seed, trace[0].time - _HEAD_START, strategy)
+        worlds[name].run(trace, periods[-1][1])
     return [[_result(name, world, *period) for name, world in worlds.items()] for period in periods]
 
 
 def _result(strategy: str, world: World, since: float, until: float) -> Result:
-    records = [*world.ended, *world.live]
+    records = [*world.jobs.ended, *world.live_jobs]
     waits = [(time, wait) for time, wait in world.waits if since <= time < until]
     served = [wait for _, wait in waits if wait < math.inf]
     long_waits_at = [time for time, wait in waits if wait > LONG_WAIT]
     return Result(
         strategy=strategy,
         gpu_hours=round(sum(record.gpu_hours(until) - record.gpu_hours(since) for record in records), 1),
-        starts=sum(since <= record.created_at < until for record in records),
+        starts=sum(since <= moment < until for moment in world.jobs.starts),
         requests=len(waits),
         waited_over_30s=len(long_waits_at),
         gave_up=len(waits) - len(served),

@@ -24,6 +24,7 @@ class Scenario:
     settings: Settings
     queue_waits: Mapping[str, float] = field(default_factory=dict)  # by cluster
     load_times: Mapping[str, float] = field(default_factory=dict)  # by model
+    wake_times: Mapping[str, float] = field(default_factory=dict)  # by model
 
     def usual_queue_wait(self, cluster: str) -> float:
         return self.queue_waits.get(cluster, 0 if self.settings.clusters[cluster].scheduler == "local" else 600)
@@ -36,6 +37,10 @@ class Scenario:
     def draw_load_time(self, model: str, draw: random.Random) -> float:
         usual = self.load_times.get(model, random.Random(model).uniform(600, 900))
         return usual * draw.uniform(0.9, 1.1)
+
+    def draw_wake_time(self, model: str, draw: random.Random) -> float:
+        """Going to sleep takes as long, since the same weights move the other way."""
+        return self.wake_times.get(model, 10) * draw.uniform(0.9, 1.1)
 
 
 def example(models: Sequence[str] = EXAMPLE_MODELS) -> Scenario:

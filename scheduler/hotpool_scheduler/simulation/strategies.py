@@ -1,11 +1,10 @@
-"""Hotpool's policy, and the two baselines that it is compared with. Neither of those hands over."""
+"""Hotpool's policy, and two baselines. Those give each replica a job of its own, and never hand over."""
 
 import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from hotpool_core.replicas import State
 from hotpool_scheduler.decisions import Decision, Start, Stop
 from hotpool_scheduler.fleet import Snapshot
 from hotpool_scheduler.policy import Policy
@@ -19,44 +18,53 @@ _ALWAYS_ON_COVERS = 0.99  # of the requests
 
 
 def strategies(scenario: Scenario, trace: Sequence[Arrival]) -> dict[str, Strategy]:
-    policy, sizes = Policy(scenario.settings), _sizes_with_hindsight(scenario, trace)
-
-    def always_on(world: World) -> Iterator[Decision]:
-        active = Counter(record.model for record in world.live if record.active)
-        return _start(world, [model for model, size in sizes.items() for _ in range(size - active[model])])
-
+    policy, baselines = Policy(scenario.settings), _Baselines(scenario, trace)
     return {
-        "Hotpool": lambda world: policy.decide(world.snapshot(), world.now),
-        "on demand": _on_demand,
-        "always on": always_on,
+        "Hotpool": lambda world: policy.decide(world.snapshot(), world.clock.now),
+        "on demand": baselines.on_demand,
+        "always on": baselines.always_on,
     }
 
 
-def _on_demand(world: World) -> Iterator[Decision]:
-    """One more replica whenever requests wait and none is on its way. Each stops after two idle hours."""
-    short = []
-    for name, model in world.models.items():
-        active = [replica for replica in model.replicas if replica.record.active]
-        if model.waiting and len(active) < _most(world.scenario, name) and not any(r.record.on_its_way for r in active):
-            short.append(name)
-        for replica in active:
-            unused = not replica.running and world.now - replica.last_used >= _BASELINE_IDLE
-            if unused and replica.record.state is State.READY:
-                yield Stop(replica.record, "idle")
-    yield from _start(world, short)
+class _Baselines:
+    def __init__(self, scenario: Scenario, trace: Sequence[Arrival]) -> None:
+        self._scenario = scenario
+        self._sizes = _sizes_with_hindsight(scenario, trace)
+        self._jobs = {model: list(_jobs_for(scenario, model)) for model in scenario.settings.models}
+
+    def always_on(self, world: World) -> Iterator[Decision]:
+        active = Counter(record.model for record in world.live if record.active)
+        return self._start(world, [model for model, size in self._sizes.items() for _ in range(size - active[model])])
+
+    def on_demand(self, world: World) -> Iterator[Decision]:
+        """One more replica whenever requests wait and none is on its way. Each stops after two idle hours."""
+        short = []
+        for name, model in world.models.items():
+            active = [replica for replica in model.replicas if replica.record.active]
+            if model.waiting and len(active) < _most(self._scenario, name) and all(each.serving for each in active):
+                short.append(name)
+            for replica in active:
+                if replica.serving and not replica.running and world.clock.now - replica.last_used >= _BASELINE_IDLE:
+                    yield Stop(replica.record, "idle")
+        yield from self._start(world, short)
+
+    def _start(self, world: World, models: Sequence[str]) -> Iterator[Start]:
+        capacity = Capacity(self._scenario.settings, Snapshot([], jobs=world.live_jobs if models else []))
+        for model in models:
+            for cluster, gpus in self._jobs[model]:
+                if not capacity.cap_in_the_way(cluster, gpus):
+                    capacity.take_job(cluster, gpus)
+                    yield Start(model, cluster, "wanted", gpus=gpus)
+                    break
 
 
-def _start(world: World, models: Sequence[str]) -> Iterator[Start]:
-    """On the cluster whose queue is truly the shortest, of those with room: more than Hotpool is told."""
-    settings = world.scenario.settings
-    capacity = Capacity(settings, Snapshot(world.live if models else []))
-    for model in models:
-        for cluster in sorted(settings.placements(model), key=world.scenario.usual_queue_wait):
-            job = settings.job(model, cluster)
-            if not capacity.cap_in_the_way(cluster, gpus := job.nodes * job.gpus):
-                capacity.take(model, cluster, gpus)
-                yield Start(model, cluster, "wanted", gpus=gpus)
-                break
+def _jobs_for(scenario: Scenario, model: str) -> Iterator[tuple[str, float]]:
+    """Each cluster and the GPUs of a job there. The truly shortest queue is first: more than Hotpool is told."""
+    settings = scenario.settings
+    for cluster in sorted(settings.placements(model), key=scenario.usual_queue_wait):
+        # Where there is a pool, the site hands out nodes of that size.
+        pool, job = settings.clusters[cluster].pool, settings.job(model, cluster)
+        yield cluster, pool.gpus if pool and settings.pooled(model, cluster) else job.nodes * job.gpus
 
 
 def _sizes_with_hindsight(scenario: Scenario, trace: Sequence[Arrival]) -> dict[str, int]:

@@ -1,45 +1,39 @@
-"""Simulated clusters, replicas and requests, on a clock that jumps from event to event."""
+"""Simulated requests, and a strategy that steps while they come."""
 
-import heapq
-import itertools
 import math
-import random
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hotpool_core.errors import SDK_TRIES
-from hotpool_core.replicas import State, time_to_finish, time_to_serve
-from hotpool_scheduler.decisions import Decision, Start, Stop
+from hotpool_core.gpus import IDLE
+from hotpool_scheduler.decisions import Decision
 from hotpool_scheduler.fleet import Demand, Snapshot
 from hotpool_scheduler.load_history import LoadHistory
-from hotpool_scheduler.replica_record import ReplicaRecord
+from hotpool_scheduler.records import JobRecord, ReplicaRecord
+from hotpool_scheduler.simulation.clock import Clock
+from hotpool_scheduler.simulation.jobs import Jobs, Replica
 from hotpool_scheduler.simulation.scenario import Scenario
 from hotpool_scheduler.simulation.trace import Arrival
-from hotpool_scheduler.timings import Timings
 
-STEP = 60  # and at once when a model's requests begin to wait, or a replica changes
+# A gateway steps twice a second. Here a step comes at once when requests begin to wait, soon when a replica comes or
+# goes, often while a sleeper's requests wait for its turn, and otherwise seldom.
+STEP, _SOON, _STEP_FOR_TURNS, _AT_ONCE = 180, 60, 10, 1
 
 Strategy = Callable[["World"], Iterable[Decision]]
 
 
-@dataclass(eq=False)
-class Replica:
-    record: ReplicaRecord
-    running: int = 0
-    last_used: float = 0
-
-
-@dataclass
+@dataclass(slots=True)
 class Model:
     concurrency: int
-    replicas: list[Replica] = field(default_factory=list)
+    replicas: list[Replica]
     waiting: deque[Arrival] = field(default_factory=deque)
     running: int = 0
     peak: int = 0  # since the last step
+    busy: float = 0  # likewise: the seconds of the requests that began
     last_request_at: float | None = None
     missed_at: float | None = None
     history: LoadHistory = field(default_factory=LoadHistory)
@@ -52,151 +46,134 @@ class Sample(NamedTuple):
 
 
 class World:
-    def __init__(self, scenario: Scenario, seed: int, now: float) -> None:
+    def __init__(self, scenario: Scenario, seed: int, now: float, strategy: Strategy) -> None:
         self.scenario = scenario
-        self.now = now
-        self.models = {name: Model(model.replicas.concurrency) for name, model in scenario.settings.models.items()}
+        self.clock = Clock(now)
+        self.jobs = Jobs(scenario, seed, self.clock, self._changed)
+        self.models = {
+            name: Model(model.replicas.concurrency, self.jobs.by_model[name])
+            for name, model in scenario.settings.models.items()
+        }
         self.waits: list[tuple[float, float]] = []  # each request's arrival and wait; infinite if it gave up
         self.samples: list[Sample] = []
-        self.ended: list[ReplicaRecord] = []
-        self._draw = random.Random(seed)
-        self._events: list[tuple[float, int, Callable[[], None]]] = []
-        self._numbers = itertools.count()
-        self._timings = Timings()
+        self._strategy = strategy
         self._gpu_hours: dict[tuple[str, str], float] = {}
         self._patience = SDK_TRIES * scenario.settings.max_wait
-        self._step_at = now
+        self._step_at = math.inf
+        self._step_within(0)
+
+    @property
+    def live_jobs(self) -> list[JobRecord]:
+        return [job.record for job in self.jobs.live.values()]
 
     @property
     def live(self) -> list[ReplicaRecord]:
-        return [replica.record for model in self.models.values() for replica in model.replicas]
+        return [replica.record for replica in self.jobs.replicas.values()]
 
-    def run(self, trace: Sequence[Arrival], strategy: Strategy, until: float) -> None:
+    def run(self, trace: Sequence[Arrival], until: float) -> None:
         """It goes on past `until` for as long as a request waits."""
-        arrivals = iter([*trace, Arrival(math.inf, "", 0)])
-        arrival = next(arrivals)
-        while self.now < until or arrival.time < math.inf or any(model.waiting for model in self.models.values()):
-            event_at = self._events[0][0] if self._events else math.inf
-            self.now = min(arrival.time, event_at, self._step_at)
-            if self.now == event_at:
-                heapq.heappop(self._events)[2]()
-            elif self.now == arrival.time:
-                self._arrive(arrival)
-                arrival = next(arrivals)
-            else:
-                self._step(strategy)
+        for arrival in trace:
+            self.clock.run_until(arrival.time)
+            self._arrive(arrival)
+        self.clock.run_until(max(until, self.clock.now))
+        while any(model.waiting for model in self.models.values()):
+            self.clock.run_until(self._step_at)
 
     def snapshot(self) -> Snapshot:
-        demand = {}
+        demand, history, jobs = {}, {}, self.jobs
         for name, model in self.models.items():
-            model.history.sample(self.now, model.running, model.peak - model.running, model.last_request_at)
+            if model.peak:
+                model.history.add(self.clock.now, model.peak, model.busy)
+                model.busy = 0
             demand[name] = Demand(model.running, len(model.waiting), model.last_request_at, missed_at=model.missed_at)
-        history = {name: model.history for name, model in self.models.items()}
-        return Snapshot(self.live, demand, history=history, gpu_hours=self._gpu_hours, timings=self._timings)
-
-    def _step(self, strategy: Strategy) -> None:
-        self._step_at = self.now + STEP
+            history[name] = model.history
         self._count_gpu_hours()
-        for decision in list(strategy(self)):
-            if isinstance(decision, Start):
-                self._submit(decision)
-            elif isinstance(decision, Stop):
-                replicas = self.models[decision.replica.model].replicas
-                stop = self._end if decision.replica.state is State.DRAINING else self._drain
-                stop(next(replica for replica in replicas if replica.record.id == decision.replica.id))
-        gpus = sum(record.gpus for record in self.live if record.started_at is not None)
-        self.samples.append(Sample(self.now, gpus, sum(model.running for model in self.models.values())))
+        return Snapshot(
+            self.live,
+            demand,
+            self.live_jobs,
+            jobs.last_ready,
+            history=history,
+            gpu_hours=self._gpu_hours,
+            timings=jobs.timings,
+        )
+
+    def _step_within(self, seconds: float) -> None:
+        if (moment := self.clock.now + seconds) < self._step_at:
+            self._step_at = moment
+            self.clock.at(moment, self._step)
+
+    def _step(self) -> None:
+        if self.clock.now != self._step_at:
+            return  # an earlier one has taken its place
+        self._step_at = math.inf
+        self.jobs.carry_out(list(self._strategy(self)))
+        gpus = sum(job.gpus for job in self.live_jobs if job.started_at is not None)
+        self.samples.append(Sample(self.clock.now, gpus, sum(model.running for model in self.models.values())))
+        self._step_within(STEP)
         for model in self.models.values():
-            self._serve(model)
+            if model.waiting:
+                self._serve(model)
+                if _has_loaded_only_sleepers(model):
+                    self._step_within(_STEP_FOR_TURNS)
             model.peak = model.running + len(model.waiting)
 
     def _count_gpu_hours(self) -> None:
-        before = self.samples[-1].time if self.samples else self.now
-        if time.gmtime(before).tm_mon != time.gmtime(self.now).tm_mon:
+        """For budgets, so only roughly."""
+        now, before = self.clock.now, self.samples[-1].time if self.samples else self.clock.now
+        if time.gmtime(before).tm_mon != time.gmtime(now).tm_mon:
             self._gpu_hours = {}
-        for record in self.live:
-            key, hours = (record.model, record.cluster), record.gpu_hours(self.now) - record.gpu_hours(before)
-            self._gpu_hours[key] = self._gpu_hours.get(key, 0) + hours
+        for job in self.jobs.live.values():
+            if job.record.started_at is not None:
+                held = [(r.record.model, r.record.gpus) for name, r in job.replicas.items() if job.gpus.holds(name)]
+                for model, gpus in (*held, (IDLE, job.record.gpus - sum(gpus for _, gpus in held))):
+                    key = model, job.record.cluster
+                    self._gpu_hours[key] = self._gpu_hours.get(key, 0) + gpus * (now - before) / 3600
 
-    def _at(self, moment: float, action: Callable[[], None]) -> None:
-        heapq.heappush(self._events, (moment, next(self._numbers), action))
+    def _changed(self, serving: Replica | None) -> None:
+        if serving:
+            model = self.models[serving.record.model]
+            model.missed_at = None
+            self._serve(model)
+        else:
+            self._step_within(_AT_ONCE if any(model.waiting for model in self.models.values()) else _SOON)
 
     def _arrive(self, arrival: Arrival) -> None:
         model = self.models[arrival.model]
-        model.last_request_at = self.now
+        model.last_request_at = arrival.time
         model.waiting.append(arrival)
         model.peak = max(model.peak, model.running + len(model.waiting))
         self._serve(model)
-        if model.waiting and not any(replica.record.state is State.READY for replica in model.replicas):
-            model.missed_at = self.now
-        if len(model.waiting) == 1 and not any(replica.record.on_its_way for replica in model.replicas):
-            self._step_at = min(self._step_at, self.now + 1)
+        if model.waiting:
+            if not any(replica.serving for replica in model.replicas):
+                model.missed_at = arrival.time
+            if len(model.waiting) == 1:
+                self._step_within(_AT_ONCE)
 
     def _serve(self, model: Model) -> None:
-        while model.waiting and self.now - model.waiting[0].time > self._patience:
-            self.waits.append((model.waiting.popleft().time, math.inf))
+        now, waiting = self.clock.now, model.waiting
+        while waiting and now - waiting[0].time > self._patience:
+            self.waits.append((waiting.popleft().time, math.inf))
         # The oldest replica is filled first, so that a surplus one falls idle.
         for replica in model.replicas:
-            while model.waiting and replica.running < model.concurrency and replica.record.state is State.READY:
-                arrival = model.waiting.popleft()
+            while waiting and replica.serving and replica.running < model.concurrency:
+                arrival = waiting.popleft()
                 replica.running += 1
                 model.running += 1
-                self.waits.append((arrival.time, self.now - arrival.time))
-                self._at(self.now + arrival.duration, partial(self._finish, model, replica))
+                model.busy += arrival.duration
+                self.waits.append((arrival.time, now - arrival.time))
+                self.clock.at(now + arrival.duration, partial(self._finish, model, replica))
 
     def _finish(self, model: Model, replica: Replica) -> None:
         replica.running -= 1
         model.running -= 1
-        replica.last_used = model.last_request_at = self.now
-        if replica.record.state is State.DRAINING and not replica.running:
-            self._end(replica)
-        self._serve(model)
-
-    def _submit(self, start: Start) -> None:
-        wait, estimate = self.scenario.draw_queue_wait(start.cluster, self._draw)
-        record = ReplicaRecord(
-            id=f"r-{next(self._numbers)}",
-            state=State.QUEUED,
-            created_at=self.now,
-            submitted_at=self.now,
-            expected_start=self.now + estimate,
-            **{name: getattr(start, name) for name in ("model", "cluster", "version", "gpus", "replaces", "races")},
-        )
-        self.models[start.model].replicas.append(replica := Replica(record))
-        self._at(self.now + wait, partial(self._begin, replica))
-
-    def _begin(self, replica: Replica) -> None:
-        record, settings = replica.record, self.scenario.settings
-        if record.state is not State.QUEUED:
-            return
-        self._change(replica, state=State.LOADING, started_at=self.now, joined_at=self.now)
-        self._at(self.now + self.scenario.draw_load_time(record.model, self._draw), partial(self._loaded, replica))
-        if walltime := settings.job(record.model, record.cluster).walltime:
-            self._change(replica, ends_at=self.now + walltime)
-            self._at(self.now + time_to_serve(walltime, settings.drain_timeout), partial(self._drain, replica))
-
-    def _loaded(self, replica: Replica) -> None:
-        if replica.record.state is State.LOADING:
-            self._change(replica, state=State.READY, ready_at=self.now)
-            model = self.models[replica.record.model]
-            replica.last_used, model.missed_at = self.now, None
+        replica.last_used = model.last_request_at = self.clock.now
+        if not (replica.serving or replica.running):
+            self.jobs.on_idle(replica)
+        if model.waiting:
             self._serve(model)
 
-    def _drain(self, replica: Replica) -> None:
-        if (record := replica.record).active:
-            self._change(replica, state=State.DRAINING)
-            deadline = self.now + self.scenario.settings.longest_drain
-            if record.ends_at is not None and record.started_at is not None:
-                deadline = record.started_at + time_to_finish(record.ends_at - record.started_at)
-            self._at(deadline if replica.running else self.now, partial(self._end, replica))
 
-    def _end(self, replica: Replica) -> None:
-        if not replica.record.state.ended:
-            self._change(replica, state=State.STOPPED, ended_at=self.now)
-            self.models[replica.record.model].replicas.remove(replica)
-            self.ended.append(replica.record)
-
-    def _change(self, replica: Replica, **fields: Any) -> None:
-        replica.record = replace(replica.record, **fields)
-        self._timings.observe(replica.record)
-        self._step_at = min(self._step_at, self.now + 1)
+def _has_loaded_only_sleepers(model: Model) -> bool:
+    loaded = [replica.record for replica in model.replicas if replica.record.ready_at and replica.record.live]
+    return bool(loaded) and all(record.wanted_asleep for record in loaded)

@@ -19,7 +19,7 @@ def node(
     ],
     ca_file: Annotated[Path | None, typer.Option(help="Trust the gateway's certificate by this CA.")] = None,
 ) -> None:
-    """Run the node agent: dial the gateway, start an engine, and serve one replica."""
+    """Run the node agent: dial the gateway, and run the engines of this job."""
     from msgspec.structs import replace
 
     from hotpool.cli.operator import logs
@@ -45,6 +45,7 @@ def invite(
     from hotpool_core.secrets import write_private
     from hotpool_core.settings import load
     from hotpool_core.settings.values import NAME, nearest
+    from hotpool_gateway.control.jobs import JobRecords
     from hotpool_gateway.control.replicas import ReplicaRecords
     from hotpool_gateway.identity import audit
     from hotpool_gateway.process import deployment
@@ -62,10 +63,9 @@ def invite(
 
     async def main() -> str:
         async with deployment.opened(settings) as database:
-            records = ReplicaRecords(database)
-            replica = await records.add(model, cluster, managed=False)
+            replica = await ReplicaRecords(database).add(model, cluster, managed=False)
             await database.change(audit.entry(audit.OPERATOR, "node.invite", replica, model=model, cluster=cluster))
-            return await records.invite(replica, valid_for=hours * 3600)
+            return await JobRecords(database).invite(replica, valid_for=hours * 3600)
 
     try:
         write_private(output, msgspec.json.encode(settings.join_file(gateway, run(main()), cluster)))

@@ -31,11 +31,13 @@ def simulate(
     seed: Annotated[int, typer.Option(help="For queue waits and, without a trace, for the week's load.")] = 1,
     queue_wait: Annotated[list[str] | None, typer.Option(metavar="[CLUSTER=]10m", help="A median wait.")] = None,
     load_time: Annotated[list[str] | None, typer.Option(metavar="[MODEL=]12m", help="A time to load.")] = None,
+    wake_time: Annotated[list[str] | None, typer.Option(metavar="[MODEL=]10s", help="A time to wake.")] = None,
     chart: Annotated[Path, typer.Option(metavar="FILE", help="Where the SVG chart goes.")] = Path("simulation.svg"),
     as_json: AsJson = False,
 ) -> None:
     """Replay a load against the scaling policy and two baselines. Without a trace, the load is a seeded week."""
     from hotpool_core.settings import load
+    from hotpool_core.tasks import collect_garbage_less
     from hotpool_scheduler.simulation import trace as traces
     from hotpool_scheduler.simulation.comparison import chart_of, compare
     from hotpool_scheduler.simulation.scenario import Scenario, example
@@ -56,6 +58,7 @@ def simulate(
         scenario,
         queue_waits={**scenario.queue_waits, **_durations("--queue-wait", queue_wait, scenario.settings.clusters)},
         load_times={**scenario.load_times, **_durations("--load-time", load_time, scenario.settings.models)},
+        wake_times={**scenario.wake_times, **_durations("--wake-time", wake_time, scenario.settings.models)},
     )
     if trace or usage_days is not None:
         period = arrivals[0].time, max(arrival.time + arrival.duration for arrival in arrivals) + 1
@@ -65,6 +68,7 @@ def simulate(
     earlier = sum(arrival.time < period[0] for arrival in arrivals)
     history = f", after {earlier:,} of the week before as history" if earlier else ""
     say(f"Simulating {len(arrivals) - earlier:,} requests{history}. Every figure below is simulated.")
+    collect_garbage_less()
     [results] = compare(scenario, arrivals, [period], seed)
     show([{name: getattr(result, name) for name in _COLUMNS} for result in results], _COLUMNS, as_json=as_json)
     if not any(result.gpu_hours for result in results):
@@ -107,11 +111,11 @@ def _durations(option: str, given: list[str] | None, names: Collection[str]) -> 
 
 
 async def _own_history(settings: "Settings", days: float) -> tuple["Scenario", list["Arrival"]]:
-    """The deployment's requests, with the queue waits and load times that it has seen."""
+    """The deployment's requests, with the queue waits, load times and wake times that it has seen."""
     import sqlalchemy as sa
 
     from hotpool_gateway.accounting.usage.tables import BATCH_ROUTE, requests
-    from hotpool_gateway.control.replicas import ReplicaRecords
+    from hotpool_gateway.control.jobs import JobRecords
     from hotpool_gateway.process import deployment
     from hotpool_scheduler.simulation.scenario import Scenario
     from hotpool_scheduler.simulation.trace import Arrival
@@ -124,11 +128,11 @@ async def _own_history(settings: "Settings", days: float) -> tuple["Scenario", l
     timings = Timings()
     async with deployment.opened(settings) as database:
         rows = await database.read(query)
-        for record in await ReplicaRecords(database).recent(ended_since=0):
-            timings.observe(record)
+        timings.observe_all(*await JobRecords(database).with_replicas(ended_since=0))
     if not rows:
         raise HotpoolError(f"No request for these models is on record in the last {days:g} days.")
     waits = {name: seen.typical for name in settings.clusters if (seen := timings.queue_wait(name))}
     loads = {name: seen.typical for name in settings.models if (seen := timings.load_time(name, ""))}
+    wakes = {name: seen.typical for name in settings.models if (seen := timings.wake_time(name))}
     arrivals = [Arrival(end - duration, model, max(0, duration - waited)) for end, model, duration, waited in rows]
-    return Scenario(settings, waits, loads), sorted(arrivals)
+    return Scenario(settings, waits, loads, wakes), sorted(arrivals)

@@ -56,7 +56,7 @@ class UsageReports:
         return [_with_means(row) for row in rows]
 
     async def gpu_hours(self, period: Period) -> list[dict[str, Any]]:
-        """All that replicas held, by day, model and cluster: also on days when nobody used them."""
+        """All that jobs held, by day, model and cluster: also on days when nobody used them."""
         key = day_column(gpu_time), gpu_time.c.model, gpu_time.c.cluster
         query = sa.select(*key, (sa.func.sum(gpu_time.c.gpu_seconds) / 3600).label("gpu_hours"))
         query = query.where(*_conditions(gpu_time, gpu_time.c.hour, Selection(**dict(period)), span=3600))

@@ -79,7 +79,7 @@ days = sa.Table(
     *(sa.Column(name, sa.Double, nullable=False) for name in (*SECONDS, "gpu_hours")),
 )
 
-# The GPU time that replicas have held. It outlives their records.
+# The GPU time that jobs have held. It outlives their records.
 gpu_time = sa.Table(
     "gpu_time",
     metadata,

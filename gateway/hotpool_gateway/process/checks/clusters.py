@@ -8,22 +8,22 @@ from contextlib import aclosing, suppress
 from hotpool_core.errors import HotpoolError
 from hotpool_core.link.channel import LinkLost
 from hotpool_core.link.relay import RelayMessage
-from hotpool_core.replicas import State
-from hotpool_core.settings import Settings
-from hotpool_gateway.control.replicas import ReplicaRecords
+from hotpool_core.settings import JobOptions, Settings
+from hotpool_gateway.control.jobs import JobRecords
 from hotpool_gateway.links.relay import relay_to
 from hotpool_gateway.process.checks import Finding, attempt
 from hotpool_scheduler.launcher import Job, JobRequest
 from hotpool_scheduler.launchers.weights import find_command, scratch_name
 from hotpool_scheduler.launchers.workload_manager import WorkloadManagerLauncher
-from hotpool_scheduler.replica_record import PROBE
 from hotpool_scheduler.sites import Sites
 
 _DIAL_PATIENCE = 20
+_LATELY = 7 * 86400
 
 
 class ClusterCheck:
-    def __init__(self, name: str, settings: Settings, sites: Sites, records: ReplicaRecords) -> None:
+    def __init__(self, name: str, settings: Settings, sites: Sites, records: JobRecords | None) -> None:
+        """There are no `records` until a gateway has migrated an older release's database."""
         self._name = name
         self._settings = settings
         self._cluster = settings.clusters[name]
@@ -44,7 +44,10 @@ class ClusterCheck:
             for model in self._models:
                 if not self._settings.models[model].command:
                     yield await attempt(f"{self._name}, weights of {model}", self._weights(model))
-                yield await attempt(f"{self._name}, job script of {model}", self._job_script(self._launcher, model))
+            for whose, options in self._kinds_of_job().items():
+                yield await attempt(f"{self._name}, job script of {whose}", self._job_script(self._launcher, options))
+                if waste := await self._unused_gpus(self._launcher, options):
+                    yield Finding(f"{self._name}, GPUs of {whose}", True, waste, warns=True)
         if launch_within is not None:
             yield await attempt(f"{self._name}, a job dials back", self._launch(launch_within))
 
@@ -66,7 +69,7 @@ class ClusterCheck:
     async def _scheduler(self) -> str:
         poll = await self._launcher.poll({})
         for job in poll.jobs.values():  # of an earlier check, which was killed
-            if (record := await self._records.get(job.replica)) is None or record.state.ended:
+            if not (record := self._records and await self._records.get(job.name)) or record.ended_at:
                 await self._launcher.cancel(job)
         return self._cluster.scheduler + ("" if poll.free_nodes is None else f", {poll.free_nodes} free nodes")
 
@@ -78,31 +81,55 @@ class ClusterCheck:
             )
         return found.out.splitlines()[-1]
 
-    async def _job_script(self, launcher: WorkloadManagerLauncher, model: str) -> str:
+    async def _job_script(self, launcher: WorkloadManagerLauncher, options: JobOptions) -> str:
         join = self._settings.join_file(self._url, "none", self._name)
-        await launcher.try_submit(JobRequest(scratch_name(), join, self._settings.job(model, self._name)))
+        await launcher.try_submit(JobRequest(scratch_name(), join, options))
         return "accepted"
 
+    def _kinds_of_job(self) -> dict[str, JobOptions]:
+        pool, settings = self._cluster.pool, self._settings
+        own = {
+            model: settings.job(model, self._name) for model in self._models if not settings.pooled(model, self._name)
+        }
+        return {"its pool": self._cluster.pool_job(pool.gpus), **own} if pool else own
+
+    async def _unused_gpus(self, launcher: WorkloadManagerLauncher, options: JobOptions) -> str | None:
+        given = await launcher.gpus_of_a_whole_node(options)
+        if not given and self._records:  # then by what earlier jobs were given
+            jobs, _ = await self._records.with_replicas(ended_since=time.time() - _LATELY, cluster=self._name)
+            given = max(
+                (job.allocated_gpus // options.nodes for job in jobs if job.gpus == options.nodes * options.gpus),
+                default=0,
+            )
+        if given <= options.gpus:
+            return None
+        return (
+            f"a job asks for {options.gpus:g}, but gets a whole node of {given} and is charged for them. "
+            f"Let models share them, with `pool: {{gpus: {given}}}`"
+        )
+
     async def _launch(self, within: float) -> str:
-        """The running gateway stores the dial, and then disowns the node, since its replica has no model."""
-        replica = await self._records.add(PROBE, self._name, managed=False)
-        token = await self._records.invite(replica, valid_for=within + _DIAL_PATIENCE)
+        """The running gateway stores the dial, and then disowns the node, since its job has no replica."""
+        if not self._records:
+            raise HotpoolError("this can be tried once a gateway of this release runs.")
+        name = await self._records.add(self._name, managed=False)
+        token = await self._records.invite(name, valid_for=within + _DIAL_PATIENCE)
         join = self._settings.join_file(self._url, token, self._name, give_up_after=_DIAL_PATIENCE)
-        options = self._settings.job(self._models[0], self._name) if self._models else self._cluster
-        job = await self._launcher.submit(JobRequest(replica, join, options))
+        options = next(iter(self._kinds_of_job().values()), self._cluster)
+        job = await self._launcher.submit(JobRequest(name, join, options))
         try:
             return await self._await_dial(job, time.monotonic() + within)
         finally:
-            await self._records.advance(replica, State.STOPPED, "it was a check")
+            await self._records.end(name, "it was a check", failed=False)
             await self._launcher.cancel(job)
 
     async def _await_dial(self, job: Job, deadline: float) -> str:
         while time.monotonic() < deadline:
-            listed = (await self._launcher.poll({job.replica: job.id})).jobs.get(job.replica)
+            listed = (await self._launcher.poll({job.name: job.id})).jobs.get(job.name)
             if await self._reached(job, listed):
                 return f"job {job.id} did"
             if listed is None:
-                output = await self._launcher.output(job.replica, job.id)
+                output = await self._launcher.output(job.name, job.id)
                 hint = "Is `hotpool serve` running with these settings?"
                 raise HotpoolError(f"job {job.id} ended first. {hint} {output.verdict} Its last lines:\n{output.log}")
             if listed.doomed:
@@ -113,10 +140,10 @@ class ClusterCheck:
 
     async def _reached(self, job: Job, listed: Job | None) -> bool:
         if self._cluster.transport == "link":
-            record = await self._records.get(job.replica)
-            return record is not None and record.joined_at is not None
+            record = self._records and await self._records.get(job.name)
+            return bool(record and record.joined_at)
         if listed and listed.running:
             with suppress(LinkLost):
-                await relay_to(self._sites, self._settings, self._name, job.replica, RelayMessage("check"))
+                await relay_to(self._sites, self._settings, self._name, job.name, RelayMessage("check"))
                 return True
         return False

@@ -16,14 +16,15 @@ from hotpool_endpoints.engines.install import find_program
 from hotpool_gateway.accounting.limits.counters import CountersUnavailable, Share
 from hotpool_gateway.accounting.limits.redis_counters import NO_RETRIES, RedisCounters
 from hotpool_gateway.agents.tool_servers import McpServer
+from hotpool_gateway.control.jobs import JobRecords
 from hotpool_gateway.control.joining import redis_conflict, redis_mark
 from hotpool_gateway.control.peers import Peers
-from hotpool_gateway.control.replicas import ReplicaRecords
 from hotpool_gateway.identity.globus_setup import Registration
 from hotpool_gateway.links.direct import DirectUpstream
 from hotpool_gateway.process import deployment
 from hotpool_gateway.process.checks import Finding, attempt
 from hotpool_gateway.process.checks.clusters import ClusterCheck
+from hotpool_gateway.process.checks.pools import check_pool
 from hotpool_gateway.process.server import tls_context
 from hotpool_gateway.storage import migrations
 from hotpool_gateway.storage.database import Database
@@ -54,8 +55,9 @@ async def check(settings: Settings, *, launch_within: float | None = None) -> As
             yield finding
         if database_works.ok:
             sites = await stack.enter_async_context(open_sites(database, settings))
+            records = JobRecords(database) if await database.revision() == migrations.revisions()[-1] else None
             for name in (name for name, cluster in settings.clusters.items() if cluster.scheduler != "local"):
-                async for finding in ClusterCheck(name, settings, sites, ReplicaRecords(database)).run(launch_within):
+                async for finding in ClusterCheck(name, settings, sites, records).run(launch_within):
                     yield finding
 
 
@@ -83,6 +85,9 @@ async def _check_without_the_database(settings: Settings) -> AsyncIterator[Findi
                 yield Finding(f"{name} on {cluster}", True, _OPEN_PORT, warns=True)
             if settings.clusters[cluster].scheduler == "local":
                 yield await attempt(f"{name} on {cluster}", _local_engine(settings, name, cluster))
+    for name in settings.clusters:
+        for finding in check_pool(settings, name):
+            yield finding
     for name, tool_server in settings.tool_servers.items():
         if tool_server.allow is None and not any(name in agent.tool_servers for agent in settings.agents.values()):
             yield Finding(f"tool server {name}", False, "Nobody can use it. Give it an `allow`, or add it to an agent.")

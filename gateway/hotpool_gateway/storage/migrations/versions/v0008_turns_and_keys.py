@@ -28,7 +28,7 @@ def upgrade() -> None:
         " WHERE batches.person = files.person AND input_file_id = files.id ORDER BY batches.id LIMIT 1)"
     )
     # Demand moves into the gateways' reports, or every model would seem idle. Each row becomes the report of a process
-    # that is gone. The table stays, because processes of the release before write it until they are restarted.
+    # that is gone.
     op.execute(
         "INSERT INTO gateways (id, seen_at, report)"
         """ SELECT 'demand-' || process, time - 60, '{"demand": ' || CAST(models AS TEXT) || '}' FROM demand"""

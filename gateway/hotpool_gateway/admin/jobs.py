@@ -1,0 +1,95 @@
+"""Listing and draining jobs."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
+
+from hotpool_core.errors import ApiError
+from hotpool_gateway.admin.models import Text
+from hotpool_gateway.control.controller import Controller
+from hotpool_gateway.identity import audit
+from hotpool_gateway.identity.caller import CurrentCaller
+from hotpool_gateway.storage.database import Database
+from hotpool_scheduler.records import JobRecord, JobState, ReplicaRecord, by_job, idle_gpus
+
+_DRAINED = "an admin drained its job"
+
+
+class JobView(BaseModel):
+    id: str
+    cluster: str
+    state: JobState
+    job_id: str | None = Field(description="The workload manager's.")
+    gpus: int = Field(description="All that the workload manager gave it.")
+    replicas: list[str] = Field(description="The ids of those that have not ended.")
+    idle_gpus: int | float
+    gpu_hours: float
+    pooled: bool
+    managed: bool
+    replaces: str | None
+    message: str
+    job_reason: str
+    expected_start: float | None
+    created_at: float
+    running_since: float | None
+    ends_at: float | None
+    ended_at: float | None
+
+
+class JobList(BaseModel):
+    data: list[JobView]
+
+
+def jobs_router(controller: Controller, database: Database) -> APIRouter:
+    router = APIRouter(prefix="/admin/v1/jobs", tags=["admin"])
+
+    async def find(job: str) -> tuple[JobRecord, list[ReplicaRecord]]:
+        found, replicas = await controller.jobs.with_replicas(ended_since=0, id=job) if job.isprintable() else ([], [])
+        if not found:
+            raise ApiError(
+                404, f"Hotpool has no job `{job}`. Use its id, not the workload manager's.", code="job_not_found"
+            )
+        return found[0], by_job(replicas)[job]
+
+    @router.get("")
+    async def list_jobs(
+        ended_within: Annotated[float, Query(ge=0, le=1e9, description="Seconds for which ended ones stay.")] = 3600,
+        cluster: Text = None,
+    ) -> JobList:
+        jobs, replicas = await controller.jobs.with_replicas(ended_since=time.time() - ended_within, cluster=cluster)
+        in_job = by_job(replicas)
+        return JobList(data=[_view(job, in_job[job.id]) for job in jobs])
+
+    @router.get("/{job}")
+    async def retrieve_job(job: str) -> JobView:
+        return _view(*await find(job))
+
+    @router.post("/{job}/drain")
+    async def drain_job(job: str, caller: CurrentCaller) -> JobView:
+        """Move a pool's replicas out of it, and then end it. Outside a pool, its replica drains."""
+        record, replicas = await find(job)
+        await database.change(audit.entry(caller, "job.drain", job, cluster=record.cluster))
+        if record.pooled:
+            await controller.jobs.ask_to_leave(job, _DRAINED)
+        elif replicas and replicas[0].live:
+            await controller.stop(replicas[0], _DRAINED)
+        return _view(*await find(job))
+
+    return router
+
+
+def _view(job: JobRecord, replicas: list[ReplicaRecord]) -> JobView:
+    runs = job.running_since is not None and job.ended_at is None
+    return JobView(
+        **{
+            name: getattr(job, name)
+            for name in JobView.model_fields.keys() - {"gpus", "replicas", "idle_gpus", "gpu_hours", "message"}
+        },
+        gpus=job.held_gpus,
+        replicas=[replica.id for replica in replicas],
+        idle_gpus=idle_gpus(job, replicas) if runs else 0,
+        gpu_hours=round(job.gpu_hours(time.time()), 4),
+        message=job.message or job.leaving,
+    )

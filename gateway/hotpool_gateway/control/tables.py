@@ -1,0 +1,76 @@
+"""The tables of jobs and replicas. Whoever changes a replica first locks its job, by raising that one's `revision`."""
+
+import dataclasses
+from functools import lru_cache
+from typing import Any
+
+import sqlalchemy as sa
+
+from hotpool_core.replicas import State
+from hotpool_gateway.storage.database import metadata
+from hotpool_scheduler.records import JobRecord, ReplicaRecord
+
+_MESSAGE_LENGTH = 20_000
+
+
+def _columns(kind: type[sa.types.TypeEngine[Any]], default: Any, names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, nullable=default is None, server_default=default) for name in names.split()]
+
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("cluster", sa.Text, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("managed", sa.Boolean, nullable=False),
+    *_columns(sa.Boolean, sa.false(), "pooled for_batches cut_short failed"),
+    *_columns(sa.Integer, "0", "gpus allocated_gpus"),
+    *_columns(sa.BigInteger, "0", "memory revision"),
+    *_columns(sa.Text, "", "version job_reason leaving message"),
+    *_columns(sa.Text, None, "replaces job_id"),
+    *_columns(sa.Double, None, "expected_start submitted_at started_at joined_at drains_at ends_at"),
+    *_columns(sa.Double, None, "token_expires_at charged_until"),
+    sa.Column("token_digest", sa.Text, unique=True),
+    sa.Column("credential_digest", sa.Text, unique=True),
+    sa.Column("ended_at", sa.Double, index=True),
+)
+
+replicas = sa.Table(
+    "replicas",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("job", sa.Text, nullable=False, index=True),
+    *(sa.Column(name, sa.Text, nullable=False) for name in ("model", "state", "message")),
+    sa.Column("created_at", sa.Double, nullable=False),
+    *_columns(sa.Text, "", "version gpu_ids"),
+    *_columns(sa.Text, None, "replaces races"),
+    *_columns(sa.Boolean, sa.false(), "restart wanted_asleep sleeps"),
+    *_columns(sa.Double, "0", "gpus gpu_seconds"),
+    *_columns(sa.BigInteger, None, "context_length weights_size"),
+    *_columns(sa.Double, None, "switched_at loading_at ready_at awake_at"),
+    sa.Column("ended_at", sa.Double, index=True),
+)
+
+JOB_COLUMNS = [jobs.c[field.name] for field in dataclasses.fields(JobRecord)]
+REPLICA_COLUMNS = [replicas.c[field.name] for field in dataclasses.fields(ReplicaRecord)]
+IN_ITS_JOB = replicas.c.job == jobs.c.id
+
+
+@lru_cache(maxsize=8192)  # the scheduler reads every job and replica twice a second, and few have changed
+def job_of(row: tuple[Any, ...]) -> JobRecord:
+    return JobRecord(**{column.name: value for column, value in zip(JOB_COLUMNS, row, strict=True)})
+
+
+@lru_cache(maxsize=8192)
+def replica_of(row: tuple[Any, ...]) -> ReplicaRecord:
+    """From its job's columns, and then its own."""
+    fields = {column.name: value for column, value in zip(REPLICA_COLUMNS, row[len(JOB_COLUMNS) :], strict=True)}
+    fields["job"], fields["state"] = job_of(row[: len(JOB_COLUMNS)]), State(fields["state"])
+    fields["gpu_ids"] = tuple(map(int, fields["gpu_ids"].split()))
+    fields["gpus"] = int(gpus) if (gpus := fields["gpus"]) == int(gpus) else gpus
+    return ReplicaRecord(**fields)
+
+
+def storable(text: str) -> str:
+    return text.replace("\0", "")[:_MESSAGE_LENGTH]
