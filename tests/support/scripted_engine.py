@@ -5,6 +5,7 @@ It also takes vLLM's command line, so it can stand in for `vllm serve`. What it 
 
 import argparse
 import asyncio
+import hashlib
 import itertools
 import json
 import os
@@ -17,7 +18,9 @@ from pathlib import Path
 import uvloop
 from aiohttp import web
 
+from hotpool_endpoints.vllm_hooks import JOURNAL_HEADER, WEIGHTS
 from tests.support import recordings, tool_calls
+from tests.support.journalled import answer_with_journal
 
 TOKENS = ["The", " capital", " of", " France", " is", " Paris", "."]
 ROUTES = [
@@ -37,6 +40,7 @@ class Script:
     gather: int = 0  # wait until this many requests are in the engine
     fault: str | None = None  # after `fault_after` events: `abort`, `exit`, `error` (an event) or `end` (cleanly)
     fault_after: int = 0
+    fails_on: str | None = None  # other engines than the one with this `--name` have no fault
     given_up: bool = False  # end the answer in good order, but as vLLM does one that it aborts
     status: int | None = None  # answer with this status and `body`
     body: str = ""
@@ -47,6 +51,7 @@ class Script:
     turns: list | None = None  # one of these scripts, by how many turns of calls there were since the user last spoke
     models: dict | None = None  # another script, for these models
     only_on: str | None = None  # other engines than the one with this `--name` ignore the script
+    exact: bool = True  # false for an answer that cannot be continued, as one with a grammar
 
 
 class Engine:
@@ -77,6 +82,9 @@ class Engine:
         listing["data"][0]["id"] = only.read_text() if only else self.options.served_model_name
         return web.json_response(listing)
 
+    async def weights(self, request):
+        return web.Response(text=hashlib.sha256(self.options.weights.encode()).hexdigest()[:16])
+
     async def metrics(self, request):
         return web.Response(body=recordings.recorded("metrics_busy"))
 
@@ -95,7 +103,8 @@ class Engine:
             await asyncio.Future()
         if self.options.api_key and request.headers.get("authorization") != f"Bearer {self.options.api_key}":
             return web.json_response({"error": "Unauthorized"}, status=401)
-        body = json.loads(await request.read())
+        raw, size = await request.read(), int(request.headers.get(JOURNAL_HEADER, 0))
+        body = json.loads(raw[size:])
         identity = request.headers.get("x-request-id")
         if self.options.serves_only and body["model"] != self.options.serves_only.read_text():
             error = {"message": f"The model `{body['model']}` does not exist.", "type": "NotFoundError", "code": 404}
@@ -123,6 +132,8 @@ class Engine:
             script = Script(**script.turns[min(tool_calls.turns_taken(body), len(script.turns) - 1)])
         if script.only_on not in (None, self.options.name):
             script = Script()
+        if script.fails_on not in (None, self.options.name):
+            script.fault = None
         self.note("request", id=identity, path=request.path, headers=dict(request.headers), body=body)
         self.running += 1
         try:
@@ -150,6 +161,8 @@ class Engine:
             await asyncio.to_thread(compute_until, time.monotonic() + script.compute)
         if script.think:
             await asyncio.sleep(script.think)
+        if JOURNAL_HEADER in request.headers:
+            return await self.with_journal(request, body, answer, script)
         if body.get("stream"):
             return await self.stream(request, answer, script)
         await self.gate(script)
@@ -158,6 +171,35 @@ class Engine:
         if script.fault:
             await self.fail(request, None, script)
         return web.Response(body=answer.plain(), content_type="application/json")
+
+    async def with_journal(self, request, body, answer, script):
+        """Gates and faults count tokens here, and are passed by if that token is replayed."""
+        response, identity, generated = web.StreamResponse(), request.headers.get("x-request-id"), []
+
+        async def send(message):
+            if "status" in message:
+                response.set_status(message["status"])
+                response.headers["content-type"] = dict(message["headers"])[b"content-type"].decode()
+                await response.prepare(request)
+            else:
+                await response.write(message["body"])
+
+        async def generate(number):
+            if not generated:
+                self.note("generating", id=identity, after=number)
+                generated.append(number)
+            if number == script.gate_after:
+                await self.gate(script)
+            if script.fault and number == script.fault_after:
+                await self.fail(request, response, script)
+                raise ConnectionResetError
+            if script.delay:
+                await asyncio.sleep(script.delay)
+
+        earlier = (await request.read())[: int(request.headers[JOURNAL_HEADER])]
+        await answer_with_journal(answer, earlier, send, generate, streams=body.get("stream"), exact=script.exact)
+        self.note("finished", id=identity)
+        return response
 
     async def stream(self, request, answer, script):
         response = web.StreamResponse(headers={"content-type": "text/event-stream; charset=utf-8"})
@@ -214,6 +256,8 @@ async def main(options):
     app.router.add_get("/v1/models", engine.models)
     if not options.no_metrics:
         app.router.add_get("/metrics", engine.metrics)
+    if options.weights:
+        app.router.add_get(WEIGHTS, engine.weights)
     for path in ROUTES:
         app.router.add_post(path, engine.infer)
     if options.sleeps or os.environ.get("VLLM_SERVER_DEV_MODE") == "1":
@@ -246,6 +290,7 @@ if __name__ == "__main__":
     parser.add_argument("--serves-only", type=Path, help="a file with the one model's name that it answers to")
     parser.add_argument("--fail-start", help="exit at once, with these words")
     parser.add_argument("--close-reused", action="store_true", help="drop each connection's second request")
+    parser.add_argument("--weights", help="keep journals, and continue those of engines with the same word here")
     parser.add_argument("--sleeps", action="store_true")
     parser.add_argument("--no-sleep-mode", action="store_true", help="refuse it, as vLLM's CPU build does")
     parser.add_argument("--fail", choices=["sleep", "wake"])

@@ -123,6 +123,8 @@ class Status(Frame, tag=20):
     cause: str = ""  # of a drain that the gateway did not ask for
     sleeps: bool | None = None  # whether it can, once that is known
     weights_size: int | None = None  # the host memory that it takes asleep, as measured
+    weights: str = ""  # a fingerprint, if it can continue the answers of engines that have the same
+    ends_soon: bool = False  # before long answers would
 
 
 class Response(Frame, tag=21):

@@ -6,43 +6,47 @@ import os
 import re
 import shutil
 from pathlib import Path
+from types import ModuleType
 
 import msgspec
 
 from hotpool_core.exchange import UpstreamFailed
 from hotpool_core.replicas import Assignment
-from hotpool_endpoints import vllm_plugin
-from hotpool_endpoints.engine_client import EngineClient
-from hotpool_endpoints.engines import abort_plugin
+from hotpool_endpoints import vllm_hooks, vllm_plugin
+from hotpool_endpoints.engine_client import EngineClient, ServedModel
 from hotpool_endpoints.engines.engine import Host, Launch, with_python_path
 from hotpool_endpoints.vllm_plugin import ABILITIES, EARLY_EXIT, PACKAGE, RESIDENCY
 
 Abilities = dict[str, str | None]  # for each, why it is off
 
-_ABORTS = "hotpool_aborts"
 _OWN_DRAFTS = re.compile(r"(--spec(ulative)?[-_]\S+|-sc|--scheduler[-_]cls)([=.].*)?", re.DOTALL)
 _LONGER_THAN_ANY_PROMPT = 1 << 30
 _TRIALS_TAKE = 150
 
 
-def with_abort_hook(launch: Launch, host: Host, *, in_container: bool) -> Launch:
-    """Offers `abort_plugin.py` by an entry point. A vLLM that cannot see it starts as usual."""
-    folder = host.private / "aborts"
-    (package := folder / f"{_ABORTS}-1.dist-info").mkdir(parents=True)
-    (package / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {_ABORTS}\nVersion: 1\n")
-    (package / "entry_points.txt").write_text(f"[vllm.general_plugins]\n{_ABORTS} = {_ABORTS}:register\n")
-    shutil.copyfile(abort_plugin.__file__, folder / f"{_ABORTS}.py")
+def write_hooks(folder: Path) -> None:
+    """A vLLM that has the folder on its `PYTHONPATH` finds them by an entry point."""
+    name = vllm_hooks.PACKAGE
+    _copy(vllm_hooks, folder)
+    (about := folder / f"{name}-1.dist-info").mkdir(exist_ok=True)
+    (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+    (about / "entry_points.txt").write_text(f"[vllm.general_plugins]\n{name} = {name}:register\n")
+
+
+def with_hooks(launch: Launch, host: Host, *, in_container: bool) -> Launch:
+    """A vLLM that cannot see them starts as usual, and so does any other program."""
+    write_hooks(folder := host.private / "hooks")
     given = os.environ | launch.env
     env = {"PYTHONPATH": os.pathsep.join(filter(None, [given.get("PYTHONPATH"), str(folder)]))}
     if "VLLM_PLUGINS" in given:  # then only those that it names are loaded
-        env["VLLM_PLUGINS"] = ",".join(filter(None, [given["VLLM_PLUGINS"], _ABORTS]))
+        env["VLLM_PLUGINS"] = ",".join(filter(None, [given["VLLM_PLUGINS"], vllm_hooks.PACKAGE]))
     argv = with_python_path(folder, launch.argv) if in_container else launch.argv
     return dataclasses.replace(launch, argv=argv, env=launch.env | env)
 
 
 def with_plugin(launch: Launch, assignment: Assignment, host: Host) -> Launch:
     folder = host.private / "plugin"
-    shutil.copytree(Path(vllm_plugin.__file__).parent, folder / PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
+    _copy(vllm_plugin, folder)
     flags, env = ["--middleware", f"{PACKAGE}.middleware.Middleware"], dict(launch.env)
     if assignment.draft_tokens and host.nodes == 1 and not any(map(_OWN_DRAFTS.fullmatch, assignment.args)):
         # Every version has `ngram`. It makes vLLM verify drafts, and is set never to find one of its own.
@@ -67,3 +71,19 @@ async def abilities_of(client: EngineClient) -> Abilities:
 
 def all_off(reason: str) -> Abilities:
     return dict.fromkeys((RESIDENCY, EARLY_EXIT), reason)
+
+
+async def weights_of(client: EngineClient, served: ServedModel) -> str:
+    """Empty unless the engine can continue answers."""
+    if served.owned_by != "vllm":
+        return ""
+    try:
+        status, text = await client.get(vllm_hooks.WEIGHTS, patience=_TRIALS_TAKE)
+    except UpstreamFailed:
+        return ""
+    return text.decode() if status == 200 and re.fullmatch(rb"[0-9a-f]{16}", text) else ""
+
+
+def _copy(package: ModuleType, folder: Path) -> None:
+    caches = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(package.__path__[0], folder / package.PACKAGE, ignore=caches, dirs_exist_ok=True)

@@ -16,7 +16,7 @@ from hotpool_core.tasks import first_of
 from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines import ENGINES, sleep
 from hotpool_endpoints.engines.engine import Host
-from hotpool_endpoints.engines.plugin import abilities_of, with_abort_hook, with_plugin
+from hotpool_endpoints.engines.plugin import abilities_of, weights_of, with_hooks, with_plugin
 from hotpool_endpoints.engines.vllm import accepted_by
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.process import EngineProcess
@@ -68,8 +68,10 @@ class EngineRun:
             host = Host(private, 1 + len(allocation.other_hosts), allocation.address)
             launch = ENGINES[assignment.engine].launch(assignment, host)
             if assignment.engine == "vllm":
-                launch = with_abort_hook(launch, host, in_container=bool(assignment.container))
+                launch = with_hooks(launch, host, in_container=bool(assignment.container))
                 launch = sleep.with_sleep(launch, moves_weights=extras.moves_weights) if extras.sleep_routes else launch
+            elif assignment.command:  # it may run vLLM. Its container may have no shell
+                launch = with_hooks(launch, host, in_container=False)
             launch = with_plugin(launch, assignment, host) if extras.plugin else launch
             commands = [[*assignment.container, *launch.argv]]
             for index, argv in enumerate(launch.followers):
@@ -112,6 +114,7 @@ class EngineRun:
             "sleeps": self._extras.sleep_routes,
             **({"weights_size": await self._weights_size()} if self._extras.sleep_routes else {}),
             **({"abilities": await abilities_of(self.client)} if self._extras.plugin else {}),
+            "weights": await weights_of(self.client, served),
         }
 
     async def watch(self, suspend: Callable[[str | None], None], report: Report) -> NoReturn:

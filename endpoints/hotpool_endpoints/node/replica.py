@@ -26,6 +26,8 @@ from hotpool_endpoints.node.streams import Slots
 
 log = logging.getLogger(__name__)
 
+_TIME_TO_MOVE = 30  # answers that still run so long before a drain's end go on elsewhere
+
 
 class LocalReplica:
     """Its order has no name if it has the job to itself, with all of its GPUs and its log."""
@@ -81,6 +83,9 @@ class LocalReplica:
             self._open()
 
     def drain(self, cause: str = "", *, failure: str | None = None) -> None:
+        """With a `failure`, nobody knows how long it has left."""
+        if failure and not self.status.state.ended:
+            self._report(ends_soon=True)
         if not self._draining.is_set() and not self.status.state.ended:
             if failure:
                 self._after_drain = State.FAILED, failure
@@ -208,7 +213,10 @@ class LocalReplica:
         else:
             patience, bound = self._finishes_at - time.monotonic(), "Its walltime"
         with suppress(TimeoutError):
-            await wait_for(self.slots.all_free.wait(), patience)
+            await wait_for(self.slots.all_free.wait(), max(0, patience - _TIME_TO_MOVE))
+        self._report(ends_soon=True)
+        with suppress(TimeoutError):
+            await wait_for(self.slots.all_free.wait(), min(patience, _TIME_TO_MOVE))
         if self.slots.taken and self._after_drain[0] is State.STOPPED:
             self._after_drain = State.STOPPED, f"{bound} ran out. Unfinished requests: {self.slots.taken}."
 

@@ -12,6 +12,7 @@ from hotpool_core.exchange import Exchange, UpstreamFailed
 from hotpool_core.link import frames
 from hotpool_core.link.channel import BodySender, piece_of
 from hotpool_endpoints.engine_client import EngineClient
+from hotpool_endpoints.vllm_hooks import SLOW_REPLY
 from hotpool_endpoints.vllm_plugin import GUESSES
 
 log = logging.getLogger(__name__)
@@ -162,7 +163,8 @@ class Streams:
 
     async def _send_reply(self, stream: _Stream, reply: Exchange) -> None:
         number = stream.request.stream
-        stream.replica.slots.yielding.pop((self, number), None)  # an answer that has begun cannot be taken back
+        if reply.headers.get("content-type") != SLOW_REPLY:  # an answer that has begun cannot be taken back
+            stream.replica.slots.yielding.pop((self, number), None)
         body = await reply.read() if reply.arrived else b""
         first = piece_of(body, 0)
         more = len(body) > len(first) or not reply.finished

@@ -49,6 +49,8 @@ class RequestMetrics(Collector):
         self._duration = _Histogram("request_duration", "From a request's arrival to its end.")
         self._first_token = _Histogram("time_to_first_token", "From arrival to a stream's first event.")
         self._wait = _Histogram("queue_wait", "The wait for a replica, of requests that had one.")
+        self._moves: Counter[str] = Counter()
+        self._pause = _Histogram("request_pause", "How long an answer paused, of those whose replica ended.")
 
     async def count(self) -> None:
         self._count()
@@ -63,6 +65,12 @@ class RequestMetrics(Collector):
             tokens.add_metric([model, "input"], given)
             tokens.add_metric([model, "output"], made)
         yield from (requests, tokens, self._duration.family(), self._first_token.family(), self._wait.family())
+        moves = CounterMetricFamily(
+            "hotpool_request_moves", "Answers that another replica continued.", labels=["model"]
+        )
+        for model, count in self._moves.items():
+            moves.add_metric([model], count)
+        yield from (moves, self._pause.family())
         yield GaugeMetricFamily("hotpool_usage_buffered", "Usage records not yet written.", self._recorder.buffered)
         yield CounterMetricFamily("hotpool_usage_dropped", "Usage records that were lost.", self._recorder.dropped)
 
@@ -76,6 +84,10 @@ class RequestMetrics(Collector):
             if record.output_tokens > 0:
                 self._tokens[record.model][1] += record.output_tokens
         for record in interactive:
+            if record.moves:
+                self._moves[record.model] += record.moves
+            if record.paused:
+                self._pause.observe(record.model, record.paused)
             self._duration.observe(record.model, record.duration)
             if record.first_token_after is not None:
                 self._first_token.observe(record.model, record.first_token_after)

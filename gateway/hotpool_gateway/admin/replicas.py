@@ -58,6 +58,7 @@ class ReplicaView(BaseModel):
     managed: bool = True
     concurrency: int = 0
     abilities: dict[str, str | None] = Field(default={}, description="The vLLM plugin's; for each, why it is off.")
+    weights: str = Field(default="", description="Replicas with the same can continue each other's answers.")
     running: int = 0
     waiting: int = 0
     kv_cache_usage: float = 0
@@ -155,6 +156,7 @@ def _add_status(view: ReplicaView, live: Replica) -> None:
     view.running, view.waiting = live.running + status.elsewhere, status.waiting
     view.kv_cache_usage, view.suspended = status.kv_cache_usage, status.suspended
     view.concurrency, view.abilities = status.concurrency, status.abilities
+    view.weights = status.weights
 
 
 class Log(BaseModel):

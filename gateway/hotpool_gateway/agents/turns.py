@@ -37,9 +37,6 @@ class Turns(Listener):
         self._holds_calls: Callable[[], Awaitable[bool]] | None = None
         self._announcement: Sequence[Event] = ()
 
-    def has_begun(self) -> bool:
-        return self.has_spoken or (self.count == 1 and self.client.has_begun())
-
     async def next(
         self, fields: Json, holds_calls: Callable[[], Awaitable[bool]], announcement: Sequence[Event] = ()
     ) -> None:

@@ -23,6 +23,7 @@ from hotpool_gateway.inference.call import Call, Listener, Outcome
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import Dialect
 from hotpool_gateway.inference.meter import usage_record
+from hotpool_gateway.inference.progress import Progress
 from hotpool_gateway.routing.replica import Replica, Urgency
 
 log = logging.getLogger(__name__)
@@ -68,10 +69,10 @@ class Feeder:
                 task.add_done_callback(partial(self._done, line))
 
     async def _see_through(self, line: Line) -> None:
-        attempts, failed_on = 0.0, frozenset[Replica]()
+        attempts, failed_on, progress = 0.0, frozenset[Replica](), Progress()
         while True:
             attempt = _Attempt(partial(self._placed, line), partial(self._waiting.add, line.number))
-            answer = await self._try(line, attempt, failed_on)
+            answer = await self._try(line, attempt, failed_on, progress)
             if not isinstance(answer, ApiError):
                 break
             attempts += self._attempts_spent(answer, attempt.outcome)
@@ -113,7 +114,9 @@ class Feeder:
         self._waiting.discard(line.number)
         self._changed.set()
 
-    async def _try(self, line: Line, attempt: "_Attempt", avoid: frozenset[Replica]) -> Raw | ApiError:
+    async def _try(
+        self, line: Line, attempt: "_Attempt", avoid: frozenset[Replica], progress: Progress
+    ) -> Raw | ApiError:
         caller, request_id, now = await self._owner(), new_request_id(), time.monotonic()
         call = Call(
             id=request_id,
@@ -127,6 +130,7 @@ class Feeder:
             avoid=avoid,
             only_budgets=True,
             attempts=1,
+            progress=progress,
         )
         try:
             call.body = Body(line.body)

@@ -13,6 +13,7 @@ class EventTooLarge(Exception):
 class Event(Struct, gc=False):
     data: bytes
     name: bytes = b""
+    id: bytes = b""  # for the gateway alone
 
     def encode(self) -> bytes:
         data = self.data.replace(b"\n", b"\ndata: ")
@@ -24,7 +25,8 @@ class Event(Struct, gc=False):
 class Decoder:
     """Finds the whole events in a stream that arrives in arbitrary pieces.
 
-    Comments, `id:` and `retry:` lines and events without data are dropped: some orders of them crash OpenAI's SDK.
+    Comments, `retry:` lines and events without data are dropped, and ids are not encoded again: some orders of them
+    crash OpenAI's SDK.
     """
 
     __slots__ = ("_after_cr", "_limit", "_pending")
@@ -62,8 +64,11 @@ class Decoder:
 
 
 def _parse(block: bytes) -> Event | None:
+    event_id = b""
+    if block.startswith(b"id: "):
+        event_id, _, block = block[4:].partition(b"\n")
     if block.startswith(b"data: ") and _LF not in block:
-        return Event(block[6:]) if len(block) > 6 else None
+        return Event(block[6:], b"", event_id) if len(block) > 6 else None
     name, lines = b"", []
     for line in block.split(b"\n"):
         field, _, value = line.partition(b":")
@@ -71,4 +76,4 @@ def _parse(block: bytes) -> Event | None:
             lines.append(value.removeprefix(b" "))
         elif field == b"event":
             name = value.removeprefix(b" ")
-    return Event(b"\n".join(lines), name) if any(lines) else None
+    return Event(b"\n".join(lines), name, event_id) if any(lines) else None

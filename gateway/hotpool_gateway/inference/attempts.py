@@ -1,6 +1,7 @@
 """Step 3 of 6: try replicas until one answers, and return what happened.
 
-Each attempt takes a slot (`slot.py`), sends the call there (`transport.py`), and gives the slot back.
+Each attempt takes a slot (`slot.py`), sends the call there (`transport.py`), and gives the slot back. An answer
+that has begun is continued by the next attempt, if its engine sent a journal (`progress.py`).
 """
 
 import asyncio
@@ -10,12 +11,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.exchange import UpstreamBusy, UpstreamFailed, UpstreamUnreached
 from hotpool_endpoints.recognition import TRANSFORMERS
+from hotpool_endpoints.vllm_hooks import DIVERGED
 from hotpool_gateway.http.requests import CLIENT_LEFT
 from hotpool_gateway.inference.call import Call, Listener, Outcome, Reply
 from hotpool_gateway.inference.formats import ignored_fields
+from hotpool_gateway.inference.progress import Moved
 from hotpool_gateway.inference.slot import wait_for_slot
 from hotpool_gateway.inference.transport import Transfer
 from hotpool_gateway.routing.catalog import Listing
@@ -27,6 +32,7 @@ log = logging.getLogger(__name__)
 # These speak of the replica. Any other status, 500 too, may be the request's own doing, and is relayed.
 _TRY_ELSEWHERE = (429, 502, 503, 504)
 _BUSY_WITHIN = 1.0  # how long a node's refusal may take to arrive
+_END_KNOWN_WITHIN = 1.0  # and its report that an engine has ended
 
 
 class Attempts:
@@ -48,81 +54,138 @@ class Attempts:
         self._failures = 0
         self._waited = 0.0
         self._unreached = self._was_busy = self._preempted = False
-        self._transfer: Transfer | None = None  # None while nothing is done for the call that could be charged
+        self._transfer = Transfer(call, model.name, listener)
+        self._at_work: Replica | None = None  # None while nothing is done for the call that could be charged
+        self._moving_to: Replica | None = None  # whose slot it holds already
 
     async def run(self) -> Outcome:
         """An error is an outcome too, and so is a cancellation, which the caller must pass on."""
         replica_set, claim = self._model.replica_set, self._claim
         try:
             while True:
-                replica = replica_set.take(claim) or await self._wait()
+                replica, self._moving_to = self._moving_to or replica_set.take(claim) or await self._wait(), None
                 try:
                     if reply := await self._attempt(replica):
                         return self.outcome(200, reply)
                 finally:
                     replica_set.release(replica, claim)
-                self._transfer = None
+                self._at_work = replica if self._transfer.events else None
                 self._listener.requeued()
+                if replica.status.weights and not (self._moving_to or self._was_busy):
+                    await self._let_its_end_be_known(replica)
         except ApiError as error:
             return self.outcome(error.status, error=error.copy())  # whose traceback would keep the request's body
         except asyncio.CancelledError:
             return self.outcome(CLIENT_LEFT)
+        finally:
+            if self._moving_to:
+                replica_set.release(self._moving_to, claim)
 
     async def _wait(self) -> Replica:
         began = time.monotonic()
         try:
             return await wait_for_slot(self._call, self._model, self._claim, self._fleet)
+        except ApiError as error:
+            if not self._transfer.events:
+                raise
+            raise _failed(f"no other could continue its answer ({error.message.rstrip('.')})") from None
         finally:
             self._waited += time.monotonic() - began
 
     async def _attempt(self, replica: Replica) -> Reply | None:
         """Returns None if the call should take another slot. Raises `ApiError` if it has failed for good."""
-        call, model = self._call, self._model
+        call, transfer = self._call, self._transfer
         if replica.status.server == TRANSFORMERS and self._would_ignore_fields(replica):
             return None
         asked_again_at, self._was_busy = time.monotonic() if self._was_busy else None, False
-        transfer = self._transfer = Transfer(call, model.name, replica, self._listener)
+        self._at_work = replica
         self._listener.placed(replica)
         try:
-            return await (self._preemptible(transfer) if call.in_background else transfer.run(self._owned_fields))
+            if call.in_background:
+                return await self._preemptible(replica)
+            return await transfer.run(replica, self._owned_fields, self._allow_move)
         except UpstreamBusy:  # other gateway processes hold its slots
-            model.replica_set.note_busy(replica)
+            self._model.replica_set.note_busy(replica)
             self._was_busy = True
+        except Moved:
+            assert transfer.progress
+            transfer.progress.note_cut()
+            if transfer.events and not transfer.progress.can_continue:  # its journal has ended in this instant
+                raise _failed("its job is ending") from None
         except UpstreamFailed as failure:
             log.warning("%s", failure, extra={"request_id": call.id, "replica": replica.id})
             self._unreached = isinstance(failure, UpstreamUnreached)
-            if not self._may_retry_after(replica):
-                message = f"The model's replica failed: {failure}. Try again."
-                raise ApiError(502, message, code="upstream_error") from None
+            self._retry_or_raise(replica, _failed(failure))
         except ApiError as refusal:
-            if self._preempted or refusal.status not in _TRY_ELSEWHERE or not self._may_retry_after(replica):
+            if refusal.status == DIVERGED and transfer.progress and transfer.progress.can_continue:
+                log.warning("it cannot continue an answer: %s", refusal.message, extra={"replica": replica.id})
+                transfer.progress.forget()
+                if transfer.events:
+                    raise _failed(
+                        f"it ended, and the next cannot continue its answer, since {refusal.message}"
+                    ) from None
+            elif self._preempted or not (
+                refusal.status in _TRY_ELSEWHERE or (refusal.status == 500 and transfer.journalled)
+            ):
                 raise
+            else:
+                self._retry_or_raise(replica, refusal)
         except asyncio.CancelledError:
             # Waiting for a node that others keep full means asking it again and again, which is no work to charge.
             if asked_again_at and time.monotonic() - asked_again_at < _BUSY_WITHIN and not transfer.events:
-                self._transfer = None
+                self._at_work = None
             raise
         return None
 
-    async def _preemptible(self, transfer: Transfer) -> Reply:
+    async def _preemptible(self, replica: Replica) -> Reply:
         """A batch's line, or a guess, gives its slot up when a person needs one."""
         try:
             async with asyncio.timeout(None) as preemption:
                 stop = partial(preemption.reschedule, 0)
-                self._model.replica_set.allow_preemption(transfer.replica, self._claim, stop)
-                return await transfer.run(self._owned_fields)
+                self._model.replica_set.allow_preemption(replica, self._claim, stop)
+                return await self._transfer.run(replica, self._owned_fields, self._allow_move)
         except TimeoutError:
             self._preempted = True
             raise unavailable("It gave way to a more urgent request.", code="preempted") from None
 
-    def _may_retry_after(self, failed: Replica) -> bool:
-        replica_set = self._model.replica_set
-        replica_set.note_failure(failed)
+    def _allow_move(self, replica: Replica) -> None:
+        self._model.replica_set.allow_move(replica, self._claim, self._move)
+
+    def _move(self, take_slot: Callable[[], Replica | None]) -> None:
+        exchange, progress = self._transfer.journalled, self._transfer.progress
+        if exchange and progress and progress.can_continue and not (self._moving_to or exchange.arrived):
+            self._claim.filter = replace(self._claim.filter, replica=None, weights=progress.weights)
+            self._moving_to = take_slot()
+            if self._moving_to:
+                exchange.fail(Moved, "")
+
+    def _retry_or_raise(self, failed: Replica, error: ApiError) -> None:
+        call, claim, transfer = self._call, self._claim, self._transfer
+        self._model.replica_set.note_failure(failed)
         self._failures += 1
-        if self._listener.has_begun() or self._failures == self._call.attempts:  # a heartbeat also begins it
-            return False
-        # A replica that is out of service will come back or be replaced, which is worth waiting for.
-        return not failed.ready or self._has_another_than(failed)
+        if transfer.progress:
+            transfer.progress.note_cut()
+        continues = bool(transfer.progress and transfer.progress.can_continue)
+        if self._failures == call.attempts or (transfer.events and not continues):
+            raise error.copy() from None
+        if not failed.status.weights and not continues:
+            # A replica that is out of service will come back or be replaced, which is worth waiting for.
+            if failed.ready and not self._has_another_than(failed):
+                raise error.copy() from None
+            return
+        # Its wait begins anew, ahead of new requests. An answer that nobody has seen yet can begin again anywhere.
+        now, claim.was_cut = time.monotonic(), True
+        self._call = replace(call, started=now, deadline=now + call.deadline - call.started)
+        weights = transfer.progress.weights if transfer.progress and transfer.events else None
+        claim.filter = replace(claim.filter, replica=None, weights=weights, tried=frozenset())
+
+    async def _let_its_end_be_known(self, failed: Replica) -> None:
+        """A request often fails a moment before its replica is known to have. Another try there would be wasted."""
+        claim, is_hot = self._claim, self._model.replica_set.is_hot
+        if failed.ready and is_hot(elsewhere := claim.filter.without({failed})):
+            claim.filter = elsewhere
+        elif failed.ready:
+            await asyncio.sleep(_END_KNOWN_WITHIN)
 
     def _would_ignore_fields(self, replica: Replica) -> bool:
         """Raises the refusal if no other replica can take the call."""
@@ -137,17 +200,24 @@ class Attempts:
         return self._model.replica_set.is_hot(self._claim.filter)
 
     def outcome(self, status: int, reply: Reply | None = None, error: ApiError | None = None) -> Outcome:
-        if not (last := self._transfer):
+        if not self._at_work:
             return Outcome(status, reply, error, self._waited)
+        transfer, progress = self._transfer, self._transfer.progress
         return Outcome(
             status,
             reply,
             error,
             self._waited,
-            replica=None if self._preempted else last.replica,
+            replica=None if self._preempted else self._at_work,
             unreached=self._unreached,
-            usage=last.usage,
-            answered=last.answered,
-            events=last.events,
-            first_token_after=last.first_token_after,
+            usage=transfer.usage,
+            answered=transfer.answered,
+            events=transfer.events,
+            first_token_after=transfer.first_token_after,
+            moves=progress.moves if progress else 0,
+            paused=progress.paused if progress else 0,
         )
+
+
+def _failed(reason: object) -> ApiError:
+    return ApiError(502, f"The model's replica failed: {reason}. Try again.", code="upstream_error")

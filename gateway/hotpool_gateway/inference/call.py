@@ -8,6 +8,7 @@ from hotpool_gateway.http.sse import Event
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import Dialect, Usage
+from hotpool_gateway.inference.progress import Progress
 from hotpool_gateway.routing.replica import Replica, Urgency
 
 
@@ -29,6 +30,7 @@ class Call(Struct, kw_only=True):
     avoid: frozenset[Replica] = frozenset()  # as long as another is ready
     only_budgets: bool = False  # for the gateway's own requests, which must not use up their person's rate limits
     attempts: int = 3  # a request that crashes engines must not get to try them all
+    progress: Progress | None = None  # from a caller that repeats the call itself, and keeps this between tries
 
     @property
     def is_streamed(self) -> bool:
@@ -62,14 +64,12 @@ class Outcome(Struct, frozen=True):
     answered: bool = False  # the engine finished, whether or not the client stayed for it
     events: int = 0
     first_token_after: float | None = None
+    moves: int = 0  # how often another replica continued the answer
+    paused: float = 0  # for that
 
 
 class Listener:
     """Whoever makes a call is told of its progress, in this order. This one ignores it all."""
-
-    def has_begun(self) -> bool:
-        """Whether the client has had a byte. From then on nothing may be retried."""
-        return False
 
     def admitted(self, headers: dict[str, str]) -> None:
         """The call is within its person's limits. The headers say how much is left of those."""

@@ -58,6 +58,8 @@ def usage_record(catalog: Catalog, call: Call, model: str, outcome: Outcome) -> 
         waited=outcome.waited,
         duration=duration,
         first_token_after=outcome.first_token_after,
+        moves=outcome.moves,
+        paused=outcome.paused,
     )
 
 

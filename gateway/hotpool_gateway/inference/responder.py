@@ -67,9 +67,6 @@ class Responder(Listener):
 
     # As a call's listener.
 
-    def has_begun(self) -> bool:
-        return self._begun
-
     def admitted(self, headers: dict[str, str]) -> None:
         self._headers |= headers
 

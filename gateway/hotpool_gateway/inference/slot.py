@@ -9,6 +9,8 @@ import math
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from hotpool_core.errors import LONGEST_RETRY_AFTER, SDK_TRIES, ApiError, unavailable
 from hotpool_gateway.inference.call import Call
 from hotpool_gateway.inference.formats.conversation import conversation_of
@@ -19,6 +21,7 @@ from hotpool_scheduler.decisions import span
 from hotpool_scheduler.wait_estimates import Wait
 
 _FIRST_LOOK, _LONGEST_LOOK = 1.0, 30.0  # a cluster gives its estimate only once it has the job
+_REPLACED_WITHIN = 10.0  # by then, a lost link is back or the scheduler has ordered another replica
 
 
 def claim_of(call: Call, model: Listing, catalog: Catalog) -> Claim:
@@ -43,6 +46,8 @@ async def wait_for_slot(call: Call, model: Listing, claim: Claim, fleet: Callabl
             left = call.deadline - time.monotonic()
             if not model.replica_set.is_hot(claim.filter):
                 wait = _ask_for_start(model, claim, fleet())
+                if claim.filter.weights and limit - left > _REPLACED_WITHIN:
+                    _refuse_other_weights(model, claim, fleet())
                 # Only on evidence: a default must not turn away a request that would have been answered.
                 if left <= 0 or (wait and wait.known > SDK_TRIES * limit):
                     raise _not_ready(model, wait, limit, fleet())
@@ -62,6 +67,11 @@ def _ask_for_start(model: Listing, claim: Claim, fleet: FleetView) -> Wait | Non
         raise unavailable(f"No replica of {model.name} is running. Try again later.", code="model_unavailable")
     model.replica_set.demand_of(claim).note_miss(claim.confined_to)
     return fleet.expected_wait(model.name, claim.confined_to or model.clusters)
+
+
+def _refuse_other_weights(model: Listing, claim: Claim, fleet: FleetView) -> None:
+    if model.replica_set.is_hot(replace(claim.filter, weights=None)) and not fleet.starting(model.name):
+        raise unavailable("those that are ready have other weights, or another engine.", code="model_unavailable")
 
 
 def _not_ready(model: Listing, wait: Wait | None, limit: float, fleet: FleetView) -> ApiError:

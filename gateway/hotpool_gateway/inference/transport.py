@@ -16,11 +16,14 @@ import msgspec
 
 from hotpool_core.errors import ApiError
 from hotpool_core.exchange import AnswerTooLarge, Exchange, UpstreamFailed
+from hotpool_core.link.frames import Status
 from hotpool_endpoints.recognition import TRANSFORMERS
+from hotpool_endpoints.vllm_hooks import JOURNAL_HEADER, SLOW_REPLY
 from hotpool_gateway.http import sse
 from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.formats import ignored_fields
-from hotpool_gateway.inference.formats.dialects import StreamReader, Usage, engine_error, usage_of
+from hotpool_gateway.inference.formats.dialects import SlowReplyReader, StreamReader, Usage, engine_error, usage_of
+from hotpool_gateway.inference.progress import Progress
 from hotpool_gateway.routing.replica import Replica, UpstreamRequest
 
 MAX_EVENT = 32 << 20
@@ -30,55 +33,71 @@ Rename = Callable[[bytes], bytes]
 
 
 class Transfer:
-    """However `run` ends, its attributes say how far the answer got."""
+    """One call's answer, from one replica after another. However `run` ends, the attributes say how far it got."""
 
-    def __init__(self, call: Call, model: str, replica: Replica, listener: Listener) -> None:
-        self.replica = replica
+    def __init__(self, call: Call, model: str, listener: Listener) -> None:
         self.usage: Usage | None = None
         self.answered, self.events = False, 0
         self.first_token_after: float | None = None
+        self.progress = call.progress
+        self.journalled: Exchange | None = None  # this run's, if its engine sends a journal
         self._call = call
         self._model = model
         self._listener = listener
+        self._reader: StreamReader | None = None
 
-    async def run(self, owned_fields: dict[str, Any]) -> Reply:
+    async def run(self, replica: Replica, owned_fields: dict[str, Any], on_journal: Callable[[Replica], None]) -> Reply:
         """Raises `UpstreamBusy`, `UpstreamFailed`, or the engine's own error as an `ApiError`."""
-        call, own_name = self._call, self.replica.status.own_name
-        reader = call.dialect.reader(call.body) if call.body.stream and call.dialect.reader else None
-        body = self._body(owned_fields, reader)
-        exchange = await self.replica.upstream.send(
-            UpstreamRequest(call.dialect.path, call.headers, body, call.caller.person, call.urgency)
+        call, engine, self.journalled = self._call, replica.status, None
+        if not self.events:
+            self.usage = None
+            self._reader = call.dialect.reader(call.body) if call.body.stream and call.dialect.reader else None
+        headers, body, reader = call.headers, self._body(engine, owned_fields), self._reader
+        journal = self.progress.journal_for(engine.weights) if self.progress else b""
+        assert journal or not self.events, "an answer that has begun is continued, never begun again"
+        if engine.weights and call.dialect.reader:
+            headers, body = headers | {JOURNAL_HEADER: f"{len(journal)}"}, journal + body
+        exchange = await replica.upstream.send(
+            UpstreamRequest(call.dialect.path, headers, body, call.caller.person, call.urgency)
         )
         try:
             if exchange.status != 200:
                 raise engine_error(await exchange.read_all(), exchange.status, exchange.headers)
-            rename = _renamer(own_name, self._model) if own_name else None
+            rename = _renamer(engine.own_name, self._model) if engine.own_name else None
             content_type = exchange.headers.get("content-type", "application/json")
-            if reader and content_type.startswith(EVENT_STREAM):
-                # In a task of its own, a token wakes two frames, not all those of the request.
-                return await asyncio.create_task(self._stream(exchange, reader, rename))
-            reply = await exchange.read_all()
-            self.usage, self.answered = usage_of(reply), True
-            return Reply(rename(reply) if rename else reply, content_type)
+            if streams := reader is not None and content_type.startswith(EVENT_STREAM):
+                self._listener.expect_stream()
+            elif content_type != SLOW_REPLY:
+                reply = await exchange.read_all()
+                self.usage, self.answered = usage_of(reply), True
+                if journal and self.progress:
+                    self.progress.add(b"")  # there was so little left that it came with no report
+                return Reply(rename(reply) if rename else reply, content_type)
+            if engine.weights:
+                self.progress, self.journalled = self.progress or Progress(), exchange
+                self.progress.weights = engine.weights
+                on_journal(replica)
+            # In a task of its own, a token wakes two frames, not all those of the request.
+            last = await asyncio.create_task(self._stream(exchange, reader or SlowReplyReader(call.body), rename))
+            return Reply(last.encode(), EVENT_STREAM, streamed=True) if streams else Reply(last.data)
         except AnswerTooLarge as error:
             raise ApiError(400, f"{error} Ask for less at a time.", code="too_large") from None
         finally:
             exchange.close()
 
-    def _body(self, owned_fields: dict[str, Any], reader: StreamReader | None) -> bytes:
-        engine, body = self.replica.status, self._call.body
+    def _body(self, engine: Status, owned_fields: dict[str, Any]) -> bytes:
+        body = self._call.body
         fields = {name: owned_fields[name] for name in engine.accepts.intersection(owned_fields)}
         fields["model"] = engine.own_name or self._model
-        if reader:
-            fields |= reader.owned_fields()
+        if self._reader:
+            fields |= self._reader.owned_fields()
         if engine.server == TRANSFORMERS:
             fields |= ignored_fields.substitutes(body)
         return body.for_engine(fields)
 
-    async def _stream(self, exchange: Exchange, reader: StreamReader, rename: Rename | None) -> Reply:
-        """Passes each event on as it comes, but for the last: that is the reply."""
-        decoder, listener = sse.Decoder(MAX_EVENT), self._listener
-        listener.expect_stream()
+    async def _stream(self, exchange: Exchange, reader: StreamReader, rename: Rename | None) -> sse.Event:
+        """Passes each event on as it comes, but for the last, which it returns."""
+        decoder, listener, progress = sse.Decoder(MAX_EVENT), self._listener, self.progress
         while reader.last is None:
             if exchange.finished:
                 reader.closed_cleanly()
@@ -90,6 +109,8 @@ class Transfer:
                         event.data = rename(event.data)
                     if reader.last is None and reader.passes(event):
                         passed.append(event)
+                    if progress and progress.weights:
+                        progress.add(event.id)
             except sse.EventTooLarge as error:
                 raise ApiError(502, f"The engine's stream was stopped: {error}.", code="upstream_error") from None
             finally:
@@ -104,7 +125,7 @@ class Transfer:
             raise UpstreamFailed("the engine's stream ended before its last event")
         self.answered = True
         await _let_finish(exchange)
-        return Reply(reader.last.encode(), EVENT_STREAM, streamed=True)
+        return reader.last
 
 
 async def _let_finish(exchange: Exchange) -> None:

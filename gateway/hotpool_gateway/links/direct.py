@@ -15,6 +15,7 @@ from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Server
 from hotpool_core.tasks import first_of
 from hotpool_endpoints.engine_client import EngineClient
+from hotpool_endpoints.engines.plugin import weights_of
 from hotpool_endpoints.engines.vllm import accepted_by
 from hotpool_endpoints.recognition import recognise
 from hotpool_endpoints.watchdog import Watchdog
@@ -114,6 +115,7 @@ class DirectUpstream:
             own_name=self._server.model,
             concurrency=concurrency,
             server=await recognise(self._client),
+            weights=await weights_of(self._client, served),
         )
 
     async def aclose(self) -> None:

@@ -1,4 +1,4 @@
-"""The requests that wait for a slot: urgent ones first, then fairly between people, then in order of arrival."""
+"""The requests that wait for a slot: urgent ones and cut ones first, then fairly between people, then by arrival."""
 
 import asyncio
 import itertools
@@ -10,8 +10,9 @@ from hotpool_gateway.routing.replica import Claim, Filter, Replica, Urgency
 _PEOPLE_KEPT = 10_000
 
 Ticket = asyncio.Future[Replica]
+_Rank = tuple[Urgency, bool]
 # Split by filter too, so that a request which waits for a cold cluster holds up none of its sender's others.
-_Lane = tuple[Urgency, str, Filter]
+_Lane = tuple[_Rank, str, Filter]
 
 
 @dataclass(slots=True)
@@ -47,7 +48,7 @@ class FairQueue:
     def heads(self) -> list[tuple[Ticket, Claim]]:
         """The first of each lane. Whoever holds fewest slots goes first, then whoever was served longest ago."""
 
-        def rank(lane: _Lane) -> tuple[int, int, int]:
+        def rank(lane: _Lane) -> tuple[_Rank, int, int]:
             share = self._shares.get(lane[1]) or _Share()
             return lane[0], share.running, share.last_turn
 
@@ -57,7 +58,7 @@ class FairQueue:
         """Who must leave a full queue for this claim: the last of a less urgent lane, or of a much longer one."""
         lane = max(self._lanes, key=lambda lane: (lane[0], len(self._lanes[lane])))
         own = len(self._lanes.get(_lane(claim), ()))
-        if (lane[0], len(self._lanes[lane])) <= (claim.urgency, own + 1):
+        if (lane[0], len(self._lanes[lane])) <= (claim.rank, own + 1):
             return None
         return next(reversed(self._lanes[lane].items()))
 
@@ -76,4 +77,4 @@ class FairQueue:
 
 
 def _lane(claim: Claim) -> _Lane:
-    return claim.urgency, claim.person, claim.filter
+    return claim.rank, claim.person, claim.filter

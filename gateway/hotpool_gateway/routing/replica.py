@@ -68,13 +68,15 @@ class Filter(Struct, frozen=True):
     replica: str | None = None
     barred_clusters: frozenset[str] = frozenset()
     tried: frozenset[Replica] = frozenset()
+    weights: str | None = None  # for an answer that has begun
 
     def without(self, replicas: Set[Replica]) -> "Filter":
         return replace(self, tried=self.tried | replicas)
 
     def passes(self, replica: Replica) -> bool:
         allowed = replica.cluster not in self.barred_clusters and self.cluster in (None, replica.cluster)
-        return allowed and replica not in self.tried and self.replica in (None, replica.id)
+        fits = self.replica in (None, replica.id) and self.weights in (None, replica.status.weights)
+        return allowed and fits and replica not in self.tried
 
 
 class Conversation(Struct, frozen=True, gc=False):
@@ -90,3 +92,9 @@ class Claim(Struct, eq=False):
     filter: Filter = Filter()
     conversation: Conversation | None = None
     confined_to: frozenset[str] = frozenset()  # the only clusters that can serve it, or none if all can
+    was_cut: bool = False  # its replica ended under it
+
+    @property
+    def rank(self) -> tuple[Urgency, bool]:
+        """Lower goes first."""
+        return self.urgency, not self.was_cut

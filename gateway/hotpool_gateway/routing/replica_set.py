@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.link.frames import Status
@@ -16,6 +17,9 @@ from hotpool_scheduler.fleet import MISS_COUNTS_FOR, Demand
 
 _SUSPECT_FOR = 2.0
 _BUSY_FOR = 0.1
+
+# Asks a request to leave its replica. It is given a way to take its next slot, and stays if there is none.
+Move = Callable[[Callable[[], Replica | None]], None]
 
 
 class DemandTracker:
@@ -62,6 +66,8 @@ class ReplicaSet:
         self.demand = DemandTracker()
         self._background = DemandTracker()  # no demand: a batch's is its backlog, and a guess is worth no replica
         self._preemptible: dict[Claim, tuple[Replica, Callable[[], None]]] = {}  # oldest first
+        self._movable: dict[Claim, tuple[Replica, Move]] = {}
+        self._ending: set[Replica] = set()
         self._picker = Picker()
         self._queue = FairQueue()
 
@@ -118,10 +124,15 @@ class ReplicaSet:
         """Until the slot is released, `stop` may be called, once, to ask for it back."""
         self._preemptible[claim] = replica, stop
 
+    def allow_move(self, replica: Replica, claim: Claim, move: Move) -> None:
+        """Until the slot is released, `move` is called whenever the replica is about to end and another has room."""
+        self._movable[claim] = replica, move
+
     def release(self, replica: Replica, claim: Claim) -> None:
         replica.running -= 1
         self.demand_of(claim).note(claim.confined_to, running=-1)
         self._preemptible.pop(claim, None)
+        self._movable.pop(claim, None)
         self._queue.note_released(claim.person)
         self._dispatch()
 
@@ -138,10 +149,13 @@ class ReplicaSet:
     def remove(self, replica: Replica) -> None:
         replica.status = Status(State.STOPPED)
         self.replicas.remove(replica)
+        self._ending.discard(replica)
         self._picker.forget(replica)
 
     def update(self, replica: Replica, status: Status) -> None:
         replica.status = status
+        if status.ends_soon:
+            self._ending.add(replica)
         self._dispatch()
 
     def note_failure(self, replica: Replica) -> None:
@@ -164,15 +178,23 @@ class ReplicaSet:
         if other := max(usable, key=lambda other: other.urgency, default=None):
             self._preemptible.pop(other)[1]()
 
+    def _move_out(self) -> None:
+        """Before anyone in the queue gets a slot, but a batch's line not ahead of a person."""
+        for claim, (replica, move) in sorted(self._movable.items(), key=lambda entry: entry[0].urgency):
+            if replica in self._ending and not (claim.urgency and self.demand.waiting.total()):
+                move(partial(self.take, claim))
+
     def _dispatch(self) -> None:
+        if self._ending and any(replica.has_room for replica in self.replicas):
+            self._move_out()
         served = True
         while served and self._queue and any(replica.has_room for replica in self.replicas):
             # A round gives each lane one slot, and only those of one class, since the next of them goes before a lower.
-            served, urgency = False, None
+            served, rank = False, None
             for ticket, claim in self._queue.heads():
-                if served and (claim.urgency != urgency or not any(replica.has_room for replica in self.replicas)):
+                if served and (claim.rank != rank or not any(replica.has_room for replica in self.replicas)):
                     break
                 if replica := self.take(claim):
                     self._queue.discard(ticket, claim)
                     ticket.set_result(replica)
-                    served, urgency = True, claim.urgency
+                    served, rank = True, claim.rank

@@ -1,4 +1,4 @@
-"""`hotpool node`, and `hotpool nodes invite`, which lets an operator start one by hand."""
+"""`hotpool node`, and `hotpool nodes`, for the nodes and servers that an operator starts by hand."""
 
 import re
 from pathlib import Path
@@ -72,3 +72,15 @@ def invite(
     except OSError as error:
         raise HotpoolError(f"Cannot write {output}: {error.strerror}.") from None
     say(f"Copy {output} to the node, keeping it private, and run: hotpool node --join-file {output.name}")
+
+
+@nodes_app.command()
+def hooks(folder: Annotated[Path, typer.Argument(help="Where to write them.")]) -> None:
+    """Write the hooks with which a vLLM in `urls` reports aborted answers, and continues cut ones."""
+    from hotpool_endpoints.engines.plugin import write_hooks
+
+    try:
+        write_hooks(folder)
+    except OSError as error:
+        raise HotpoolError(f"Cannot write to {folder}: {error.strerror or error}.") from None
+    say(f"Start vLLM with {folder.resolve()} on its PYTHONPATH.")

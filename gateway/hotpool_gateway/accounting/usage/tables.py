@@ -39,6 +39,8 @@ class UsageRecord(Struct, gc=False):
     waited: float
     duration: float
     first_token_after: float | None
+    moves: int = 0
+    paused: float = 0
 
 
 requests = sa.Table(
@@ -54,6 +56,8 @@ requests = sa.Table(
     sa.Column("estimated", sa.Boolean, nullable=False),
     *(sa.Column(name, sa.Double, nullable=False) for name in ("waited", "duration")),
     sa.Column("first_token_after", sa.Double),
+    sa.Column("moves", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("paused", sa.Double, nullable=False, server_default="0"),
 )
 
 hours = sa.Table(

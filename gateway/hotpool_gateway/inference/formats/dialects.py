@@ -170,6 +170,19 @@ class MessagesReader(StreamReader):
         return self.last is None
 
 
+class SlowReplyReader(StreamReader):
+    """A plain reply that comes after reports of its progress."""
+
+    def passes(self, event: Event) -> bool:
+        if event.name and event.name != b"200":
+            raise engine_error(event.data, int(event.name))
+        if event.name:
+            self.usage, self.last = usage_of(event.data), event
+        elif not event.id:
+            raise engine_error(event.data)
+        return False
+
+
 @dataclass(frozen=True)
 class Dialect:
     path: str

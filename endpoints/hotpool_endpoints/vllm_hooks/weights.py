@@ -1,0 +1,42 @@
+"""A fingerprint of what an engine has loaded, which is the same wherever a site keeps its copy."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import vllm
+from huggingface_hub import try_to_load_from_cache
+
+_KINDS = ("*.safetensors", "*.gguf", "*.bin", "*.pt")
+# Reading all would take minutes. Training changes far more of a model than the gaps between so many samples.
+_SAMPLES, _SAMPLE_SIZE = 1024, 256
+
+
+def fingerprint(model: Any) -> str:
+    """Of vLLM's `ModelConfig`. Where the files cannot be found, as in an object store, their name must do."""
+    digest = hashlib.sha256(f"{vllm.__version__.partition('+')[0]} {model.dtype} {model.quantization}".encode())
+    files = _files(model.model, model.revision)
+    if not files:
+        digest.update(f"{model.model} {model.revision}".encode())
+    for path in files:
+        size = path.stat().st_size
+        with path.open("rb", buffering=0) as file:
+            for place in range(0, size, max(1, size * len(files) // _SAMPLES)):
+                file.seek(place)
+                digest.update(file.read(_SAMPLE_SIZE))
+    return digest.hexdigest()[:16]
+
+
+def _files(name: str, revision: str | None) -> list[Path]:
+    path = Path(name)
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        try:
+            config = try_to_load_from_cache(name, "config.json", revision=revision)
+        except ValueError:  # not a repository's name
+            config = None
+        if not isinstance(config, str):
+            return []
+        path = Path(config).parent
+    return next(filter(None, (sorted(path.glob(kind)) for kind in _KINDS)), [])

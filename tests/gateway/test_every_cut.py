@@ -1,0 +1,158 @@
+"""Streams cut at every byte, once and twice. The attempt loop and the engines' journals are real, and in one loop."""
+
+import asyncio
+import json
+import random
+import re
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from hotpool_core.exchange import Exchange, UpstreamFailed
+from hotpool_core.link.frames import Status
+from hotpool_core.replicas import State
+from hotpool_endpoints.vllm_hooks import JOURNAL_HEADER, answer
+from hotpool_gateway.inference import progress
+from hotpool_gateway.inference.attempts import Attempts
+from hotpool_gateway.inference.call import Call, Listener
+from hotpool_gateway.inference.formats.body import Body
+from hotpool_gateway.inference.formats.dialects import DIALECTS, Usage
+from hotpool_gateway.routing.replica import Claim, Replica
+from hotpool_gateway.routing.replica_set import ReplicaSet
+from tests.support import recordings, tool_calls
+from tests.support.journalled import answer_with_journal
+
+CHAT, COMPLETIONS, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"
+TOKENS = ["東", ' "id":', "\n\n"]
+CALLS = [("get_weather", {"city": "Paris"}), ("get_time", {"id": "1"})]
+SHAPES = [(path, False) for path in (CHAT, COMPLETIONS, RESPONSES, MESSAGES)]
+SHAPES += [(path, True) for path in (CHAT, RESPONSES, MESSAGES)]
+
+
+class Scripted:
+    """An answer, made once since it is given thousands of times."""
+
+    def __init__(self, path, calls=False, tokens=TOKENS, stream=True):
+        self.path, self.streams = path, stream
+        self.request = {"model": "m", "stream": stream, "stream_options": {"include_usage": True}}
+        made = (
+            tool_calls.Calling(path, self.request, CALLS, 37)
+            if calls
+            else recordings.Answer(path, self.request, tokens, 37)
+        )
+        self.plain, parts = made.plain, list(map(list, made.stream()))
+        self.stream = lambda: parts
+
+
+class Arrived(Exchange):
+    def close(self):
+        pass
+
+
+class Engine:
+    """Its answer breaks off after the next of `cuts` bytes."""
+
+    def __init__(self, scripted, cuts):
+        self.scripted, self.cuts, self.sizes, self.generated = scripted, list(cuts), [], []
+
+    async def send(self, request):
+        messages, exchange = [], Arrived(asyncio.get_running_loop())
+        self.generated.append([])
+
+        async def collect(message):
+            messages.append(message)
+
+        async def generate(number):
+            self.generated[-1].append(number)
+
+        earlier = request.body[: int(request.headers[JOURNAL_HEADER])]
+        await answer_with_journal(self.scripted, earlier, collect, generate, streams=self.scripted.streams)
+        exchange.status = messages[0]["status"]
+        exchange.headers["content-type"] = dict(messages[0]["headers"])[b"content-type"].decode()
+        body = b"".join(message["body"] for message in messages[1:])
+        self.sizes.append(len(body))
+        cut = self.cuts.pop(0) % len(body) if self.cuts else None
+        exchange.feed(body[:cut], last=cut is None)
+        exchange.fail(UpstreamFailed, "cut")
+        return exchange
+
+
+class Client(Listener):
+    def __init__(self):
+        self.received = b""
+
+    async def send(self, events):
+        self.received += b"".join(event.encode() for event in events)
+
+
+async def ask(scripted, *cuts, then=None):
+    """Returns the outcome, all that the client got, and the engine. `then` is what the later replicas would answer."""
+    engine, client, replica_set = Engine(scripted, cuts), Client(), ReplicaSet("m", max_waiting=1)
+    for number in range(4):
+        status = Status(State.READY, concurrency=1, weights="same")
+        replica_set.add(Replica(f"r{number}", "c", Engine(then, ()) if then and number else engine, status=status))
+    body, caller, now = Body(json.dumps(scripted.request).encode()), SimpleNamespace(person="p"), time.monotonic()
+    call = Call(id="req", caller=caller, dialect=DIALECTS[scripted.path], body=body, started=now, deadline=now)
+    model = SimpleNamespace(name="m", replica_set=replica_set)
+    outcome = await Attempts(call, model, Claim("p"), {}, None, client).run()
+    assert replica_set.running == 0
+    return outcome, client.received + (outcome.reply.body if outcome.reply else b""), engine
+
+
+def numbered(text):
+    """With each id and time as its place among them, so that one which changes midway shows."""
+    seen = {}
+    made_up = rb'(?<=[-_])[0-9a-f]{16}(?=")|(?<="created":)\d+|(?<="created_at":)\d+'
+    return re.sub(made_up, lambda found: b"%d" % seen.setdefault(found[0], len(seen)), text)
+
+
+@pytest.mark.parametrize(("path", "calls"), SHAPES)
+@pytest.mark.parametrize("step", [pytest.param(1, marks=pytest.mark.slow), 53])
+async def test_a_stream_that_is_cut_anywhere_once_or_twice_is_whole_and_the_same(path, calls, step):
+    scripted, chance = Scripted(path, calls), random.Random(1)
+    unbroken, expected, engine = await ask(scripted)
+    assert (unbroken.status, unbroken.moves, b"id: " in expected) == (200, 0, False)
+    for cut in range(0, engine.sizes[0], step):
+        for cuts in ([cut], [cut, chance.randrange(1 << 20)]):
+            outcome, received, _ = await ask(scripted, *cuts)
+            assert (numbered(received), outcome.usage) == (numbered(expected), unbroken.usage), cuts
+
+
+async def test_a_token_that_the_client_has_is_not_generated_again():
+    scripted = Scripted(CHAT, tokens=["word"] * 100)
+    outcome, _, engine = await ask(scripted, 10_000)
+    first, second = engine.generated
+    assert 30 < second[0] < 50
+    assert (second, outcome.moves, outcome.usage) == (first[second[0] :], 1, Usage(37, 100))
+
+
+async def test_an_answer_that_is_cut_a_third_time_tries_no_fourth_replica():
+    outcome, received, engine = await ask(Scripted(CHAT, tokens=["word"] * 100), 1000, 1000, 1000)
+    assert (outcome.error.code, len(engine.sizes), b"[DONE]" in received) == ("upstream_error", 3, False)
+
+
+async def test_an_engine_that_would_have_worded_it_differently_adds_nothing():
+    first, other = Scripted(CHAT, tokens=["one"] * 9), Scripted(CHAT, tokens=["other"] * 9)
+    outcome, received, _ = await ask(first, 1500, then=other)
+    assert (b"one" in received, b"other" in received, outcome.status) == (True, False, 502)
+    assert "cannot continue" in outcome.error.message
+
+
+async def test_an_answer_past_the_limit_on_held_tokens_is_not_continued(monkeypatch):
+    monkeypatch.setattr(progress, "LONGEST_JOURNAL", 300)
+    scripted = Scripted(CHAT, tokens=["word"] * 100)
+    assert [(await ask(scripted, cut))[0].status for cut in (3000, 20_000)] == [200, 502]
+
+
+@pytest.mark.parametrize("path", [CHAT, COMPLETIONS, RESPONSES, MESSAGES])
+async def test_a_long_plain_request_keeps_its_progress(path, monkeypatch):
+    monkeypatch.setattr(answer, "_FIRST_REPORT", 0)
+    monkeypatch.setattr(answer, "_REPORT_EVERY", 0)
+    scripted = Scripted(path, tokens=["word"] * 20, stream=False)
+    _, expected, engine = await ask(scripted)
+    assert json.loads(expected)["usage"]
+    for cut in range(0, engine.sizes[0], 7):
+        outcome, received, engine = await ask(scripted, cut)
+        assert (numbered(received), outcome.usage, outcome.reply.streamed) == (numbered(expected), Usage(37, 20), False)
+    assert engine.generated == [list(range(20)), []]
