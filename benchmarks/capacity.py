@@ -34,7 +34,7 @@ def allow_many_files():
 def streams(lab, options, count=10_000):
     """All are open at once: each has a token every 4 s for half a minute."""
     allow_many_files()
-    model = lab.model("--journal", "", replicas={"concurrency": count})
+    model = lab.model(*targets.AS_VLLM, replicas={"concurrency": count})
     target = targets.hotpool("Hotpool", lab.serve(limits=targets.LIMITS, models={"m": model}), "m")
     body, begun = target.body(1024, stream=True, script={"delay": 4}), []
 
@@ -60,6 +60,30 @@ def streams(lab, options, count=10_000):
         return ", ".join(f"{role} {(most[role] - before[role]) / count / 1024:.1f} KB" for role in most)
 
     print(f"{count:,} streams at once had no error. Memory for each: {uvloop.run(run())}.")
+
+
+def tokens(lab, options, count=100, length=10_000):
+    """The gateway's memory while long streams stand before their last token, with journals and without."""
+
+    async def growth(gateway):
+        target, gate = targets.hotpool("Hotpool", gateway, "m"), lab.folder / "never"
+        script = {"tokens": [" word"], "repeat": length + 2, "gate": str(gate), "gate_after": length + 1}
+        async with target.session() as session:
+            await load.streams(target)
+            before, held = target.processes["gateway"].memory_info().rss, []
+            for _ in range(count):  # in turn, so that no buffer of unread events is counted
+                body = target.body(1024, stream=True, script=script)
+                held.append(response := await session.post("/v1/chat/completions", data=body))
+                read = 0
+                while read < length:
+                    read += (await response.content.readany()).count(b"\n\n")
+            return target.processes["gateway"].memory_info().rss - before
+
+    grown = []
+    for name, flags in (("with", targets.AS_VLLM), ("without", ("--journal", ""))):
+        gateway = lab.serve(data_dir=name, models={"m": lab.model(*flags, replicas={"concurrency": 256})})
+        grown.append(uvloop.run(growth(gateway)) / count / length)
+    print(f"A held stream takes {grown[0]:.1f} bytes a token with its journal, and {grown[1]:.1f} without.")
 
 
 def links(lab, options):
@@ -169,4 +193,4 @@ def vllm(lab, options):
     print(f"Requests that the gateway refused: {refused or 'none'}.")
 
 
-PARTS = {part.__name__: part for part in (streams, links, replicas, relay, vllm)}
+PARTS = {part.__name__: part for part in (streams, tokens, links, replicas, relay, vllm)}

@@ -63,7 +63,7 @@ def report(samples):
 
 def cost(lab, options):
     with ExitStack() as stack:
-        engine, linked = lab.engine("--journal", ""), {"linked": lab.model("--journal", "")}
+        engine, linked = lab.engine("--journal", ""), {"linked": lab.model(*targets.AS_VLLM)}
         simple = lab.serve(limits=targets.LIMITS, models=linked | {"scripted": {"urls": [engine.url]}})
         servers = {"database": stack.enter_context(postgres(lab)).url, "redis": Redis(lab).url}
         shared = lab.serve(limits=targets.LIMITS, data_dir="shared", models=linked, **servers)
@@ -99,7 +99,7 @@ def beside(lab, options):
         engine, pairs = lab.engine("--journal", ""), []
         other = stack.enter_context(OtherCheckout(folder, options.beside))
         for each, name in ((lab, "Hotpool"), (other, "Hotpool, other")):
-            models = {"linked": each.model("--journal", ""), "scripted": {"urls": [engine.url]}}
+            models = {"linked": each.model(*targets.AS_VLLM), "scripted": {"urls": [engine.url]}}
             gateway = each.serve(limits=targets.LIMITS, models=models)
             pairs.append([targets.hotpool(f"{name}, {model}", gateway, model) for model in models])
         itself = load.Target("engine", engine.url.removesuffix("/v1"), "none", "scripted", {})

@@ -71,7 +71,7 @@ def main():
             "limits": {"concurrent": 100, "tokens_per_minute": 10**9},
             "clusters": {"local": {"ca_file": nginx.ca_file}},
         }
-        settings["models"] = {"m": lab.model("--journal", "", replicas={"min": 2, "concurrency": 20})}
+        settings["models"] = {"m": lab.model("--journal", "", "--weights", "w", replicas={"min": 2, "concurrency": 20})}
         gateways = [lab.gateway(**settings).start() for _ in range(2)]
         nginx.start(*gateways)
         for gateway in gateways:

@@ -16,6 +16,12 @@ ROUTER = VenvSpec(
 )
 LITELLM = VenvSpec("litellm-1.108.22", "litellm", "LiteLLM", lambda env: env.pip_install("litellm[proxy]==1.108.22"))
 # Every kind of limit is on, and none is ever reached.
+AS_VLLM = (
+    "--journal",
+    "",
+    "--weights",
+    "w",
+)  # a scripted engine that notes nothing, and whose answers can be continued
 LIMITS = {"concurrent": 10**5, "requests_per_minute": 10**8, "tokens_per_minute": 10**12, "tokens_per_month": 10**14}
 
 

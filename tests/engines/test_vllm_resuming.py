@@ -31,7 +31,8 @@ def tool_call(client):
 
 def completion(client):
     options = {"prompt": "1, 2, 3, 4,", "stop": ["1, 22"], "stream_options": {"include_usage": True}}
-    return client.openai.completions.create(**GREEDY, **options, max_tokens=LENGTH, stream=True)
+    lenient = client.openai_as(client.key, _strict_response_validation=False)  # its type demands a `finish_reason`
+    return lenient.completions.create(**GREEDY, **options, max_tokens=LENGTH, stream=True)
 
 
 def response(client):

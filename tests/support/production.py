@@ -20,7 +20,6 @@ from tests.support.servers import Redis, postgres
 from tests.support.slurm import slurm_cluster
 from tests.support.waiting import eventually
 
-SLOTS = 16  # of each replica
 CLIENTS = 6
 PATIENCE = 120
 
@@ -28,7 +27,8 @@ PATIENCE = 120
 class Production:
     """nginx with TLS, two gateways, PostgreSQL, Redis, and a replica on each of two Slurm clusters."""
 
-    def __init__(self, lab, stack):
+    def __init__(self, lab, stack, slots):
+        self.slots = slots  # of each replica
         self.lab, self.nginx, self.redis, self.postgres = (
             lab,
             Nginx(lab),
@@ -48,9 +48,9 @@ class Production:
             "drain_notice": "1s",
             "drain_timeout": "10s",  # the batch's last line holds a slot until the end
             "link": {"heartbeat": "2s"},
-            "limits": {"concurrent": 2 * SLOTS},
+            "limits": {"concurrent": 4 * slots},
             "clusters": clusters,
-            "models": {"m": lab.model(replicas={"min": 2, "max": 2, "concurrency": SLOTS})},
+            "models": {"m": lab.model("--weights", "w", replicas={"min": 2, "max": 2, "concurrency": slots})},
         }
         self.gateways = [lab.gateway(**settings) for _ in range(2)]
         for gateway in self.gateways:
@@ -61,7 +61,7 @@ class Production:
         self.until_whole()
 
     def client_as(self, key):
-        http = httpx2.Client(verify=self.nginx.trust, trust_env=False, timeout=PATIENCE)
+        http = httpx2.Client(verify=self.nginx.trust, trust_env=False, timeout=PATIENCE, limits=httpx2.Limits())
         return openai.OpenAI(base_url=f"{self.nginx.url}/v1", api_key=key, max_retries=0, http_client=http)
 
     def processes(self, asking=None):
@@ -128,6 +128,13 @@ class Production:
         require_answers(self.client)
         self._until_replaced()
 
+    def preempt_a_job(self):
+        self._an_engine()
+        replica = self.gateways[0].replicas("ready")[0]
+        self.slurms[replica["cluster"]].preempt(replica["job_id"])
+        require_answers(self.client)
+        self._until_replaced()
+
     def restart_redis(self):
         self._outage(self.redis, "hotpool_redis_up")
 
@@ -185,14 +192,14 @@ class Production:
         eventually(jobs_match, PATIENCE)
         stored = gateway.get("/admin/v1/replicas", ended_within=1e6)["data"]
         for name, slurm in self.slurms.items():
-            submitted = Counter(slurm.run("squeue", "-h", "--states=all", "-o", "%k").split())
+            submitted = Counter(slurm.run("squeue", "-h", "--states=all", "-p", "gpu", "-o", "%k").split())
             assert set(submitted.values()) <= {1}, submitted
             assert submitted.keys() <= {replica["id"] for replica in stored if replica["cluster"] == name}
         gate, before = self.lab.folder / "all slots taken", len(self.lab.journal("request"))
-        with ThreadPoolExecutor(2 * SLOTS) as threads:
-            outcomes = threads.map(lambda number: ask(self.client, number, gate=str(gate)), range(2 * SLOTS))
+        with ThreadPoolExecutor(2 * self.slots) as threads:
+            outcomes = threads.map(lambda number: ask(self.client, number, gate=str(gate)), range(2 * self.slots))
             try:
-                eventually(lambda: len(self.lab.journal("request")) == before + 2 * SLOTS)
+                eventually(lambda: len(self.lab.journal("request")) == before + 2 * self.slots)
             finally:
                 gate.touch()
             assert set(outcomes) == {"whole"}
@@ -204,16 +211,23 @@ FAULTS = [
     Production.restart_redis,
     Production.kill_an_engine,
     Production.restart_postgres,
+    Production.preempt_a_job,
     Production.cut_the_links_of_a_cluster,
     Production.freeze_the_leader,
     Production.restart_the_gateways_in_turn,
 ]
+CUTS = [
+    Production.kill_an_engine,
+    Production.kill_a_node,
+    Production.cut_the_links_of_a_cluster,
+    Production.preempt_a_job,
+]
 
 
 @contextmanager
-def production(lab):
+def production(lab, slots=16):
     with ExitStack() as stack:
-        yield Production(lab, stack)
+        yield Production(lab, stack, slots)
 
 
 def ask(client, number, **script):
@@ -240,13 +254,13 @@ def require_answers(client):
 
 
 @contextmanager
-def traffic(client, clients=CLIENTS):
+def traffic(client, clients=CLIENTS, delay=0.03):
     """Gives the outcomes' counts, at its end, of the requests that ran within it."""
     outcomes, over, numbers = [], threading.Event(), itertools.count()
 
     def keep_asking():
         while not over.is_set():
-            outcomes.append(ask(client, next(numbers), delay=0.03))
+            outcomes.append(ask(client, next(numbers), delay=delay))
             over.wait(0 if outcomes[-1] == "whole" else 0.2)
 
     with ThreadPoolExecutor(clients) as threads:

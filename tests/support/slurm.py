@@ -48,6 +48,13 @@ class Slurm:
             "sbatch", "--parsable", "--hold", "--job-name=thesis", "--comment=r-000000000000", "--wrap=true"
         )
 
+    def preempt(self, job_id):
+        node = self.run("squeue", "-h", "-j", job_id, "-o", "%N")
+        self.run(
+            "sbatch", "--partition=urgent", f"--nodelist={node}", "--exclusive", "--output=/dev/null", "--wrap=true"
+        )
+        eventually(lambda: self.run("squeue", "-h", "-j", job_id, "--states=all", "-o", "%T") == "PREEMPTED", 60)
+
     def stop_controller(self):
         self.controller.terminate()
         self.controller.wait()
@@ -107,6 +114,7 @@ class Slurm:
         lines.append("PartitionName=gpu Nodes=ALL Default=YES MaxTime=600 State=UP")
         lines.append("PartitionName=cheap Nodes=ALL State=UP")
         lines.append("PartitionName=whole Nodes=ALL OverSubscribe=EXCLUSIVE State=UP")
+        lines.append("PartitionName=urgent Nodes=ALL PriorityTier=2 State=UP")
         lines.append("PartitionName=spare Nodes=n1 PreemptMode=CANCEL GraceTime=20 PriorityTier=0 State=UP")
         (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
 
