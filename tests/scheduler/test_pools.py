@@ -198,6 +198,10 @@ def test_a_sleeper_that_still_loads_gives_way_to_a_successor_that_is_nearly_late
     assert (ending_in(1300), ending_in(1100)) == ([], ["stop b"])
 
 
+def test_a_sleeper_whose_report_comes_after_that_of_the_next_on_its_gpu_is_left_alone():
+    assert plan(awake("a", 0, state="loading"), asleep("b", 0, state="loading"), a=WAITS) == []
+
+
 def test_when_load_falls_the_lightest_job_is_emptied_and_given_back():
     replicas = awake("a", 0), awake("b", 1), awake("c", 0, job=J2)
     assert plan(*replicas, jobs=(J1, J2)) == ["load c in j1 on 2"]

@@ -18,6 +18,7 @@ Value = TypeVar("Value")
 
 # What an engine makes up anew for each run. An unescaped `"id":` cannot be inside a string.
 _MADE_UP = re.compile(rb'("(?:id|item_id|call_id|signature|system_fingerprint|created|created_at)":)("[^"\\]+"|\d+)')
+_JSON_SIGNS = '{}[]:," \\'
 
 
 class Diverged(Exception):
@@ -53,7 +54,7 @@ class Journal:
         """The value that the first engine had for this fact."""
         if name not in self.facts:
             self.facts[name] = value
-            self._new.append(f"{name}={quote(json.dumps(value))};")
+            self._new.append(f"{name}={quote(json.dumps(value), safe=_JSON_SIGNS)};")
         settled: Value = self.facts[name]
         return settled
 

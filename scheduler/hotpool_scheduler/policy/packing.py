@@ -34,6 +34,10 @@ class Tenant:
         return min(1, self.gpus)
 
     @property
+    def has_its_gpus(self) -> bool:
+        return self.record is not None and self.record.state in (State.LOADING, State.READY)
+
+    @property
     def loads_to_sleep(self) -> bool:
         return not self.awake and not (self.record and self.record.ready_at)
 

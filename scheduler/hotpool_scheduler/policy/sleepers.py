@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hotpool_core.replicas import State
 from hotpool_scheduler.decisions import Decision, Start
 from hotpool_scheduler.policy.context import StepContext
 from hotpool_scheduler.policy.model_plan import ModelPlan
@@ -41,6 +42,8 @@ class Sleepers:
             for tenant in [tenant for tenant in space.tenants if tenant.loads_to_sleep and tenant.record]:
                 assert tenant.record
                 blocked = space.spot(tenant.gpu_ids, tenant.share, tenant).in_the_way
+                if tenant.record.state is State.LOADING:  # if another has its GPUs too, its own report is only late
+                    blocked = [other for other in blocked if not other.has_its_gpus]
                 if other := next((other for other in blocked if not other.can_wait), None):
                     yield self._pool.stop(tenant.record, f"{other.plan.model} needs its GPUs before it has loaded")
             yield from self._within_memory(space)
