@@ -125,6 +125,10 @@ class ServedModel(msgspec.Struct):
     owned_by: str | None = None
     max_model_len: int | None = None
 
+    @property
+    def is_vllm(self) -> bool:
+        return self.owned_by == "vllm"
+
 
 class ModelListing(msgspec.Struct):
     data: list[ServedModel]

@@ -8,8 +8,9 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
-from hotpool_core.exchange import Exchange, UpstreamFailed
+from hotpool_core.exchange import Exchange, UpstreamBusy, UpstreamFailed
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import State
 from hotpool_endpoints.vllm_hooks import JOURNAL_HEADER, answer
@@ -74,8 +75,11 @@ class Engine:
         self.sizes.append(len(body))
         cut = self.cuts.pop(0) % len(body) if self.cuts else None
         exchange.feed(body[:cut], last=cut is None)
-        exchange.fail(UpstreamFailed, "cut")
+        self.ends_with(exchange)
         return exchange
+
+    def ends_with(self, exchange):
+        exchange.fail(UpstreamFailed, "cut")
 
 
 class Client(Listener):
@@ -86,18 +90,28 @@ class Client(Listener):
         self.received += b"".join(event.encode() for event in events)
 
 
-async def ask(scripted, *cuts, then=None):
-    """Returns the outcome, all that the client got, and the engine. `then` is what the later replicas would answer."""
-    engine, client, replica_set = Engine(scripted, cuts), Client(), ReplicaSet("m", max_waiting=1)
-    for number in range(4):
-        status = Status(State.READY, concurrency=1, weights="same")
-        replica_set.add(Replica(f"r{number}", "c", Engine(then, ()) if then and number else engine, status=status))
-    body, caller, now = Body(json.dumps(scripted.request).encode()), SimpleNamespace(person="p"), time.monotonic()
-    call = Call(id="req", caller=caller, dialect=DIALECTS[scripted.path], body=body, started=now, deadline=now)
-    model = SimpleNamespace(name="m", replica_set=replica_set)
-    outcome = await Attempts(call, model, Claim("p"), {}, None, client).run()
+def fleet(*engines):
+    replica_set = ReplicaSet("m", max_waiting=1)
+    for number, engine in enumerate(engines):
+        replica_set.add(Replica(f"r{number}", "c", engine, status=Status(State.READY, concurrency=1, weights="same")))
+    return replica_set
+
+
+async def ask_of(replica_set, scripted, client=None, age=0):
+    """Returns the outcome, and all that the client got."""
+    body, client, began = Body(json.dumps(scripted.request).encode()), client or Client(), time.monotonic() - age
+    caller, dialect = SimpleNamespace(person="p"), DIALECTS[scripted.path]
+    call = Call(id="req", caller=caller, dialect=dialect, body=body, started=began, deadline=began + 60)
+    outcome = await Attempts(
+        call, SimpleNamespace(name="m", replica_set=replica_set), Claim("p"), {}, None, client
+    ).run()
     assert replica_set.running == 0
-    return outcome, client.received + (outcome.reply.body if outcome.reply else b""), engine
+    return outcome, client.received + (outcome.reply.body if outcome.reply else b"")
+
+
+async def ask(scripted, *cuts):
+    engine = Engine(scripted, cuts)
+    return *await ask_of(fleet(*[engine] * 4), scripted), engine
 
 
 def numbered(text):
@@ -134,9 +148,44 @@ async def test_an_answer_that_is_cut_a_third_time_tries_no_fourth_replica():
 
 async def test_an_engine_that_would_have_worded_it_differently_adds_nothing():
     first, other = Scripted(CHAT, tokens=["one"] * 9), Scripted(CHAT, tokens=["other"] * 9)
-    outcome, received, _ = await ask(first, 1500, then=other)
+    outcome, received = await ask_of(fleet(Engine(first, [1500]), Engine(other, [])), first)
     assert (b"one" in received, b"other" in received, outcome.status) == (True, False, 502)
     assert "cannot continue" in outcome.error.message
+    outcome, received = await ask_of(fleet(Engine(first, [1500]), Engine(other, []), Engine(first, [])), first)
+    assert (received.count(b'"one"'), b"other" in received, outcome.status) == (9, False, 200)
+
+
+class Stalling(Engine):
+    """Its answer stops, and is not broken off."""
+
+    def ends_with(self, exchange):
+        pass
+
+
+class BusyAtFirst(Engine):
+    async def send(self, request):
+        self.send = super().send
+        raise UpstreamBusy
+
+
+@pytest.mark.parametrize("target", ["takes it", "is busy at first", "goes"])
+async def test_an_old_stream_moves_off_a_replica_that_ends_soon(target):
+    scripted = Scripted(CHAT, tokens=["word"] * 20)
+    others = [BusyAtFirst(scripted, [])] if target == "is busy at first" else [Engine(scripted, []) for _ in range(2)]
+    replica_set = fleet(Stalling(scripted, [2000]), *others)
+    leaving, chosen = replica_set.replicas[:2]
+
+    class Witness(Client):
+        async def send(self, events):
+            await super().send(events)
+            if leaving.ready:
+                replica_set.update(leaving, replace(leaving.status, state=State.DRAINING, ends_soon=True))
+                assert chosen.running == 1
+                if target == "goes":
+                    replica_set.remove(chosen)
+
+    outcome, received = await ask_of(replica_set, scripted, Witness(), age=600)
+    assert (outcome.status, outcome.moves, received.count(b'"word"')) == (200, 1, 20)
 
 
 async def test_an_answer_past_the_limit_on_held_tokens_is_not_continued(monkeypatch):

@@ -6,6 +6,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
+import psutil
 import pytest
 
 from tests.support import batches
@@ -58,6 +59,8 @@ def test_a_stream_goes_on_elsewhere_and_is_charged_once(lab, fault):
     assert [(each["engine"], each["after"]) for each in lab.journal("generating")] == [("e0", 0), ("e1", 3)]
     record = record_of(gateway, response)
     assert (record["input_tokens"], record["output_tokens"], record["estimated"], record["moves"]) == (37, 7, False, 1)
+    [went_on] = eventually(lambda: [line for line in gateway.log() if line["message"] == "an answer goes on here"])
+    assert (went_on["request_id"], went_on["replica"] != response.headers["x-hotpool-replica"]) == (record["id"], True)
     assert 0 < record["paused"] < record["duration"]
     assert gateway.metric("hotpool_request_moves_total", model="m") == 1
     assert gateway.metric("hotpool_request_pause_seconds_count", model="m") == 1
@@ -77,6 +80,12 @@ def test_what_cannot_be_continued_exactly_ends_in_an_error(lab, first, second, e
     assert not lab.journal("request", engine="e1")
     record = record_of(gateway, response)
     assert (record["status"], record["output_tokens"] > 0, record["moves"]) == (502, True, 0)
+
+
+def test_a_lone_replicas_refusal_is_no_cut(lab):
+    gateway = lab.serve(models={"m": servers(lab, "w")[1]})
+    assert gateway.chat("m", script={"status": 429}).status_code == 429
+    assert len(lab.journal("request")) == 1
 
 
 def test_a_client_cannot_hand_an_engine_a_journal(lab):
@@ -153,9 +162,22 @@ def test_a_stream_moves_before_its_drain_runs_out(lab):
         eventually(lambda: lab.journal("generating", after=3))
         release(lab)
         assert text_of(received + "".join(stream)) == ANSWER
-    assert len(lab.journal("abandoned")) == 1  # by the gateway, while that engine lived
+    # It was not cut, and so has no warning.
     assert not [line for line in gateway.log() if line["level"] == "warning" and "request_id" in line]
     eventually(lambda: gateway.metric("hotpool_requests_running") == 0)
+
+
+@pytest.mark.slow
+def test_a_stream_with_nowhere_to_go_stays_through_a_preemptions_grace(lab, slurm):
+    cluster = slurm.settings(lab, queue="spare", gpus=4)
+    gateway = lab.serve(clusters={"hpc": cluster}, models={"m": lab.model("--weights", "w", replicas={"max": 1})})
+    with gateway.stream("m", script=held(lab)) as response:
+        received = read_until(stream := response.iter_text(), '" of"')
+        psutil.Process(lab.journal("started")[0]["pid"]).parent().parent().terminate()
+        gateway.until_replicas("draining")
+        release(lab)
+        assert text_of(received + "".join(stream)) == ANSWER
+    assert len(lab.journal("request")) == 1
 
 
 @pytest.mark.slow

@@ -29,10 +29,8 @@ def test_any_events_survive_encoding_and_any_chunking(sent, ending, size):
 
 
 def test_what_would_crash_openais_sdk_is_dropped():
-    assert decode(b"id: 1\ndata: a\n\n: comment\n\nevent: ping\n\ndata: \n\n\ndata: b\n\n") == [
-        Event(b"a"),
-        Event(b"b"),
-    ]
+    events = decode(b"id: 1\ndata: a\n\n: comment\n\nevent: ping\n\ndata: \n\n\ndata: b\n\n")
+    assert b"".join(event.encode() for event in events) == b"data: a\n\ndata: b\n\n"
 
 
 def test_an_event_that_never_ends_is_refused():

@@ -13,7 +13,7 @@ import msgspec
 from hotpool_core.exchange import UpstreamFailed
 from hotpool_core.replicas import Assignment
 from hotpool_endpoints import vllm_hooks, vllm_plugin
-from hotpool_endpoints.engine_client import EngineClient, ServedModel
+from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines.engine import Host, Launch, with_python_path
 from hotpool_endpoints.vllm_plugin import ABILITIES, EARLY_EXIT, PACKAGE, RESIDENCY
 
@@ -73,14 +73,12 @@ def all_off(reason: str) -> Abilities:
     return dict.fromkeys((RESIDENCY, EARLY_EXIT), reason)
 
 
-async def weights_of(client: EngineClient, served: ServedModel) -> str:
-    """Empty unless the engine can continue answers."""
-    if served.owned_by != "vllm":
-        return ""
+async def weights_of(client: EngineClient, patience: float = _TRIALS_TAKE) -> str | None:
+    """Of a vLLM. Empty if it cannot continue answers, and None if it has not said in time."""
     try:
-        status, text = await client.get(vllm_hooks.WEIGHTS, patience=_TRIALS_TAKE)
+        status, text = await client.get(vllm_hooks.WEIGHTS, patience=patience)
     except UpstreamFailed:
-        return ""
+        return None
     return text.decode() if status == 200 and re.fullmatch(rb"[0-9a-f]{16}", text) else ""
 
 

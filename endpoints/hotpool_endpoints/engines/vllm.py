@@ -53,4 +53,4 @@ class Vllm(Engine):
 
 def accepted_by(served: ServedModel) -> frozenset[str]:
     """For a server of which we know only its listing: a `command`, or one that already runs."""
-    return Vllm.accepts if served.owned_by == "vllm" else frozenset()
+    return Vllm.accepts if served.is_vllm else frozenset()

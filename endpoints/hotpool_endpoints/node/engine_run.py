@@ -114,7 +114,7 @@ class EngineRun:
             "sleeps": self._extras.sleep_routes,
             **({"weights_size": await self._weights_size()} if self._extras.sleep_routes else {}),
             **({"abilities": await abilities_of(self.client)} if self._extras.plugin else {}),
-            "weights": await weights_of(self.client, served),
+            "weights": (await weights_of(self.client) if served.is_vllm else None) or "",
         }
 
     async def watch(self, suspend: Callable[[str | None], None], report: Report) -> NoReturn:

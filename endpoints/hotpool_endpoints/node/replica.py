@@ -84,14 +84,14 @@ class LocalReplica:
 
     def drain(self, cause: str = "", *, failure: str | None = None) -> None:
         """With a `failure`, nobody knows how long it has left."""
-        if failure and not self.status.state.ended:
-            self._report(ends_soon=True)
         if not self._draining.is_set() and not self.status.state.ended:
             if failure:
                 self._after_drain = State.FAILED, failure
             self._draining.set()
             self.slots.limit = 0
             self._report(state=State.DRAINING, suspended=False, message=failure or "", cause=failure or cause)
+        if failure and self.status.state is State.DRAINING:
+            self._report(ends_soon=True)
 
     async def run(self) -> None:
         """Returns when the engine is gone, with the status `stopped` or `failed`."""

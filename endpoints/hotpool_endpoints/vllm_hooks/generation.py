@@ -61,11 +61,17 @@ class Generations:
     def _intercept(self, prompt: Any, sampling_params: Any, request_id: str, *more: Any, **options: Any) -> Any:
         if answer := self._current():
             answer.generations += 1
-            if answer.generations == 1 and not more and _can_continue(prompt, sampling_params):
+            # An adapter is not in the fingerprint of the weights.
+            if (
+                answer.generations == 1
+                and not (more or options.get("lora_request"))
+                and _can_continue(prompt, sampling_params)
+            ):
                 return self._answer(answer, prompt, sampling_params, request_id, options)
             answer.journal.give_up()
             if answer.generations == 1 and answer.journal.earlier_steps:
                 answer.refusal = "it runs the request with other parameters"
+                raise Diverged(answer.refusal)
         return self._generate(prompt, sampling_params, request_id, *more, **options)
 
     async def _answer(self, answer: Answer, prompt: Any, params: Any, request_id: str, options: Any) -> Outputs:

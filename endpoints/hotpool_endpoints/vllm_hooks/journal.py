@@ -18,6 +18,8 @@ Value = TypeVar("Value")
 
 # What an engine makes up anew for each run. An unescaped `"id":` cannot be inside a string.
 _MADE_UP = re.compile(rb'("(?:id|item_id|call_id|signature|system_fingerprint|created|created_at)":)("[^"\\]+"|\d+)')
+# What two sites may set differently for the same answer: the engine's name for the model, and its context.
+_SITES_OWN = re.compile(rb'"model":"[^"]*"|"max_output_tokens":\d+')
 _JSON_SIGNS = '{}[]:," \\'
 
 
@@ -76,7 +78,7 @@ class Journal:
             return block + b"\n\n"
         block = _MADE_UP.sub(self._as_at_first, block)
         self._events += 1
-        self._checksum = zlib.crc32(block, self._checksum)
+        self._checksum = zlib.crc32(_SITES_OWN.sub(b"", block), self._checksum)
         if self._events == self._events_had and self._checksum != self._checksum_had:
             raise Diverged("it words the same tokens differently")
         if self._events <= self._events_had:

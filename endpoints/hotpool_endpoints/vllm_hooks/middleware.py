@@ -32,13 +32,14 @@ class Journalling:
         self._app = app
         self._client = app.state.engine_client
         self._generations: Any = None
-        self._weights: str | None = None
+        self._trial: asyncio.Task[str] | None = None
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope.get("path") == WEIGHTS:
-            self._weights = self._weights or await self._try()
-            await send({"type": "http.response.start", "status": 200 if self._weights else 501, "headers": []})
-            await send({"type": "http.response.body", "body": self._weights.encode()})
+            self._trial = self._trial or asyncio.create_task(self._try())
+            weights = await asyncio.shield(self._trial)
+            await send({"type": "http.response.start", "status": 200 if weights else 501, "headers": []})
+            await send({"type": "http.response.body", "body": weights.encode()})
         elif size := dict(scope.get("headers", ())).get(JOURNAL_HEADER.encode()):
             await self._serve(scope, *await _split(receive, int(size)), send)
         else:

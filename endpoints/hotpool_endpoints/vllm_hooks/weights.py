@@ -7,6 +7,8 @@ from typing import Any
 import vllm
 from huggingface_hub import try_to_load_from_cache
 
+from . import journal
+
 _KINDS = ("*.safetensors", "*.gguf", "*.bin", "*.pt")
 # Reading all would take minutes. Training changes far more of a model than the gaps between so many samples.
 _SAMPLES, _SAMPLE_SIZE = 1024, 256
@@ -15,6 +17,7 @@ _SAMPLES, _SAMPLE_SIZE = 1024, 256
 def fingerprint(model: Any) -> str:
     """Of vLLM's `ModelConfig`. Where the files cannot be found, as in an object store, their name must do."""
     digest = hashlib.sha256(f"{vllm.__version__.partition('+')[0]} {model.dtype} {model.quantization}".encode())
+    digest.update(Path(journal.__file__).read_bytes())  # another release of Hotpool may write journals differently
     files = _files(model.model, model.revision)
     if not files:
         digest.update(f"{model.model} {model.revision}".encode())

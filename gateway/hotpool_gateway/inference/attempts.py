@@ -57,13 +57,15 @@ class Attempts:
         self._transfer = Transfer(call, model.name, listener)
         self._at_work: Replica | None = None  # None while nothing is done for the call that could be charged
         self._moving_to: Replica | None = None  # whose slot it holds already
+        self._cut_on: Replica | None = None
 
     async def run(self) -> Outcome:
         """An error is an outcome too, and so is a cancellation, which the caller must pass on."""
         replica_set, claim = self._model.replica_set, self._claim
         try:
             while True:
-                replica, self._moving_to = self._moving_to or replica_set.take(claim) or await self._wait(), None
+                replica = self._moving_to or replica_set.take(claim) or await self._wait()
+                self._moving_to = None
                 try:
                     if reply := await self._attempt(replica):
                         return self.outcome(200, reply)
@@ -71,7 +73,7 @@ class Attempts:
                     replica_set.release(replica, claim)
                 self._at_work = replica if self._transfer.events else None
                 self._listener.requeued()
-                if replica.status.weights and not (self._moving_to or self._was_busy):
+                if self._cut_on is replica:
                     await self._let_its_end_be_known(replica)
         except ApiError as error:
             return self.outcome(error.status, error=error.copy())  # whose traceback would keep the request's body
@@ -97,9 +99,13 @@ class Attempts:
         call, transfer = self._call, self._transfer
         if replica.status.server == TRANSFORMERS and self._would_ignore_fields(replica):
             return None
+        if transfer.events and not replica.status.weights:  # it has gone since it gave the slot
+            return None
         asked_again_at, self._was_busy = time.monotonic() if self._was_busy else None, False
         self._at_work = replica
         self._listener.placed(replica)
+        if transfer.can_continue and not asked_again_at:
+            log.info("an answer goes on here", extra={"request_id": call.id, "replica": replica.id})
         try:
             if call.in_background:
                 return await self._preemptible(replica)
@@ -108,28 +114,13 @@ class Attempts:
             self._model.replica_set.note_busy(replica)
             self._was_busy = True
         except Moved:
-            assert transfer.progress
-            transfer.progress.note_cut()
-            if transfer.events and not transfer.progress.can_continue:  # its journal has ended in this instant
-                raise _failed("its job is ending") from None
+            self._go_on_after_cut(_failed("its job is ending"))
         except UpstreamFailed as failure:
             log.warning("%s", failure, extra={"request_id": call.id, "replica": replica.id})
             self._unreached = isinstance(failure, UpstreamUnreached)
-            self._retry_or_raise(replica, _failed(failure))
+            self._retry_or_raise(replica, _failed(failure), is_cut=bool(replica.status.weights))
         except ApiError as refusal:
-            if refusal.status == DIVERGED and transfer.progress and transfer.progress.can_continue:
-                log.warning("it cannot continue an answer: %s", refusal.message, extra={"replica": replica.id})
-                transfer.progress.forget()
-                if transfer.events:
-                    raise _failed(
-                        f"it ended, and the next cannot continue its answer, since {refusal.message}"
-                    ) from None
-            elif self._preempted or not (
-                refusal.status in _TRY_ELSEWHERE or (refusal.status == 500 and transfer.journalled)
-            ):
-                raise
-            else:
-                self._retry_or_raise(replica, refusal)
+            self._after_refusal(replica, refusal)
         except asyncio.CancelledError:
             # Waiting for a node that others keep full means asking it again and again, which is no work to charge.
             if asked_again_at and time.monotonic() - asked_again_at < _BUSY_WITHIN and not transfer.events:
@@ -159,30 +150,51 @@ class Attempts:
             if self._moving_to:
                 exchange.fail(Moved, "")
 
-    def _retry_or_raise(self, failed: Replica, error: ApiError) -> None:
-        call, claim, transfer = self._call, self._claim, self._transfer
+    def _after_refusal(self, replica: Replica, refusal: ApiError) -> None:
+        transfer = self._transfer
+        if refusal.status == DIVERGED and transfer.progress and transfer.can_continue:
+            log.warning("it cannot continue an answer: %s", refusal.message, extra={"replica": replica.id})
+            if not transfer.events:
+                transfer.progress.forget()
+            elif (failures := self._failures + 1) < self._call.attempts and self._has_another_than(replica):
+                self._failures = failures
+            else:
+                raise _failed(f"it ended, and the next cannot continue its answer, since {refusal.message}") from None
+        elif transfer.journalled and refusal.status >= 500 and not self._preempted:  # in the middle of the answer
+            log.warning(
+                "the engine failed during an answer", extra={"request_id": self._call.id, "replica": replica.id}
+            )
+            self._retry_or_raise(replica, refusal, is_cut=True)
+        elif refusal.status in _TRY_ELSEWHERE and not self._preempted:
+            self._retry_or_raise(replica, refusal, is_cut=False)
+        else:
+            raise refusal.copy() from None
+
+    def _retry_or_raise(self, failed: Replica, error: ApiError, *, is_cut: bool) -> None:
         self._model.replica_set.note_failure(failed)
         self._failures += 1
-        if transfer.progress:
-            transfer.progress.note_cut()
-        continues = bool(transfer.progress and transfer.progress.can_continue)
-        if self._failures == call.attempts or (transfer.events and not continues):
+        if self._failures == self._call.attempts:
             raise error.copy() from None
-        if not failed.status.weights and not continues:
-            # A replica that is out of service will come back or be replaced, which is worth waiting for.
-            if failed.ready and not self._has_another_than(failed):
-                raise error.copy() from None
-            return
-        # Its wait begins anew, ahead of new requests. An answer that nobody has seen yet can begin again anywhere.
-        now, claim.was_cut = time.monotonic(), True
-        self._call = replace(call, started=now, deadline=now + call.deadline - call.started)
+        if is_cut or self._transfer.events or self._transfer.can_continue:
+            self._go_on_after_cut(error)
+            self._cut_on = failed
+        # A replica that is out of service will come back or be replaced, which is worth waiting for.
+        elif failed.ready and not self._has_another_than(failed):
+            raise error.copy() from None
+
+    def _go_on_after_cut(self, otherwise: ApiError) -> None:
+        """Its wait begins anew, ahead of new requests. An answer that nobody has seen yet can begin again anywhere."""
+        call, claim, transfer, now = self._call, self._claim, self._transfer, time.monotonic()
+        if transfer.events and not transfer.can_continue:
+            raise otherwise.copy() from None
+        self._call, claim.was_cut = replace(call, started=now, deadline=now + call.deadline - call.started), True
         weights = transfer.progress.weights if transfer.progress and transfer.events else None
         claim.filter = replace(claim.filter, replica=None, weights=weights, tried=frozenset())
 
     async def _let_its_end_be_known(self, failed: Replica) -> None:
         """A request often fails a moment before its replica is known to have. Another try there would be wasted."""
-        claim, is_hot = self._claim, self._model.replica_set.is_hot
-        if failed.ready and is_hot(elsewhere := claim.filter.without({failed})):
+        claim, self._cut_on = self._claim, None
+        if failed.ready and self._model.replica_set.is_hot(elsewhere := claim.filter.without({failed})):
             claim.filter = elsewhere
         elif failed.ready:
             await asyncio.sleep(_END_KNOWN_WITHIN)

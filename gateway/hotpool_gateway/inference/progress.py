@@ -40,7 +40,7 @@ class Progress:
     def add(self, mark: bytes) -> None:
         """Each event must have one."""
         if self._cut_at is not None:
-            self._paused, self._cut_at, self.moves = self.paused, None, self.moves + 1
+            self.note_continued()
         self._place, _, entries = mark.partition(b" ")
         self._entries += entries
         if not mark or len(self._entries) > LONGEST_JOURNAL:
@@ -53,3 +53,7 @@ class Progress:
     def note_cut(self) -> None:
         if self.can_continue and self._cut_at is None:
             self._cut_at = time.monotonic()
+
+    def note_continued(self) -> None:
+        if self._cut_at is not None:
+            self._paused, self._cut_at, self.moves = self.paused, None, self.moves + 1

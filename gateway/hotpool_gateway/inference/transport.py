@@ -46,6 +46,10 @@ class Transfer:
         self._listener = listener
         self._reader: StreamReader | None = None
 
+    @property
+    def can_continue(self) -> bool:
+        return self.progress is not None and self.progress.can_continue
+
     async def run(self, replica: Replica, owned_fields: dict[str, Any], on_journal: Callable[[Replica], None]) -> Reply:
         """Raises `UpstreamBusy`, `UpstreamFailed`, or the engine's own error as an `ApiError`."""
         call, engine, self.journalled = self._call, replica.status, None
@@ -71,7 +75,7 @@ class Transfer:
                 reply = await exchange.read_all()
                 self.usage, self.answered = usage_of(reply), True
                 if journal and self.progress:
-                    self.progress.add(b"")  # there was so little left that it came with no report
+                    self.progress.note_continued()  # so little was left that it came with no report
                 return Reply(rename(reply) if rename else reply, content_type)
             if engine.weights:
                 self.progress, self.journalled = self.progress or Progress(), exchange
@@ -82,6 +86,10 @@ class Transfer:
             return Reply(last.encode(), EVENT_STREAM, streamed=True) if streams else Reply(last.data)
         except AnswerTooLarge as error:
             raise ApiError(400, f"{error} Ask for less at a time.", code="too_large") from None
+        except (UpstreamFailed, ApiError):
+            if self.journalled and self.progress:
+                self.progress.note_cut()
+            raise
         finally:
             exchange.close()
 

@@ -36,6 +36,7 @@ class DirectUpstream:
         self._client = EngineClient(server.root, api_key=server.api_key.get_secret_value() if server.api_key else None)
         self._served = ServedModelCheck(self._client, self._served_name)
         self._take_out: Callable[[str], None] = lambda problem: None
+        self._owes_weights = False
 
     async def send(self, request: UpstreamRequest) -> Exchange:
         reply = await self._client.post(request.path, request.headers, request.body)
@@ -104,6 +105,8 @@ class DirectUpstream:
                 self._take_out(problem)
             elif replica.status.state is not State.READY:
                 replica_set.update(replica, await self._ready_status(concurrency))
+            elif self._owes_weights and (weights := await self._weights()):
+                replica_set.update(replica, replace(replica.status, weights=weights))
             await asyncio.sleep(_CHECK_INTERVAL)
 
     async def _ready_status(self, concurrency: int) -> Status:
@@ -115,8 +118,14 @@ class DirectUpstream:
             own_name=self._server.model,
             concurrency=concurrency,
             server=await recognise(self._client),
-            weights=await weights_of(self._client, served),
+            weights=await self._weights() if served.is_vllm else "",
         )
+
+    async def _weights(self) -> str:
+        """A busy server's trial of continuing an answer takes a while. It gets requests meanwhile."""
+        weights = await weights_of(self._client, _CHECK_INTERVAL)
+        self._owes_weights = weights is None
+        return weights or ""
 
     async def aclose(self) -> None:
         await self._client.aclose()

@@ -17,6 +17,7 @@ from hotpool_scheduler.fleet import MISS_COUNTS_FOR, Demand
 
 _SUSPECT_FOR = 2.0
 _BUSY_FOR = 0.1
+_FIRST_MARK_WITHIN = 1.0
 
 # Asks a request to leave its replica. It is given a way to take its next slot, and stays if there is none.
 Move = Callable[[Callable[[], Replica | None]], None]
@@ -127,6 +128,8 @@ class ReplicaSet:
     def allow_move(self, replica: Replica, claim: Claim, move: Move) -> None:
         """Until the slot is released, `move` is called whenever the replica is about to end and another has room."""
         self._movable[claim] = replica, move
+        if replica in self._ending:  # by then it has something to take along
+            asyncio.get_running_loop().call_later(_FIRST_MARK_WITHIN, self._dispatch)
 
     def release(self, replica: Replica, claim: Claim) -> None:
         replica.running -= 1
