@@ -1,49 +1,54 @@
 """Every fault, again and again in a seeded order, under streams and a batch; then many cut streams. It needs root."""
 
 import argparse
-import itertools
 import random
 import statistics
 import tempfile
 import time
 from collections import Counter, defaultdict
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.lab import Lab
 from tests.support.production import CUTS, FAULTS, production, require_answers, suffer, traffic
 
 
-def every_fault(lab, rounds, seed):
+@contextmanager
+def deployment(**options):
+    """For one round. To the scheduler, more would be a crash loop, for which it pauses for minutes."""
+    with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab, production(lab, **options) as site:
+        yield site
+
+
+def every_fault(rounds, seed):
     chance, totals = random.Random(seed), defaultdict(Counter)
-    faults = [fault for _ in range(rounds) for fault in chance.sample(FAULTS, len(FAULTS))]
-    with production(lab) as site:
-        for fault, note, outcomes in suffer(site, faults, lines=1000 * rounds):
-            print(f"{fault:30} {dict(outcomes)}  {note or ''}", flush=True)
-            totals[fault] += outcomes
+    for _ in range(rounds):
+        with deployment() as site:
+            for fault, note, outcomes in suffer(site, chance.sample(FAULTS, len(FAULTS)), lines=1000):
+                print(f"{fault:30} {dict(outcomes)}  {note or ''}", flush=True)
+                totals[fault] += outcomes
     print("\nEvery batch line has one result, no job is stray or double, and no slot is leaked.")
     for fault, outcomes in totals.items():
         print(f"{fault:30} {dict(outcomes)}")
 
 
-def cut_streams(lab, wanted):
+def cut_streams(wanted):
     """200 clients, whose answers take 3 s, on two replicas of 128 slots. Whole rounds, until enough were cut."""
     totals, pauses = defaultdict(Counter), defaultdict(list)
-    with production(lab, slots=128) as site:
-        for fault in itertools.cycle(CUTS):
-            if fault is CUTS[0] and sum(map(len, pauses.values())) >= wanted:
-                break
-            name, began = fault.__name__.replace("_", " "), time.time()
-            with traffic(site.client, clients=200, delay=0.3) as outcomes:
-                fault(site)
-                site.until_whole()
-                require_answers(site.client)
-            time.sleep(2)  # for the usage records
-            rows = site.gateways[0].get("/admin/v1/usage/requests", limit=100_000)["data"]
-            pauses[name] += [row["paused"] for row in rows if row["moves"] and row["time"] > began]
-            totals[name] += outcomes
-            print(f"{name:30} {dict(outcomes)}", flush=True)
-        site.require_nothing_left_over()
+    while sum(map(len, pauses.values())) < wanted:
+        with deployment(slots=128) as site:
+            for fault in CUTS:
+                name, began = fault.__name__.replace("_", " "), time.time()
+                with traffic(site.client, clients=200, delay=0.3) as outcomes:
+                    fault(site)
+                    site.until_whole()
+                    require_answers(site.client)
+                time.sleep(2)  # for the usage records
+                rows = site.gateways[0].get("/admin/v1/usage/requests", limit=100_000)["data"]
+                pauses[name] += [row["paused"] for row in rows if row["moves"] and row["time"] > began]
+                totals[name] += outcomes
+                print(f"{name:30} {dict(outcomes)}", flush=True)
+            site.require_nothing_left_over()
     for name, outcomes in totals.items():
         pause = f"{statistics.median(pauses[name]):.2f} s at the median and {max(pauses[name]):.1f} s at most"
         print(f"{name:30} {dict(outcomes)}. {len(pauses[name])} streams were continued, after {pause}.")
@@ -55,10 +60,9 @@ def main():
     parser.add_argument("--cuts", type=int, default=1000, help="streams to cut after that")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    for count, part in ((options.rounds, partial(every_fault, seed=options.seed)), (options.cuts, cut_streams)):
-        if count:
-            with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
-                part(lab, count)
+    if options.rounds:
+        every_fault(options.rounds, options.seed)
+    cut_streams(options.cuts)
 
 
 if __name__ == "__main__":

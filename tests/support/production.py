@@ -250,7 +250,8 @@ def ask(client, number, **script):
 
 def require_answers(client):
     """To a plain request and three streams, all begun now."""
-    assert [ask(client, number) for number in range(4)] == ["whole"] * 4
+    outcomes = [ask(client, number) for number in range(4)]
+    assert outcomes == ["whole"] * 4, outcomes
 
 
 @contextmanager
