@@ -62,22 +62,22 @@ def streams(lab, options, count=10_000):
     print(f"{count:,} streams at once had no error. Memory for each: {uvloop.run(run())}.")
 
 
-def tokens(lab, options, count=100, length=10_000):
+def tokens(lab, options, count=25, length=30_000):
     """The gateway's memory while long streams stand before their last token, with journals and without."""
 
     async def growth(gateway):
         target, gate = targets.hotpool("Hotpool", gateway, "m"), lab.folder / "never"
         script = {"tokens": [" word"], "repeat": length + 2, "gate": str(gate), "gate_after": length + 1}
         async with target.session() as session:
-            await load.streams(target)
-            before, held = target.processes["gateway"].memory_info().rss, []
-            for _ in range(count):  # in turn, so that no buffer of unread events is counted
+            held, sizes = [], []
+            for _ in range(2 * count):  # in turn, so that no buffer of unread events is counted
                 body = target.body(1024, stream=True, script=script)
                 held.append(response := await session.post("/v1/chat/completions", data=body))
                 read = 0
                 while read < length:
                     read += (await response.content.readany()).count(b"\n\n")
-            return target.processes["gateway"].memory_info().rss - before
+                sizes.append(target.processes["gateway"].memory_info().rss)
+            return sizes[-1] - sizes[count - 1]  # the first half fills memory that was freed before
 
     grown = []
     for name, flags in (("with", targets.AS_VLLM), ("without", ("--journal", ""))):

@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import subprocess
 import tempfile
 from collections import defaultdict
 from contextlib import ExitStack
@@ -90,6 +91,14 @@ class OtherCheckout(Lab):
 
     def start_hotpool(self, *args, log, env=None):
         return self.spawn(self._python, "-m", "hotpool", *args, log=log, env=env)
+
+    def gateway(self, **settings):
+        """It makes its own key, since this checkout may give the database a newer schema."""
+        gateway = super().gateway(key="none yet", **settings)
+        command = [self._python, "-m", "hotpool", "keys", "create", "admin", "--admin", "-c", gateway.config]
+        gateway.key = subprocess.check_output(command, text=True, cwd=self.folder).strip()
+        gateway.http = gateway.http_as(gateway.key)
+        return gateway
 
 
 def beside(lab, options):

@@ -161,7 +161,7 @@ class Engine:
             await asyncio.to_thread(compute_until, time.monotonic() + script.compute)
         if script.think:
             await asyncio.sleep(script.think)
-        if JOURNAL_HEADER in request.headers:
+        if JOURNAL_HEADER in request.headers and (body.get("stream") or script.delay):  # a quick reply comes as usual
             return await self.with_journal(request, body, answer, script)
         if body.get("stream"):
             return await self.stream(request, answer, script)
