@@ -41,7 +41,8 @@ LONGEST_FILES = [
         "test_hot_on_slurm.py",
         "test_federation.py",
     ),
-    *("test_faults.py", "test_fuzzed_api.py", "test_relay.py", "test_transformers.py"),
+    *("test_faults.py", "test_fuzzed_api.py", "test_relay.py", "test_vllm_resuming.py", "test_transformers.py"),
+    *("test_installed.py", "test_every_cut.py", "test_backup.py", "test_crashes.py"),
 ]
 
 

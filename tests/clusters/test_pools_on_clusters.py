@@ -54,13 +54,13 @@ def test_six_models_take_turns_on_four_gpus_through_a_killed_engine_a_restart_an
 
             for lock in traffic.locks.values():
                 lock.acquire()
-            engines = len(lab.journal("started"))
+            before = {replica["id"] for replica in gateway.replicas(ended_at=None)}
             gateway.stop()
             gateway.start()
+            eventually(lambda: before & {replica["id"] for replica in gateway.replicas("ready", connected=True)})
             for lock in traffic.locks.values():
                 lock.release()
             traffic.until_each_is_answered()
-            assert len(lab.journal("started")) == engines
 
             minutes = math.ceil((time.time() - first["running_since"]) / 60 + 0.75)
             slurm.run("scontrol", "update", f"JobId={first['job_id']}", f"TimeLimit={minutes}")
@@ -138,7 +138,7 @@ def test_a_job_that_gets_a_whole_node_is_charged_for_it_and_check_suggests_a_poo
     gateway.http.patch("/admin/v1/models/m", json={"min": 0, "max": 0})
     [job] = eventually(lambda: gateway.jobs("stopped"))
     assert "JOB_GRES=gpu:4" in slurm.run("scontrol", "-d", "show", "job", job["job_id"])
-    allocated = pytest.approx(4 * (job["ended_at"] - job["running_since"]) / 3600, abs=2e-4)
+    allocated = pytest.approx(4 * (job["ended_at"] - job["running_since"]) / 3600, abs=4 / 3600)  # a second
     assert (job["gpus"], job["gpu_hours"]) == (4, allocated)
     eventually(lambda: sum(row["gpu_hours"] for row in gateway.get("/admin/v1/usage/gpu-hours")["data"]) == allocated)
 

@@ -94,6 +94,7 @@ def test_killing_the_node_changes_no_answer(gateway):
             others.append(stream)  # which keeps the other replica the busier one
         return stream
 
+    gateway.http.patch("/admin/v1/models/m", json={"min": 1}).raise_for_status()  # so that no third one loads
     others = []
     *streams, constrained = map(on_the_doomed, [*asks, with_a_grammar])
     for stream in others:

@@ -123,7 +123,8 @@ def numbered(text):
 
 @pytest.mark.parametrize(("path", "calls"), SHAPES)
 @pytest.mark.parametrize("step", [pytest.param(1, marks=pytest.mark.slow), 53])
-async def test_a_stream_that_is_cut_anywhere_once_or_twice_is_whole_and_the_same(path, calls, step):
+async def test_a_stream_that_is_cut_anywhere_once_or_twice_is_whole_and_the_same(path, calls, step, caplog):
+    caplog.set_level("ERROR")
     scripted, chance = Scripted(path, calls), random.Random(1)
     unbroken, expected, engine = await ask(scripted)
     assert (unbroken.status, unbroken.moves, b"id: " in expected) == (200, 0, False)

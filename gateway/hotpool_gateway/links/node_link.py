@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NoReturn, Protocol
 
 from msgspec.structs import replace
@@ -50,6 +51,7 @@ class NodeLink:
         self._wanted = {replica.id: replica for replica in replicas if replica.ended_at is None}
         self._sets: dict[str, ReplicaSet] = {}
         self._reported: dict[str, frames.Status] = {}
+        self._stored: dict[str, State] = {}
         self._job_status: frames.JobStatus | None = None  # until it is stored
         self._to_store, self._to_order = asyncio.Event(), asyncio.Event()
         self._closing: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
@@ -64,11 +66,15 @@ class NodeLink:
         """Carry requests until the link ends. Returns the reason if the node is to be disowned."""
         self._follow_records()
         try:
-            return await first_of(wait_for(self._closing, None), self._carry(), self._store(), self._order())
+            disown = await first_of(wait_for(self._closing, None), self._carry(), self._store(), self._order())
         finally:
             for name in list(self.replicas):
                 self._detach(name)
             self._upstream.fail_all()
+        if disown is None:  # a node does not wait long for its last report to be stored
+            with suppress(DatabaseUnavailable):
+                await self._store_reports(only_ends=True)
+        return disown
 
     def welcome(self, assignment: Assignment | None, heartbeat: float, process: str, processes: list[str]) -> None:
         self._channel.heartbeat = heartbeat
@@ -161,7 +167,6 @@ class NodeLink:
 
     async def _store(self) -> NoReturn:
         """Routing follows the node's reports at once; the records catch up when the database lets them."""
-        stored: dict[str, State] = {}
         while True:
             await self._to_store.wait()
             self._to_store.clear()
@@ -169,16 +174,21 @@ class NodeLink:
                 if job_status := self._job_status:
                     await self._records.store_job_status(self.job.id, job_status)
                     self._job_status = None if self._job_status is job_status else self._job_status
-                stored = {name: state for name, state in stored.items() if name in self._wanted}
-                for name in list(self._wanted):
-                    if (status := self._reported.get(name)) and status.state is not stored.get(name, State.QUEUED):
-                        await self._records.store_status(name, status)
-                        stored[name] = status.state
-                        if status.state.ended:
-                            await self._records.tell_node(self.job.id)
+                await self._store_reports()
             except DatabaseUnavailable:
                 await asyncio.sleep(1)
                 self._to_store.set()
+
+    async def _store_reports(self, *, only_ends: bool = False) -> None:
+        self._stored = {name: state for name, state in self._stored.items() if name in self._wanted}
+        for name in list(self._wanted):
+            status = self._reported.get(name)
+            is_news = status and status.state is not self._stored.get(name, State.QUEUED)
+            if status and is_news and (status.state.ended or not only_ends):
+                await self._records.store_status(name, status)
+                self._stored[name] = status.state
+                if status.state.ended:
+                    await self._records.tell_node(self.job.id)
 
 
 def _wanted_state(record: ReplicaRecord) -> State:
