@@ -94,7 +94,6 @@ def test_killing_the_node_changes_no_answer(gateway):
             others.append(stream)  # which keeps the other replica the busier one
         return stream
 
-    gateway.http.patch("/admin/v1/models/m", json={"min": 1}).raise_for_status()  # so that no third one loads
     others = []
     *streams, constrained = map(on_the_doomed, [*asks, with_a_grammar])
     for stream in others:
@@ -102,6 +101,8 @@ def test_killing_the_node_changes_no_answer(gateway):
     begun = [[next(stream) for _ in range(8)] for stream in streams]
     assert begun[1][-1].choices[0].delta.tool_calls[0].function.arguments
     os.kill(int(doomed["job_id"]), signal.SIGKILL)
+    gateway.until_replicas("failed")
+    gateway.http.patch("/admin/v1/models/m", json={"min": 1, "max": 1}).raise_for_status()  # no third need load
     answers = [[*first, *stream] for first, stream in zip(begun, streams, strict=True)]
     assert list(map(gist, answers)) == unbroken
     with pytest.raises(openai.APIError, match="replica failed"):

@@ -5,6 +5,7 @@ import json
 import random
 import re
 import time
+from functools import lru_cache
 from types import SimpleNamespace
 
 import pytest
@@ -44,6 +45,21 @@ class Scripted:
         )
         self.plain, parts = made.plain, list(map(list, made.stream()))
         self.stream = lambda: parts
+        self.runs = {}
+
+    async def run(self, attempt, earlier):
+        """Its ASGI messages, and the tokens that it generated. Many cuts leave the same journal."""
+        if (attempt, earlier) not in self.runs:
+            messages, generated = self.runs[attempt, earlier] = [], []
+
+            async def collect(message):
+                messages.append(message)
+
+            async def generate(number):
+                generated.append(number)
+
+            await answer_with_journal(self, earlier, collect, generate, streams=self.streams)
+        return self.runs[attempt, earlier]
 
 
 class Arrived(Exchange):
@@ -58,17 +74,9 @@ class Engine:
         self.scripted, self.cuts, self.sizes, self.generated = scripted, list(cuts), [], []
 
     async def send(self, request):
-        messages, exchange = [], Arrived(asyncio.get_running_loop())
-        self.generated.append([])
-
-        async def collect(message):
-            messages.append(message)
-
-        async def generate(number):
-            self.generated[-1].append(number)
-
-        earlier = request.body[: int(request.headers[JOURNAL_HEADER])]
-        await answer_with_journal(self.scripted, earlier, collect, generate, streams=self.scripted.streams)
+        earlier, exchange = request.body[: int(request.headers[JOURNAL_HEADER])], Arrived(asyncio.get_running_loop())
+        messages, generated = await self.scripted.run(len(self.generated), earlier)
+        self.generated.append(generated)
         exchange.status = messages[0]["status"]
         exchange.headers["content-type"] = dict(messages[0]["headers"])[b"content-type"].decode()
         body = b"".join(message["body"] for message in messages[1:])
@@ -114,6 +122,7 @@ async def ask(scripted, *cuts):
     return *await ask_of(fleet(*[engine] * 4), scripted), engine
 
 
+@lru_cache(maxsize=1000)
 def numbered(text):
     """With each id and time as its place among them, so that one which changes midway shows."""
     seen = {}
