@@ -25,6 +25,7 @@ class ClusterJobs:
     def __init__(self, name: str, fleet: Fleet, public_url: str) -> None:
         self.name = name
         self.jobs: Mapping[str, Job] = {}  # as of the last poll
+        self._gone: dict[str, Job] = {}  # no longer listed, but their records had not ended yet
         self._fleet = fleet
         self._public_url = public_url
         self._contact = Contact()
@@ -77,14 +78,15 @@ class ClusterJobs:
         # A job is stored before it exists. So only a reading after the poll can show one to be stray:
         # we may have been paused in between, while another process led and submitted.
         wanted = {record.id for record in await self._fleet.live_on(self.name)} if poll.jobs.keys() - live else live
-        vanished = [job for job in self.jobs.values() if job.name not in poll.jobs and job.name not in live]
+        gone = [job for job in {**self._gone, **self.jobs}.values() if job.name not in poll.jobs]
+        self._gone = {job.name: job for job in gone if job.name in live}
         self.jobs = poll.jobs
         strays = [job for job in poll.jobs.values() if job.name not in wanted]
         # Together, so that through Globus Compute they share one submission.
         await _all(
             *(self._tend(record, record.id in linked, strays) for record in live.values()),
             *map(self._launcher.cancel, strays),
-            *map(self._add_verdict, vanished),
+            *(self._add_verdict(job) for job in gone if job.name not in live),
         )
         return Contact(free_nodes=poll.free_nodes)
 
