@@ -12,7 +12,7 @@ up: $(INSTALLED)
 		$(call option,--port,PORT) $(call option,--data-dir,DATA_DIR)
 
 # More workers than cores, since tests mostly wait for the processes that they start. ARGS goes to pytest.
-PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --dist loadfile --no-loadscope-reorder
+PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --dist loadgroup --no-loadscope-reorder
 test: $(INSTALLED)
 	$(PYTEST) --numprocesses 4 -m 'not slow' $(ARGS)
 

@@ -1,4 +1,5 @@
 import gc
+import itertools
 import json
 import os
 import runpy
@@ -30,27 +31,27 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 SLOW_FIXTURES = {"browser", "compute", "other_slurm", "postgresql", "slurm"}
+# Each list runs in one worker, file after file. All the real engines at once would not fit in 24 GB of memory.
+ENGINE_FILES = [
+    ["test_vllm_agents.py", "test_vllm_resuming.py"],
+    ["test_vllm.py", "test_vllm_in_slurm.py", "test_transformers.py"],
+]
 # These start first, so that no worker is left alone with one at the end.
 LONGEST_FILES = [
-    *(
-        "test_vllm_agents.py",
-        "test_vllm.py",
-        "test_vllm_in_slurm.py",
-        "test_lifecycle.py",
-        "test_pools_on_clusters.py",
-        "test_hot_on_slurm.py",
-        "test_federation.py",
-    ),
-    *("test_faults.py", "test_fuzzed_api.py", "test_relay.py", "test_vllm_resuming.py", "test_transformers.py"),
-    *("test_installed.py", "test_every_cut.py", "test_backup.py", "test_crashes.py"),
+    *itertools.chain(*ENGINE_FILES),
+    *("test_lifecycle.py", "test_pools_on_clusters.py", "test_hot_on_slurm.py", "test_federation.py", "test_faults.py"),
+    *("test_fuzzed_api.py", "test_relay.py", "test_installed.py", "test_every_cut.py", "test_backup.py"),
+    "test_crashes.py",
 ]
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
+    groups = {name: files[0] for files in ENGINE_FILES for name in files}
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames) or item.get_closest_marker("engine"):
             item.add_marker("slow")
+        item.add_marker(pytest.mark.xdist_group(groups.get(item.path.name, item.path.name)))
     rank = {name: place for place, name in enumerate(LONGEST_FILES)}
     items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
 

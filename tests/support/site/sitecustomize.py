@@ -1,10 +1,7 @@
 """Loaded by every Python process that a test starts: it refuses any traffic that would leave this machine."""
 
-import contextlib
 import ipaddress
-import os
 import sys
-from pathlib import Path
 
 
 def is_local(host):
@@ -28,9 +25,3 @@ def keep_on_loopback(event, args):
 
 
 sys.addaudithook(keep_on_loopback)
-
-# A real engine takes all the processor that it can get, and tests that run beside it have walltimes to keep.
-if any(word.endswith(("/bin/vllm", "/bin/transformers")) for word in sys.orig_argv[:2]):
-    os.nice(5)
-    with contextlib.suppress(OSError):
-        Path("/proc/self/autogroup").write_text("5")  # Linux shares the processor among sessions first
