@@ -1,3 +1,18 @@
-from hotpool.cli import main
+"""Starts the `hotpool` command."""
 
-main()
+import os
+import sys
+
+
+def main() -> None:
+    if sys.argv[1:2] in (["node"], ["site"]):
+        # A site's modules put old packages on PYTHONPATH. That stays set for engines, but our own packages come first.
+        theirs = {os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry}  # noqa: PTH100
+        sys.path.sort(key=theirs.__contains__)
+    from hotpool import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

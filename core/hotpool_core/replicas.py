@@ -11,6 +11,8 @@ from hotpool_core.environment import NodeValue
 
 TOLD_TO_END = "Its job was told to end."  # by its workload manager, as in a preemption. That counts as a failure
 
+ENGINE_FAULT = "The engine "  # begins the message of a replica whose engine died or hung
+
 _TIME_TO_STOP = 15
 
 
@@ -26,6 +28,14 @@ class State(StrEnum):
     @property
     def ended(self) -> bool:
         return self in (State.STOPPED, State.FAILED)
+
+
+class Outlook(StrEnum):
+    """Why a job waits, in the same terms for every workload manager."""
+
+    WILL_START = "will_start"
+    NEEDS_ROOM = "needs_room"  # the account is at a limit, so one of our own jobs must end
+    NEVER = "never"  # unless somebody changes something
 
 
 class JoinFile(Struct, frozen=True, omit_defaults=True):
@@ -101,6 +111,7 @@ class Blueprint(Struct, frozen=True):
         "container",
         "user_endpoint_config",
     )
+    LATER_JOB_FIELDS: ClassVar = ("gpu_type", "memory")
 
     engine: dict[str, Any]  # fields of its `Assignment`
     job: dict[str, Any]  # of its `JobOptions`

@@ -1,5 +1,6 @@
 """The files of one job. The script holds no secret, since a workload manager keeps a copy and shows it."""
 
+import math
 import shlex
 import sys
 
@@ -7,7 +8,7 @@ import msgspec
 
 from hotpool_core.replicas import JoinFile
 from hotpool_core.settings import Cluster, JobOptions
-from hotpool_endpoints.node.allocation import LOG
+from hotpool_endpoints.node.allocation import LOG, SETUP
 from hotpool_endpoints.shell import exports
 
 SCRIPT = "job.sh"
@@ -19,19 +20,25 @@ def job_files(join: JoinFile, options: JobOptions, cluster: Cluster, prologue: s
     script = f"""#!/bin/bash -l
 {prologue}
 exec >>{LOG} 2>&1
-export HOTPOOL_JOB_FOLDER=$PWD
+export HOTPOOL_JOB_FOLDER=$PWD HOTPOOL_GPUS_WANTED={math.ceil(options.gpus)}
 {ends_at}
-{environment_lines(options.setup)}
+. ./{SETUP}
 exec {shlex.join(hotpool_program(cluster))} node --join-file "$HOTPOOL_JOB_FOLDER/join.json"
 """
-    return {SCRIPT: script, "join.json": msgspec.json.encode(join).decode(), "env.sh": exports(cluster.env)}
+    return {
+        SCRIPT: script,
+        SETUP: environment_lines(options.setup),
+        "env.sh": exports(cluster.env),
+        "join.json": msgspec.json.encode(join).decode(),
+    }
 
 
 def environment_lines(setup: str) -> str:
     """Shell lines that, in a job's folder, make the job's environment. `site install`'s programs come last."""
     return f"""export PATH="$PATH:${{PWD%/jobs/*}}/bin" HF_HUB_OFFLINE=1
 . ./env.sh
-{setup}"""
+{setup}
+"""
 
 
 def hotpool_program(cluster: Cluster) -> list[str]:

@@ -21,6 +21,7 @@ class Start:
     gpu_ids: tuple[int, ...] = ()
     sleeps: bool = False
     asleep: bool = False  # it is loaded only to sleep
+    placement: int = 0  # its place in the model's list for the cluster
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,12 @@ class Hold:
 
 
 Decision = Start | Stop | Sleep | Wake | StartJob | StopJob | Hold
+
+
+def why_it_waits(job: JobRecord) -> str:
+    """Of one that is stalled."""
+    what = "cannot start" if job.never_starts else "waits for another of Hotpool's to end"
+    return f"its job on {job.cluster} {what}: {job.job_reason}"
 
 
 def span(seconds: float) -> str:

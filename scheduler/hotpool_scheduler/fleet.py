@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from hotpool_core.replicas import Blueprint
 from hotpool_core.settings import Replicas, Settings
 from hotpool_core.settings.clusters import Window
+from hotpool_scheduler.bad_nodes import BadNode
 from hotpool_scheduler.decisions import Decision
 from hotpool_scheduler.launcher import Job
 from hotpool_scheduler.load_history import LoadHistory
@@ -68,6 +69,8 @@ class Contact:
     problem: str | None = None
     lost_at: float | None = None  # since when there has been a problem
     free_nodes: int | None = None
+    running_limit: int | None = None  # how many of our jobs it has lately let run at once
+    bad_nodes: tuple[BadNode, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -125,8 +128,8 @@ class Fleet(Protocol):
 
     def has_link(self, job: str) -> bool: ...
 
-    async def only_replica(self, job: JobRecord) -> tuple[str, Blueprint | None]:
-        """Outside a pool: its model and its blueprint. None stands for today's settings."""
+    async def only_replica(self, job: JobRecord) -> tuple[ReplicaRecord, Blueprint | None]:
+        """Outside a pool: its replica and that one's blueprint. None stands for today's settings."""
 
     async def invite(self, job: str) -> str:
         """Record that the job is about to be submitted, and return its join token: always the same."""

@@ -5,11 +5,15 @@ import logging
 import time
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
+from hotpool_core.replicas import Outlook
 from hotpool_core.settings import JobOptions, Settings
 from hotpool_core.tasks import wait_for
+from hotpool_scheduler.bad_nodes import BadNode, bad_nodes
 from hotpool_scheduler.fleet import Contact, Fleet, Snapshot
-from hotpool_scheduler.launcher import Job, JobRequest, Launcher, LaunchError, Unreachable
+from hotpool_scheduler.launcher import Job, JobRequest, Launcher, LaunchError, QueueFull, Unreachable
+from hotpool_scheduler.launchers.outlook import QUEUE_FULL
 from hotpool_scheduler.records import JobRecord
 
 log = logging.getLogger(__name__)
@@ -17,6 +21,9 @@ log = logging.getLogger(__name__)
 _LOCAL_POLL = 0.5
 _SHARE_OF_TIME_LEFT = 0.9  # the rest is for the queue
 _POLL_AFTER_CHANGE = 2  # doubling from there, up to the cluster's `poll_interval`
+_SHORTEST_WALLTIME = 300  # that all sites take
+_LIMIT_KEPT = 3600  # then it is tried again, since sites change their limits
+_REFUSED = "the cluster refused it"
 
 
 class ClusterJobs:
@@ -32,11 +39,14 @@ class ClusterJobs:
         self._last_seen: object = None
         self._changed = asyncio.Event()
         self._pause = 0.0
+        self._snapshot = Snapshot([])
+        self._limit, self._limit_seen_at = 0, 0.0
 
     def configure(self, settings: Settings, launcher: Launcher) -> None:
         self._settings = settings
         self._cluster = settings.clusters[self.name]
         self._launcher = launcher
+        self._configured_at = time.time()
 
     @property
     def idle(self) -> bool:
@@ -44,6 +54,7 @@ class ClusterJobs:
 
     def notice(self, snapshot: Snapshot) -> None:
         """A job that came, went or lost its link is a reason to step now, rather than at the next poll."""
+        self._snapshot = snapshot
         live = (job.id for job in snapshot.jobs if job.cluster == self.name and job.managed and job.ended_at is None)
         seen = {job: job in snapshot.unlinked_since for job in live}
         if seen != self._last_seen and not self._contact.problem:
@@ -80,7 +91,7 @@ class ClusterJobs:
         wanted = {record.id for record in await self._fleet.live_on(self.name)} if poll.jobs.keys() - live else live
         gone = [job for job in {**self._gone, **self.jobs}.values() if job.name not in poll.jobs]
         self._gone = {job.name: job for job in gone if job.name in live}
-        self.jobs = poll.jobs
+        self.jobs = self._with_our_limits(poll.jobs)
         strays = [job for job in poll.jobs.values() if job.name not in wanted]
         # Together, so that through Globus Compute they share one submission.
         await _all(
@@ -88,7 +99,25 @@ class ClusterJobs:
             *map(self._launcher.cancel, strays),
             *(self._add_verdict(job) for job in gone if job.name not in live),
         )
-        return Contact(free_nodes=poll.free_nodes)
+        limit = self._limit if time.time() - self._limit_seen_at < _LIMIT_KEPT else None
+        return Contact(free_nodes=poll.free_nodes, running_limit=limit, bad_nodes=tuple(self._bad_nodes()))
+
+    def _with_our_limits(self, jobs: Mapping[str, Job]) -> Mapping[str, Job]:
+        """Learns how many may run. If none does, the limit is taken up by the account's other work."""
+        running = sum(job.running for job in jobs.values())
+        blocked = [job for job in jobs.values() if job.outlook is Outlook.NEEDS_ROOM]
+        if not running:
+            return {**jobs, **{job.name: replace(job, outlook=Outlook.WILL_START) for job in blocked}}
+        # A reason may be older than the last job's end.
+        if blocked and running >= sum(job.running for job in self.jobs.values()):
+            self._limit, self._limit_seen_at = running, time.time()
+        elif running > self._limit:
+            self._limit_seen_at = 0
+        return jobs
+
+    def _bad_nodes(self) -> list[BadNode]:
+        jobs = (job for job in self._snapshot.jobs if job.cluster == self.name)
+        return bad_nodes(jobs, [r for r in self._snapshot.replicas if r.cluster == self.name], time.time())
 
     async def _tend(self, record: JobRecord, linked: bool, strays: Sequence[Job]) -> None:
         if job := self.jobs.get(record.id):
@@ -109,11 +138,17 @@ class ClusterJobs:
         # A workload manager holds back a job that would run into maintenance, until that is over.
         time_left = _SHARE_OF_TIME_LEFT * (self._cluster.next_maintenance(time.time()) - time.time())
         if options.walltime and time_left < options.walltime:
-            options = options.model_copy(update={"walltime": max(60, time_left // 60 * 60)})
-        request = JobRequest(record.id, join, options, repeated=record.submitted_at is not None, pooled=record.pooled)
+            walltime = max(time_left // 60 * 60, min(_SHORTEST_WALLTIME, options.walltime))
+            options = options.model_copy(update={"walltime": walltime})
+        without = [node.name for node in self._bad_nodes()]
+        request = JobRequest(record.id, join, options, record.submitted_at is not None, record.pooled, without)
         try:
             job = await self._launcher.submit(request)
+        except QueueFull:
+            waiting = QUEUE_FULL.job("", record.id)
+            await self._fleet.note_job(waiting if self.jobs else replace(waiting, outlook=Outlook.WILL_START))
         except LaunchError as error:
+            await self._fleet.note_job(Job("", record.id, running=False, reason=_REFUSED, outlook=Outlook.NEVER))
             await self._fleet.end(record.id, str(error))
         else:
             log.info("submitted a job", extra={"job": record.id, "cluster": self.name, "job_id": job.id})
@@ -123,16 +158,25 @@ class ClusterJobs:
     async def _options(self, record: JobRecord) -> JobOptions | None:
         if record.pooled:
             return self._cluster.pool_job(record.gpus)
-        model, blueprint = await self._fleet.only_replica(record)
-        return self._settings.job(model, self.name, blueprint) if model in self._settings.models else None
+        replica, blueprint = await self._fleet.only_replica(record)
+        known = replica.model in self._settings.models
+        return self._settings.job(replica.model, self.name, blueprint, replica.placement) if known else None
 
     async def _follow(self, record: JobRecord, job: Job) -> None:
-        if job.doomed:
-            await self._fleet.end(record.id, f"Its job {job.id} can never start: {job.reason}.")
+        if job.suspended:
+            await self._fleet.end(record.id, f"Its job {job.id} was suspended, as it is to make way for another.")
+            return
+        if job.outlook is Outlook.NEVER and record.created_at < self._configured_at and not job.doomed:
+            # The settings may have been mended, and a job keeps the account and the queue that it was given.
+            await self._fleet.note_job(replace(job, outlook=Outlook.WILL_START))
+            await self._fleet.end(record.id, "it is submitted again, since the settings were read anew", failed=False)
             return
         stored = record.job_id, record.job_reason, record.expected_start, record.ends_at
-        if stored != (job.id, job.reason, job.expected_start, job.ends_at) or (job.running and not record.started_at):
+        changed = not record.started_at if job.running else job.outlook is not record.outlook
+        if changed or stored != (job.id, job.reason, job.expected_start, job.ends_at):
             await self._fleet.note_job(job)
+        if job.doomed:
+            await self._fleet.end(record.id, f"Its job {job.id} can never start: {job.reason}.")
         # A node gives up by itself, and says why, unless it hangs before it starts.
         patience = self._settings.link.give_up_after + 60
         if job.running and record.joined_at is None and time.time() - (record.started_at or time.time()) > patience:

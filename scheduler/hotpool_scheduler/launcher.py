@@ -1,16 +1,22 @@
 """All that the reconciler sees of a cluster."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from hotpool_core.errors import HotpoolError
-from hotpool_core.replicas import JoinFile
+from hotpool_core.replicas import JoinFile, Outlook
 from hotpool_core.settings import JobOptions
+
+TAIL = 4000
 
 
 class LaunchError(HotpoolError):
     """The cluster refused a job, in these words."""
+
+
+class QueueFull(LaunchError):
+    """The account has as many jobs as it may submit. The same request may be made again."""
 
 
 class Unreachable(HotpoolError):
@@ -24,6 +30,7 @@ class JobRequest:
     options: JobOptions = field(default_factory=JobOptions)
     repeated: bool = False  # an earlier submit's answer never came
     pooled: bool = False
+    without: Sequence[str] = ()  # nodes to leave out
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,9 @@ class Job:
     reason: str = ""  # why it waits, in the cluster's words
     expected_start: float | None = None
     ends_at: float | None = None
-    doomed: bool = False  # it was accepted, but can never start
+    outlook: Outlook = Outlook.WILL_START
+    doomed: bool = False  # it is not worth keeping in the queue: only another job could start
+    suspended: bool = False
     gpus: int = 0  # that it was given, if the listing says
 
 
@@ -64,5 +73,5 @@ class Launcher(Protocol):
     async def cancel(self, job: Job) -> None:
         """End a job. It may still be listed for a while, and be cancelled again."""
 
-    async def output(self, name: str, job_id: str | None, replica: str | None = None) -> JobOutput:
-        """With the log of that `replica` in a pool's job, or else the job's own."""
+    async def output(self, name: str, job_id: str | None, replica: str | None = None, size: int = TAIL) -> JobOutput:
+        """With the last `size` bytes of the log of that `replica` in a pool's job, or else of the job's own."""

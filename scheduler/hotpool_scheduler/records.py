@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from hotpool_core.replicas import State
+from hotpool_core.replicas import Outlook, State
 
 
 class JobState(StrEnum):
@@ -33,6 +33,10 @@ class JobRecord:
     for_batches: bool = False  # nothing else needed it when it was started
     job_id: str | None = None  # the workload manager's
     job_reason: str = ""
+    outlook: Outlook = Outlook.WILL_START  # the last, once it runs or has ended
+    node: str = ""  # its first, or the one at fault
+    node_fault: str = ""
+    gpu_memory: int = 0  # of each GPU, as its node has seen it
     expected_start: float | None = None
     submitted_at: float | None = None
     started_at: float | None = None
@@ -62,6 +66,15 @@ class JobRecord:
         return min(self.started_at, self.joined_at)
 
     @property
+    def stalled(self) -> bool:
+        """Whether it waits, or waited to its end, for something other than its turn."""
+        return self.outlook is not Outlook.WILL_START and self.running_since is None
+
+    @property
+    def never_starts(self) -> bool:
+        return self.outlook is Outlook.NEVER and self.running_since is None
+
+    @property
     def held_gpus(self) -> int:
         """An exclusive node comes with all of its GPUs."""
         return max(self.gpus, self.allocated_gpus)
@@ -80,6 +93,7 @@ class ReplicaRecord:
     state: State  # as its node last reported, until it is told to drain or end
     created_at: float
     version: str = ""  # of its blueprint
+    placement: int = 0  # its place in the model's list for its cluster
     gpus: float = 0
     gpu_ids: tuple[int, ...] = ()  # in a pool: their places in its job's list
     replaces: str | None = None  # the replica that stops when this one is ready

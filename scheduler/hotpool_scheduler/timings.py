@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from hotpool_core.replicas import Outlook
 from hotpool_scheduler.records import JobRecord, ReplicaRecord
 
 _KEPT = 9
@@ -31,7 +32,8 @@ class Timings:
             self.observe(replica)
 
     def observe_job(self, job: JobRecord) -> None:
-        if job.managed and not job.for_batches and (started := job.running_since) is not None:  # batches queue apart
+        in_turn = not job.for_batches and job.outlook is Outlook.WILL_START  # batches queue apart
+        if job.managed and in_turn and (started := job.running_since) is not None:
             self._add(("queue", job.cluster), job.id, job.created_at, started)
 
     def observe(self, replica: ReplicaRecord) -> None:

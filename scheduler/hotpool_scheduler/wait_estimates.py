@@ -38,7 +38,7 @@ class WaitEstimator:
         self._queued: dict[str, list[JobRecord]] = defaultdict(list)
         self._running_pools: set[str] = set()
         for job in snapshot.jobs:
-            if job.managed and job.ended_at is None and not job.for_batches:
+            if job.managed and job.ended_at is None and not job.for_batches and not job.stalled:
                 if job.running_since is None:
                     self._queued[job.cluster].append(job)
                 elif job.pooled:
@@ -46,16 +46,18 @@ class WaitEstimator:
 
     def of_model(self, model: str, clusters: Collection[str]) -> Wait | None:
         """Until a replica is ready on one of these clusters, if that can be said."""
-        own = (r for r in self._snapshot.replicas if r.model == model and r.cluster in clusters)
-        coming = [self.of(r) for r in own if r.on_its_way or (r.wanted_asleep and r.live)]
+        own = [r for r in self._snapshot.replicas if r.model == model and r.cluster in clusters]
+        coming = [r for r in own if r.on_its_way or (r.wanted_asleep and r.live)]
         if coming:
-            return min(coming)
+            return min((self.of(replica) for replica in coming if not replica.job.stalled), default=None)
         waits = []
         for cluster in self._settings.placements(model).keys() & clusters:
             if window := self._settings.clusters[cluster].maintenance_at(self._now):
                 waits.append(_exactly(window.end.timestamp() - self._now).then(self.of_new(model, cluster)))
             elif cluster in self._running_pools and self._settings.pooled(model, cluster):
                 waits.append(self.load_time(model, cluster))
+            elif self._is_dead_end(model, cluster):
+                continue
             elif cluster_state(self._settings, self._snapshot, cluster, self._now) is ClusterState.UP:
                 waits.append(self.of_new(model, cluster))
         return min(waits, default=None)
@@ -106,6 +108,14 @@ class WaitEstimator:
         if seen := self._snapshot.timings.queue_wait(cluster):
             return Wait(seen.typical, 0, seen.longest)  # yesterday's queue is no evidence of today's
         return _wait(None, 0 if self._is_local(cluster) else _CLUSTER_QUEUE)
+
+    def _is_dead_end(self, model: str, cluster: str) -> bool:
+        """Going by the last job of the kind that the model would get there."""
+        if self._settings.pooled(model, cluster):
+            jobs = [job for job in self._snapshot.jobs if job.pooled and job.cluster == cluster]
+        else:
+            jobs = [r.job for r in self._snapshot.replicas if r.model == model and r.cluster == cluster]
+        return bool(jobs) and jobs[-1].never_starts
 
     def _is_local(self, cluster: str) -> bool:
         return cluster not in self._settings.clusters or self._settings.clusters[cluster].scheduler == "local"

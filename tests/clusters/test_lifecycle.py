@@ -1,14 +1,18 @@
 """One life cycle for every workload manager: real Slurm, and PBS as scripted commands."""
 
-import json
+import os
+import signal
 import time
 
 import pytest
 
+from tests.support.lab import alive
 from tests.support.pbs import Pbs
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
+
+ODD_NAME = '50%j of\\n it\'s "our"; `x` *, a:b|ü\n -n'
 
 
 @pytest.fixture(params=["slurm", "pbs"])
@@ -81,7 +85,7 @@ def test_a_job_that_slurm_accepts_but_can_never_start_gives_way_to_another_clust
     clusters = {"hpc": slurm.settings(lab, walltime="24h"), "other": slurm.settings(lab)}
     doomed, serving = lab.serve(clusters=clusters, models={"m": lab.model()}).replicas()
     # Slurm gives the first reason at the submit, and the second from its next scheduling pass on.
-    assert doomed["message"].endswith(("can never start: PartitionConfig.", "can never start: PartitionTimeLimit."))
+    assert doomed["message"].endswith(("such a job (PartitionConfig).", "such a job (PartitionTimeLimit)."))
     eventually(lambda: slurm.jobs() == [serving["job_id"]])
 
 
@@ -101,14 +105,19 @@ def test_a_job_that_is_taken_away_fails_in_the_workload_managers_words_and_backs
     assert second["created_at"] - first["ended_at"] >= 15
 
 
-def test_a_model_runs_over_two_nodes(lab, site):
+def test_each_of_two_nodes_is_set_up_logged_and_stopped_in_a_folder_of_any_name(lab, site):
     model = {
         "executable": lab.fake_vllm(),
         "revision": "v2",
-        "env": {"OWN": "1"},
+        "env": {"OWN": "1", "HERE": "$VLLM_HOST_IP"},
         "clusters": {"hpc": {"nodes": 2, "gpus": 4}},
     }
-    gateway = lab.serve(clusters={"hpc": site.settings(lab)}, models={"m": model})
+    # As a site's modules do, it also puts a package ahead of the one that the node agent needs.
+    (old := lab.folder / "modules").mkdir()
+    (old / "psutil.py").write_text("raise ImportError('too old')")
+    setup = f"export VLLM_HOST_IP=ip-of-$SLURMD_NODENAME$PBS_TEST_HOST PYTHONPATH={old}:$PYTHONPATH"
+    cluster = site.settings(lab, setup=setup, folder=lab.folder / ODD_NAME)
+    gateway = lab.serve(clusters={"hpc": cluster}, models={"m": model})
     assert gateway.chat("m").status_code == 200
     engines = eventually(lambda: len(started := lab.journal("started")) == 2 and started)
     head, follower = sorted(engines, key=lambda engine: "--headless" in engine["argv"])
@@ -120,21 +129,12 @@ def test_a_model_runs_over_two_nodes(lab, site):
     assert flags(head, *shared) == flags(follower, *shared)
     assert flags(follower, "node-rank", *shared[:4]) == ["1", "4", "2", "2", "v2"]
     env = follower["env"]
-    assert (env.get("SLURMD_NODENAME") or env["PBS_TEST_HOST"], env["OWN"], env["HF_HUB_OFFLINE"]) in [
-        (host, "1", "1") for host in ("n2", "x2")
-    ]
+    assert (env["VLLM_HOST_IP"], env["HERE"]) in [("ip-of-n2",) * 2, ("ip-of-x2",) * 2]
+    assert (env["OWN"], env["HF_HUB_OFFLINE"], head["env"]["PYTHONPATH"].startswith(str(old))) == ("1", "1", True)
 
-
-def test_check_names_the_step_that_fails_and_leaves_no_job(lab, site):
-    (lab.folder / "weights").mkdir()
-    models = {"here": {"path": lab.folder / "weights"}, "org/absent": {"clusters": {"hpc": {"queue": "no-such"}}}}
-    gateway = lab.gateway(clusters={"hpc": site.settings(lab)}, models=models)
-    findings = json.loads(lab.hotpool("check", "-c", gateway.config, "--json").stdout)
-    assert {finding["subject"]: finding["ok"] for finding in findings if finding["subject"].startswith("hpc")} == {
-        "hpc, scheduler answers": True,
-        "hpc, weights of here": True,
-        "hpc, job script of here": True,
-        "hpc, weights of org/absent": False,
-        "hpc, job script of org/absent": False,
-    }
-    assert not site.jobs()
+    [replica] = gateway.replicas()
+    os.kill(head["pid"], signal.SIGKILL)
+    eventually(lambda: not alive(follower["pid"]))
+    gateway.until_replicas("failed")
+    log = gateway.get(f"/admin/v1/replicas/{replica['id']}/log", whole=True)["text"]
+    assert log.count("The scripted engine is loading.") == 2

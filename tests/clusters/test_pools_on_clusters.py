@@ -137,7 +137,7 @@ def test_a_job_that_gets_a_whole_node_is_charged_for_it_and_check_suggests_a_poo
     ]
     gateway.http.patch("/admin/v1/models/m", json={"min": 0, "max": 0})
     [job] = eventually(lambda: gateway.jobs("stopped"))
-    assert "JOB_GRES=gpu:4" in slurm.run("scontrol", "-d", "show", "job", job["job_id"])
+    assert "JOB_GRES=gpu:a100:4" in slurm.run("scontrol", "-d", "show", "job", job["job_id"])
     allocated = pytest.approx(4 * (job["ended_at"] - job["running_since"]) / 3600, abs=4 / 3600)  # a second
     assert (job["gpus"], job["gpu_hours"]) == (4, allocated)
     eventually(lambda: sum(row["gpu_hours"] for row in gateway.get("/admin/v1/usage/gpu-hours")["data"]) == allocated)

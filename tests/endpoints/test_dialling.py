@@ -5,6 +5,7 @@ import ssl
 import pytest
 import trustme
 
+from hotpool_endpoints.node.dialler import _proxy_from_environment
 from tests.support.proxy import Proxy
 
 pytestmark = pytest.mark.slow
@@ -59,3 +60,12 @@ def test_a_login_shells_proxy_is_not_used_for_a_gateway_on_this_machine(lab):
     gateway = lab.serve(env={"http_proxy": proxy.url}, models={"m": lab.model(), "d": {"urls": [lab.engine().url]}})
     assert [gateway.chat(model).status_code for model in "md"] == [200, 200]
     assert proxy.requests() == set()
+
+
+@pytest.mark.parametrize(
+    ("host", "proxy"), [("gw.alcf.example", None), ("login-1", None), ("example.org", "http://p:1")]
+)
+def test_no_proxy_may_have_stars(monkeypatch, host, proxy):
+    monkeypatch.setenv("https_proxy", "http://p:1")
+    monkeypatch.setenv("no_proxy", "localhost, *.alcf.example,login-*")
+    assert _proxy_from_environment(f"https://{host}:8443") == proxy

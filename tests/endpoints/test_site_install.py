@@ -7,6 +7,7 @@ import pytest
 
 from hotpool_core.settings import load
 from hotpool_endpoints.site.install import ENDPOINT, configure_endpoint
+from hotpool_gateway.process.checks.options import check_model
 from tests.support.lab import ROOT
 from tests.support.programs import require, require_engine
 from tests.support.waiting import eventually
@@ -30,6 +31,12 @@ def test_the_example_settings_are_valid(site):
     settings = load(ROOT / "deploy" / f"{site}-site" / "hotpool.yaml", {"GLOBUS_COMPUTE_CLIENT_SECRET": "s"})
     assert {cluster.scheduler for cluster in settings.clusters.values()} == {site, "endpoint"}
     assert all(cluster.proxy for cluster in settings.clusters.values())
+
+
+@pytest.mark.parametrize("centre", ["alcf-sophia", "ncsa-delta"])
+def test_the_centres_settings_pass_the_checks_that_need_no_cluster(centre):
+    settings = load(ROOT / "deploy" / "centres" / f"{centre}.yaml", {"GLOBUS_COMPUTE_CLIENT_SECRET": "s"})
+    assert [finding for model in settings.models for finding in check_model(settings, model)] == []
 
 
 @pytest.mark.parametrize("site", ["slurm", "pbs", "login node"])

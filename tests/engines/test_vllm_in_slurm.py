@@ -1,15 +1,17 @@
-"""Real vLLM in a pool's Slurm job that was submitted through Globus Compute, from its weights to its shutdown."""
+"""Real vLLM in a pool's Slurm job that was submitted through Globus Compute, one engine of them in Apptainer."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
+from huggingface_hub.constants import HF_HUB_CACHE
 
 from hotpool.cli.operator.presets import CPU_ARGS, CPU_ENV, MINILM, SMOLLM
 from hotpool_endpoints.engines.install import TRANSFORMERS, VLLM_CPU
-from tests.support.lab import QUESTION, data_of
-from tests.support.programs import require_engine
+from tests.support.lab import QUESTION, ROOT, data_of
+from tests.support.programs import require, require_engine
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.engine, pytest.mark.timeout(900)]
@@ -24,6 +26,16 @@ REQUESTS = {
 }
 
 
+def apptainer(lab):
+    """An empty image, into which this machine's programs are bound."""
+    for folder in ("usr", "etc", "tmp", "proc", "sys", "dev", "var/tmp"):
+        (lab.folder / "image" / folder).mkdir(parents=True)
+    for folder in ("bin", "lib", "lib64"):
+        (lab.folder / "image" / folder).symlink_to(f"usr/{folder}")
+    shared = ",".join(map(str, ["/usr", sys.base_prefix, VLLM_CPU.folder, HF_HUB_CACHE, ROOT]))
+    return [require("apptainer"), "exec", "--userns", "--no-home", "--bind", shared, str(lab.folder / "image")]
+
+
 def test_two_models_answer_from_one_job_one_sleeps_and_no_half_answer_is_passed_off_as_whole(lab, slurm, compute):
     require_engine(VLLM_CPU)
     require_engine(TRANSFORMERS)  # which comes with SmolLM2's weights
@@ -32,6 +44,7 @@ def test_two_models_answer_from_one_job_one_sleeps_and_no_half_answer_is_passed_
         SMOLLM: common | {"args": [*CPU_ARGS, "--max-model-len", "auto"], "sleep": True},
         MINILM: common | {"args": [*CPU_ARGS, "--runner", "pooling", "--max-model-len", "256"], "sleep": False},
     }
+    models[MINILM]["clusters"] = {"hpc": {"container": apptainer(lab)}}
     cluster = slurm.settings(lab, **compute.site(), walltime="30m", poll_interval="10s", pool={"gpus": 2})
     gateway = lab.serve(hot=False, **compute.settings, clusters={"hpc": cluster}, models=models)
     pulled = lab.hotpool("site", "pull", "-c", gateway.config, "--cluster", "hpc", env=compute.env, timeout=200)
@@ -48,6 +61,8 @@ def test_two_models_answer_from_one_job_one_sleeps_and_no_half_answer_is_passed_
         len(gateway.openai.embeddings.create(model=MINILM, input="cat", encoding_format="float").data[0].embedding)
         == 384
     )
+    contained = [argv for each, argv in lab.command_lines().items() if "APPTAINER_CONTAINER" in each.environ()]
+    assert any(MINILM in argv for argv in contained)
     assert [replica["job_id"] for replica in gateway.replicas()] == slurm.jobs() * 2
     assert gateway.get(f"/v1/models/{SMOLLM}")["context_length"] == 8192
 

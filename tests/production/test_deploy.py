@@ -1,6 +1,7 @@
 """The files in `deploy/`, each checked by its own tool where that needs no container. nginx runs in the other tests."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -104,3 +105,10 @@ def test_promtool_takes_the_scrape_settings_once_the_key_is_there(tmp_path):
     shutil.copytree(DEPLOY / "prometheus", tmp_path, dirs_exist_ok=True)
     (tmp_path / "hotpool.key").write_text("hp_key\n")
     assert "1 rule files found" in run("promtool", "check", "config", tmp_path / "prometheus.yaml")
+
+
+def test_the_unit_lets_pbss_setuid_helper_work():
+    """For a service that is not root, each of these sets `NoNewPrivileges`."""
+    forbids = "NoNewPrivileges|DynamicUser|LockPersonality|MemoryDeny|PrivateDevices|Protect(Clock|Hostname|Kernel)"
+    unit = (DEPLOY / "systemd" / "hotpool@.service").read_text()
+    assert not re.findall(rf"^({forbids}|Restrict|SystemCall)", unit, re.MULTILINE)

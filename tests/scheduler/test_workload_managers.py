@@ -31,7 +31,13 @@ def test_a_model_replaces_the_clusters_options_and_each_value_is_one_argument():
 
 
 @pytest.mark.parametrize(
-    ("placement", "select"), [("{nodes: 2, gpus: 4, cpus: 32}", "2:ncpus=32:ngpus=4"), ("{select: 8}", "8")]
+    ("placement", "select"),
+    [
+        ("{nodes: 2, gpus: 4, cpus: 32}", "2:ncpus=32:ngpus=4"),
+        ("{select: 8}", "8"),
+        ("{select: '{gpus}', gpus: 4}", "4"),
+        ("{memory: 2GB}", "1:mem=2048mb"),
+    ],
 )
 def test_pbs_selects_nodes_and_never_reruns(placement, select):
     argv = " ".join(PBS.submit("name", "r-1", options("{scheduler: pbs, walltime: 90m}", placement)))
@@ -39,15 +45,42 @@ def test_pbs_selects_nodes_and_never_reruns(placement, select):
     assert ("walltime=01:30:00" in argv, "-r n" in argv) == (True, True)
 
 
+def test_pbs_gets_the_operators_variables_with_ours():
+    argv = PBS.submit("name", "r-1", options("{scheduler: pbs, directives: [-v RUN=1, -vB=2 -m n]}"))
+    assert ([word for word in argv if "=" in word][-1], argv.count("-v")) == ("HOTPOOL_REPLICA=r-1,RUN=1,B=2", 1)
+
+
+def test_bad_nodes_are_excluded_with_the_operators_own():
+    given = options("{scheduler: slurm, directives: ['-x n[8-9]']}")
+    assert SLURM.leaving_out(given, ["n1"], []).directives[-1] == "'--exclude=n[8-9],n1'"
+
+
+@pytest.mark.parametrize(
+    ("outlook", "doomed", "reasons"),
+    [
+        ("will_start", False, "Priority Resources BeginTime PartitionDown QOSGrpGRES ReqNodeNotAvail"),
+        ("needs_room", False, "QOSMaxJobsPerUserLimit AssocMaxJobsLimit QOSMaxGRESPerUser MaxJobsPerAccount"),
+        ("needs_room", False, "AssocGrpGRES AssocGrpGRESRunMinutes"),
+        ("never", False, "AssocGrpGRESMinutes AssocGrpWallLimit JobHeldAdmin PartitionNodeLimit"),
+        ("never", True, "PartitionTimeLimit InvalidQOS QOSMaxWallDurationPerJobLimit"),
+    ],
+)
+def test_why_a_slurm_job_waits(outlook, doomed, reasons):
+    jobs = SLURM.read_jobs(Result(0, "".join(f"1|PENDING|N/A|N/A|{reason}|/r-1//\n" for reason in reasons.split())))
+    assert {(job.outlook, job.doomed) for job in jobs} == {(outlook, doomed)}
+
+
 def test_slurms_listing():
     lines = """1|RUNNING|100|200|None|/my jobs/r-1
 2|PENDING|300|N/A|Resources|/my jobs/r-2
+5|SUSPENDED|1|2|None|/my|jobs/r-5
 3|TIMEOUT|1|2|TimeLimit|/my jobs/r-3
 4|HIBERNATING|N/A|N/A|None|/my jobs/r-4
 """
-    assert SLURM.read_jobs(Result(0, lines)) == [
+    assert SLURM.read_jobs(Result(0, lines.replace("\n", "//\n"))) == [
         Job("1", "r-1", running=True, ends_at=200),
         Job("2", "r-2", running=False, reason="Resources", expected_start=300),
+        Job("5", "r-5", running=False, suspended=True),
         Job("4", "r-4", running=False, reason="HIBERNATING"),
     ]
 

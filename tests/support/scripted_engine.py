@@ -256,6 +256,8 @@ async def main(options):
     app.router.add_get("/v1/models", engine.models)
     if not options.no_metrics:
         app.router.add_get("/metrics", engine.metrics)
+    if options.version:
+        app.router.add_get("/version", lambda request: web.json_response({"version": options.version}))
     if options.weights:
         app.router.add_get(WEIGHTS, engine.weights)
     for path in ROUTES:
@@ -278,7 +280,8 @@ if __name__ == "__main__":
     parser.add_argument("--served-model-name", default="scripted")
     parser.add_argument("--name", default="engine")
     parser.add_argument("--journal", help="empty for none")
-    parser.add_argument("--api-key")
+    parser.add_argument("--api-key", default=os.environ.get("VLLM_API_KEY"))
+    parser.add_argument("--version", help="of the vLLM that it passes for")
     parser.add_argument("--health", default="/health")
     parser.add_argument("--healthy-when", type=Path, help="a file that exists while the engine is healthy")
     parser.add_argument("--broken-when", type=Path, help="while this file exists, every request gets 500")

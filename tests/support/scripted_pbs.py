@@ -1,6 +1,6 @@
 """PBS's commands, written from the OpenPBS manual pages and the recordings in `tests/data/openpbs-23.06`.
 
-Jobs run at once as local processes, unless `paused` exists.
+Jobs run at once as local processes, unless `paused` exists. `max_queued` may hold the account's limit.
 Called as `scripted_pbs.py FOLDER COMMAND ARGS...`, through the small programs that `install` writes.
 """
 
@@ -12,10 +12,12 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 NODES = "".join(
-    f"{name}\n     Mom = {name}\n     state = {state}\n{jobs}     resources_available.ngpus = 4\n\n"
+    f"{name}\n     Mom = {name}\n     state = {state}\n{jobs}     resources_available.ncpus = 16\n"
+    "     resources_available.ngpus = 4\n     sharing = force_exclhost\n\n"
     for name, state, jobs in [
         ("x1", "free", ""),
         ("x2", "free", ""),
@@ -23,6 +25,11 @@ NODES = "".join(
         ("x4", "down", ""),
     ]
 )
+ABOUT = {
+    "-B": "Server: pbs\n    default_queue = debug\n    max_run = [u:PBS_GENERIC=5]",
+    "-Q": "Queue: debug\n    resources_max.walltime = 01:00:00\n    enabled = True\n\n"
+    "Queue: gpu\n    resources_max.walltime = 06:00:00\n    enabled = True\n\nQueue: old\n    enabled = False\n",
+}
 
 
 def install(folder):
@@ -53,13 +60,17 @@ def qsub(folder, args):
     options = dict(given)
     if options.get("-q", "gpu") != "gpu":
         sys.exit("qsub: Unknown queue")
+    limit = folder / "max_queued"
+    if limit.exists() and sum(job["job_state"] != "F" for job in jobs(folder).values()) >= int(limit.read_text()):
+        print("qsub: would exceed complex's per-user limit", file=sys.stderr)
+        sys.exit(38)
     resources = dict(value.split("=", 1) for option, value in given if option == "-l")
     variables = dict(pair.split("=") for pair in options["-v"].split(",")) if "-v" in options else {}
     variables["PBS_O_WORKDIR"] = str(Path.cwd())
     job_id = f"{os.getpid()}.pbs"
     job = {"Job_Name": options.get("-N", script), "Variable_List": variables, "Resource_List": resources, "args": args}
     if "-h" in options:
-        job["job_state"] = "H"
+        job |= {"job_state": "H", "Hold_Types": "u"}
     elif (folder / "paused").exists():
         estimate = {"start_time": time.asctime(time.gmtime(time.time() + 3600))}
         job |= {
@@ -89,6 +100,9 @@ def qselect(folder, args):
 
 
 def qstat(folder, args):
+    if args[0] in ABOUT:
+        print(ABOUT[args[0]])
+        return
     given, ids = getopt.getopt(args, "EfF:wx")
     options = dict(given)
     known = jobs(folder)
@@ -111,9 +125,23 @@ def qstat(folder, args):
 
 def qdel(folder, args):
     job = jobs(folder)[args[0]]
-    if job["job_state"] == "R":
-        os.killpg(job["session_id"], signal.SIGTERM)
-    save(folder, args[0], job | {"Exit_status": 271} | ({} if job["job_state"] == "R" else {"job_state": "F"}))
+    if job["job_state"] in "RS":
+        signal_session(job, signal.SIGCONT)
+        signal_session(job, signal.SIGTERM)
+    save(folder, args[0], job | {"Exit_status": 271} | {"job_state": "R" if job["job_state"] in "RS" else "F"})
+
+
+def qsig(folder, args):
+    """Only `-s suspend`, which is how PBS preempts."""
+    signal_session(job := jobs(folder)[args[-1]], signal.SIGSTOP)
+    save(folder, args[-1], job | {"job_state": "S"})
+
+
+def signal_session(job, number):
+    for pid in (int(path.name) for path in Path("/proc").glob("[0-9]*")):
+        with suppress(OSError):
+            if os.getsid(pid) == job["session_id"]:
+                os.kill(pid, number)
 
 
 def pbsnodes(folder, args):
@@ -121,10 +149,12 @@ def pbsnodes(folder, args):
 
 
 def pbs_tmrsh(folder, args):
-    os.execve(args[1], args[1:], {"PBS_TEST_HOST": args[0]})
+    """The command is no child of ours there, so neither its output nor our signals pass."""
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    sys.exit(subprocess.call(args[1:], env={"PBS_TEST_HOST": args[0]}, start_new_session=True, **quiet))
 
 
-COMMANDS = {command.__name__: command for command in (qsub, qselect, qstat, qdel, pbsnodes, pbs_tmrsh)}
+COMMANDS = {command.__name__: command for command in (qsub, qselect, qstat, qdel, qsig, pbsnodes, pbs_tmrsh)}
 
 if __name__ == "__main__":
     if Path(sys.argv[1], "down").exists():

@@ -1,4 +1,4 @@
-"""A real Slurm cluster on loopback: two nodes with four make-believe GPUs each."""
+"""A real Slurm cluster on loopback: two nodes with four make-believe GPUs each, and accounting."""
 
 import os
 import subprocess
@@ -8,9 +8,22 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.lab import listens
 from tests.support.ports import free_port
 from tests.support.programs import missing, require
 from tests.support.waiting import eventually
+
+NODES = {"n1": "a100", "n2": "h100"}
+ACCOUNTING = [
+    "add cluster test",
+    "add qos cheap",
+    "add qos two MaxJobsPU=2",
+    "add qos single MaxSubmitJobsPU=1",
+    "add account lab",
+    "add account spent GrpTRESMins=cpu=1",
+    "add user root Account=lab,spent QOS=normal,cheap,two,single",
+    "modify user root set DefaultAccount=lab",
+]
 
 
 class Slurm:
@@ -21,9 +34,23 @@ class Slurm:
         munge = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "log", "seed")]
         self._spawn("munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *munge)
         eventually((folder / "munge.sock").exists)
+        self._start_accounting()
         self.start_controller()
         self.nodes = [self._spawn("slurmd", "-D", "-N", name) for name in ("n1", "n2")]
         eventually(lambda: self.run("sinfo", "-h", "-p", "gpu", "-o", "%t %D", check=False) == "idle 2")
+
+    def _start_accounting(self):
+        data = self.folder / "accounts"
+        options = ["--no-defaults", f"--datadir={data}", "--user=root", "--innodb-log-file-size=8M"]
+        options += ["--debug-no-sync", "--innodb-flush-method=nosync"]
+        self.run(require("mariadb-install-db"), *options, "--skip-test-db", "--force")
+        address = [f"--socket={data}/s", f"--port={self._database_port}", "--bind-address=127.0.0.1"]
+        self._spawn("mariadbd", *options, *address, "--skip-grant-tables")
+        eventually(lambda: listens(self._database_port))
+        self._spawn("slurmdbd", "-D")
+        eventually(lambda: self.run("sacctmgr", "-n", "list", "qos", check=False))
+        for change in ACCOUNTING:
+            self.run("sacctmgr", "--immediate", *change.split())
 
     def start_controller(self):
         self.controller = self._spawn("slurmctld", "-D")
@@ -65,6 +92,8 @@ class Slurm:
             self.start_controller()
         self.run("scontrol", "update", "PartitionName=gpu", "State=UP")
         self.run("scancel", "--me")
+        if drained := self.run("sinfo", "-h", "--states=drain", "-o", "%N"):
+            self.run("scontrol", "update", f"NodeName={drained}", "State=RESUME")
         eventually(lambda: not self.jobs(), 60)
 
     def settings(self, lab, **more):
@@ -77,12 +106,26 @@ class Slurm:
 
     def _configure(self):
         folder = self.folder
-        controller, *ports = (free_port() for _ in range(3))
+        controller, accounting, self._database_port, *ports = (free_port() for _ in range(5))
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
         for gpu in range(4):
             (folder / f"gpu{gpu}").symlink_to(os.devnull)
-        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-3]\n")
+        (folder / "gres.conf").write_text(
+            "".join(f"NodeName={node} Name=gpu Type={kind} File={folder}/gpu[0-3]\n" for node, kind in NODES.items())
+        )
+        daemon = {
+            "AuthInfo": f"socket={folder}/munge.sock",
+            "CommunicationParameters": "NoInAddrAny",
+            "DbdHost": "localhost",
+            "DbdPort": accounting,
+            "PidFile": folder / "d.pid",
+            "StorageType": "accounting_storage/mysql",
+            "StorageHost": "127.0.0.1",
+            "StoragePort": self._database_port,
+        }
+        (folder / "slurmdbd.conf").write_text("".join(f"{name}={value}\n" for name, value in daemon.items()))
+        (folder / "slurmdbd.conf").chmod(0o600)
         places = {
             "StateSaveLocation": "state",
             "SlurmdSpoolDir": "spool-%n",
@@ -95,7 +138,13 @@ class Slurm:
             "SlurmctldPort": controller,
             "CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny",
             "AuthInfo": f"socket={folder}/munge.sock",
-            "ProctrackType": "proctrack/pgid",
+            "ProctrackType": "proctrack/linuxproc",  # like sites' cgroups, it signals every process of a job
+            "AccountingStorageType": "accounting_storage/slurmdbd",
+            "AccountingStorageHost": "127.0.0.1",
+            "AccountingStoragePort": accounting,
+            "AccountingStoragePass": folder / "munge.sock",
+            "AccountingStorageEnforce": "limits,qos,safe",
+            "AccountingStorageTRES": "gres/gpu",
             "SelectType": "select/cons_tres",
             "SelectTypeParameters": "CR_Core",
             "SlurmdParameters": "config_overrides",
@@ -109,8 +158,9 @@ class Slurm:
             "ReturnToService": 2,
         }
         lines = [f"{name}={value}" for name, value in options.items()]
-        for number, port in enumerate(ports, 1):
-            lines.append(f"NodeName=n{number} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} CPUs=8 Gres=gpu:4")
+        for (node, kind), port in zip(NODES.items(), ports, strict=True):
+            has = f"CPUs=8 RealMemory=16000 Gres=gpu:{kind}:4"
+            lines.append(f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} {has}")
         lines.append("PartitionName=gpu Nodes=ALL Default=YES MaxTime=600 State=UP")
         lines.append("PartitionName=cheap Nodes=ALL State=UP")
         lines.append("PartitionName=whole Nodes=ALL OverSubscribe=EXCLUSIVE State=UP")
@@ -121,7 +171,7 @@ class Slurm:
 
 @contextmanager
 def slurm_cluster(lab):
-    for program in ("munged", "slurmctld", "slurmd", "sbatch"):
+    for program in ("munged", "mariadbd", "slurmdbd", "slurmctld", "slurmd", "sbatch"):
         require(program)
     if os.geteuid() != 0:
         missing("Slurm's daemons need root")

@@ -14,6 +14,7 @@ from hotpool_core.errors import HotpoolError
 _USING, _RUNNING = "Using a service", "Running a service"
 _NEED_THE_SERVER = (
     "up",
+    "init",
     "serve",
     "check",
     "backup",

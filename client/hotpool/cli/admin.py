@@ -75,7 +75,14 @@ def retry(model: Model, as_json: AsJson = False) -> None:
 @app.command()
 def replicas(as_json: AsJson = False) -> None:
     """List the replicas, with those that ended in the last hour."""
-    show(_list("replicas"), _REPLICA, as_json=as_json)
+    rows = _list("replicas")
+    show(rows if as_json else list(map(_in_short, rows)), _REPLICA, as_json=as_json)
+
+
+@app.command()
+def log(replica: Replica) -> None:
+    """Print a replica's log, also after it has ended."""
+    print(call("get", _path("replicas", replica, "log"), params={"whole": "true"})["text"])
 
 
 @app.command()
@@ -108,8 +115,13 @@ def restart(replica: Replica, as_json: AsJson = False) -> None:
 
 @app.command()
 def clusters(as_json: AsJson = False) -> None:
-    """List the clusters."""
-    show(_list("clusters"), _CLUSTER, as_json=as_json)
+    """List the clusters, and the nodes that their jobs leave out."""
+    show(rows := _list("clusters"), _CLUSTER, as_json=as_json)
+    if not as_json and (bad := [{"cluster": row["name"], **node} for row in rows for node in row["bad_nodes"]]):
+        say("\nNew jobs leave out these nodes:")
+        show(
+            [node | {"ends_at": node["until"]} for node in bad], ["cluster", "name", "ends_at", "reason"], as_json=False
+        )
 
 
 @app.command()
@@ -183,10 +195,18 @@ def _list(what: str, **params: Any) -> list[dict[str, Any]]:
     return rows
 
 
+def _in_short(row: dict[str, Any]) -> dict[str, Any]:
+    """Of a job or a replica: why it waits, or why it has ended, without its log."""
+    waits = row["job_reason"] if row["state"] == "queued" else ""
+    return row | {"message": row["message"].partition(" Its last lines")[0] or waits}
+
+
 def _show_jobs(rows: list[dict[str, Any]], as_json: bool) -> None:
     if not as_json:
         named = {replica["id"]: f"{replica['model']} ({replica['state']})" for replica in _list("replicas")}
-        rows = [row | {"replicas": [named.get(replica, replica) for replica in row["replicas"]]} for row in rows]
+        rows = [
+            _in_short(row) | {"replicas": [named.get(replica, replica) for replica in row["replicas"]]} for row in rows
+        ]
     show(rows, _JOB, as_json=as_json)
 
 

@@ -31,6 +31,10 @@ class JobStatus(Struct, frozen=True):
     gpus: int = 0  # that the workload manager gave the job, if it says
     memory: int = 0  # the host memory that the job may use
     leaving: str = ""  # why it takes no more replicas
+    node: str = ""  # in the workload manager's words: its first node, or the one that has the `fault`
+    fault: str = ""  # why it loads nothing
+    blames_node: bool = False  # for that, rather than the settings
+    gpu_memory: int = 0  # of each GPU, if it can tell
 
 
 class Order(Struct, frozen=True):
@@ -125,6 +129,8 @@ class Status(Frame, tag=20):
     weights_size: int | None = None  # the host memory that it takes asleep, as measured
     weights: str = ""  # a fingerprint, if it can continue the answers of engines that have the same
     ends_soon: bool = False  # before long answers would
+    version: str = ""  # of vLLM
+    unsalted: frozenset[str] = frozenset()  # the routes on which all its callers would share a prefix cache
 
 
 class Response(Frame, tag=21):

@@ -8,12 +8,32 @@ from itertools import takewhile
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from hotpool_core.replicas import Blueprint, version_of
 from hotpool_core.settings.access import Members
 from hotpool_core.settings.scaling import GpuHours
-from hotpool_core.settings.values import Count, Environment, HttpUrl, Interval, Line, Misplaced, Positive, Section, Size
+from hotpool_core.settings.values import (
+    Count,
+    Environment,
+    Folder,
+    HttpUrl,
+    Interval,
+    Line,
+    Misplaced,
+    Positive,
+    Section,
+    Size,
+    Word,
+)
 
 _HIDES_THE_JOB = re.compile(r"--(array|clusters?|chdir|wrap|wait)(=.*)?|-[JDI]")
 
@@ -64,15 +84,26 @@ class JobOptions(Section):
     queue: Line | None = None
     batch_queue: Line | None = None
     account: Line | None = None
+    qos: Line | None = None
+    preemptible: bool = False
     walltime: Annotated[Interval, Field(ge=60)] | None = None
     nodes: Positive = 1
     gpus: Gpus = 0  # on each node
+    gpu_type: Word | None = None
+    gpu_memory: Size | None = None  # of each GPU; only `check` reads it
     cpus: Positive | None = None
+    memory: Size | None = None  # on each node
     select: Line | None = None
     directives: list[Annotated[Line, AfterValidator(_options)]] = []
     setup: Annotated[str, BeforeValidator(_lines)] = ""
     container: Annotated[list[str], BeforeValidator(_words)] = []
     user_endpoint_config: Annotated[dict[str, Any], BeforeValidator(_typed)] = {}
+
+    @property
+    def kept_for_life(self) -> dict[str, Any]:
+        """The options that take a new job to change. Those that came later count only if set, so versions stay."""
+        later = {field: getattr(self, field) for field in Blueprint.LATER_JOB_FIELDS if getattr(self, field)}
+        return {field: getattr(self, field) for field in Blueprint.JOB_FIELDS} | later
 
 
 class Placement(JobOptions):
@@ -82,6 +113,13 @@ class Placement(JobOptions):
     executable: str | None = None
     args: list[str] | None = None
     env: Environment = Field(default={}, repr=False)
+
+
+def _one_or_a_list(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    return validate(given) if isinstance(given, list) else [Placement.model_validate(given)]
+
+
+Placements = Annotated[list[Placement], Field(min_length=1, max_length=20), WrapValidator(_one_or_a_list)]
 
 
 class Window(Section):
@@ -110,14 +148,14 @@ class Pool(Section):
         return self
 
 
-_OF_A_WHOLE_JOB = JobOptions.model_fields.keys() - {"nodes", "gpus", "container"}
+_OF_A_WHOLE_JOB = JobOptions.model_fields.keys() - {"nodes", "gpus", "gpu_memory", "container"}
 
 
 class Cluster(JobOptions):
     scheduler: Literal["local", "slurm", "pbs", "endpoint"] = "local"
     globus_compute: UUID | None = None
     transport: Literal["link", "relay"] = "link"
-    folder: Line = "~/.hotpool"
+    folder: Folder = "~/.hotpool"
     poll_interval: Interval = 30
     pool: Pool | None = None
     max_gpus: Count | None = None
@@ -157,10 +195,6 @@ class Cluster(JobOptions):
         values["gpus"] = self._gpus_on_each_node(placement)
         return JobOptions.model_construct(**values)
 
-    def gpus_of(self, placement: Placement) -> float:
-        """All that one replica has."""
-        return (placement if "nodes" in placement.model_fields_set else self).nodes * self._gpus_on_each_node(placement)
-
     def _gpus_on_each_node(self, placement: Placement) -> float:
         if "gpus" in placement.model_fields_set:
             return placement.gpus
@@ -178,8 +212,7 @@ class Cluster(JobOptions):
     @property
     def pool_version(self) -> str:
         """It changes with the settings that a job of the pool keeps for life."""
-        job = self.pool_job(self.pool.gpus if self.pool else 0)
-        return version_of({field: getattr(job, field) for field in Blueprint.JOB_FIELDS})
+        return version_of(self.pool_job(self.pool.gpus if self.pool else 0).kept_for_life)
 
     def maintenance_at(self, now: float) -> Window | None:
         return next((w for w in self.maintenance if w.start.timestamp() <= now < w.end.timestamp()), None)

@@ -1,6 +1,7 @@
 """Every setting, its default and its checks. `docs/running/settings.md` explains them."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -14,7 +15,8 @@ from hotpool_core.errors import SettingsError
 from hotpool_core.replicas import Assignment, Blueprint, JoinFile
 from hotpool_core.settings.access import Auth, Limits, Members, Usage
 from hotpool_core.settings.agents import Agent, StoredResponses, ToolServer
-from hotpool_core.settings.clusters import Cluster, ComputeClient, JobOptions, Placement
+from hotpool_core.settings.clusters import Cluster, ComputeClient, JobOptions, Placement, Placements
+from hotpool_core.settings.jobs import require_known_options, require_possible
 from hotpool_core.settings.scaling import Replicas
 from hotpool_core.settings.values import (
     Duration,
@@ -32,7 +34,7 @@ from hotpool_core.settings.values import (
     nearest,
 )
 
-_LOCAL, _AS_ELSEWHERE = Cluster(), Placement()
+_LOCAL, _AS_ELSEWHERE = Cluster(), [Placement()]
 
 
 class Tls(Section):
@@ -96,7 +98,7 @@ class Model(Section):
     revision: str | None = None
     args: list[str] = []
     env: Environment = Field(default={}, repr=False)
-    clusters: dict[Name, Placement] | None = None
+    clusters: dict[Name, Placements] | None = None
     urls: list[Annotated[Server, BeforeValidator(_plain_url)]] = []
     replicas: Replicas = Replicas()
     sleep: bool | None = None
@@ -199,18 +201,12 @@ class Settings(Section):
             if cluster.globus_compute and not self.compute_client:
                 problem = "needs a Globus client: set `globus_compute: {client_id, client_secret}` at the top level"
                 raise Misplaced(problem, "clusters", name, "globus_compute")
+            require_known_options(cluster, cluster, "clusters", name)
         for name in self.models:
-            for place in self.placements(name):
-                job, cluster, where = self.job(name, place), self.clusters[place], ("models", name, "clusters", place)
-                if job.nodes > 1 and cluster.scheduler not in ("slurm", "pbs"):
-                    raise Misplaced("several nodes need `scheduler: slurm` or `pbs`", *where)
-                if cluster.max_gpus is not None and job.nodes * job.gpus > cluster.max_gpus:
-                    raise Misplaced(f"needs more GPUs than the cluster's `max_gpus`, {cluster.max_gpus}", *where)
-                if not self.pooled(name, place) and 0 < job.gpus < 1:
-                    raise Misplaced("can share a GPU only in a `pool`, and with no job options of its own", *where)
-                if cluster.pool and self.pooled(name, place) and job.gpus > cluster.pool.gpus:
-                    problem = f"needs {job.gpus:g} GPUs, and a job of this cluster's `pool` has {cluster.pool.gpus}"
-                    raise Misplaced(problem, *where)
+            for place, listed in self.placements(name).items():
+                for index, placement in enumerate(listed):
+                    item = [index] if len(listed) > 1 else []
+                    require_possible(self.clusters[place], placement, index, "models", name, "clusters", place, *item)
         return self
 
     @property
@@ -232,39 +228,50 @@ class Settings(Section):
                 "or, if a tunnel leads there from each node, `tunnelled: true` on the cluster."
             )
 
-    def job(self, name: str, cluster: str, blueprint: Blueprint | None = None) -> JobOptions:
-        job = self.clusters.get(cluster, _LOCAL).job(self.placements(name).get(cluster, _AS_ELSEWHERE))
-        return job.model_copy(update=blueprint.job) if blueprint else job
-
-    def pooled(self, name: str, cluster: str) -> bool:
-        return self.clusters.get(cluster, _LOCAL).pools(self.placements(name).get(cluster, _AS_ELSEWHERE))
-
-    def blueprint(self, name: str, cluster: str) -> Blueprint:
-        """What a replica would be made from today."""
-        assignment, job = self.assignment("", name, cluster), self.job(name, cluster)
-        fields = Blueprint.ENGINE_FIELDS + (Blueprint.PLUGIN_FIELDS if assignment.tool_cache == "engine" else ())
-        fields += ("node_values",) if assignment.node_values else ()  # so that other blueprints keep their versions
-        pooled = self.pooled(name, cluster)
-        return Blueprint(
-            engine={field: getattr(assignment, field) for field in fields + (Blueprint.POOL_FIELDS if pooled else ())},
-            job={field: getattr(job, field) for field in (("nodes", "gpus") if pooled else Blueprint.JOB_FIELDS)},
-        )
-
-    def placements(self, name: str) -> dict[str, Placement]:
+    def placements(self, name: str) -> dict[str, list[Placement]]:
         """Where Hotpool may start a model. One that names neither clusters nor URLs may run on any cluster."""
         model = self.models[name]
         if model.clusters is not None:
             return model.clusters
         return {} if model.urls else dict.fromkeys(self.clusters, _AS_ELSEWHERE)
 
+    def every_placement(self, name: str) -> Iterator[tuple[str, int]]:
+        """Each one's cluster, and its `index` in the list there."""
+        return ((cluster, index) for cluster, listed in self.placements(name).items() for index in range(len(listed)))
+
+    def placement(self, name: str, cluster: str, index: int = 0) -> Placement:
+        """A replica may be older than the list, which may have become shorter."""
+        listed = self.placements(name).get(cluster, _AS_ELSEWHERE)
+        return listed[min(index, len(listed) - 1)]
+
+    def job(self, name: str, cluster: str, blueprint: Blueprint | None = None, index: int = 0) -> JobOptions:
+        job = self.clusters.get(cluster, _LOCAL).job(self.placement(name, cluster, index))
+        return job.model_copy(update=dict.fromkeys(Blueprint.LATER_JOB_FIELDS) | blueprint.job) if blueprint else job
+
+    def pooled(self, name: str, cluster: str, index: int = 0) -> bool:
+        return self.clusters.get(cluster, _LOCAL).pools(self.placement(name, cluster, index))
+
+    def blueprint(self, name: str, cluster: str, index: int = 0) -> Blueprint:
+        """What a replica would be made from today."""
+        assignment, job = self.assignment("", name, cluster, index=index), self.job(name, cluster, index=index)
+        fields = Blueprint.ENGINE_FIELDS + (Blueprint.PLUGIN_FIELDS if assignment.tool_cache == "engine" else ())
+        fields += ("node_values",) if assignment.node_values else ()  # so that other blueprints keep their versions
+        pooled = self.pooled(name, cluster, index)
+        return Blueprint(
+            engine={field: getattr(assignment, field) for field in fields + (Blueprint.POOL_FIELDS if pooled else ())},
+            job={"nodes": job.nodes, "gpus": job.gpus} if pooled else job.kept_for_life,
+        )
+
     def join_file(self, url: str, token: str, cluster: str, *, give_up_after: float | None = None) -> JoinFile:
         site, patience = self.clusters.get(cluster, _LOCAL), give_up_after or self.link.give_up_after
         return JoinFile(url, token, site.proxy, site.ca_file, patience, relay=site.transport == "relay")
 
-    def assignment(self, replica: str, name: str, cluster: str, blueprint: Blueprint | None = None) -> Assignment:
+    def assignment(
+        self, replica: str, name: str, cluster: str, blueprint: Blueprint | None = None, index: int = 0
+    ) -> Assignment:
         model = self.models[name]
-        placement = self.placements(name).get(cluster, _AS_ELSEWHERE)
-        job, env = self.job(name, cluster), model.env | placement.env
+        placement = self.placement(name, cluster, index)
+        job, env = self.job(name, cluster, index=index), model.env | placement.env
         assignment = Assignment(
             replica=replica,
             model=name,
@@ -287,7 +294,7 @@ class Settings(Section):
             draft_tokens=model.draft_tokens,
             longest_drain=self.longest_drain,
         )
-        if self.pooled(name, cluster):
+        if self.pooled(name, cluster, index):
             sleep = model.sleep if model.may_sleep(job.gpus) else False
             assignment = replace(assignment, gpu_share=min(1, job.gpus), sleep=sleep)
         unless_stored: dict[str, Any] = {"tool_cache": "gateway", "node_values": [], "gpu_share": None, "sleep": False}

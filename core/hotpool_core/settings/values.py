@@ -25,6 +25,8 @@ NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
+# What the workload managers call our keys.
+_THEIR_WORDS = {"partition": "queue", "time": "walltime", "mem": "memory", "gres": "gpus", "ngpus": "gpus"}
 _BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
@@ -53,6 +55,8 @@ class Section(BaseModel):
         if not isinstance(given, dict):
             return {} if given is None else given
         for key in given:
+            if key not in cls.model_fields and _THEIR_WORDS.get(key) in cls.model_fields:
+                raise Misplaced(f"unknown key. Here, use `{_THEIR_WORDS[key]}`", key)
             if key not in cls.model_fields:
                 raise Misplaced(f"unknown key. {nearest(key, cls.model_fields)}", key)
         return {key: value for key, value in given.items() if value is not None}
@@ -66,6 +70,8 @@ def parse_duration(value: Any) -> Any:
         return 0
     if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", text):
         return int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
+    if slurm := re.fullmatch(r"(\d+)-([01]?\d|2[0-3])(?::([0-5]\d))?(?::([0-5]\d))?", text):
+        return sum(int(n) * seconds for n, seconds in zip(slurm.groups("0"), (86400, 3600, 60, 1), strict=True))
     if not text or _SPAN.sub("", text):
         raise ValueError(f"`{text}` is not a duration. Write it with a unit, such as 90s, 10m, 2h or 7d")
     return sum(float(number) * _SECONDS[unit] for number, unit in _SPAN.findall(text))
@@ -119,4 +125,6 @@ ModelName = Annotated[str, _matching(r"[^\s\x00-\x1f]{1,200}", "use up to 200 ch
 Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "is not the name of an environment variable")]
 UrlPath = Annotated[str, _matching(r"/\S*", "must be a path that starts with `/`")]
 Line = Annotated[str, _matching(r"[^\x00-\x1f]+", "must be one line of text")]
+Word = Annotated[str, _matching(r"[\w.+-]+", "must be one word")]
+Folder = Annotated[str, _matching(r"[^\x00]+", "must be a folder's path")]
 Environment = dict[Variable, Annotated[str, WrapValidator(_keeping_node_values)]]

@@ -38,6 +38,8 @@ class _OfTheNode(NamedTuple):
 
 
 def syntax_at(location: Location, text: str, words_before: Sequence[str]) -> Syntax:
+    if location[:1] == ("models",) and location[2:3] == ("clusters",):  # a placement, alone or in a list
+        location = tuple(part for part in location if isinstance(part, str))
     match location:
         case ("clusters" | "models", _, "env", _) | ("models", _, "clusters", _, "env", _):
             return Syntax.ENV

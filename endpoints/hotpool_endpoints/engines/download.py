@@ -3,11 +3,16 @@
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
+
+from hotpool_endpoints.engines.install import SAYS_WHAT_TO_DO
 
 _FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model", "*.tiktoken", "*.py"]
 _OTHER_FORMATS = ["original/*", "metal/*", "onnx/*", "openvino/*"]
+_SIGN_IN = "sign in with `hf auth login` on the machine that downloads"
 
 
 def main(model: str, revision: str | None = None) -> None:
@@ -22,11 +27,25 @@ def main(model: str, revision: str | None = None) -> None:
             return
     try:
         snapshot = fetch(offline=False)
+    except GatedRepoError:
+        _advise(f"It is gated. Accept its terms at huggingface.co/{model}, and then {_SIGN_IN}.")
+    except RepositoryNotFoundError:
+        _advise(f"Hugging Face shows no such model. Check its name. If it is private, {_SIGN_IN}.")
+    except RevisionNotFoundError:
+        _advise(f"It has no revision `{revision}`.")
     except Exception as error:  # the hub's client has no common base for its errors
         sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())[:400]}")
     if not any(snapshot.glob("*.safetensors")):
-        sys.exit(f"No safetensors weights were found for {model}.")
+        _advise(
+            "It has no safetensors weights, and other formats can run code. If you trust it, stage it yourself with "
+            f"`hf download {model} --local-dir FOLDER`, and set the model's `path` to that folder."
+        )
     _mark(snapshot).touch()
+
+
+def _advise(advice: str) -> NoReturn:
+    print(f"\n{advice}", file=sys.stderr)
+    sys.exit(SAYS_WHAT_TO_DO)
 
 
 def _mark(snapshot: Path) -> Path:

@@ -1,5 +1,6 @@
 """The seam between the node agent and an inference engine."""
 
+import os
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -70,6 +71,22 @@ def free_port() -> int:
 def program(assignment: Assignment, name: str) -> str:
     """Inside a container, what this host has installed is no guide."""
     return assignment.executable or (name if assignment.container else find_program(name))
+
+
+def flag(args: Sequence[str], *names: str) -> str | None:
+    """The value of the last of these options, in any of the ways that vLLM lets it be written."""
+    value = None
+    for word, following in zip(args, [*args[1:], ""], strict=False):
+        name, equals, attached = word.partition("=")
+        if name.replace("_", "-") in names:
+            value = attached if equals else following
+    return value
+
+
+def operators_key(assignment: Assignment) -> str | None:
+    """The key that the operator's own settings make vLLM demand."""
+    given = flag([*assignment.command, *assignment.args], "--api-key")
+    return given or (os.environ | assignment.env).get("VLLM_API_KEY") or None
 
 
 def with_python_path(folder: Path, argv: Sequence[str]) -> list[str]:

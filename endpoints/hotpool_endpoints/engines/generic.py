@@ -6,7 +6,7 @@ import shutil
 from hotpool_core.replicas import Assignment
 from hotpool_core.secrets import new_secret
 from hotpool_endpoints.engines import socket_hook
-from hotpool_endpoints.engines.engine import Engine, Host, Launch, free_port, program, with_python_path
+from hotpool_endpoints.engines.engine import Engine, Host, Launch, free_port, operators_key, program, with_python_path
 
 
 class Transformers(Engine):
@@ -41,4 +41,6 @@ class CommandEngine(Engine):
 
         followers = [argv(rank) for rank in range(1, host.nodes) if any("{rank}" in word for word in words)]
         has_socket = any("{socket}" in word for word in words)
-        return Launch(argv(0), env, socket if has_socket else None, port, key if has_key else None, followers)
+        return Launch(
+            argv(0), env, socket if has_socket else None, port, key if has_key else operators_key(assignment), followers
+        )

@@ -21,6 +21,7 @@ _PINS = Path(__file__).with_name("pins")
 TORCH_VERSION = "2.13.0"
 _TORCH = f"torch=={TORCH_VERSION}"
 _CPU_TORCH = f"{_TORCH}+cpu"
+SAYS_WHAT_TO_DO = 78  # the status of a command whose last line does
 _UV = "uv>=0.13.15"
 
 
@@ -58,10 +59,10 @@ class Venv:
         return True
 
 
-def _run(purpose: str, argv: Sequence[str], progress: Progress) -> None:
+def _run(purpose: str, argv: Sequence[str], progress: Progress, env: Mapping[str, str] | None = None) -> None:
     last_lines: deque[str] = deque(maxlen=3)
     with subprocess.Popen(
-        argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+        argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", env=env
     ) as process:
         assert process.stdout is not None
         try:
@@ -71,6 +72,8 @@ def _run(purpose: str, argv: Sequence[str], progress: Progress) -> None:
         except BaseException:
             process.kill()
             raise
+    if process.returncode == SAYS_WHAT_TO_DO:
+        raise HotpoolError(f"Could not {purpose}. {last_lines[-1]}")
     if process.returncode:
         said = "".join(f"\n  {line}" for line in last_lines)
         raise HotpoolError(f"Could not {purpose}. Check the network and the free disk space, then try again.{said}")
@@ -79,7 +82,7 @@ def _run(purpose: str, argv: Sequence[str], progress: Progress) -> None:
 def download(model: str, revision: str | None, progress: Progress) -> None:
     """Fetch a model's weights into Hugging Face's cache, unless they are there."""
     argv = [sys.executable, "-P", "-m", "hotpool_endpoints.engines.download", model, *filter(None, [revision])]
-    _run(f"download {model}", argv, progress)
+    _run(f"download {model}", argv, progress, os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})  # in our order
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,23 @@
 """vLLM. It listens on a Unix socket, because its API key leaves routes such as `/invocations` open."""
 
 import re
+from typing import Any
 
 from hotpool_core.replicas import Assignment
 from hotpool_endpoints.engine_client import EngineClient, ServedModel
-from hotpool_endpoints.engines.engine import Engine, Host, Launch, Load, free_port, program
+from hotpool_endpoints.engines.engine import Engine, Host, Launch, Load, free_port, operators_key, program
 
 _PARALLEL_SIZE = re.compile(r"(-tp|-pp|-dp|--(tensor|pipeline|data)[-_]parallel[-_]size)(=.*)?")
 _GAUGE = re.compile(rb"\nvllm:(num_requests_waiting|kv_cache_usage_perc)\{[^\n]*\} ([0-9.e+-]+)")
 _WEIGHTS = re.compile(r"Model loading took (\d+(?:\.\d+)?) GiB")
-_USABLE = 0.9  # of a GPU in a pool. Each engine that sleeps there keeps a little of the rest
+USABLE = 0.9  # of a GPU in a pool. Each engine that sleeps there keeps a little of the rest
+_PATIENCE = 60
+_VERSION = re.compile(rb'"version": ?"((\d+)\.(\d+)(?:\.(\d+))?[\w.+-]{0,40})"')
+# The first version in which each route heeds `cache_salt`, for every model. Earlier ones ignore it without a word.
+_SALTED_SINCE = {
+    **dict.fromkeys(("/v1/chat/completions", "/v1/completions", "/v1/responses"), (0, 10, 2)),
+    "/v1/messages": (0, 27, 0),
+}
 
 
 class Vllm(Engine):
@@ -26,7 +34,7 @@ class Vllm(Engine):
             serve += ["--pipeline-parallel-size", str(host.nodes)] if derived else []
             serve += ["--nnodes", str(host.nodes), "--master-addr", host.head, "--master-port", str(free_port())]
         if assignment.gpu_share:
-            serve += ["--gpu-memory-utilization", f"{_USABLE * assignment.gpu_share:.3g}"]
+            serve += ["--gpu-memory-utilization", f"{USABLE * assignment.gpu_share:.3g}"]
         serve += ["--enable-prompt-tokens-details", "--disable-uvicorn-access-log"]
         serve += ["--scheduling-policy", "priority", *assignment.args]  # so that its own queue puts batches last
         serve += ["--served-model-name", assignment.model]
@@ -36,6 +44,7 @@ class Vllm(Engine):
             # A redirect would lead an allowed media URL to any address inside the cluster.
             env={"VLLM_NO_USAGE_STATS": "1", "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0"} | assignment.env,
             socket=socket,
+            key=operators_key(assignment),
         )
 
     def weights_size(self, assignment: Assignment, log: str) -> int:
@@ -54,3 +63,14 @@ class Vllm(Engine):
 def accepted_by(served: ServedModel) -> frozenset[str]:
     """For a server of which we know only its listing: a `command`, or one that already runs."""
     return Vllm.accepts if served.is_vllm else frozenset()
+
+
+async def traits_of(client: EngineClient) -> dict[str, Any]:
+    """The fields of a vLLM's `Status` that depend on its version. Raises `UpstreamFailed`."""
+    if not (found := _VERSION.search((await client.get("/version", patience=_PATIENCE))[1])):
+        return {}
+    version = tuple(int(number) for number in found.groups(b"0")[1:])
+    unsalted = frozenset(route for route, since in _SALTED_SINCE.items() if version < since)
+    if unsalted and b'enable_prefix_caching="False"' in (await client.get("/metrics", patience=_PATIENCE))[1]:
+        unsalted = frozenset()
+    return {"version": found[1].decode(), "unsalted": unsalted}

@@ -24,6 +24,7 @@ from hotpool_endpoints.node.job import LocalJob
 from hotpool_endpoints.node.links import GatewayLinks
 from hotpool_endpoints.node.relay import RelayListener
 from hotpool_endpoints.node.replica import LocalReplica
+from hotpool_endpoints.node.screening import screen_job
 from hotpool_endpoints.node.streams import Streams
 
 log = logging.getLogger(__name__)
@@ -33,11 +34,13 @@ _LAST_WORDS = 5  # how long an ended job waits for the gateway to store why
 
 
 class NodeAgent:
-    def __init__(self, join: JoinFile, allocation: Allocation, on_joined: Callable[[], None]) -> None:
+    def __init__(
+        self, join: JoinFile, allocation: Allocation, screened: frames.JobStatus, on_joined: Callable[[], None]
+    ) -> None:
         self._allocation = allocation
         self._on_joined = on_joined
         self._joined = self._told_to_end = False
-        self._job = LocalJob(allocation, on_change=self._report)
+        self._job = LocalJob(allocation, screened, on_change=self._report)
         self._links: dict[Channel[frames.ToNode], Streams] = {}
         self._stop: asyncio.Future[Disowned | None] = asyncio.get_running_loop().create_future()
         self._last_words = _LAST_WORDS + (HEARTBEAT if join.relay else 0)
@@ -94,7 +97,7 @@ class NodeAgent:
         if not self._joined:
             self._joined = True
             self._on_joined()
-        if welcome.assignment:
+        if welcome.assignment and not self._job.status.fault:  # with a fault, it waits to be disowned
             self._job.obey(0, [frames.Order("", welcome.assignment)])
             self._job.close()
         streams = self._links[channel] = Streams(channel.put, self._job.replicas)
@@ -165,7 +168,10 @@ def run(join: JoinFile, join_file: Path | None = None) -> None:
                 join_file.unlink()
 
     async def main() -> None:
-        agent = NodeAgent(join, Allocation.from_environment(os.environ), on_joined=forget_token)
+        allocation = Allocation.from_environment(os.environ)
+        if (screened := await screen_job(allocation)).fault:
+            log.error("%s cannot be used: %s", screened.node, screened.fault)
+        agent = NodeAgent(join, allocation, screened, on_joined=forget_token)
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGUSR1, agent.drain)
         for number in (signal.SIGTERM, signal.SIGINT):

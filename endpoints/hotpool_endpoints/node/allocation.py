@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import shlex
 import time
 from collections.abc import Mapping, Sequence
@@ -15,13 +14,10 @@ from typing import NoReturn
 import psutil
 
 from hotpool_core.errors import HotpoolError
-from hotpool_core.secrets import write_private
-from hotpool_endpoints.shell import exports
 
 LOG = "job.log"
+SETUP = "setup.sh"  # makes the job's environment, on each of its nodes
 
-# The workload manager sets these for each node; the rest of the environment is the same on all.
-_PER_NODE = re.compile(r"(SLURM|SLURMD|PBS|PMI|PMIX)_.*|.*_VISIBLE_DEVICES|HOSTNAME|TMPDIR|VLLM_HOST_IP")
 # ROCm counts the first two within ROCR_VISIBLE_DEVICES, so that one is left as it is.
 _GPU_LISTS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 
@@ -33,9 +29,11 @@ class Allocation:
     folder: Path | None = None  # private, and shared with the job's other nodes and the login node
     ends_at: float | None = None
     address: str = "127.0.0.1"  # by which they reach this node
+    host: str = ""  # as the workload manager names this node
     other_hosts: Sequence[str] = ()
     spawn: Sequence[str] = ()  # runs a command on `{host}`
     gpus: int = 0  # on all its nodes, if the workload manager says
+    gpus_wanted: int = 0  # on each node
     memory: int = 0
     first_gpu: int = 0  # the jobs of a `local` pool divide one machine's
     logs: Path | None = None  # where the replicas of a pool's job have theirs
@@ -47,6 +45,7 @@ class Allocation:
         if "HOTPOOL_JOB_FOLDER" not in env:
             logs = Path(env["HOTPOOL_LOGS"]) if "HOTPOOL_LOGS" in env else None
             return cls(memory=memory, first_gpu=int(env.get("HOTPOOL_FIRST_GPU", 0)), logs=logs)
+        host, *other_hosts = dict.fromkeys(env.get("HOTPOOL_HOSTS", "").split() or [gethostname()])
         return cls(
             folder=Path(env["HOTPOOL_JOB_FOLDER"]),
             logs=Path(env["HOTPOOL_JOB_FOLDER"]),
@@ -54,7 +53,9 @@ class Allocation:
             memory=memory,
             ends_at=float(env["HOTPOOL_ENDS_AT"]) if "HOTPOOL_ENDS_AT" in env else None,
             address=env.get("HOTPOOL_NODE_ADDRESS") or gethostname(),
-            other_hosts=list(dict.fromkeys(env.get("HOTPOOL_HOSTS", "").split()))[1:],
+            host=host,
+            other_hosts=other_hosts,
+            gpus_wanted=int(env.get("HOTPOOL_GPUS_WANTED") or 0),
             spawn=shlex.split(env.get("HOTPOOL_SPAWN", "")),
         )
 
@@ -75,11 +76,3 @@ class Allocation:
                 with suppress(OSError):
                     await asyncio.to_thread(os.utime, self.folder / LOG)
             await asyncio.sleep(86400)
-
-    def on_other_host(self, index: int, argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
-        """A command that runs `argv` there. PBS passes on no environment, so a script does, and deletes itself."""
-        assert self.folder is not None
-        script = self.folder / f"rank-{index + 1}.sh"
-        shared = {name: value for name, value in env.items() if name.isidentifier() and not _PER_NODE.fullmatch(name)}
-        write_private(script, f'{exports(shared)}/bin/rm -f "$0"\nexec {shlex.join(argv)}\n'.encode())
-        return [*(word.replace("{host}", self.other_hosts[index]) for word in self.spawn), "/bin/sh", str(script)]

@@ -4,6 +4,7 @@ import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from fnmatch import fnmatch
 from urllib.parse import urlsplit
 
 from websockets.asyncio.client import ClientConnection, connect
@@ -107,7 +108,9 @@ def _translate(closed: ConnectionClosed) -> Exception:
 
 def _proxy_from_environment(url: str) -> str | None:
     parts = urlsplit(url)
-    if urllib.request.proxy_bypass(parts.netloc):
+    # Sites write `*.example.org`, which Python's own reading of `no_proxy` does not know.
+    patterns = [entry.strip().lower() for entry in urllib.request.getproxies().get("no", "").split(",")]
+    if urllib.request.proxy_bypass(parts.netloc) or any(fnmatch(parts.hostname or "", each) for each in patterns):
         return None
     # Sites often set only one of the two, and a tunnel works the same through either.
     proxies = urllib.request.getproxies()

@@ -1,10 +1,9 @@
 """One run of an engine: its processes, from their start until they are ready, and their health after that."""
 
 import asyncio
-import os
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +16,9 @@ from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines import ENGINES, sleep
 from hotpool_endpoints.engines.engine import Host
 from hotpool_endpoints.engines.plugin import abilities_of, weights_of, with_hooks, with_plugin
-from hotpool_endpoints.engines.vllm import accepted_by
+from hotpool_endpoints.engines.vllm import accepted_by, traits_of
 from hotpool_endpoints.node.allocation import Allocation
+from hotpool_endpoints.node.other_hosts import on_host
 from hotpool_endpoints.node.process import EngineProcess
 from hotpool_endpoints.recognition import recognise
 from hotpool_endpoints.watchdog import Watchdog
@@ -60,9 +60,14 @@ class EngineRun:
     @classmethod
     @asynccontextmanager
     async def start(
-        cls, assignment: Assignment, allocation: Allocation, extras: Extras, log: BinaryIO
+        cls,
+        assignment: Assignment,
+        of_each_node: Mapping[str, str],
+        allocation: Allocation,
+        extras: Extras,
+        log: BinaryIO,
     ) -> AsyncIterator[Self]:
-        """At the block's end, its processes are gone."""
+        """At the block's end, its processes are gone. `of_each_node` is the part of `env` that each node fills in."""
         async with AsyncExitStack() as stack:
             private = Path(stack.enter_context(_private_folder(assignment)))
             host = Host(private, 1 + len(allocation.other_hosts), allocation.address)
@@ -74,9 +79,9 @@ class EngineRun:
                 launch = with_hooks(launch, host, in_container=False)
             launch = with_plugin(launch, assignment, host) if extras.plugin else launch
             commands = [[*assignment.container, *launch.argv]]
-            for index, argv in enumerate(launch.followers):
+            for other, argv in zip(allocation.other_hosts, launch.followers, strict=False):
                 commands.append(
-                    allocation.on_other_host(index, [*assignment.container, *argv], os.environ | launch.env)
+                    on_host(allocation, other, [*assignment.container, *argv], {**launch.env, **of_each_node})
                 )
             processes = [
                 await stack.enter_async_context(EngineProcess.start(argv, launch.env, launch.key, log))
@@ -105,6 +110,10 @@ class EngineRun:
         except TimeoutError:
             raise EngineFailed(f"The engine was not ready after {self._assignment.start_timeout:g} s") from None
         served = await self.client.describe(self._name)
+        try:
+            traits = await traits_of(self.client) if served.is_vllm else {}
+        except UpstreamFailed as error:
+            raise EngineFailed(f"The engine loaded, but did not say its version: {error}") from None
         return {
             "server": await recognise(self.client),
             "context_length": served.max_model_len,
@@ -115,6 +124,7 @@ class EngineRun:
             **({"weights_size": await self._weights_size()} if self._extras.sleep_routes else {}),
             **({"abilities": await abilities_of(self.client)} if self._extras.plugin else {}),
             "weights": (await weights_of(self.client) if served.is_vllm else None) or "",
+            **traits,
         }
 
     async def watch(self, suspend: Callable[[str | None], None], report: Report) -> NoReturn:

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from hotpool_core.link.frames import JobStatus, Order
 from hotpool_core.replicas import State
 from hotpool_core.tasks import spawn
@@ -12,9 +14,9 @@ from hotpool_endpoints.node.replica import LocalReplica
 
 
 class LocalJob:
-    def __init__(self, allocation: Allocation, on_change: Callable[[LocalReplica], None]) -> None:
+    def __init__(self, allocation: Allocation, screened: JobStatus, on_change: Callable[[LocalReplica], None]) -> None:
         self.replicas: dict[str, LocalReplica] = {}  # an ended one stays until the orders show that the gateway knows
-        self.status = JobStatus(allocation.gpus, allocation.memory)
+        self.status = replace(screened, gpus=allocation.gpus, memory=allocation.memory)
         self._allocation = allocation
         self._on_change = on_change
         self._gpus = Gpus()
@@ -23,7 +25,7 @@ class LocalJob:
         self._closed = asyncio.Event()
 
     def obey(self, revision: int, orders: Sequence[Order]) -> None:
-        if revision < self._revision:
+        if revision < self._revision or self.status.fault:
             return
         self._revision = revision
         for name in self.replicas.keys() - {order.replica for order in orders}:
@@ -42,7 +44,7 @@ class LocalJob:
         self._closed.set()
 
     def drain(self, reason: str, *, failure: str | None = None) -> None:
-        self.status = JobStatus(self.status.gpus, self.status.memory, self.status.leaving or reason)
+        self.status = replace(self.status, leaving=self.status.leaving or reason)
         self.close()
         for replica in self.replicas.values():
             replica.drain(reason, failure=failure)

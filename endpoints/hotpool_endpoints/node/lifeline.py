@@ -1,7 +1,8 @@
 """`lifeline.py COMMAND...` runs a command for as long as its standard input stays open.
 
 The node agent holds the other end of that pipe. However the agent ends, even by SIGKILL, the pipe closes, and the
-engine and all its workers are stopped. It imports only the standard library, to stay small.
+engine and all its workers are stopped. Its own standard error gets their process group's id, in case it is killed
+itself. It imports only the standard library, to stay small.
 """
 
 import os
@@ -15,11 +16,15 @@ GRACE = 10
 
 
 def main(argv: list[str]) -> int:
+    # A signal to the agent's process group is for the agent. The session stays the job's, which is all that PBS sees.
+    with suppress(PermissionError):  # it leads a session already
+        os.setpgid(0, 0)
     try:
-        engine = subprocess.Popen(argv, stdin=subprocess.DEVNULL, process_group=0)
+        engine = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, process_group=0)
     except OSError as error:
         print(f"Cannot run {argv[0]}: {error.strerror}.", flush=True)
         return 127
+    print(engine.pid, file=sys.stderr, flush=True)
 
     def signal_all(number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):

@@ -15,9 +15,11 @@ import psutil
 
 from hotpool_core.tasks import spawn
 
-_LIFELINE = Path(__file__).with_name("lifeline.py")
+LIFELINE = Path(__file__).with_name("lifeline.py")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_LINE_LENGTH, _LINES_KEPT = 500, 1000
+_LINE_LENGTH, _LINES_KEPT, _CAUSE_WITHIN = 500, 1000, 400
+_EXCEPTION = re.compile(r"(?<![\w.'\"(])([\w.]*(Error|Exception)|vllm[\w ]*: error): \S.*|Value error, .*")
+_POINTS_BACK = re.compile(r"(?i)root cause|see stack trace|EngineDeadError|validation errors? for")
 
 
 class EngineProcess:
@@ -35,26 +37,26 @@ class EngineProcess:
         cls, argv: Sequence[str], env: Mapping[str, str], key: str | None, log: BinaryIO
     ) -> AsyncIterator["EngineProcess"]:
         """`key` is kept out of its logs, since many servers print their settings."""
-        # In a session of its own, a signal to the agent's process group drains the agent and spares the engine.
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-I", "-S", str(_LIFELINE), *argv),
+            *(sys.executable, "-I", "-S", str(LIFELINE), *argv),
             env={"PYTHONUNBUFFERED": "1", **os.environ, **env},
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT,
-            start_new_session=True,
+            stderr=asyncio.subprocess.PIPE,
         )
         engine = cls(process, key, log)
         try:
             yield engine
         finally:
             assert process.stdin is not None
+            assert process.stderr is not None
             process.stdin.close()
             try:
                 await engine.wait()
             finally:  # also if that is cancelled: whoever comes next counts on the GPUs being free
                 if await engine.wait() < 0:  # the lifeline itself was killed
-                    _kill_session(process.pid)
+                    with suppress(ValueError, OSError):
+                        os.killpg(int(await process.stderr.readline()), signal.SIGKILL)
 
     @property
     def last_line(self) -> str:
@@ -62,6 +64,12 @@ class EngineProcess:
 
     def tail(self, lines: int = _LINES_KEPT) -> str:
         return "\n".join(list(self._lines)[-lines:])
+
+    @property
+    def cause(self) -> str:
+        """Its last exception that does not merely point at an earlier one."""
+        found = (_EXCEPTION.search(line) for line in reversed(self.tail(_CAUSE_WITHIN).splitlines()))
+        return next((each[0] for each in found if each and not _POINTS_BACK.search(each[0])), "")
 
     def memory(self) -> int:
         """What its processes hold of the host's."""
@@ -92,10 +100,3 @@ class EngineProcess:
     def _keep(self, lines: list[bytes]) -> None:
         texts = (_COLOURS.sub("", line[:_LINE_LENGTH].decode(errors="replace")).rstrip() for line in lines)
         self._lines.extend(text for text in texts if text)
-
-
-def _kill_session(session: int) -> None:
-    for pid in psutil.pids():
-        with suppress(OSError):
-            if pid and os.getsid(pid) == session:
-                os.kill(pid, signal.SIGKILL)

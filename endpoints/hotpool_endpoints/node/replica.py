@@ -134,17 +134,22 @@ class LocalReplica:
             loading = await stack.enter_async_context(AsyncExitStack())
             await loading.enter_async_context(self._gpus.undisturbed(self._gpu_ids))
             self._report_unless_draining(state=State.LOADING)
+            of_each_node = {name: self._assignment.environment[name] for name in self._assignment.node_values}
             run = self._run = await stack.enter_async_context(
-                EngineRun.start(assignment, self._allocation, extras, file)
+                EngineRun.start(assignment, of_each_node, self._allocation, extras, file)
             )
             try:
                 await first_of(self._serve(run, loading), run.exit(), self._drained(), expected=EngineFailed)
                 return self._after_drain
             except EngineFailed as failure:
                 self.slots.limit = 0
+                if self._after_drain[0] is State.FAILED:  # a workload manager signals every process of a job
+                    return self._after_drain
                 # Not yet `failed`, or its replacement would start while this engine still holds the GPUs.
                 self._report(state=State.LOADING, message=f"{failure}, and is being stopped.")
-                return State.FAILED, f"{failure}. Its last lines:\n{(failure.process or run.process).tail(40)}"
+                process = failure.process or run.process
+                cause = f", after {process.cause.rstrip('.')}" if failure.process and process.cause else ""
+                return State.FAILED, f"{failure}{cause}. Its last lines:\n{process.tail(40)}"
 
     async def _serve(self, run: EngineRun, loading: AsyncExitStack) -> NoReturn:
         self._report(**await run.load(self._report_unless_draining))

@@ -10,6 +10,7 @@ from hotpool_core.settings.clusters import Pool, Window
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
+from hotpool_scheduler.bad_nodes import BadNode
 from hotpool_scheduler.fleet import ClusterState
 
 
@@ -29,6 +30,8 @@ class ClusterView(BaseModel):
     gpu_hours_per_month: float | None
     pool: Pool | None
     free_nodes: int | None
+    running_limit: int | None = Field(description="How many of its jobs the site has lately let run at once.")
+    bad_nodes: list[BadNode] = Field(description="Those that new jobs leave out.")
     typical_queue_wait: float | None = Field(description="Seconds, of its last jobs.")
     longest_queue_wait: float | None
     maintenance: list[Window]
@@ -71,6 +74,8 @@ def clusters_router(settings: Settings, controller: Controller) -> APIRouter:
             typical_queue_wait=waits.typical if waits else None,
             longest_queue_wait=waits.longest if waits else None,
             free_nodes=contact.free_nodes,
+            running_limit=contact.running_limit,
+            bad_nodes=list(contact.bad_nodes),
             maintenance=[*cluster.maintenance, *declared],
             declared_maintenance=declared,
         )

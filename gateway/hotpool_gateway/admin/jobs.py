@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from hotpool_core.errors import ApiError
+from hotpool_core.replicas import Outlook
 from hotpool_gateway.admin.models import Text
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.identity import audit
@@ -31,6 +32,8 @@ class JobView(BaseModel):
     replaces: str | None
     message: str
     job_reason: str
+    outlook: Outlook = Field(description="While it is queued.")
+    node: str = Field(description="Its first.")
     expected_start: float | None
     created_at: float
     running_since: float | None

@@ -12,21 +12,33 @@ from pydantic import BaseModel, Field
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.exchange import UpstreamBusy, UpstreamFailed
 from hotpool_core.link import frames
-from hotpool_core.replicas import State
+from hotpool_core.replicas import Outlook, State
 from hotpool_gateway.admin.models import Text
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.routing.replica import Replica, Upstream, UpstreamRequest, Urgency
 from hotpool_gateway.storage.database import Database
-from hotpool_scheduler.launcher import Launcher, Unreachable
+from hotpool_scheduler.launcher import TAIL, Launcher, Unreachable
 from hotpool_scheduler.records import ReplicaRecord
 
 _PATIENCE = 20
-_OF_ITS_JOB = ("cluster", "job_id", "job_reason", "expected_start", "ends_at", "drains_at", "for_batches", "managed")
+_WHOLE_LOG = 2 << 20  # Globus Compute returns 10 MB at most, and JSON may take several bytes for one
+_OF_ITS_JOB = (
+    "cluster",
+    "job_id",
+    "job_reason",
+    "outlook",
+    "node",
+    "expected_start",
+    "ends_at",
+    "drains_at",
+    "for_batches",
+    "managed",
+)
 _OF_ITS_RECORD = (
     *("id", "model", "state", "version", "replaces", "gpus", "gpu_ids", "wanted_asleep", "weights_size", "message"),
-    *("created_at", "running_since", "ready_at", "ended_at"),
+    *("created_at", "running_since", "ready_at", "ended_at", "placement"),
 )
 
 
@@ -38,6 +50,9 @@ class ReplicaView(BaseModel):
     job: str | None = Field(default=None, description="Its job's id in `/admin/v1/jobs`.")
     job_id: str | None = Field(default=None, description="The workload manager's.")
     job_reason: str = ""
+    outlook: Outlook = Field(default=Outlook.WILL_START, description="While its job is queued.")
+    node: str = ""
+    placement: int = Field(default=0, description="Its place in the model's list for its cluster, from 0.")
     expected_start: float | None = None
     ends_at: float | None = None
     drains_at: float | None = None
@@ -59,6 +74,10 @@ class ReplicaView(BaseModel):
     concurrency: int = 0
     abilities: dict[str, str | None] = Field(default={}, description="The vLLM plugin's; for each, why it is off.")
     weights: str = Field(default="", description="Replicas with the same can continue each other's answers.")
+    engine_version: str = ""
+    refused_routes: list[str] = Field(
+        default=[], description="Its vLLM cannot keep people's cached prompts apart there."
+    )
     running: int = 0
     waiting: int = 0
     kv_cache_usage: float = 0
@@ -128,7 +147,7 @@ async def replica_views(
             view = ReplicaView(
                 id=replica.id, model=served, cluster=replica.cluster, state=State.LOADING, created_at=since
             )
-            _add_status(view, replica)
+            _add_status(view, replica, controller)
             view.managed, view.transport, view.connected = False, "direct", replica.ready
             views.append(view)
     return views
@@ -144,19 +163,21 @@ def stored_view(record: ReplicaRecord, controller: Controller) -> ReplicaView:
     if not job.pooled:
         view.gpus, view.gpu_ids = job.held_gpus, list(range(job.held_gpus))
     if (live := controller.links.replica(record)) and not record.state.ended:
-        _add_status(view, live)
+        _add_status(view, live, controller)
     if view.wanted_asleep and view.state is State.READY:
         view.state, view.suspended = State.DRAINING, False
     return view
 
 
-def _add_status(view: ReplicaView, live: Replica) -> None:
+def _add_status(view: ReplicaView, live: Replica, controller: Controller) -> None:
     status = live.status
     view.connected, view.state, view.message = True, status.state, status.message
     view.running, view.waiting = live.running + status.elsewhere, status.waiting
     view.kv_cache_usage, view.suspended = status.kv_cache_usage, status.suspended
     view.concurrency, view.abilities = status.concurrency, status.abilities
-    view.weights = status.weights
+    view.weights, view.engine_version = status.weights, status.version
+    if (model := controller.view().settings.models.get(view.model)) and not model.share_prefix_cache:
+        view.refused_routes = sorted(status.unsalted)
 
 
 class Log(BaseModel):
@@ -166,19 +187,22 @@ class Log(BaseModel):
 def logs_router(controller: Controller, launcher: Callable[[str], Launcher]) -> APIRouter:
     router = APIRouter(prefix="/admin/v1/replicas", tags=["admin"])
 
-    async def from_cluster(record: ReplicaRecord) -> str:
+    async def from_cluster(record: ReplicaRecord, size: int) -> str:
         job = record.job
         if not job.managed or not job.job_id or job.cluster not in controller.view().settings.clusters:
             return ""
-        return (await launcher(job.cluster).output(job.id, job.job_id, record.id if job.pooled else None)).log
+        return (await launcher(job.cluster).output(job.id, job.job_id, record.id if job.pooled else None, size)).log
 
     @router.get("/{replica}/log")
-    async def engine_log(replica: str) -> Log:
+    async def engine_log(replica: str, whole: bool = False) -> Log:
+        """Its end, or with `whole` up to 2 MB of the file on its cluster, which outlasts the job."""
         linked = controller.links.replica(record := await find_replica(controller, replica))
         try:
             async with asyncio.timeout(_PATIENCE):
-                text = await _from_node(linked.upstream) if linked else None
-                return Log(text=await from_cluster(record) if text is None else text)
+                if whole and (text := await from_cluster(record, _WHOLE_LOG)):
+                    return Log(text=text)
+                end = await _from_node(linked.upstream) if linked else None
+                return Log(text=await from_cluster(record, TAIL) if end is None else end)
         except (Unreachable, TimeoutError) as error:
             problem = str(error) or f"no answer in {_PATIENCE} s"
             raise unavailable(f"Cannot get the log from {record.cluster}: {problem}", code="log_unavailable") from None

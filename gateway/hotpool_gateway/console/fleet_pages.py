@@ -77,13 +77,13 @@ async def cluster(api: SessionApi, name: str) -> Response:
 
 
 @router.get("/replicas/{replica}")
-async def replica(api: SessionApi, replica: str) -> Response:
+async def replica(api: SessionApi, replica: str, whole: bool = False) -> Response:
     found, log, problem = await api.get(f"/admin/v1/replicas/{replica}"), "", ""
     try:
-        log = (await api.get(f"/admin/v1/replicas/{replica}/log"))["text"]
+        log = (await api.get(f"/admin/v1/replicas/{replica}/log", whole=whole))["text"]
     except ApiError as error:
         problem = error.message
-    return await show(api, "replica", replica=found, log=log, problem=problem)
+    return await show(api, "replica", replica=found, log=log, whole=whole, problem=problem)
 
 
 def _is_live(replica: Json) -> bool:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from hotpool_core.replicas import State
+from hotpool_core.replicas import Outlook, State
 from hotpool_gateway.console.api_client import Json
 from hotpool_gateway.console.rendering import span
 
@@ -29,6 +29,11 @@ def problems(models: Sequence[Json], clusters: Sequence[Json], replicas: Sequenc
         for cluster in clusters
         if cluster["message"]
     ]
+    for cluster in clusters:
+        found += (
+            Problem("warn", "clusters", cluster["name"], f"leaves out node {node['name']}", node["reason"])
+            for node in cluster["bad_nodes"]
+        )
     for model in models:
         found += _of_model(model, own[model["id"]], now)
     return sorted(found, key=lambda problem: problem.level)
@@ -47,7 +52,8 @@ def _of_model(model: Json, replicas: Sequence[Json], now: float) -> Iterator[Pro
         yield Problem(level, "models", name, "has settings that never worked", _gist(model["failure"]))
     if model["waiting"] and not hot:
         yield Problem("bad", "models", name, f"has {model['waiting']} waiting and is not hot", model["progress"])
-    if model["holds"] and not failed:
+    stalled = any(r["state"] == State.QUEUED and r["outlook"] != Outlook.WILL_START for r in replicas)
+    if model["holds"] and not failed and not stalled:
         yield Problem("warn", "models", name, "cannot scale", "; ".join(model["holds"]))
     for replica in replicas:
         if trouble := _of_replica(replica, now, hot=hot):
@@ -60,8 +66,14 @@ def _of_replica(replica: Json, now: float, *, hot: bool) -> tuple[str, str] | No
         return f"has a suspended replica on {where}", replica["message"]
     if replica["state"] == State.READY and not replica["connected"]:
         return f"has lost the link to a replica on {where}", ""
+    if routes := replica["refused_routes"]:
+        return f"refuses {', '.join(routes)} on {where}", f"vLLM {replica['engine_version']} ignores `cache_salt` there"
     if replica["state"] == State.QUEUED and replica["managed"]:
         reason = replica["job_reason"] and f"The cluster's reason: {replica['job_reason']}"
+        if replica["outlook"] == Outlook.NEVER:
+            return f"cannot start on {where}", reason
+        if replica["outlook"] == Outlook.NEEDS_ROOM and not replica["replaces"]:
+            return f"waits for another job on {where} to end", reason
         if not hot and (left := (replica["expected_start"] or now) - now) > _LONG_QUEUE:
             return f"is not expected to start on {where} for {span(left)}", reason
         if (age := now - replica["created_at"]) > _LONG_QUEUE:

@@ -171,9 +171,7 @@ class Controller:
         assignment = None
         if job.ended_at:
             return why_disowned(job)
-        if not job.pooled and not replicas:
-            return "it was only a check, which passed"
-        if not job.pooled and not (assignment := await self.assignment(replicas[0])):
+        if not job.pooled and replicas and not (assignment := await self.assignment(replicas[0])):
             # A peer that leads may have newer settings.
             return "its model is no longer in the settings" if self._leads or not self._peers.others else None
         return await self.links.serve(NodeLink(channel, job, replicas, self), assignment, heartbeat)
@@ -181,7 +179,11 @@ class Controller:
     async def assignment(self, replica: ReplicaRecord) -> Assignment | None:
         blueprint, settings = await self.blueprints.of(replica), self._view.settings
         known = replica.model in settings.models
-        return settings.assignment(replica.id, replica.model, replica.cluster, blueprint) if known else None
+        return (
+            settings.assignment(replica.id, replica.model, replica.cluster, blueprint, replica.placement)
+            if known
+            else None
+        )
 
     async def store_status(self, replica: str, status: frames.Status) -> None:
         reason = status.cause or status.message or "its node was told to drain"
@@ -189,6 +191,10 @@ class Controller:
 
     async def store_job_status(self, job: str, status: frames.JobStatus) -> None:
         await self.jobs.note_status(job, status)
+        [record], replicas = await self.jobs.with_replicas(ended_since=0, id=job)
+        if not record.pooled and not replicas:  # it was only to say how it found its node
+            await self.jobs.end(job, "it was a check", failed=False)
+        await self.tell_node(job)
 
     def _publish(self, **changes: Any) -> Snapshot:
         self._view = replace(self._view, snapshot=replace(self._view.snapshot, **changes))

@@ -1,6 +1,7 @@
 """Jobs as they are stored, with their join tokens and credentials."""
 
 import logging
+import re
 import secrets
 import time
 from typing import Any
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _LIVE = jobs.c.ended_at.is_(None)
 _KEEP_ENDED = 90 * 86400
+_HOST = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 _SLACK = 5  # by which a workload manager's figure for a job's end may move
 
 
@@ -87,16 +89,22 @@ class JobRecords:
         values: dict[str, Any] = {"expected_start": job.expected_start, "ends_at": job.ends_at}
         if job.running:
             values["started_at"] = sa.func.coalesce(jobs.c.started_at, time.time())
+        else:
+            values["outlook"] = job.outlook
         if job.ends_at:
             values["cut_short"] = jobs.c.cut_short | (sa.func.coalesce(jobs.c.ends_at, 0) > job.ends_at + _SLACK)
         if job.gpus:
             values["allocated_gpus"] = job.gpus
-        await self._update(job.name, job_id=job.id, job_reason=storable(job.reason), **values)
+        await self._update(job.name, job_id=job.id or None, job_reason=storable(job.reason), **values)
 
     async def note_status(self, job: str, status: JobStatus) -> None:
         told = {"allocated_gpus": status.gpus, "memory": status.memory, "leaving": storable(status.leaving)}
+        told |= {"gpu_memory": status.gpu_memory, "node_fault": storable(status.fault) if status.blames_node else ""}
+        told["node"] = status.node if _HOST.fullmatch(status.node) else ""  # it goes into later jobs' options
         if values := {name: value for name, value in told.items() if value}:
             await self._update(job, **values)
+        if status.fault:
+            await self.end(job, f"Its node {status.node} cannot be used: {status.fault}.", failed=True)
 
     async def ask_to_leave(self, job: str, reason: str) -> None:
         await self._update(job, jobs.c.leaving == "", leaving=reason)

@@ -15,6 +15,7 @@ from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.lease import Lease
 from hotpool_gateway.control.peers import GONE_AFTER, REPORT_INTERVAL, Peers
 from hotpool_gateway.storage.database import Database, DatabaseUnavailable
+from hotpool_scheduler.policy.obstacles import LONGEST_BACKOFF
 from hotpool_scheduler.reconciler import STEP
 
 
@@ -89,4 +90,4 @@ class Member:
     async def _follow(self) -> None:
         """The leader's scheduler does this for it."""
         if not self.leads:
-            await self._controller.refresh(ended_since=time.time() - 60)
+            await self._controller.refresh(ended_since=time.time() - LONGEST_BACKOFF)

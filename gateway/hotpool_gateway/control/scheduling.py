@@ -54,10 +54,10 @@ class ScheduledFleet:
     def has_link(self, job: str) -> bool:
         return self._controller.links.is_linked(job)
 
-    async def only_replica(self, job: JobRecord) -> tuple[str, Blueprint | None]:
+    async def only_replica(self, job: JobRecord) -> tuple[ReplicaRecord, Blueprint | None]:
         replica = await self._controller.replicas.get(job.id)
         assert replica
-        return replica.model, await self._controller.blueprints.of(replica)
+        return replica, await self._controller.blueprints.of(replica)
 
     async def invite(self, job: str) -> str:
         # Derived, not drawn, so that a submit can be repeated after a crash although only a digest is stored.
@@ -82,20 +82,22 @@ class ScheduledFleet:
         view = self._controller.view()
         settings, snapshot = view.settings, view.snapshot
         for model, versions in snapshot.versions.items():
-            clusters = settings.placements(model) if model in settings.models else {}
+            places = list(settings.every_placement(model)) if model in settings.models else []
             known = {version for version, _ in versions.last_good.values()} | versions.failed
             live = [r for r in snapshot.replicas if r.model == model and r.version and not r.state.ended]
-            if clusters and not (len(known) > 1 and any(replica.ready_at for replica in live)):
+            if places and not (len(known) > 1 and any(replica.ready_at for replica in live)):
                 continue
-            current = {settings.blueprint(model, cluster).version for cluster in clusters}
+            current = {settings.blueprint(model, *place).version for place in places}
             if known - current and all(replica.version in current for replica in live):
                 await self._controller.blueprints.keep_only(model, current)
 
     async def _start(self, start: Start, job: str | None, settings: Settings) -> None:
-        controller, blueprint = self._controller, settings.blueprint(start.model, start.cluster)
+        controller, blueprint = self._controller, settings.blueprint(start.model, start.cluster, start.placement)
         if blueprint.version == start.version:  # or else it is the last good one, which is stored
             await controller.blueprints.store(start.model, start.cluster, blueprint)
-        fields = {name: getattr(start, name) for name in ("version", "gpus", "replaces", "races", "sleeps")}
+        fields = {
+            name: getattr(start, name) for name in ("version", "gpus", "replaces", "races", "sleeps", "placement")
+        }
         if job:
             replica = await controller.replicas.add_to(
                 job, start.model, start.gpu_ids, wanted_asleep=start.asleep, **fields

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hotpool_core.replicas import State
+from hotpool_core.replicas import Outlook, State
 from hotpool_gateway.storage.database import metadata
 from hotpool_scheduler.records import JobRecord, ReplicaRecord
 
@@ -26,8 +26,9 @@ jobs = sa.Table(
     sa.Column("managed", sa.Boolean, nullable=False),
     *_columns(sa.Boolean, sa.false(), "pooled for_batches cut_short failed"),
     *_columns(sa.Integer, "0", "gpus allocated_gpus"),
-    *_columns(sa.BigInteger, "0", "memory revision"),
-    *_columns(sa.Text, "", "version job_reason leaving message"),
+    *_columns(sa.BigInteger, "0", "memory gpu_memory revision"),
+    *_columns(sa.Text, "", "version job_reason node node_fault leaving message"),
+    *_columns(sa.Text, Outlook.WILL_START.value, "outlook"),
     *_columns(sa.Text, None, "replaces job_id"),
     *_columns(sa.Double, None, "expected_start submitted_at started_at joined_at drains_at ends_at"),
     *_columns(sa.Double, None, "token_expires_at charged_until"),
@@ -44,6 +45,7 @@ replicas = sa.Table(
     *(sa.Column(name, sa.Text, nullable=False) for name in ("model", "state", "message")),
     sa.Column("created_at", sa.Double, nullable=False),
     *_columns(sa.Text, "", "version gpu_ids"),
+    *_columns(sa.Integer, "0", "placement"),
     *_columns(sa.Text, None, "replaces races"),
     *_columns(sa.Boolean, sa.false(), "restart wanted_asleep sleeps"),
     *_columns(sa.Double, "0", "gpus gpu_seconds"),
@@ -59,7 +61,9 @@ IN_ITS_JOB = replicas.c.job == jobs.c.id
 
 @lru_cache(maxsize=8192)  # the scheduler reads every job and replica twice a second, and few have changed
 def job_of(row: tuple[Any, ...]) -> JobRecord:
-    return JobRecord(**{column.name: value for column, value in zip(JOB_COLUMNS, row, strict=True)})
+    fields = {column.name: value for column, value in zip(JOB_COLUMNS, row, strict=True)}
+    fields["outlook"] = Outlook(fields["outlook"])
+    return JobRecord(**fields)
 
 
 @lru_cache(maxsize=8192)

@@ -99,6 +99,8 @@ class Attempts:
         call, transfer = self._call, self._transfer
         if replica.status.server == TRANSFORMERS and self._would_ignore_fields(replica):
             return None
+        if call.dialect.path in replica.status.unsalted and self._would_share_a_cache(replica):
+            return None
         if transfer.events and not replica.status.weights:  # it has gone since it gave the slot
             return None
         asked_again_at, self._was_busy = time.monotonic() if self._was_busy else None, False
@@ -205,6 +207,17 @@ class Attempts:
         if refusal and not self._has_another_than(replica):
             raise refusal.copy()
         return refusal is not None
+
+    def _would_share_a_cache(self, replica: Replica) -> bool:
+        """Likewise."""
+        if "cache_salt" in self._owned_fields and not self._has_another_than(replica):
+            raise ApiError(
+                400,
+                f"{self._model.name} runs on vLLM {replica.status.version}, which cannot keep people's cached prompts "
+                f"apart on {self._call.dialect.path}. Use another API, or ask the admins for a newer vLLM.",
+                code="unsupported_route",
+            )
+        return "cache_salt" in self._owned_fields
 
     def _has_another_than(self, replica: Replica) -> bool:
         """From here on, the call avoids this one."""

@@ -17,7 +17,7 @@ from hotpool_gateway.inference.formats.conversation import conversation_of
 from hotpool_gateway.routing.catalog import Catalog, Listing
 from hotpool_gateway.routing.fleet import FleetView
 from hotpool_gateway.routing.replica import Claim, Filter, Replica, Urgency
-from hotpool_scheduler.decisions import span
+from hotpool_scheduler.decisions import span, why_it_waits
 from hotpool_scheduler.wait_estimates import Wait
 
 _FIRST_LOOK, _LONGEST_LOOK = 1.0, 30.0  # a cluster gives its estimate only once it has the job
@@ -75,7 +75,10 @@ def _refuse_other_weights(model: Listing, claim: Claim, fleet: FleetView) -> Non
 
 
 def _not_ready(model: Listing, wait: Wait | None, limit: float, fleet: FleetView) -> ApiError:
-    holds = [] if fleet.starting(model.name) else fleet.holds.get(model.name, [])
+    starting = fleet.starting(model.name)
+    holds = [] if starting else fleet.holds.get(model.name, [])
+    if starting and all(replica.job.stalled for replica in starting):
+        holds = [why_it_waits(starting[0].job)]
     why = f": {holds[0]}" if holds else ""
     if wait is None:
         return unavailable(f"{model.name} is not ready yet{why}. Try again later.", code="model_not_ready")

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from hotpool_core.settings import Server
 from hotpool_core.tasks import first_of
 from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines.plugin import weights_of
-from hotpool_endpoints.engines.vllm import accepted_by
+from hotpool_endpoints.engines.vllm import accepted_by, traits_of
 from hotpool_endpoints.recognition import recognise
 from hotpool_endpoints.watchdog import Watchdog
 from hotpool_gateway.links.served_model import ServedModelCheck
@@ -104,7 +105,8 @@ class DirectUpstream:
             elif problem := await self._other_model():
                 self._take_out(problem)
             elif replica.status.state is not State.READY:
-                replica_set.update(replica, await self._ready_status(concurrency))
+                with suppress(UpstreamFailed):  # it is asked again at the next check
+                    replica_set.update(replica, await self._ready_status(concurrency))
             elif self._owes_weights and (weights := await self._weights()):
                 replica_set.update(replica, replace(replica.status, weights=weights))
             await asyncio.sleep(_CHECK_INTERVAL)
@@ -119,6 +121,7 @@ class DirectUpstream:
             concurrency=concurrency,
             server=await recognise(self._client),
             weights=await self._weights() if served.is_vllm else "",
+            **(await traits_of(self._client) if served.is_vllm else {}),
         )
 
     async def _weights(self) -> str:

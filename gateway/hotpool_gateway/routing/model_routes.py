@@ -11,6 +11,7 @@ from hotpool_core.errors import ApiError
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_gateway.routing.catalog import Catalog, Listing
 from hotpool_gateway.routing.fleet import FleetView
+from hotpool_scheduler.decisions import why_it_waits
 
 Heat = Literal["hot", "starting", "cold"]
 
@@ -26,9 +27,10 @@ class Location(BaseModel):
 def locate(model: Listing, cluster: str, fleet: FleetView) -> Location:
     if any(replica.ready and replica.cluster == cluster for replica in model.replica_set.replicas):
         return Location(cluster=cluster, status="hot")
-    starting = any(record.cluster == cluster for record in fleet.starting(model.name))
-    if not starting or not (wait := fleet.expected_wait(model.name, frozenset([cluster]))):
+    if not any(record.cluster == cluster and not record.job.never_starts for record in fleet.starting(model.name)):
         return Location(cluster=cluster, status="cold")
+    if not (wait := fleet.expected_wait(model.name, frozenset([cluster]))):
+        return Location(cluster=cluster, status="starting")
     return Location(
         cluster=cluster, status="starting", expected_ready_at=int(time.time() + max(wait.expected, _SOONEST))
     )
@@ -47,7 +49,9 @@ def progress(model: Listing, clusters: Sequence[str], fleet: FleetView) -> str:
     if loading := next((record for record in coming if record.running_since), None):
         return f"{'waking' if loading.ready_at else 'loading'} on {loading.cluster}"
     if coming:
-        job = coming[0].job
+        job = min((record.job for record in coming), key=lambda job: job.stalled)
+        if job.stalled:
+            return why_it_waits(job)
         why = "it waits for its GPUs" if job.pooled and job.running_since else job.job_reason
         return f"queued on {job.cluster}" + (f" ({why})" if why else "")
     asleep = [f"asleep on {record.cluster}" for record in fleet.asleep(model.name) if record.cluster in clusters]
@@ -82,7 +86,7 @@ def model_card(model: Listing, clusters: list[str], fleet: FleetView) -> ModelCa
         id=model.name,
         created=int(fleet.started_at),
         aliases=model.settings.aliases,
-        status="hot" if hot else "starting" if ready_at else "cold",
+        status="hot" if hot else "starting" if any(each.status == "starting" for each in locations) else "cold",
         progress="" if hot else progress(model, clusters, fleet),
         expected_ready_at=ready_at,
         clusters=clusters,

@@ -84,5 +84,5 @@ async def on_this_host(task: dict[str, Any], patience: float) -> Any:
         threads.shutdown(wait=False)
 
 
-def log_tail(job: str, replica: str | None) -> Command:
-    return Command(["tail", "-c", "4000", f"{job}/{replica}.log" if replica else f"{job}/{LOG}"])
+def log_tail(job: str, replica: str | None, size: int) -> Command:
+    return Command(["tail", "-c", str(size), f"{job}/{replica}.log" if replica else f"{job}/{LOG}"])

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from hotpool_core.settings import Cluster
 from hotpool_endpoints.job_script import SCRIPT, job_files
 from hotpool_endpoints.node.allocation import LOG
-from hotpool_scheduler.launcher import Job, JobOutput, JobRequest, LaunchError, Poll
+from hotpool_scheduler.launcher import TAIL, Job, JobOutput, JobRequest, LaunchError, Poll
 from hotpool_scheduler.launchers.commands import Command, CommandRunner, results_of
 from hotpool_scheduler.launchers.compute import GlobusCompute
 from hotpool_scheduler.launchers.compute_api import Rejected
 
 # The task's result is the only way back for the log: another task would have to queue for a node.
-_RUN = f"bash -l {SCRIPT}; status=$?; tail -c 4000 {LOG}; exit $status"
+_RUN = f"bash -l {SCRIPT}; status=$?; tail -c {TAIL} {LOG}; exit $status"
 _NEVER = 1e12
 
 
@@ -57,7 +57,7 @@ class EndpointLauncher:
     async def cancel(self, job: Job) -> None:
         """A task cannot be cancelled. Its node exits when the gateway disowns it."""
 
-    async def output(self, name: str, job_id: str | None, replica: str | None = None) -> JobOutput:
+    async def output(self, name: str, job_id: str | None, replica: str | None = None, size: int = TAIL) -> JobOutput:
         if replica or not job_id or not (task := (await self.compute.tasks([job_id]))[job_id]).ended:
             return JobOutput()
         if task.result is None:

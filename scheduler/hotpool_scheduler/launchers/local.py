@@ -17,12 +17,11 @@ import psutil
 from hotpool_core.addresses import is_loopback
 from hotpool_core.environment import UnsetVariable, filled
 from hotpool_core.secrets import write_private
-from hotpool_scheduler.launcher import Job, JobOutput, JobRequest, LaunchError, Poll
+from hotpool_scheduler.launcher import TAIL, Job, JobOutput, JobRequest, LaunchError, Poll
 
 _OURS = "[rj]-" + "[0-9a-f]" * 12  # any other file in the folder is not ours to remove
 _KILL_AFTER = 20
 _LOG_LIFETIME = 7 * 86400
-_LOG_TAIL = 4000
 
 
 class _ProcessMark(msgspec.Struct):
@@ -70,10 +69,10 @@ class LocalLauncher:
             elif time.monotonic() - self._cancelled_at[job.name] > _KILL_AFTER:
                 process.kill()
 
-    async def output(self, name: str, job_id: str | None, replica: str | None = None) -> JobOutput:
+    async def output(self, name: str, job_id: str | None, replica: str | None = None, size: int = TAIL) -> JobOutput:
         try:
             with (self._folder / f"{replica or name}.log").open("rb") as file:
-                file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_TAIL))
+                file.seek(max(0, file.seek(0, os.SEEK_END) - size))
                 return JobOutput(log=file.read().decode(errors="replace").strip())
         except OSError:
             return JobOutput()

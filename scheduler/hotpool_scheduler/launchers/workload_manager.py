@@ -1,14 +1,23 @@
 """The launcher for Slurm and PBS, and what it needs of each: pure code that builds commands and reads their output."""
 
+import math
+import re
 import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from hotpool_core.settings import Cluster, JobOptions
-from hotpool_endpoints.job_script import job_files
-from hotpool_scheduler.launcher import Job, JobOutput, JobRequest, LaunchError, Poll, Unreachable
+from hotpool_endpoints.job_script import SCRIPT, job_files
+from hotpool_scheduler.launcher import TAIL, Job, JobOutput, JobRequest, LaunchError, Poll, QueueFull, Unreachable
 from hotpool_scheduler.launchers.commands import Command, CommandRunner, Result, log_tail
+
+_NODES_A_SECOND = 10  # the pace at which a cluster's nodes are counted, since listing thousands is a burden to it
+_IF_UNCOUNTED = 3000  # there may have been too many
+# A workload manager reads patterns and separators into the path of a job's output. The script keeps its own log anyway.
+_PLAIN_OUTPUT = """case $PWD in *[!A-Za-z0-9/._-]*) output=/dev/null ;; *) output=$1 ;; esac
+shift; exec "$@" "$0" "$output" """
 
 
 class WorkloadManager(Protocol):
@@ -23,13 +32,20 @@ class WorkloadManager(Protocol):
 
     def job_id(self, submitted: str) -> str | None: ...
 
+    def is_queue_full(self, refusal: Result) -> bool: ...
+
+    def find_other_nodes(self, nodes: Sequence[str]) -> Command | None:
+        """It prints nodes that could take their place, if a job cannot simply exclude them."""
+
+    def leaving_out(self, options: JobOptions, nodes: Sequence[str], others: Sequence[str]) -> JobOptions: ...
+
     def list_jobs(self, name: str) -> Command: ...
 
     def read_jobs(self, listed: Result) -> list[Job]:
         """Raises `Unreachable` unless it understands all of it: a job that it overlooked would be taken for ended."""
 
     def count_free_nodes(self, queue: str | None) -> Command:
-        """It prints numbers, whose sum is the count."""
+        """It prints how many are free, and how many it had to read for that."""
 
     def count_unasked_gpus(self, options: JobOptions) -> Command | None:
         """It prints how many GPUs each node has, if such a job gets its nodes whole."""
@@ -46,8 +62,16 @@ class WorkloadManagerLauncher:
     workload_manager: WorkloadManager
     runner: CommandRunner
     job_name: str  # of this deployment and cluster; jobs of any other name are never listed, so never touched
+    _free_nodes: int | None = None
+    _count_at = -math.inf
 
     async def submit(self, request: JobRequest) -> Job:
+        if request.without:
+            find = self.workload_manager.find_other_nodes(request.without)
+            others = (await self.runner.run(find))[0].out.split() if find else []
+            request = replace(
+                request, options=self.workload_manager.leaving_out(request.options, request.without, others)
+            )
         output = await self._submit(request, trial=False)
         if not (job_id := self.workload_manager.job_id(output)):
             raise LaunchError(f"The submit command printed no job id, but: {output[-300:]!r}")
@@ -66,19 +90,20 @@ class WorkloadManagerLauncher:
 
     async def poll(self, known: Mapping[str, str]) -> Poll:
         manager = self.workload_manager
-        listed, free = await self.runner.run(
-            manager.list_jobs(self.job_name), manager.count_free_nodes(self.cluster.queue)
-        )
-        counts = free.out.split()
-        free_nodes = sum(map(int, counts)) if not free.status and all(map(str.isdecimal, counts)) else None
-        return Poll({job.name: job for job in manager.read_jobs(listed)}, free_nodes)
+        count = [manager.count_free_nodes(self.cluster.queue)] if time.monotonic() >= self._count_at else []
+        listed, *counted = await self.runner.run(manager.list_jobs(self.job_name), *count)
+        for result in counted:
+            numbers = re.fullmatch(r"(\d+) (\d+)\s*", result.out, re.ASCII)
+            self._free_nodes, read = map(int, numbers.groups()) if numbers else (None, _IF_UNCOUNTED)
+            self._count_at = time.monotonic() + read / _NODES_A_SECOND
+        return Poll({job.name: job for job in manager.read_jobs(listed)}, self._free_nodes)
 
     async def cancel(self, job: Job) -> None:
         await self.runner.run(self.workload_manager.cancel(job.id))  # the next poll shows whether it worked
 
-    async def output(self, name: str, job_id: str | None, replica: str | None = None) -> JobOutput:
+    async def output(self, name: str, job_id: str | None, replica: str | None = None, size: int = TAIL) -> JobOutput:
         log, *verdict = await self.runner.run(
-            log_tail(name, replica), *([self.workload_manager.explain(job_id)] if job_id else [])
+            log_tail(name, replica, size), *([self.workload_manager.explain(job_id)] if job_id else [])
         )
         return JobOutput("".join(result.out for result in verdict).strip(), log.out.strip())
 
@@ -87,6 +112,9 @@ class WorkloadManagerLauncher:
         files = job_files(request.join, request.options, self.cluster, manager.prologue)
         argv = manager.submit(self.job_name, request.name, request.options, trial=trial)
         [result] = await self.runner.run(Command(argv, claim=request.name, files=files))
+        if result.status and manager.is_queue_full(result):
+            await self.runner.run(Command(["rm", "-r", "--", request.name]))  # or its claim would repeat the refusal
+            raise QueueFull(result.words)
         if result.status:
             raise LaunchError(f"The job was refused: {result.words}")
         return result.out
@@ -94,6 +122,11 @@ class WorkloadManagerLauncher:
 
 def extra_arguments(options: JobOptions) -> list[str]:
     return [word for directive in options.directives for word in shlex.split(directive)]
+
+
+def with_output(argv: Sequence[str], option: str, file: str) -> list[str]:
+    """The command, with the option that names its output, and then the script."""
+    return ["sh", "-c", _PLAIN_OUTPUT + SCRIPT, option, file, *argv]
 
 
 def clock(seconds: float) -> str:

@@ -2,7 +2,8 @@
 
 `step` tells the story, with a `model_plan` for each model. It asks `sizing` how many replicas the model needs,
 `handover` which of them are due for a successor, `rollouts` which version a new one gets, `placement` where it goes,
-`capacity` and `obstacles` whether it may, and `room` who must yield. `actions` turns each answer into decisions.
+`capacity` and `obstacles` whether it may, and `room` who must yield. `queues` sees to jobs that do not start.
+`actions` turns each answer into decisions.
 
 For a cluster with a pool, `pool` finds GPUs in the jobs that we hold, by `packing` and `priority`. `pool_jobs` asks
 for jobs and gives them back, and `sleepers` loads models that are only to sleep.

@@ -36,7 +36,9 @@ class Actions:
         if not (replaces or plan.present or plan.retiring or (spot and spot.sleeper)):
             replaces = next((sleeper.id for sleeper in plan.sleepers if sleeper.ready_at), None)  # it cannot wake
         reason += f"; expected ready in {span(option.wait)}"
-        start = Start(plan.model, cluster, reason, plan.version_for(cluster), option.gpus, replaces, races, for_batches)
+        rank, version = option.place.rank, plan.version_for(cluster, option.place.rank)
+        start = Start(plan.model, cluster, reason, version, option.gpus, replaces, races, for_batches, placement=rank)
+        plan.gets_a_safe_one |= not option.place.preemptible
         self._capacity.take_for(plan.model, option.gpus)
         plan.coming.append(cluster)
         plan.succeeded.add(replaces)

@@ -37,7 +37,8 @@ class ModelPlan:
         versions = context.snapshot.versions.get(model, _NO_VERSIONS)
         self.halted = context.rollouts.halted(model, versions)
         self._fallback = versions if self.halted else None
-        self.gpus = context.rollouts.gpus(model, self._fallback)  # of a new replica, by cluster
+        self.places = context.rollouts.places(model, self._fallback)  # for a new replica, by cluster
+        self.gpus = context.rollouts.gpus(model, self._fallback)  # of the first of those on each
         self.doomed: list[tuple[ReplicaRecord, str]] = []  # to stop now, and why
         self.sleepers: list[ReplicaRecord] = []  # and those that are loading only to sleep
         self.retiring: list[tuple[ReplicaRecord, Departure]] = []  # ready, and to stop when they are replaced
@@ -45,6 +46,7 @@ class ModelPlan:
         self.hedges: list[ReplicaRecord] = []  # each races one of `staying`, and the two count as one
         self.staying: list[ReplicaRecord] = []  # the most useful first
         self.coming: list[str] = []  # the clusters of this step's starts
+        self.gets_a_safe_one = False  # one of those is not preemptible
         self.succeeded: set[str | None] = set()  # the replicas that those replace
         self.woken = self.copied = False  # whether this step wakes a replica, or starts one that is to sleep
 
@@ -69,9 +71,17 @@ class ModelPlan:
             self._find_departing(lead)
             self.retiring.sort(key=lambda pair: pair[1].at)
             self.staying.sort(key=lambda replica: (_MOST_USEFUL_FIRST.index(replica.state), replica.created_at))
+            safe = next(filter(self._is_safe, self.staying), None) if self.size.promised else None
+            if safe and safe.state is self.staying[0].state:  # it is the last to go
+                self.staying.sort(key=lambda replica: replica is not safe)
 
-    def version_for(self, cluster: str) -> str:
-        return self._context.rollouts.version(self.model, cluster, self._fallback)
+    def version_for(self, cluster: str, rank: int = 0) -> str:
+        return self._context.rollouts.version(self.model, cluster, rank, self._fallback)
+
+    @property
+    def needs_a_safe_one(self) -> bool:
+        """Whether it has promised replicas, and would have none in a job that cannot be preempted."""
+        return bool(self.size.promised) and not self.gets_a_safe_one and not any(map(self._is_safe, self.staying))
 
     @property
     def present(self) -> list[str]:
@@ -177,6 +187,9 @@ class ModelPlan:
         """One at a time. An only replica serves to its end, if it has one, since draining it sooner gains nothing."""
         ready = len(self.retiring) + sum(replica.state is State.READY for replica in self.staying)
         return not self.coming and ready == self.live and (ready > 1 or end.at == math.inf)
+
+    def _is_safe(self, replica: ReplicaRecord) -> bool:
+        return not self._context.rollouts.place_of(replica).preemptible
 
     def _sort(self, records: Iterable[ReplicaRecord]) -> None:
         for replica in records:

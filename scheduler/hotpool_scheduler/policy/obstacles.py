@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
+from hotpool_scheduler.decisions import why_it_waits
 from hotpool_scheduler.fleet import ClusterState
 from hotpool_scheduler.policy.handover import maintenance_deadline
-from hotpool_scheduler.records import ReplicaRecord
+from hotpool_scheduler.records import JobRecord, ReplicaRecord
 
 FIRST_BACKOFF, FIRST_BATCH_BACKOFF, LONGEST_BACKOFF = 1.0, 15.0, 600.0
 PROVEN_AFTER = 300  # what has served this long shows that it works on its cluster
@@ -28,6 +29,16 @@ class Obstacles:
             return f"{cluster} is about to go into maintenance"
         return None
 
+    def dead_end(self, jobs: Iterable[JobRecord], failures: Sequence[float]) -> str | None:
+        """Of the jobs of one kind, one that cannot start. It counts for a while after it was given up."""
+        for job in jobs:
+            if job.never_starts and (
+                job.ended_at is None
+                or (self.after(failures, job.cluster) if job.failed else self._now < job.ended_at + LONGEST_BACKOFF)
+            ):
+                return why_it_waits(job)
+        return None
+
     def after(self, failures: Sequence[float], cluster: str, what: str = "it") -> str | None:
         """The pause after failures at these times. It doubles with each."""
         if not failures:
@@ -42,13 +53,13 @@ def state_in_words(cluster: str, state: ClusterState) -> str:
     return f"{cluster} is {'in maintenance' if state is ClusterState.MAINTENANCE else state}"
 
 
-def failures_of(replicas: Iterable[ReplicaRecord], now: float) -> dict[str, list[float]]:
-    """By cluster, when each replica failed, of those started since the model last proved to work there."""
-    failures: dict[str, list[float]] = defaultdict(list)
+def failures_of(replicas: Iterable[ReplicaRecord], now: float) -> dict[tuple[str, int], list[float]]:
+    """By cluster and placement: when each replica failed, of those started since the model last worked there."""
+    failures: dict[tuple[str, int], list[float]] = defaultdict(list)
     for replica in replicas:
         ended_at = now if replica.ended_at is None else replica.ended_at
         if replica.ready_at is not None and ended_at - replica.ready_at >= PROVEN_AFTER:
-            failures[replica.cluster].clear()
+            failures[replica.cluster, replica.placement].clear()
         elif replica.state is State.FAILED or (replica.state is State.DRAINING and replica.message):  # it says why
-            failures[replica.cluster].append(ended_at)
+            failures[replica.cluster, replica.placement].append(ended_at)
     return failures

@@ -74,6 +74,7 @@ class JobSpace:
     leaving: Departure | None = None  # it is being emptied
     surplus: bool = False  # only because the other jobs have room
     closed: bool = False  # and not even a waiting user gets a replica loaded here
+    stalled: bool = False  # it will not start soon, so it gets no more replicas
     succeeded: bool = False  # another job has been asked for in its place
     tenants: list[Tenant] = field(default_factory=list)
     clearing: set[int] = field(default_factory=set)  # GPUs that replicas will let go of when their requests are done

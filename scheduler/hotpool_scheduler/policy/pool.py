@@ -23,6 +23,10 @@ class Pool:
         self.name, self.settings = name, cluster.pool
         self._context = context
         self._spaces = {job.id: self._space_of(job) for job in jobs}
+        for space in self.spaces:
+            # One that waits for another of the pool to end is of use only as that one's successor.
+            needless = not space.replaces and any(other.running for other in self.spaces)
+            space.stalled = bool(space.record and space.record.stalled and (space.record.never_starts or needless))
         self._tenants: dict[str, Tenant] = {}
         self._best: dict[object, Spot | None] = {}  # until something changes
         self._best_in: dict[JobSpace, dict[object, Spot | None]] = defaultdict(dict)  # until that job does
@@ -85,7 +89,11 @@ class Pool:
     def to_load_asleep(self, gpus: float, weights_size: int) -> Spot | None:
         """Where it would least often be in another's way. In a successor that is yet to start, sleepers load first."""
         if (key := (gpus, weights_size)) not in self._best:
-            spaces = [space for space in self.spaces if not space.leaving and space.free_memory >= weights_size]
+            spaces = [
+                space
+                for space in self.spaces
+                if not (space.leaving or space.stalled) and space.free_memory >= weights_size
+            ]
             spots = (spot for space in spaces for spot in space.spots(gpus))
             free = [
                 spot for spot in spots if all(tenant.can_wait and not spot.space.running for tenant in spot.in_the_way)
@@ -174,7 +182,8 @@ class Pool:
 
     def _open_to(self, claim: Claim) -> list[JobSpace]:
         """A job that is being emptied is the last resort, and only for users who wait."""
-        return [space for space in self.spaces if not space.leaving or (claim.takes_turns_up_to and not space.closed)]
+        spaces = (space for space in self.spaces if not space.stalled)
+        return [space for space in spaces if not space.leaving or (claim.takes_turns_up_to and not space.closed)]
 
     def _to_load_in(self, space: JobSpace, gpus: float, claim: Claim, by_turns: bool) -> Spot | None:
         if (key := (gpus, claim, by_turns)) not in (best := self._best_in[space]):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from hotpool_core.replicas import State
 from hotpool_scheduler.decisions import Decision, StartJob, StopJob
-from hotpool_scheduler.fleet import ClusterState
+from hotpool_scheduler.fleet import ClusterState, Contact
 from hotpool_scheduler.policy import handover
 from hotpool_scheduler.policy.context import StepContext
 from hotpool_scheduler.policy.handover import Departure
@@ -31,6 +31,8 @@ class PoolJobs:
         self._context = context
         last_worked = max((job.created_at for job in ended if not job.failed), default=-math.inf)
         self._failures = [job.ended_at or 0 for job in ended if job.created_at > last_worked and not _has_served(job)]
+        jobs = (*ended, *(space.record for space in pool.spaces if space.record))
+        self._stalled = [job for job in jobs if job.never_starts]
         self._asked = 0
 
     def find_leaving(self) -> None:
@@ -75,7 +77,11 @@ class PoolJobs:
         """To one more job, other than a cap."""
         name, context = self.pool.name, self._context
         over_budget = context.capacity.cluster_budget_in_the_way(name, self.pool.settings.gpus)
-        return context.obstacles.to_a_job(name) or context.obstacles.after(self._failures, name, "a job") or over_budget
+        pause = self.dead_end() or context.obstacles.after(self._failures, name, "a job")
+        return context.obstacles.to_a_job(name) or pause or over_budget
+
+    def dead_end(self) -> str | None:
+        return self._context.obstacles.dead_end(self._stalled, self._failures)
 
     def cap(self) -> str | None:
         name, most = self.pool.name, self.pool.settings.max_jobs
@@ -86,6 +92,9 @@ class PoolJobs:
             most = most or (1 if cluster.max_jobs is None and cluster.max_gpus is None else None)
         else:
             spaces = [space for space in spaces if space.surplus or not space.leaving]
+        allowed = self._context.snapshot.contacts.get(name, Contact()).running_limit
+        if allowed and len(spaces) >= allowed:
+            return f"{name} lets only {allowed} of our jobs run at once"
         return f"{name} is at its `pool.max_jobs`, {most}" if most is not None and len(spaces) >= most else None
 
     def ask(self, reason: str, *, replaces: str | None = None) -> StartJob:

@@ -1,52 +1,84 @@
 """Which version of a model a new replica gets."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from hotpool_core.settings import Settings
 from hotpool_scheduler.fleet import Versions
 from hotpool_scheduler.records import ReplicaRecord
 
 
+class Place(NamedTuple):
+    """One of a model's placements."""
+
+    cluster: str
+    rank: int  # in the list for that cluster
+    gpus: float
+    pooled: bool = False
+    preemptible: bool = False
+    limited_by: tuple[str | None, ...] = ()  # what a site counts its limits by: the queue, the QOS and the account
+
+
 class Rollouts:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._versions: dict[tuple[str, str], str] = {}
-        self._gpus: dict[str, dict[str, float]] = {model: {} for model in settings.models}
-        self._pooled: set[tuple[str, str]] = set()
-        for model in settings.models:
-            for name, placement in settings.placements(model).items():
-                self._gpus[model][name] = settings.clusters[name].gpus_of(placement)
-                if settings.clusters[name].pools(placement):
-                    self._pooled.add((model, name))
+        self._versions: dict[tuple[str, str, int], str] = {}
+        self._places: dict[str, dict[str, list[Place]]] = {model: {} for model in settings.models}
+        for model, places in self._places.items():
+            for name, rank in settings.every_placement(model):
+                cluster, placement = settings.clusters[name], settings.placement(model, name, rank)
+                job, pooled = cluster.job(placement), cluster.pools(placement)
+                place = Place(
+                    name, rank, job.nodes * job.gpus, pooled, job.preemptible, (job.queue, job.qos, job.account)
+                )
+                places.setdefault(name, []).append(place)
+        self._gpus = {
+            model: {name: listed[0].gpus for name, listed in places.items()} for model, places in self._places.items()
+        }
         self.pool_versions = {name: cluster.pool_version for name, cluster in settings.clusters.items() if cluster.pool}
 
+    def places(self, model: str, fallback: Versions | None = None) -> Mapping[str, Sequence[Place]]:
+        """By cluster. `fallback` is for a roll-out that has stopped."""
+        places = self._places[model]
+        if fallback is None:
+            return places
+        return {name: [places[name][0]._replace(gpus=gpus)] for name, gpus in self.gpus(model, fallback).items()}
+
+    def place_of(self, replica: ReplicaRecord) -> Place:
+        listed = self._places[replica.model][replica.cluster]
+        return listed[min(replica.placement, len(listed) - 1)]
+
     def pooled(self, model: str, cluster: str) -> bool:
-        return (model, cluster) in self._pooled
+        """Only the first of a list can be."""
+        return cluster in self._places[model] and self._places[model][cluster][0].pooled
 
     def sleeps(self, model: str, cluster: str) -> bool:
         """As far as the settings tell."""
         return self.pooled(model, cluster) and self._settings.models[model].may_sleep(self._gpus[model][cluster])
 
     def gpus(self, model: str, fallback: Versions | None = None) -> Mapping[str, float]:
-        """A new replica's, on each cluster where the model may run. `fallback` is for a roll-out that has stopped."""
+        """Of its first placement on each cluster where it may run."""
         if fallback is None:
             return self._gpus[model]
         return {name: gpus for name, (_, gpus) in fallback.last_good.items() if name in self._gpus[model]}
 
-    def version(self, model: str, cluster: str, fallback: Versions | None = None) -> str:
+    def version(self, model: str, cluster: str, rank: int = 0, fallback: Versions | None = None) -> str:
         if fallback:
             return fallback.last_good[cluster][0]
-        if (model, cluster) not in self._versions:
-            self._versions[model, cluster] = self._settings.blueprint(model, cluster).version
-        return self._versions[model, cluster]
+        if (model, cluster, rank) not in self._versions:
+            self._versions[model, cluster, rank] = self._settings.blueprint(model, cluster, rank).version
+        return self._versions[model, cluster, rank]
 
     def halted(self, model: str, versions: Versions) -> bool:
         """Whether today's settings have failed, and there are older ones to fall back on."""
         if not versions.failed:
             return False
-        current = {cluster: self.version(model, cluster) for cluster in self._gpus[model]}
-        older = any(current.get(cluster, good) != good for cluster, (good, _) in versions.last_good.items())
-        return older and not versions.failed.isdisjoint(current.values())
+        current = {cluster: self._current(model, cluster) for cluster in self._places[model]}
+        older = any(good not in current.get(cluster, [good]) for cluster, (good, _) in versions.last_good.items())
+        return older and any(map(versions.failed.issuperset, current.values()))
 
     def outdated(self, replica: ReplicaRecord) -> bool:
-        return bool(replica.version) and replica.version != self.version(replica.model, replica.cluster)
+        return bool(replica.version) and replica.version not in self._current(replica.model, replica.cluster)
+
+    def _current(self, model: str, cluster: str) -> list[str]:
+        return [self.version(model, cluster, place.rank) for place in self._places[model][cluster]]

@@ -60,6 +60,23 @@ class Room:
                 return
         yield Hold(plan.model, f"{otherwise}: {choice.why_not}")
 
+    def to_spare(self, needy: ModelPlan, blocked: ReplicaRecord) -> tuple[ModelPlan, ReplicaRecord] | None:
+        """The replica to end so that a job can pass a limit of the site's. Most limits count one kind of job."""
+        kind = self._context.rollouts.place_of(blocked).limited_by
+        running = [
+            (owner, replica)
+            for owner in self._with_jobs_on.get(blocked.cluster, ())
+            for replica in reversed(owner.staying)
+            if replica.cluster == blocked.cluster and not replica.job.pooled and replica.job.running_since is not None
+        ]
+        alike = [pair for pair in running if self._context.rollouts.place_of(pair[1]).limited_by == kind]
+        is_firm = needy.staying.index(blocked) < needy.size.firm
+        for owner, replica in alike or running:
+            kept = owner.size.floor if needy.unserved else owner.size.firm if is_firm else owner.size.working
+            if owner is not needy and sum(r.job.running_since is not None for r in owner.staying) > kept:
+                return owner, replica
+        return None
+
     def is_only_its_own(
         self, option: Option, replica: ReplicaRecord, plan: ModelPlan, end: Departure, *, firm: bool
     ) -> bool:

@@ -79,7 +79,7 @@ class Sleepers:
         name, context = self._pool.name, self._context
         if name not in plan.gpus or not plan.sleeps_on(name):
             return None
-        if self._context.obstacles.after(failures_of(plan.records, context.now)[name], name):
+        if self._context.obstacles.after(failures_of(plan.records, context.now)[name, 0], name):
             return None
         if context.capacity.budget_in_the_way(plan.model, name, plan.gpus[name]):
             return None

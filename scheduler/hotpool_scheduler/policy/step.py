@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from hotpool_core.replicas import State
-from hotpool_scheduler.decisions import Decision, Hold, StopJob, span
+from hotpool_scheduler.decisions import Decision, Hold, StopJob
 from hotpool_scheduler.policy.actions import Actions
 from hotpool_scheduler.policy.context import StepContext
 from hotpool_scheduler.policy.handover import Departure
@@ -13,6 +13,8 @@ from hotpool_scheduler.policy.model_plan import ModelPlan
 from hotpool_scheduler.policy.placement import Option, Placer
 from hotpool_scheduler.policy.pool_jobs import pools_of
 from hotpool_scheduler.policy.priority import Claim
+from hotpool_scheduler.policy.queues import Queues
+from hotpool_scheduler.policy.rollouts import Place
 from hotpool_scheduler.policy.room import Room
 from hotpool_scheduler.policy.sizing import idle_time
 from hotpool_scheduler.policy.sleepers import Sleepers
@@ -37,6 +39,7 @@ class Step:
         self._placer = Placer(context, self._pools)
         self._actions = Actions(context, self._placer, self._pools)
         self._room = Room(context, self._plans, self._actions)
+        self._queues = Queues(context, self._placer, self._actions, self._room)
 
     def decisions(self) -> Iterator[Decision]:
         for replica in self._orphans:
@@ -45,6 +48,10 @@ class Step:
         for plan in self._plans:
             if plan.doomed or plan.active:
                 yield from self._shrink(plan)
+        queued = {job.id for job in self._context.snapshot.jobs if job.ended_at is None and job.running_since is None}
+        in_a_queue = {plan for plan in self._plans if queued and any(r.job.id in queued for r in plan.records)}
+        for plan in filter(in_a_queue.__contains__, self._plans):
+            yield from self._queues.leave_dead_ends(plan)
         unplaced = [plan for plan in self._plans if plan.size.working and not plan.staying and not plan.retiring]
         for jobs in self._pools.values():
             yield from jobs.resize(unplaced)
@@ -59,8 +66,9 @@ class Step:
             if self._pools and (plan.has_waiting_users or plan.retiring):
                 yield from self._leave_the_queue(plan)
         for plan in self._plans:
-            if plan.limits.hedge_after:
-                yield from self._hedge(plan, plan.limits.hedge_after)
+            if plan in in_a_queue:
+                yield from self._queues.make_room(plan)
+                yield from self._queues.hedge(plan)
             if plan.halted:
                 yield Hold(plan.model, HALTED)
         for jobs in self._pools.values():
@@ -155,7 +163,8 @@ class Step:
         ]:
             pool = jobs.pool
             if (spot := pool.to_wake(plan, claim)) and spot.sleeper and not spot.sleeper.loads_to_sleep:
-                option = Option(0, False, pool.wait_for(spot, plan), pool.name, spot.sleeper.gpus, jobs, spot)
+                place = Place(pool.name, 0, spot.sleeper.gpus, pooled=True)
+                option = Option(0, False, pool.wait_for(spot, plan), place, jobs, spot)
                 yield from self._actions.start(plan, option, "requests wait while another replica loads")
                 return
             if not spot and (later := pool.to_wait_for(plan, None, claim)):
@@ -211,20 +220,6 @@ class Step:
             yield self._actions.stop(replica, reason)
         elif firm and not only_to_save_a_job:
             yield from self._room.for_a_job(plan, choice, f"{replica.id} has no successor")
-
-    def _hedge(self, plan: ModelPlan, patience: float) -> Iterator[Decision]:
-        racing = {replica.races for replica in plan.hedges}
-        for replica in list(plan.staying):
-            job = replica.job
-            if job.running_since is not None or job.for_batches or replica.races or replica.id in racing:
-                continue
-            waited = self._now - replica.created_at
-            if waited >= patience or (job.expected_start or 0) - replica.created_at > patience:
-                confined = [allowed for allowed in plan.confined if replica.cluster in allowed]
-                others = set(plan.gpus).intersection(*confined) - {replica.cluster}
-                if option := self._placer.place(plan, plan.claim(rank=0), others).chosen:
-                    reason = f"{replica.id} queues on {replica.cluster} for over {span(patience)}"
-                    yield from self._actions.start(plan, option, reason, replaces=replica.replaces, races=replica.id)
 
 
 def _urgency(plan: ModelPlan) -> tuple[float, ...]:

@@ -92,7 +92,7 @@ class Jobs:
         return job
 
     def _own_job(self, start: Start) -> Job:
-        walltime = self._scenario.settings.job(start.model, start.cluster).walltime
+        walltime = self._scenario.settings.job(start.model, start.cluster, index=start.placement).walltime
         return self._submit(start.cluster, walltime, gpus=int(start.gpus))
 
     def _want(self, record: ReplicaRecord, **fields: Any) -> Replica:
@@ -108,7 +108,7 @@ class Jobs:
             wanted_asleep=start.asleep,
             **{
                 name: getattr(start, name)
-                for name in ("model", "version", "gpus", "gpu_ids", "replaces", "races", "sleeps")
+                for name in ("model", "version", "gpus", "gpu_ids", "replaces", "races", "sleeps", "placement")
             },
         )
         self.replicas[record.id] = job.replicas[record.id] = replica = Replica(record, job)

@@ -92,6 +92,8 @@ async def _pull_on(settings: "Settings", cluster: str, chosen: list[str] | None)
     async with deployment.opened(settings, any_release=True) as database, open_sites(database, settings) as sites:
         for model in chosen or there:
             say(f"Fetching {model} on {cluster}. A large one takes long.")
-            [result] = await sites.runner(cluster).run(pull_command(settings, model, cluster, timeout=_LONGEST_PULL))
-            if result.status:
-                raise HotpoolError(f"On {cluster}: {result.words}")
+            for index in range(len(settings.placements(model)[cluster])):
+                command = pull_command(settings, model, cluster, index, timeout=_LONGEST_PULL)
+                [result] = await sites.runner(cluster).run(command)
+                if result.status:
+                    raise HotpoolError(f"On {cluster}: {result.words}")

@@ -4,6 +4,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from hotpool_core.errors import HotpoolError
+from hotpool_core.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -19,3 +20,11 @@ async def attempt(subject: str, step: Awaitable[str]) -> Finding:
         return Finding(subject, True, await step)
     except HotpoolError as error:
         return Finding(subject, False, str(error))
+
+
+def subject_of(settings: Settings, model: str, cluster: str, index: int) -> str:
+    return f"{named(settings, model, cluster, index)} on {cluster}"
+
+
+def named(settings: Settings, model: str, cluster: str, index: int) -> str:
+    return f"{model} (placement {index + 1})" if len(settings.placements(model)[cluster]) > 1 else model

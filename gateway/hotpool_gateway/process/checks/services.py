@@ -22,8 +22,9 @@ from hotpool_gateway.control.peers import Peers
 from hotpool_gateway.identity.globus_setup import Registration
 from hotpool_gateway.links.direct import DirectUpstream
 from hotpool_gateway.process import deployment
-from hotpool_gateway.process.checks import Finding, attempt
+from hotpool_gateway.process.checks import Finding, attempt, subject_of
 from hotpool_gateway.process.checks.clusters import ClusterCheck
+from hotpool_gateway.process.checks.options import check_endpoint, check_model
 from hotpool_gateway.process.checks.pools import check_pool
 from hotpool_gateway.process.server import tls_context
 from hotpool_gateway.storage import migrations
@@ -80,13 +81,19 @@ async def _check_without_the_database(settings: Settings) -> AsyncIterator[Findi
     for name, model in settings.models.items():
         for server in model.urls:
             yield await attempt(f"{name} at {without_credentials(server.url)}", _server(server, name))
-        for cluster in settings.placements(name):
-            if _is_open_to_the_node(settings.assignment("check", name, cluster)):
-                yield Finding(f"{name} on {cluster}", True, _OPEN_PORT, warns=True)
+        for cluster, index in settings.every_placement(name):
+            assignment, subject = (
+                settings.assignment("check", name, cluster, index=index),
+                subject_of(settings, name, cluster, index),
+            )
+            if _is_open_to_the_node(assignment):
+                yield Finding(subject, True, _OPEN_PORT, warns=True)
             if settings.clusters[cluster].scheduler == "local":
-                yield await attempt(f"{name} on {cluster}", _local_engine(settings, name, cluster))
-    for name in settings.clusters:
-        for finding in check_pool(settings, name):
+                yield await attempt(subject, _local_engine(settings, assignment))
+        for finding in check_model(settings, name):
+            yield finding
+    for name, site in settings.clusters.items():
+        for finding in (*check_pool(settings, name), *check_endpoint(name, site)):
             yield finding
     for name, tool_server in settings.tool_servers.items():
         if tool_server.allow is None and not any(name in agent.tool_servers for agent in settings.agents.values()):
@@ -168,12 +175,11 @@ def _is_open_to_the_node(assignment: Assignment) -> bool:
     return "{port}" in words and not any("{key}" in value for value in assignment.env.values())
 
 
-async def _local_engine(settings: Settings, model: str, cluster: str) -> str:
-    assignment = settings.assignment("check", model, cluster)
+async def _local_engine(settings: Settings, assignment: Assignment) -> str:
     program = (
         assignment.container or assignment.command or [assignment.executable or find_program(assignment.engine)]
     )[0]
-    env = os.environ | filled(settings.clusters[cluster].env, os.environ)
+    env = os.environ | filled(settings.clusters[assignment.cluster].env, os.environ)
     path = (env | filled(assignment.environment, env)).get("PATH")
     if found := shutil.which(program, path=path):
         return f"runs {found}"
