@@ -11,8 +11,6 @@ from hotpool_core.environment import NodeValue
 
 TOLD_TO_END = "Its job was told to end."  # by its workload manager, as in a preemption. That counts as a failure
 
-ENGINE_FAULT = "The engine "  # begins the message of a replica whose engine died or hung
-
 _TIME_TO_STOP = 15
 
 

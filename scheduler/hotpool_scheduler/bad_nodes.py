@@ -1,14 +1,17 @@
 """Which of a cluster's nodes its jobs leave out, and for how long. Pure."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from hotpool_core.replicas import ENGINE_FAULT, State
+from hotpool_core.replicas import State
 from hotpool_scheduler.records import JobRecord, ReplicaRecord
 
 _FIRST_ABSENCE, _LONGEST_ABSENCE = 900, 4 * 3600
 _DEATHS = 3
+# The workload manager's verdict may have been put before it.
+_ENGINE_FAULT = re.compile(r"((Slurm|PBS) says [^\n]*\s)*The engine ")
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ def bad_nodes(jobs: Iterable[JobRecord], replicas: Sequence[ReplicaRecord], now:
 
 def _deaths(replicas: Sequence[ReplicaRecord]) -> Iterator[tuple[str, float, int]]:
     """Each death from a node's third on. Only those count whose settings work on a node where they never failed."""
-    died = [r for r in replicas if r.state is State.FAILED and r.job.node and r.message.startswith(ENGINE_FAULT)]
+    died = [r for r in replicas if r.state is State.FAILED and r.job.node and _ENGINE_FAULT.match(r.message)]
     works_on: dict[tuple[str, str], set[str]] = defaultdict(set)
     for replica in replicas if died else ():
         if replica.ready_at and replica.job.node:

@@ -16,6 +16,7 @@ from hotpool_scheduler.records import JobRecord, ReplicaRecord
 from hotpool_scheduler.timings import Timings
 
 MISS_COUNTS_FOR = 600  # how long a start is tried for a request that found its model cold and left
+LIMIT_KEPT = 3600  # after which what a site has not allowed is tried again
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Versions:
 
     last_good: Mapping[str, tuple[str, int]] = field(default_factory=dict)  # by cluster: the version, and its GPUs
     failed: frozenset[str] = frozenset()  # those of which a replica failed, and none ever answered
+    placements: Mapping[str, int] = field(default_factory=dict)  # by cluster, that of the last good one
 
 
 class ClusterState(StrEnum):

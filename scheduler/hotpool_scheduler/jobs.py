@@ -11,7 +11,7 @@ from hotpool_core.replicas import Outlook
 from hotpool_core.settings import JobOptions, Settings
 from hotpool_core.tasks import wait_for
 from hotpool_scheduler.bad_nodes import BadNode, bad_nodes
-from hotpool_scheduler.fleet import Contact, Fleet, Snapshot
+from hotpool_scheduler.fleet import LIMIT_KEPT, Contact, Fleet, Snapshot
 from hotpool_scheduler.launcher import Job, JobRequest, Launcher, LaunchError, QueueFull, Unreachable
 from hotpool_scheduler.launchers.outlook import QUEUE_FULL
 from hotpool_scheduler.records import JobRecord
@@ -22,7 +22,7 @@ _LOCAL_POLL = 0.5
 _SHARE_OF_TIME_LEFT = 0.9  # the rest is for the queue
 _POLL_AFTER_CHANGE = 2  # doubling from there, up to the cluster's `poll_interval`
 _SHORTEST_WALLTIME = 300  # that all sites take
-_LIMIT_KEPT = 3600  # then it is tried again, since sites change their limits
+_SETTLED_AFTER = 120  # by then, a workload manager has considered a job, or noticed the end of another
 _REFUSED = "the cluster refused it"
 
 
@@ -40,7 +40,7 @@ class ClusterJobs:
         self._changed = asyncio.Event()
         self._pause = 0.0
         self._snapshot = Snapshot([])
-        self._limit, self._limit_seen_at = 0, 0.0
+        self._limit, self._limit_seen_at, self._ran_at = 0, 0.0, 0.0
 
     def configure(self, settings: Settings, launcher: Launcher) -> None:
         self._settings = settings
@@ -99,21 +99,28 @@ class ClusterJobs:
             *map(self._launcher.cancel, strays),
             *(self._add_verdict(job) for job in gone if job.name not in live),
         )
-        limit = self._limit if time.time() - self._limit_seen_at < _LIMIT_KEPT else None
+        limit = self._limit if time.time() - self._limit_seen_at < LIMIT_KEPT else None
         return Contact(free_nodes=poll.free_nodes, running_limit=limit, bad_nodes=tuple(self._bad_nodes()))
 
     def _with_our_limits(self, jobs: Mapping[str, Job]) -> Mapping[str, Job]:
-        """Learns how many may run. If none does, the limit is taken up by the account's other work."""
+        """Learns how many may run."""
         running = sum(job.running for job in jobs.values())
         blocked = [job for job in jobs.values() if job.outlook is Outlook.NEEDS_ROOM]
         if not running:
-            return {**jobs, **{job.name: replace(job, outlook=Outlook.WILL_START) for job in blocked}}
+            return {**jobs, **{job.name: self._without_ours_to_end(job) for job in blocked}}
+        self._ran_at = time.time()
         # A reason may be older than the last job's end.
         if blocked and running >= sum(job.running for job in self.jobs.values()):
             self._limit, self._limit_seen_at = running, time.time()
         elif running > self._limit:
             self._limit_seen_at = 0
         return jobs
+
+    def _without_ours_to_end(self, job: Job) -> Job:
+        """It is past a limit by itself, or the account's other work takes that up."""
+        if time.time() - self._ran_at < _SETTLED_AFTER:
+            return job
+        return replace(job, outlook=Outlook.NEVER, reason=f"{job.reason}, though Hotpool runs nothing there")
 
     def _bad_nodes(self) -> list[BadNode]:
         jobs = (job for job in self._snapshot.jobs if job.cluster == self.name)
@@ -146,7 +153,7 @@ class ClusterJobs:
             job = await self._launcher.submit(request)
         except QueueFull:
             waiting = QUEUE_FULL.job("", record.id)
-            await self._fleet.note_job(waiting if self.jobs else replace(waiting, outlook=Outlook.WILL_START))
+            await self._fleet.note_job(waiting if self.jobs else self._without_ours_to_end(waiting))
         except LaunchError as error:
             await self._fleet.note_job(Job("", record.id, running=False, reason=_REFUSED, outlook=Outlook.NEVER))
             await self._fleet.end(record.id, str(error))
@@ -165,6 +172,11 @@ class ClusterJobs:
     async def _follow(self, record: JobRecord, job: Job) -> None:
         if job.suspended:
             await self._fleet.end(record.id, f"Its job {job.id} was suspended, as it is to make way for another.")
+            return
+        if job.pinned and time.time() - record.created_at > _SETTLED_AFTER:
+            await self._fleet.end(
+                record.id, "the node that it named, to avoid a bad one, is not to be had", failed=False
+            )
             return
         if job.outlook is Outlook.NEVER and record.created_at < self._configured_at and not job.doomed:
             # The settings may have been mended, and a job keeps the account and the queue that it was given.

@@ -46,6 +46,7 @@ class Job:
     outlook: Outlook = Outlook.WILL_START
     doomed: bool = False  # it is not worth keeping in the queue: only another job could start
     suspended: bool = False
+    pinned: bool = False  # it waits for certain nodes, which we chose
     gpus: int = 0  # that it was given, if the listing says
 
 

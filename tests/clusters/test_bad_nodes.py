@@ -39,13 +39,17 @@ def answer(value):
         ({0: gpu(errors=3), 1: gpu()}, None, "GPU 0 has uncorrected memory errors: 3", True),
         ({0: gpu(), 1: gpu()}, "0", "the job was given 1 GPUs, and `gpus` is 2", False),
         (pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED), None, "NVIDIA's driver does not answer", True),
+        (pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED), "AMD's", "", False),
         (pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND), None, "", False),
     ],
 )
-def test_what_is_wrong_with_a_node(monkeypatch, gpus, visible, fault, blames_node):
+def test_what_is_wrong_with_a_node(monkeypatch, tmp_path, gpus, visible, fault, blames_node):
     def find(name):
         return answer(gpus.get(name, pynvml.NVMLError(pynvml.NVML_ERROR_INVALID_ARGUMENT)))
 
+    (tmp_path / "card").mkdir()
+    (tmp_path / "card" / "vendor").write_text("0x1002\n" if visible == "AMD's" else "0x10de\n")
+    monkeypatch.setattr(screening, "_DEVICES", tmp_path)
     monkeypatch.setattr(screening, "_TIME_TO_EMPTY", 0)
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: answer(gpus))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", find)
@@ -71,6 +75,7 @@ def test_a_bad_node_loads_nothing_and_is_left_out_and_shown(lab, slurm):
     assert failed["message"] == "Its node n1 cannot be used: GPU 0 has uncorrected memory errors: 1."
     assert (serving["node"], len(lab.journal("started"))) == ("n2", 1)
     assert slurm.run("squeue", "-h", "-j", serving["job_id"], "-o", "%x") == "n1"
+    assert gateway.get("/admin/v1/models/m")["failure"] is None
     listed = lab.hotpool("admin", "clusters", env={"HOTPOOL_URL": gateway.url, "HOTPOOL_API_KEY": gateway.key})
     assert "uncorrected memory errors" in listed.stdout.splitlines()[-1]
 

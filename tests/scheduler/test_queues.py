@@ -7,7 +7,7 @@ from hotpool_core.replicas import Outlook
 from hotpool_core.settings import parse
 from hotpool_scheduler.bad_nodes import bad_nodes
 from hotpool_scheduler.decisions import Hold, Start, StartJob, Stop
-from hotpool_scheduler.fleet import Contact, Demand, Snapshot
+from hotpool_scheduler.fleet import Contact, Demand, Snapshot, Versions
 from hotpool_scheduler.records import JobRecord
 from hotpool_scheduler.wait_estimates import WaitEstimator
 from tests.support.policy import NOW, decide, holds, plan, replica
@@ -60,7 +60,35 @@ def test_a_slow_job_gets_a_twin_further_down_the_list_which_moves_on_in_turn():
     assert [listed("{min: 0}", each) for each in (queued(), slow, late)] == [([], []), ([1], []), ([1], [])]
     assert listed("{min: 0}", slow, queued(placement=1, races="first")) == ([], [])
     assert listed("{min: 0}", slow, queued(placement=1, races="first", created_at=NOW - 600)) == ([2], ["queued-a"])
-    assert listed("{min: 0}", slow, queued(placement=2, races="first", created_at=NOW - 600)) == ([], [])
+    tried = queued(state="stopped", placement=1, races="first")
+    assert listed("{min: 0}", slow, tried, queued(placement=2, races="first", created_at=NOW - 600)) == ([], [])
+
+
+def test_no_job_gives_up_its_place_for_a_placement_that_was_a_dead_end_within_the_hour():
+    dead = [queued("never", "stopped", id=str(n), placement=n, ended_at=NOW - 1000) for n in (1, 2)]
+    assert listed("{min: 0}", *dead, queued("never")) == ([], [])
+    slow, twin = queued(id="first", created_at=0), queued(placement=1, races="first", created_at=NOW - 600)
+    assert listed("{min: 0}", slow, dead[1], twin) == ([], [])
+
+
+def test_a_twin_carries_on_when_its_first_is_given_up():
+    twin = queued(id="twin", placement=1, races="first")
+    assert listed("{min: 0}", queued("never", id="first"), twin) == ([], ["first"])
+    first = queued("never", "stopped", id="first", ended_at=NOW - 700)
+    assert listed("{min: 0}", first, queued(id="twin", placement=1, races="first", created_at=0)) == ([2], [])
+
+
+def test_a_promised_replica_that_a_preemptible_twin_has_overtaken_keeps_its_place_and_takes_over():
+    cheap, safe = ready("cheap", races="safe"), {"id": "safe", "placement": 1}
+    assert listed("{min: 1}", queued(**safe), cheap, demand=Demand()) == ([], [])
+    assert listed("{min: 1}", ready("safe", placement=1, started_at=9), cheap, demand=Demand()) == ([], ["cheap"])
+    assert listed("{min: 0}", queued(**safe), cheap) == ([], ["safe"])
+
+
+def test_a_halted_roll_out_goes_back_to_the_placement_that_worked():
+    settings = parse(f"clusters: {ONE}\nmodels: {{m: {{clusters: {{a: {LIST}}}}}}}")
+    failed = frozenset(settings.blueprint("m", "a", index).version for index in range(3))
+    assert listed("{min: 1}", versions={"m": Versions({"a": ("old", 1)}, failed, {"a": 2})}) == ([2], [])
 
 
 def test_a_slow_job_gets_a_twin_on_a_cluster_that_has_free_nodes():
@@ -91,6 +119,7 @@ def at_a_limit(*replicas, theirs=IDLE, **options):
 def test_at_the_sites_limit_one_idle_job_of_the_same_kind_yields():
     assert at_a_limit(ready("o1", "o"), ready("p1", "p"), ready("q1", "q")) == ([], ["o1"])
     assert at_a_limit(ready("p1", "p")) == ([], [])
+    assert at_a_limit(ready("has passed it", "o", created_at=NOW - 2), ready("p1", "p")) == ([], [])
 
 
 @pytest.mark.parametrize(
@@ -124,18 +153,19 @@ def in_a_full_pool(*replicas, **options):
 
 
 def test_a_pool_at_a_learned_limit_asks_for_no_job_and_its_models_take_turns():
-    assert any(isinstance(each, StartJob) for each in in_a_full_pool())
-    decisions = in_a_full_pool(contacts={"a": Contact(running_limit=1)})
-    assert [each.job for each in decisions if isinstance(each, Start)] == ["runs"]
-    assert not any(isinstance(each, StartJob) for each in decisions)
+    def after_a_blocked_job(ago):
+        job = pool_job("blocked", outlook=Outlook.NEEDS_ROOM, ended_at=NOW - ago)
+        return in_a_full_pool(replica("stopped", model="o", job=job))
+
+    assert any(isinstance(each, StartJob) for each in after_a_blocked_job(4000))
+    assert [each.job for each in after_a_blocked_job(2000) if isinstance(each, Start)] == ["runs"]
+    assert not any(isinstance(each, StartJob) for each in after_a_blocked_job(2000))
 
 
 @pytest.mark.parametrize("outlook", [Outlook.NEEDS_ROOM, Outlook.NEVER])
 def test_a_replica_leaves_a_pools_stalled_job_for_one_that_runs(outlook):
     stuck = replica("queued", job=pool_job("stuck", outlook=outlook), gpus=1, gpu_ids=(0,))
-    decisions = in_a_full_pool(
-        stuck, contacts={"a": Contact(running_limit=1 if outlook is Outlook.NEEDS_ROOM else None)}
-    )
+    decisions = in_a_full_pool(stuck)
     assert [each.replica.id for each in decisions if isinstance(each, Stop)] == [stuck.id]
     assert [each.job for each in decisions if isinstance(each, Start)] == ["runs"]
 
@@ -176,6 +206,8 @@ def test_engines_that_keep_dying_blame_their_node_only_if_they_run_elsewhere():
 
     elsewhere = ready("fine", node="n2")
     assert left_out(*[died("n1")] * 3, elsewhere) == ["n1"]
+    verdicts = ("Slurm says FAILED (NonZeroExitCode).", "PBS says Exit_status: 1\nPBS says comment: Job run")
+    assert left_out(died("n1"), *(died("n1", f"{each} The engine exited.") for each in verdicts), elsewhere) == ["n1"]
     assert left_out(*[died("n1")] * 2, elsewhere) == []
     assert left_out(*[died("n1")] * 3) == []
     assert left_out(*[died("n1")] * 3, elsewhere, died("n2")) == []

@@ -7,5 +7,5 @@ def eventually(condition, timeout=60):
     while not (value := condition()):
         waited = time.monotonic() - began
         assert waited < timeout, f"still false after {timeout} s: {condition.__code__}"
-        time.sleep(min(0.02 + waited / 10, 0.25))  # or asking would take the processor from what is awaited
+        time.sleep(min(0.02 + waited / 10, max(0.25, waited / 40), 2))  # asking takes the processor too
     return value

@@ -14,7 +14,7 @@ from hotpool_endpoints.node.process import LIFELINE
 from hotpool_endpoints.shell import exports
 
 # Both take the common start of the files' paths as $0.
-_HERE = """trap 'rm -f "$0.wanted"' EXIT; trap : TERM
+_HERE = """trap 'rm -f "$0.wanted" "$0.sh" "$0.log"' EXIT; trap : TERM
 "$@" & tail -n +1 -s 0.2 -f --pid=$! "$0.log"; wait $!"""
 _THERE = """cd {folder} || exit
 exec >>{name}.log 2>&1

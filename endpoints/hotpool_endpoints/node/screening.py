@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -24,6 +25,7 @@ from hotpool_endpoints.node.process import EngineProcess
 _EMPTY = 0.1  # of a GPU's memory. The driver keeps a little, and vLLM takes all but this much
 _TIME_TO_EMPTY = 10  # the last job's processes may still be ending
 _PATIENCE = 120
+_DEVICES, _NVIDIA = Path("/sys/bus/pci/devices"), "0x10de"
 
 
 class _Faulty(Exception):
@@ -49,7 +51,7 @@ def screen(wanted: int, env: Mapping[str, str]) -> JobStatus:
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
-        is_nvidias = error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
+        is_nvidias = error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND and _has_a_card()
         return (
             JobStatus(fault=f"NVIDIA's driver does not answer ({error})", blames_node=True)
             if is_nvidias
@@ -67,6 +69,11 @@ def screen(wanted: int, env: Mapping[str, str]) -> JobStatus:
             if not fault.may_pass or time.monotonic() >= deadline:
                 return JobStatus(fault=str(fault), blames_node=True)
         time.sleep(1)
+
+
+def _has_a_card() -> bool:
+    """Nodes with other makers' GPUs may share a system image that has NVIDIA's library."""
+    return any(vendor.read_text().strip() == _NVIDIA for vendor in _DEVICES.glob("*/vendor"))
 
 
 def _memory_of(name: str) -> int:

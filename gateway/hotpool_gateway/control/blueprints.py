@@ -22,6 +22,7 @@ blueprints = sa.Table(
     sa.Column("gpus", sa.Integer, nullable=False),
     sa.Column("tried_since", sa.Double, nullable=False),  # earlier failures do not count
     sa.Column("proven_at", sa.Double),
+    sa.Column("placement", sa.Integer, nullable=False, server_default="0"),  # in which it was last proven
     sa.Column("failure", sa.Text),
 )
 
@@ -61,14 +62,16 @@ class Blueprints:
                 await self._database.change(blueprints.update().where(_is_of(replica)).values(news))
                 row |= news
         good: dict[str, dict[str, tuple[str, int]]] = defaultdict(dict)
+        placements: dict[str, dict[str, int]] = defaultdict(dict)
         failed: dict[str, set[str]] = defaultdict(set)
         proven = {(row["model"], row["version"]) for row in rows.values() if row["proven_at"]}
         for row in sorted(rows.values(), key=lambda row: row["proven_at"] or 0):
             if row["proven_at"]:
                 good[row["model"]][row["cluster"]] = (row["version"], row["gpus"])
+                placements[row["model"]][row["cluster"]] = row["placement"]
             elif row["failure"] is not None and (row["model"], row["version"]) not in proven:
                 failed[row["model"]].add(row["version"])
-        return {model: Versions(good[model], frozenset(failed[model])) for model in {*good, *failed}}
+        return {model: Versions(good[model], frozenset(failed[model]), placements[model]) for model in {*good, *failed}}
 
     async def failures(self) -> dict[str, str]:
         """By model, the last words of a replica whose blueprint never worked."""
@@ -95,7 +98,8 @@ def _is_of(replica: ReplicaRecord) -> sa.ColumnElement[bool]:
 
 def _news(replica: ReplicaRecord, row: dict[str, Any]) -> dict[str, Any]:
     if replica.ready_at:
-        return {"proven_at": replica.ready_at, "failure": None} if replica.ready_at > (row["proven_at"] or 0) else {}
+        proven = {"proven_at": replica.ready_at, "placement": replica.placement, "failure": None}
+        return proven if replica.ready_at > (row["proven_at"] or 0) else {}
     untried = row["proven_at"] is None and row["failure"] is None
     failed = replica.state is State.FAILED and (replica.ended_at or 0) >= row["tried_since"]
-    return {"failure": replica.message} if untried and failed else {}
+    return {"failure": replica.message} if untried and failed and not replica.job.node_fault else {}

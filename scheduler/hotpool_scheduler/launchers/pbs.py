@@ -39,6 +39,7 @@ _ALIKE = """pbsnodes -a | awk -v RS= -F '\\n' -v named=" $* " '{
 } END {for (node in free) if (free[node] in wanted && n++ < 1000) print node}'"""
 # 23.06 leaves out the quotes around any text that looks to it like a number, such as `inf`, `000` and `1.`.
 _BARE = re.compile(r'^(\s*"[^"\n]*":\s*)([\w.+-]+)(?=,?$)', re.MULTILINE)
+_PINNED = "HOTPOOL_PINNED"
 _QUEUE_FULL = re.compile(r"would exceed .* limit|Maximum number of jobs already")
 _EXPLAIN = 'qstat -x -f -w "$1" | sed -n "s/^ *\\(Exit_status\\|comment\\) = /PBS says \\1: /p"'
 _ENDED_MEANWHILE = (35, 153)  # qstat's status if one of the jobs has finished, or is no longer known
@@ -85,7 +86,8 @@ export HOTPOOL_SPAWN='pbs_tmrsh {host}'"""
         chunks = (
             [str(int(count) // options.nodes), f"host={node}", each] for node in random.sample(others, options.nodes)
         )
-        return options.model_copy(update={"select": "+".join(":".join(filter(None, chunk)) for chunk in chunks)})
+        select = "+".join(":".join(filter(None, chunk)) for chunk in chunks)
+        return options.model_copy(update={"select": select, "directives": [*options.directives, f"-v {_PINNED}=yes"]})
 
     def list_jobs(self, name: str) -> Command:
         return Command(["sh", "-c", _LIST, "sh", name], env={"TZ": "UTC", "LC_ALL": "C"})
@@ -163,6 +165,8 @@ def _job(job_id: str, fields: dict[str, Any]) -> Job:
     reading = outlook.read(comment := str(fields.get("comment", "")).strip(), outlook.PBS)
     if fields["job_state"] == "H" and not reading.doomed:
         return outlook.HELD.job(job_id, record)  # its comment is from before
+    if _PINNED in fields["Variable_List"] and re.search("Can Never Run|Insufficient amount|free nodes", comment):
+        return Job(job_id, record, running=False, reason=comment, pinned=True)
     return reading.job(job_id, record, comment, expected)
 
 

@@ -147,6 +147,8 @@ class ModelPlan:
     def forget(self, replica: ReplicaRecord) -> None:
         """This step stops it, or changes whether it sleeps."""
         self.staying = [other for other in self.staying if other is not replica]
+        self.staying += [twin for twin in self.hedges if twin.races == replica.id]
+        self.hedges = [twin for twin in self.hedges if twin is not replica and twin.races != replica.id]
         self.sleepers = [other for other in self.sleepers if other is not replica]
         self.retiring = [pair for pair in self.retiring if pair[0] is not replica]
 
@@ -266,8 +268,12 @@ class ModelPlan:
                 self.hedges.append(hedge)
                 self.staying.remove(hedge)
             elif loser.state is not State.READY:
-                self.doomed.append((loser, f"its twin on {winner.cluster} started first"))
                 self.staying.remove(loser)
+                has_promises = self.limits.min or self.limits.reservations
+                if has_promises and self._is_safe(loser) and not any(map(self._is_safe, self.staying)):
+                    self.hedges.append(loser)  # it takes over when it is ready
+                else:
+                    self.doomed.append((loser, f"its twin on {winner.cluster} started first"))
 
     def _times(self) -> tuple[LeadTime, float]:
         """The lead time for a new replica, and its load time, behind the shortest queue that has room or will have."""

@@ -16,6 +16,8 @@ from hotpool_scheduler.policy.rollouts import Place
 _AS_SOON_WITHIN = 30  # and a tenth. Among such clusters, spreading a model is worth more than the seconds
 _OBSTACLES_NAMED = 3
 
+Key = tuple[str, int]  # of a placement: its cluster, and its rank there
+
 
 class Option(NamedTuple):
     failures: int
@@ -68,14 +70,12 @@ class Placer:
         pool_may_grow: bool = True,
     ) -> Choice:
         choice, options, failures = Choice(), [], failures_of(plan.records, self._context.now)
-        stalled = [replica for replica in plan.records if replica.job.never_starts and not replica.job.pooled]
+        dead_ends, barred = self._dead_ends(plan, failures), {place[:2] for place in but}
         for cluster in plan.places if among is None else filter(among.__contains__, plan.places):
-            for place in (place for place in plan.places[cluster] if place not in but):
-                failed = failures.get((cluster, place.rank), ())
-                there = [r.job for r in stalled if (r.cluster, r.placement) == (cluster, place.rank)]
-                option = (there and self._context.obstacles.dead_end(there, failed)) or self._option(
-                    plan, place, claim, failed
-                )
+            for place in plan.places[cluster]:
+                if (key := place[:2]) in barred:
+                    continue
+                option = dead_ends.get(key) or self._option(plan, place, claim, failures.get(key, ()))
                 if isinstance(option, str):
                     choice.obstacles.append(option)
                 elif option.spot or (
@@ -85,6 +85,16 @@ class Placer:
         choice.capped.sort(key=_merit)
         choice.chosen = self._best(options, plan) if options else None
         return choice
+
+    def _dead_ends(self, plan: ModelPlan, failures: Mapping[Key, Sequence[float]]) -> dict[Key, str]:
+        """A pool knows its own."""
+        found = {}
+        for replica in plan.records:
+            if replica.job.never_starts and not replica.job.pooled:
+                key = replica.cluster, replica.placement
+                if why := self._context.obstacles.dead_end([replica.job], failures.get(key, ())):
+                    found[key] = why
+        return found
 
     def _option(self, plan: ModelPlan, place: Place, claim: Claim, failures: Sequence[float]) -> Option | str:
         """Or what keeps this model from the place. A job that we hold needs no word from its workload manager."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from hotpool_core.replicas import State
 from hotpool_scheduler.decisions import Decision, StartJob, StopJob
-from hotpool_scheduler.fleet import ClusterState, Contact
+from hotpool_scheduler.fleet import LIMIT_KEPT, ClusterState
 from hotpool_scheduler.policy import handover
 from hotpool_scheduler.policy.context import StepContext
 from hotpool_scheduler.policy.handover import Departure
@@ -33,6 +33,7 @@ class PoolJobs:
         self._failures = [job.ended_at or 0 for job in ended if job.created_at > last_worked and not _has_served(job)]
         jobs = (*ended, *(space.record for space in pool.spaces if space.record))
         self._stalled = [job for job in jobs if job.never_starts]
+        self._allowed = _allowed(jobs, context.now)
         self._asked = 0
 
     def find_leaving(self) -> None:
@@ -92,9 +93,8 @@ class PoolJobs:
             most = most or (1 if cluster.max_jobs is None and cluster.max_gpus is None else None)
         else:
             spaces = [space for space in spaces if space.surplus or not space.leaving]
-        allowed = self._context.snapshot.contacts.get(name, Contact()).running_limit
-        if allowed and len(spaces) >= allowed:
-            return f"{name} lets only {allowed} of our jobs run at once"
+        if self._allowed and len(spaces) >= self._allowed:
+            return f"{name} has let the pool run only {self._allowed} of its jobs at once"
         return f"{name} is at its `pool.max_jobs`, {most}" if most is not None and len(spaces) >= most else None
 
     def ask(self, reason: str, *, replaces: str | None = None) -> StartJob:
@@ -227,6 +227,14 @@ def pools_of(context: StepContext, plans: Sequence[ModelPlan]) -> dict[str, Pool
         each.find_leaving()
         each.pool.note_successors()
     return pools
+
+
+def _allowed(jobs: Sequence[JobRecord], now: float) -> int:
+    """How many of a pool's jobs ran when one more last had to wait for them. 0 if none has lately."""
+    blocked = (job for job in jobs if job.stalled and not job.never_starts and not job.replaces)
+    if (at := max((job.ended_at or now for job in blocked), default=-math.inf)) < now - LIMIT_KEPT:
+        return 0
+    return sum((job.running_since or math.inf) <= at <= (job.ended_at or math.inf) for job in jobs)
 
 
 def _has_served(job: JobRecord) -> bool:

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 
 from hotpool_core.replicas import Outlook, State
 from hotpool_scheduler.decisions import Decision, Hold, span, why_it_waits
+from hotpool_scheduler.fleet import LIMIT_KEPT
 from hotpool_scheduler.policy.actions import Actions
 from hotpool_scheduler.policy.context import StepContext
 from hotpool_scheduler.policy.model_plan import ModelPlan
 from hotpool_scheduler.policy.placement import Placer
+from hotpool_scheduler.policy.rollouts import Place
 from hotpool_scheduler.policy.room import Room
 from hotpool_scheduler.records import ReplicaRecord
 
@@ -32,7 +34,9 @@ class Queues:
             pool = self._actions.pool_of(replica)
             if not (pool.space_of(replica).stalled if pool else replica.job.never_starts):
                 continue
-            choice = self._placer.place(plan, plan.claim(rank=0), self._allowed(plan, replica))
+            choice = self._placer.place(
+                plan, plan.claim(rank=0), self._allowed(plan, replica), but=self._dead_ends(plan)
+            )
             frees_a_place = not pool and any(option.cluster == replica.cluster for option in choice.capped)
             can_take_turns = pool and any(space.running for space in pool.spaces)
             if choice.chosen or frees_a_place or can_take_turns or replica not in plan.staying:
@@ -62,35 +66,39 @@ class Queues:
                 yield Hold(plan.model, why_it_waits(job))
 
     def hedge(self, plan: ModelPlan) -> Iterator[Decision]:
-        """A twin that is slow too gives way to one further down its list."""
+        """A twin that is slow too gives way to one in a place that has not been tried."""
         twins, patience = {replica.races: replica for replica in plan.hedges}, plan.limits.hedge_after or SOON
-        for first in [r for r in plan.staying if r.job.running_since is None and not (r.job.for_batches or r.races)]:
+        for first in [r for r in plan.staying if r.job.running_since is None and not r.job.for_batches]:
             twin = twins.get(first.id)
             if not self._is_slow(twin or first, patience):
                 continue
-            tried = [place for place in plan.places.get(first.cluster, ()) if place.rank == first.placement]
-            if twin:
-                tried += [place for place in plan.places.get(twin.cluster, ()) if place.rank <= twin.placement]
-            among = {name for name in self._allowed(plan, first) if self._is_worth_a_twin(plan, first, twin, name)}
+            before = [r for r in plan.records if r.races == first.id] if twin else []
+            tried = {*map(self._context.rollouts.place_of, [first, *before]), *self._dead_ends(plan)}
+            among = [name for name in self._allowed(plan, first) if self._is_worth_a_twin(plan, first, name)]
             if option := self._placer.place(plan, plan.claim(rank=0), among, but=tried).chosen:
                 reason = f"{first.id} queues on {first.cluster} for over {span(patience)}"
                 if twin:
-                    yield self._actions.stop(
-                        twin, f"it queues for over {span(patience)}, so the next placement is tried"
-                    )
+                    yield self._actions.stop(twin, f"it queues for over {span(patience)}, so another place is tried")
                 yield from self._actions.start(plan, option, reason, replaces=first.replaces, races=first.id)
 
     def _is_slow(self, replica: ReplicaRecord, patience: float) -> bool:
         return max(self._context.now, replica.job.expected_start or 0) - replica.created_at >= patience
 
-    def _is_worth_a_twin(self, plan: ModelPlan, first: ReplicaRecord, twin: ReplicaRecord | None, cluster: str) -> bool:
-        if twin or cluster == first.cluster:
-            return cluster == (twin or first).cluster
-        contact = self._context.snapshot.contacts.get(cluster)
-        has_free_nodes = (
-            bool(contact and contact.free_nodes) and self._context.waits.queue_wait(cluster).expected < SOON
-        )
-        return bool(plan.limits.hedge_after) or (has_free_nodes and not first.replaces)
+    def _is_worth_a_twin(self, plan: ModelPlan, first: ReplicaRecord, cluster: str) -> bool:
+        if cluster == first.cluster or plan.limits.hedge_after:
+            return True
+        contact, wait = self._context.snapshot.contacts.get(cluster), self._context.waits.queue_wait(cluster)
+        return bool(contact and contact.free_nodes) and wait.expected < SOON and not first.replaces
+
+    def _dead_ends(self, plan: ModelPlan) -> list[Place]:
+        """No job gives up its place in a queue for one of these."""
+        last = {self._context.rollouts.place_of(replica): replica.job for replica in plan.records}
+        lately = self._context.now - LIMIT_KEPT
+        return [
+            place
+            for place, job in last.items()
+            if job.never_starts and not job.pooled and (job.ended_at or math.inf) > lately
+        ]
 
     def _allowed(self, plan: ModelPlan, replica: ReplicaRecord) -> set[str]:
         """The clusters that would do for all whom it is meant for."""

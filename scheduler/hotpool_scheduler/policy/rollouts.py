@@ -39,14 +39,15 @@ class Rollouts:
 
     def places(self, model: str, fallback: Versions | None = None) -> Mapping[str, Sequence[Place]]:
         """By cluster. `fallback` is for a roll-out that has stopped."""
-        places = self._places[model]
         if fallback is None:
-            return places
-        return {name: [places[name][0]._replace(gpus=gpus)] for name, gpus in self.gpus(model, fallback).items()}
+            return self._places[model]
+        return {
+            name: [self._place(model, name, fallback.placements.get(name, 0))._replace(gpus=gpus)]
+            for name, gpus in self.gpus(model, fallback).items()
+        }
 
     def place_of(self, replica: ReplicaRecord) -> Place:
-        listed = self._places[replica.model][replica.cluster]
-        return listed[min(replica.placement, len(listed) - 1)]
+        return self._place(replica.model, replica.cluster, replica.placement)
 
     def pooled(self, model: str, cluster: str) -> bool:
         """Only the first of a list can be."""
@@ -79,6 +80,11 @@ class Rollouts:
 
     def outdated(self, replica: ReplicaRecord) -> bool:
         return bool(replica.version) and replica.version not in self._current(replica.model, replica.cluster)
+
+    def _place(self, model: str, cluster: str, rank: int) -> Place:
+        """The list may have become shorter."""
+        listed = self._places[model][cluster]
+        return listed[min(rank, len(listed) - 1)]
 
     def _current(self, model: str, cluster: str) -> list[str]:
         return [self.version(model, cluster, place.rank) for place in self._places[model][cluster]]

@@ -73,7 +73,9 @@ class Room:
         is_firm = needy.staying.index(blocked) < needy.size.firm
         for owner, replica in alike or running:
             kept = owner.size.floor if needy.unserved else owner.size.firm if is_firm else owner.size.working
-            if owner is not needy and sum(r.job.running_since is not None for r in owner.staying) > kept:
+            # One that was submitted later has passed the limit that this has not, so its end would gain nothing.
+            has_more = sum(r.job.running_since is not None for r in owner.staying) > kept
+            if owner is not needy and has_more and replica.job.created_at <= blocked.job.created_at:
                 return owner, replica
         return None
 

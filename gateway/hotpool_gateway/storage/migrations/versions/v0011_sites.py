@@ -12,4 +12,5 @@ def upgrade() -> None:
     op.add_column("jobs", sa.Column("node", sa.Text, nullable=False, server_default=""))
     op.add_column("jobs", sa.Column("node_fault", sa.Text, nullable=False, server_default=""))
     op.add_column("jobs", sa.Column("gpu_memory", sa.BigInteger, nullable=False, server_default="0"))
-    op.add_column("replicas", sa.Column("placement", sa.Integer, nullable=False, server_default="0"))
+    for table in ("replicas", "blueprints"):
+        op.add_column(table, sa.Column("placement", sa.Integer, nullable=False, server_default="0"))
