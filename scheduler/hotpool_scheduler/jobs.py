@@ -188,7 +188,7 @@ class ClusterJobs:
         if changed or stored != (job.id, job.reason, job.expected_start, job.ends_at):
             await self._fleet.note_job(job)
         if job.doomed:
-            await self._fleet.end(record.id, f"Its job {job.id} can never start: {job.reason}.")
+            await self._fleet.end(record.id, f"Its job {job.id} can never start: {job.reason}. Run `hotpool check`.")
         # A node gives up by itself, and says why, unless it hangs before it starts.
         patience = self._settings.link.give_up_after + 60
         if job.running and record.joined_at is None and time.time() - (record.started_at or time.time()) > patience:

@@ -26,14 +26,17 @@ class Reconciler:
         self._fleet = fleet
         self._launcher = launcher
         self._public_url = public_url
-        self._started_at = time.time()
         self._clusters: dict[str, ClusterJobs] = {}
         self._maintenance: Mapping[str, Sequence[Window]] = {}
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
-        self._configured = settings
-        self._settings = settings = with_maintenance(settings, self._maintenance)
+        """Earlier failures are forgotten: the operator may just have mended their cause."""
+        self._configured, self._configured_at = settings, time.time()
+        self._apply()
+
+    def _apply(self) -> None:
+        self._settings = settings = with_maintenance(self._configured, self._maintenance)
         self._policy = Policy(settings)
         for name in settings.clusters:
             if name not in self._clusters:
@@ -57,11 +60,10 @@ class Reconciler:
             await _repeat(step, partial(asyncio.sleep, STEP))
 
     async def step(self) -> None:
-        # Failures from before a restart are forgotten: the operator may just have mended their cause.
-        snapshot = await self._fleet.snapshot(ended_since=max(self._started_at, time.time() - FAILURE_MEMORY))
+        snapshot = await self._fleet.snapshot(ended_since=max(self._configured_at, time.time() - FAILURE_MEMORY))
         if snapshot.maintenance != self._maintenance:
             self._maintenance = snapshot.maintenance
-            self.configure(self._configured)
+            self._apply()
         now = time.time()
         decisions = self._policy.decide(snapshot, now)
         await self._fleet.carry_out(decisions)

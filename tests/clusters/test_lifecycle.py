@@ -1,6 +1,7 @@
 """One life cycle for every workload manager: real Slurm, and PBS as scripted commands."""
 
 import os
+import re
 import signal
 import time
 
@@ -85,7 +86,7 @@ def test_a_job_that_slurm_accepts_but_can_never_start_gives_way_to_another_clust
     clusters = {"hpc": slurm.settings(lab, walltime="24h"), "other": slurm.settings(lab)}
     doomed, serving = lab.serve(clusters=clusters, models={"m": lab.model()}).replicas()
     # Slurm gives the first reason at the submit, and the second from its next scheduling pass on.
-    assert doomed["message"].endswith(("such a job (PartitionConfig).", "such a job (PartitionTimeLimit)."))
+    assert re.search(r"can never start: .*(such a job .PartitionConfig|limit .PartitionTimeLimit)", doomed["message"])
     eventually(lambda: slurm.jobs() == [serving["job_id"]])
 
 

@@ -36,7 +36,8 @@ def test_a_spent_account_or_a_held_job_moves_on_or_else_is_named(lab, slurm):
         "JobHeldUser)",
     ]
 
-    reply = refusal(gateway, "stuck", "the account's allocation is spent")
+    reply = gateway.chat("stuck")  # which is not held for `max_wait`
+    assert (reply.status_code, "the account's allocation is spent" in reply.text) == (503, True)
     assert ("Expect" in reply.text, "x-hotpool-eta" in reply.headers) == (False, False)
     assert "allocation is spent" in gateway.get("/v1/models/stuck")["progress"]
     assert gateway.reload(models=models | {"stuck": lab.model()}) is None

@@ -82,7 +82,10 @@ def replicas(as_json: AsJson = False) -> None:
 @app.command()
 def log(replica: Replica) -> None:
     """Print a replica's log, also after it has ended."""
-    print(call("get", _path("replicas", replica, "log"), params={"whole": "true"})["text"])
+    if text := call("get", _path("replicas", replica, "log"), params={"whole": "true"})["text"]:
+        print(text)
+    else:
+        say(f"It has no log. {_in_short(call('get', _path('replicas', replica)))['message']}")
 
 
 @app.command()

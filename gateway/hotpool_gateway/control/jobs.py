@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from hotpool_core.link.frames import JobStatus
-from hotpool_core.replicas import State
+from hotpool_core.replicas import Outlook, State
 from hotpool_core.secrets import digest, new_secret
 from hotpool_gateway.control.decisions import decisions, note_decision
 from hotpool_gateway.control.tables import (
@@ -118,7 +118,8 @@ class JobRecords:
         verdict = storable(verdict)
         async with self._database.write() as connection:
             unsaid = ~jobs.c.message.contains(verdict, autoescape=True)
-            update = jobs.update().where(jobs.c.id == job, jobs.c.failed, unsaid)
+            given_up = jobs.c.started_at.is_(None) & jobs.c.joined_at.is_(None) & (jobs.c.outlook == Outlook.NEVER)
+            update = jobs.update().where(jobs.c.id == job, jobs.c.failed, unsaid, ~given_up)
             if row := (
                 await connection.execute(update.values(message=f"{verdict} " + jobs.c.message).returning(jobs))
             ).first():

@@ -49,7 +49,8 @@ async def wait_for_slot(call: Call, model: Listing, claim: Claim, fleet: Callabl
                 if claim.filter.weights and limit - left > _REPLACED_WITHIN:
                     _refuse_other_weights(model, claim, fleet())
                 # Only on evidence: a default must not turn away a request that would have been answered.
-                if left <= 0 or (wait and wait.known > SDK_TRIES * limit):
+                hopeless = wait.known > SDK_TRIES * limit if wait else _is_stuck(call, model, claim, fleet())
+                if left <= 0 or hopeless:
                     raise _not_ready(model, wait, limit, fleet())
             elif left <= 0:
                 raise unavailable(f"{model.name} is busy. Try again shortly.", code="model_not_ready")
@@ -67,6 +68,11 @@ def _ask_for_start(model: Listing, claim: Claim, fleet: FleetView) -> Wait | Non
         raise unavailable(f"No replica of {model.name} is running. Try again later.", code="model_unavailable")
     model.replica_set.demand_of(claim).note_miss(claim.confined_to)
     return fleet.expected_wait(model.name, claim.confined_to or model.clusters)
+
+
+def _is_stuck(call: Call, model: Listing, claim: Claim, fleet: FleetView) -> bool:
+    """A batch's line, or half an answer, is worth keeping until somebody has mended the cause."""
+    return not call.in_background and not claim.was_cut and fleet.cannot_start(model.name)
 
 
 def _refuse_other_weights(model: Listing, claim: Claim, fleet: FleetView) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hotpool_core.settings import Replicas, Settings
+from hotpool_scheduler.decisions import why_it_waits
 from hotpool_scheduler.fleet import ClusterState, Contact, Snapshot, cluster_state, limits_of
 from hotpool_scheduler.records import JobRecord, ReplicaRecord
 from hotpool_scheduler.wait_estimates import Wait, WaitEstimator
@@ -31,6 +32,12 @@ class FleetView:
 
     def starting(self, model: str) -> list[ReplicaRecord]:
         return [record for record in self.snapshot.replicas if record.model == model and record.on_its_way]
+
+    def cannot_start(self, model: str) -> bool:
+        """Whether a cluster has said so of its last job, and the scheduler has found no other way."""
+        jobs = [r.job for r in self.starting(model) or [r for r in self.snapshot.replicas if r.model == model][-1:]]
+        causes = [why_it_waits(job) for job in jobs if job.never_starts and job.job_id]
+        return len(causes) == len(jobs) and any(hold.endswith(tuple(causes)) for hold in self.holds.get(model, ()))
 
     def limits(self, model: str) -> Replicas:
         return limits_of(self.settings, self.snapshot, model)

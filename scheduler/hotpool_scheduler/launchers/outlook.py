@@ -31,7 +31,8 @@ _AT_A_LIMIT = Reading(Outlook.NEEDS_ROOM, "the account runs as much as it may")
 SLURM = {
     r"JobHeld.*": HELD,
     r"launch.failed.*": _BROKEN,
-    r"Partition(TimeLimit|Config)|Invalid(Account|QOS)|(Account|QOS)NotAllowed|BadConstraints": _IMPOSSIBLE,
+    r"PartitionTimeLimit|(QOS|Assoc)MaxWall.*": _IMPOSSIBLE._replace(words="its `walltime` is above the site's limit"),
+    r"PartitionConfig|Invalid(Account|QOS)|(Account|QOS)NotAllowed|BadConstraints": _IMPOSSIBLE,
     r"(QOS|Assoc)Max\w*Per(Job|Node)\w*|QOSMin\w*|DependencyNeverSatisfied": _IMPOSSIBLE,
     # Slurm also says this while nodes are only drained.
     r"PartitionNodeLimit": Reading(Outlook.NEVER, "its partition cannot give it that many nodes now"),

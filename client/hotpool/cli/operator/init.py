@@ -1,6 +1,7 @@
 """`hotpool init`."""
 
 import os
+import shlex
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -55,6 +56,10 @@ def init(
     except OSError as error:
         raise HotpoolError(f"Cannot write {output}: {error.strerror}.") from None
     say(f"Wrote {output}. Read it{'' if model else ', and name your model there'}. Then:\n")
+    options = {"--folder": folder != "~/.hotpool" and folder, "--engine": engine != "vllm" and engine}
+    install = "".join(f" {option} {shlex.quote(value)}" for option, value in options.items() if value)
+    if not globus_compute:
+        say(f"  hotpool site install --no-endpoint{install}")
     say(f"  hotpool site pull -c {output} --cluster {name}\n  hotpool check -c {output}\n  hotpool serve -c {output}")
 
 

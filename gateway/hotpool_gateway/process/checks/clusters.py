@@ -1,6 +1,7 @@
 """Tries one cluster step by step, and stops at a step that the later ones need."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, suppress
@@ -93,7 +94,7 @@ class ClusterCheck:
         for job in poll.jobs.values():  # of an earlier check, which was killed
             if not (record := self._records and await self._records.get(job.name)) or record.ended_at:
                 await self._launcher.cancel(job)
-        return self._cluster.scheduler + ("" if poll.free_nodes is None else f", {poll.free_nodes} free nodes")
+        return self._cluster.scheduler + ("" if poll.free_nodes is None else f", free nodes: {poll.free_nodes}")
 
     async def _offer(self) -> Offer:
         """Some sites keep it from their users."""
@@ -145,8 +146,9 @@ class ClusterCheck:
         script = environment_lines(self._rehearsed(kind).setup)
         [result] = await self._sites.runner(self._name).run(on_a_login_node(self._cluster, script, _SETUP_PATIENCE))
         if result.status:
-            said = " ".join(result.words.splitlines()[-3:])
-            raise HotpoolError(f"{said} This was on a login node. `--launch` tries it in a job instead.")
+            *before, said = result.words.splitlines()
+            detail = f" ({re.sub(r'^weights.sh: line [0-9]+: ', '', before[-1])})" if before else ""
+            raise HotpoolError(f"{said.rstrip('.')}{detail}. This was on a login node; `--launch` tries it in a job.")
         return "found"
 
     def _rehearsed(self, kind: _Kind) -> JobOptions:
@@ -196,7 +198,7 @@ class ClusterCheck:
         while time.monotonic() < deadline:
             listed = (await self._launcher.poll({job.name: job.id})).jobs.get(job.name)
             if await self._reached(job, listed):
-                return f"job {job.id} did"
+                return f"job {job.id} did, after its `setup`, its programs and its node had passed"
             if listed is None:
                 output = await self._launcher.output(job.name, job.id)
                 hint = "Is `hotpool serve` running with these settings?" if "hotpool: " in output.log else ""

@@ -61,7 +61,7 @@ def beyond_the_offer(job: JobOptions, offer: Offer) -> Iterator[str]:
     for account in limits:
         for kind, left in account.minutes_left.items():
             if (needed := each_minute.get(kind, 0) * (job.walltime or 60) / 60) > max(0, left):
-                has = f"{max(0, left)} minutes of `{kind}` are left, and a job needs {needed:g}"
+                has = f"a job needs {needed:g} minutes of `{kind}`, and it has {max(0, left)}"
                 yield f"the allocation of {account.name} is spent: {has}"
 
 
