@@ -43,6 +43,7 @@ class Slurm:
         data = self.folder / "accounts"
         options = ["--no-defaults", f"--datadir={data}", "--user=root", "--innodb-log-file-size=8M"]
         options += ["--debug-no-sync", "--innodb-flush-method=nosync"]
+        options += [f"--tmpdir={self.folder}"]  # a server that starts deletes any other's temporary tables
         self.run(require("mariadb-install-db"), *options, "--skip-test-db", "--force")
         address = [f"--socket={data}/s", f"--port={self._database_port}", "--bind-address=127.0.0.1"]
         self._spawn("mariadbd", *options, *address, "--skip-grant-tables")
