@@ -45,7 +45,7 @@ def message(client):
 
 
 def with_a_grammar(client):
-    return chat(client, extra_body={"structured_outputs": {"regex": "[a-z ]{500}"}})
+    return chat(client, max_tokens=500, extra_body={"structured_outputs": {"regex": "[a-z ]{500}"}})
 
 
 def gist(events):
@@ -95,7 +95,9 @@ def test_killing_the_node_changes_no_answer(gateway):
         return stream
 
     others = []
-    *streams, constrained = map(on_the_doomed, [*asks, with_a_grammar])
+    constrained = on_the_doomed(with_a_grammar)  # first, since its grammar takes seconds to compile
+    with ThreadPoolExecutor(len(asks)) as threads:  # together, or the first would end before the last had begun
+        streams = list(threads.map(on_the_doomed, asks))
     for stream in others:
         stream.close()
     begun = [[next(stream) for _ in range(8)] for stream in streams]
