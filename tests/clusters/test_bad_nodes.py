@@ -78,6 +78,14 @@ def test_a_bad_node_loads_nothing_and_is_left_out_and_shown(lab, slurm):
     assert gateway.get("/admin/v1/models/m")["failure"] is None
     listed = lab.hotpool("admin", "clusters", env={"HOTPOOL_URL": gateway.url, "HOTPOOL_API_KEY": gateway.key})
     assert "uncorrected memory errors" in listed.stdout.splitlines()[-1]
+    browser = gateway.http_as(None)
+    browser.post("/console/sign-in", json={"key": gateway.key}).raise_for_status()
+    assert "leaves out node n1" in browser.get("/console/admin").text
+    assert "uncorrected memory errors" in browser.get("/console/admin/clusters/hpc").text.partition("bad-nodes")[2]
+    assert (
+        "n1 cannot be used"
+        in browser.get(f"/console/admin/replicas/{failed['id']}?whole=true").text.partition("Engine log")[2]
+    )
 
 
 def test_a_jobs_other_nodes_are_screened_too(lab, slurm):
