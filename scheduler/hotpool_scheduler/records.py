@@ -71,6 +71,10 @@ class JobRecord:
         return self.outlook is not Outlook.WILL_START and self.running_since is None
 
     @property
+    def needs_room(self) -> bool:
+        return self.outlook is Outlook.NEEDS_ROOM and self.running_since is None
+
+    @property
     def never_starts(self) -> bool:
         return self.outlook is Outlook.NEVER and self.running_since is None
 

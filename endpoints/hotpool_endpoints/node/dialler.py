@@ -107,13 +107,12 @@ def _translate(closed: ConnectionClosed) -> Exception:
 
 
 def _proxy_from_environment(url: str) -> str | None:
-    parts = urlsplit(url)
+    parts, proxies = urlsplit(url), urllib.request.getproxies()
     # Sites write `*.example.org`, which Python's own reading of `no_proxy` does not know.
-    patterns = [entry.strip().lower() for entry in urllib.request.getproxies().get("no", "").split(",")]
+    patterns = [entry.strip().lower() for entry in proxies.get("no", "").split(",")]
     if urllib.request.proxy_bypass(parts.netloc) or any(fnmatch(parts.hostname or "", each) for each in patterns):
         return None
     # Sites often set only one of the two, and a tunnel works the same through either.
-    proxies = urllib.request.getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("https") or proxies.get("http")
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 

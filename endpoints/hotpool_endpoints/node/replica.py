@@ -148,8 +148,9 @@ class LocalReplica:
                 # Not yet `failed`, or its replacement would start while this engine still holds the GPUs.
                 self._report(state=State.LOADING, message=f"{failure}, and is being stopped.")
                 process = failure.process or run.process
-                cause = f", after {process.cause.rstrip('.')}" if failure.process and process.cause else ""
-                return State.FAILED, f"{failure}{cause}. Its last lines:\n{process.tail(40)}"
+                cause = process.cause if failure.process else ""
+                after = f", after {cause.rstrip('.')}" if cause else ""
+                return State.FAILED, f"{failure}{after}. Its last lines:\n{process.tail(40)}"
 
     async def _serve(self, run: EngineRun, loading: AsyncExitStack) -> NoReturn:
         self._report(**await run.load(self._report_unless_draining))

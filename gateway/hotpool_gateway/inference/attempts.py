@@ -209,15 +209,17 @@ class Attempts:
         return refusal is not None
 
     def _would_share_a_cache(self, replica: Replica) -> bool:
-        """Likewise."""
-        if "cache_salt" in self._owned_fields and not self._has_another_than(replica):
+        """Raises a refusal if no other replica can take the call."""
+        if "cache_salt" not in self._owned_fields:
+            return False
+        if not self._has_another_than(replica):
             raise ApiError(
                 400,
                 f"{self._model.name} runs on vLLM {replica.status.version}, which cannot keep people's cached prompts "
                 f"apart on {self._call.dialect.path}. Use another API, or ask the admins for a newer vLLM.",
                 code="unsupported_route",
             )
-        return "cache_salt" in self._owned_fields
+        return True
 
     def _has_another_than(self, replica: Replica) -> bool:
         """From here on, the call avoids this one."""

@@ -61,7 +61,8 @@ def read_found(found: Result) -> Weights:
     sizes = {name: int(size) for size, name in re.findall(r"^(\d+) (.+)$", parts[2] or "", re.MULTILINE)}
     # A folder may hold the same weights in several formats, of which vLLM loads one.
     formats = [(not name.endswith(".safetensors"), name.startswith("consolidated")) for name in sizes]
-    size = sum(size for size, kind in zip(sizes.values(), formats, strict=True) if kind == min(formats))
+    loaded = min(formats, default=None)
+    size = sum(size for size, kind in zip(sizes.values(), formats, strict=True) if kind == loaded)
     with suppress(msgspec.DecodeError):
         return Weights(parts[1], size, msgspec.json.decode(parts[3] or "", type=dict[str, Any]))
     return Weights(parts[1], size, {})

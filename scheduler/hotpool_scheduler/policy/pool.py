@@ -23,10 +23,11 @@ class Pool:
         self.name, self.settings = name, cluster.pool
         self._context = context
         self._spaces = {job.id: self._space_of(job) for job in jobs}
+        one_runs = any(space.running for space in self.spaces)
         for space in self.spaces:
             # One that waits for another of the pool to end is of use only as that one's successor.
-            needless = not space.replaces and any(other.running for other in self.spaces)
-            space.stalled = bool(space.record and space.record.stalled and (space.record.never_starts or needless))
+            if job := space.record:
+                space.stalled = job.never_starts or (job.needs_room and one_runs and not job.replaces)
         self._tenants: dict[str, Tenant] = {}
         self._best: dict[object, Spot | None] = {}  # until something changes
         self._best_in: dict[JobSpace, dict[object, Spot | None]] = defaultdict(dict)  # until that job does

@@ -32,7 +32,7 @@ class PoolJobs:
         last_worked = max((job.created_at for job in ended if not job.failed), default=-math.inf)
         self._failures = [job.ended_at or 0 for job in ended if job.created_at > last_worked and not _has_served(job)]
         jobs = (*ended, *(space.record for space in pool.spaces if space.record))
-        self._stalled = [job for job in jobs if job.never_starts]
+        self._never_start = [job for job in jobs if job.never_starts]
         self._allowed = _allowed(jobs, context.now)
         self._asked = 0
 
@@ -82,7 +82,7 @@ class PoolJobs:
         return context.obstacles.to_a_job(name) or pause or over_budget
 
     def dead_end(self) -> str | None:
-        return self._context.obstacles.dead_end(self._stalled, self._failures)
+        return self._context.obstacles.dead_end(self._never_start, self._failures)
 
     def cap(self) -> str | None:
         name, most = self.pool.name, self.pool.settings.max_jobs
@@ -231,7 +231,7 @@ def pools_of(context: StepContext, plans: Sequence[ModelPlan]) -> dict[str, Pool
 
 def _allowed(jobs: Sequence[JobRecord], now: float) -> int:
     """How many of a pool's jobs ran when one more last had to wait for them. 0 if none has lately."""
-    blocked = (job for job in jobs if job.stalled and not job.never_starts and not job.replaces)
+    blocked = (job for job in jobs if job.needs_room and not job.replaces)
     if (at := max((job.ended_at or now for job in blocked), default=-math.inf)) < now - LIMIT_KEPT:
         return 0
     return sum((job.running_since or math.inf) <= at <= (job.ended_at or math.inf) for job in jobs)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from hotpool_core.replicas import Outlook, State
+from hotpool_core.replicas import State
 from hotpool_scheduler.decisions import Decision, Hold, span, why_it_waits
 from hotpool_scheduler.fleet import LIMIT_KEPT
 from hotpool_scheduler.policy.actions import Actions
@@ -49,7 +49,7 @@ class Queues:
         """For its jobs that wait for one of ours to end."""
         for replica in plan.staying[: max(plan.size.working, bool(plan.retiring))]:
             job = replica.job
-            if not job.stalled or job.outlook is not Outlook.NEEDS_ROOM or job.id in self._seen:
+            if not job.needs_room or job.id in self._seen:
                 continue
             self._seen.add(job.id)
             self._promised[job.cluster] += 1
