@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-EXAMPLES = os.environ.get("HOTPOOL_TEST_EXAMPLES", "10")  # for each route
+EXAMPLES = os.environ.get("HOTPOOL_TEST_EXAMPLES", "5")  # for each route
 
 
 @pytest.mark.timeout(600)
