@@ -33,8 +33,10 @@ services:
     image: nginx:1.28
     restart: unless-stopped
     ports: ["443:443"]
+    ulimits: {nofile: 65536}
     logging: {driver: local}
     volumes:
+      - ./nginx-main.conf:/etc/nginx/nginx.conf:ro
       - ./nginx.conf:/etc/nginx/conf.d/default.conf:ro
       - ./tls:/etc/hotpool/tls:ro
     depends_on: [gateway-1, gateway-2]

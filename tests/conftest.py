@@ -41,7 +41,8 @@ LONGEST_FILES = [
     *itertools.chain(*ENGINE_FILES),
     *("test_lifecycle.py", "test_pools_on_clusters.py", "test_hot_on_slurm.py", "test_federation.py", "test_faults.py"),
     *("test_fuzzed_api.py", "test_relay.py", "test_installed.py", "test_every_cut.py", "test_backup.py"),
-    "test_crashes.py",
+    *("test_crashes.py", "test_local_pool.py", "test_agent_answers.py", "test_gateway_agents.py", "test_batches.py"),
+    *("test_resuming.py", "test_scaling.py"),
 ]
 
 

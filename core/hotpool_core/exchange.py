@@ -1,6 +1,8 @@
 """An engine's answer as it arrives. It reads the same over HTTP and over a link, in the gateway and in a node."""
 
 import asyncio
+import io
+from collections.abc import Awaitable, Callable
 
 _LARGEST_ANSWER = 256 << 20
 
@@ -49,13 +51,16 @@ class Exchange:
         self._consumed(len(piece))
         return piece
 
-    async def read_all(self) -> bytes:
-        pieces, size = [], 0
+    async def read_all(self, count: Callable[[int], Awaitable[None]] | None = None) -> bytes:
+        """`count` is given each piece's size, and may raise."""
+        whole = io.BytesIO()  # which, unlike joining the pieces, makes no second copy
         while not self.finished:
-            pieces.append(await self.read())
-            if (size := size + len(pieces[-1])) > _LARGEST_ANSWER:
+            size = whole.write(await self.read())
+            if whole.tell() > _LARGEST_ANSWER:
                 raise AnswerTooLarge(f"The answer is over {_LARGEST_ANSWER >> 20} MB.")
-        return b"".join(pieces)
+            if count:
+                await count(size)
+        return whole.getvalue()
 
     def close(self) -> None:
         """Stops the generation, if it is not finished. Call it once."""

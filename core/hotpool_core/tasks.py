@@ -108,7 +108,7 @@ def _log_failure(task: asyncio.Task[Any]) -> None:
 def collect_garbage_less() -> None:
     """For a program that has started: what it has loaded stays, and most of what it makes has no cycles."""
     gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+    gc.set_threshold(5000, 4, 100)  # small rounds, since each holds the event loop
 
 
 async def wait_for(work: Awaitable[Result], seconds: float | None) -> Result:

@@ -27,6 +27,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Redis does not answer, so each gateway applies the limits by itself."
+      - alert: HotpoolDiskFull
+        expr: min(hotpool_disk_ok) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The data folder is full, so batches wait, and with SQLite nothing is stored."
+      - alert: HotpoolSettingsRefused
+        expr: min(hotpool_settings_ok) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A reload failed, so the gateway runs on its earlier settings. `hotpool admin gateways` says why."
       - alert: HotpoolClusterUnreachable
         expr: max by (cluster) (hotpool_cluster_reachable) == 0
         for: 10m

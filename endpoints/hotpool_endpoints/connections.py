@@ -5,14 +5,15 @@ It is written by hand because aiohttp's client would triple a node's cost.
 
 import asyncio
 import base64
+import socket as sockets
 import ssl
 import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from socket import SOCK_STREAM
 from typing import cast
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
@@ -22,6 +23,7 @@ from aiohappyeyeballs import start_connection
 from hotpool_core.exchange import Exchange, UpstreamFailed
 
 _CONNECT_WITHIN = 10
+_ACCEPTED_WITHIN, _TRY_EVERY = 60, 0.005  # by a server whose backlog is full
 _KEEP_ALIVE = 4  # under vLLM's 5 s, so that we are usually the side that closes an idle connection
 _NEXT_ADDRESS_AFTER = 0.25
 _MOST_UNREAD = 256 << 10
@@ -139,6 +141,7 @@ class Connections:
     def __init__(self, root: str, socket: Path | None, headers: Mapping[str, str]) -> None:
         url = self._url = urlsplit(root)
         self._socket = socket
+        self._connecting = asyncio.Lock()
         self._tls = ssl.create_default_context() if url.scheme == "https" else None
         host = url.netloc.rpartition("@")[2]
         own = {"host": host if host.isascii() else host.encode("idna").decode()}
@@ -168,11 +171,14 @@ class Connections:
         """Raises `OSError`."""
         loop, tls, host = asyncio.get_running_loop(), self._tls, self._url.hostname or ""
         protocol = partial(Connection, _MOST_UNREAD_WITH_TLS if tls else _MOST_UNREAD)
+        if self._socket:
+            async with asyncio.timeout(_ACCEPTED_WITHIN), self._connecting:
+                return (await loop.create_unix_connection(protocol, sock=await _connected_to(self._socket)))[1]
         async with asyncio.timeout(_CONNECT_WITHIN):
-            if self._socket:
-                return (await loop.create_unix_connection(protocol, str(self._socket)))[1]
             try:
-                addresses = await loop.getaddrinfo(host, self._url.port or (443 if tls else 80), type=SOCK_STREAM)
+                addresses = await loop.getaddrinfo(
+                    host, self._url.port or (443 if tls else 80), type=sockets.SOCK_STREAM
+                )
             except UnicodeError:
                 raise OSError(f"{host} is not a host name") from None
             sock = await start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER)
@@ -201,3 +207,18 @@ class Connections:
             self._idle.popleft().close()
         if self._idle:
             self._sweep = asyncio.get_running_loop().call_later(left, self._close_the_old)
+
+
+async def _connected_to(path: Path) -> sockets.socket:
+    """Unlike TCP, a Unix socket whose backlog is full refuses at once, and gives no sign when there is room."""
+    sock = sockets.socket(sockets.AF_UNIX)
+    try:
+        sock.setblocking(False)
+        while True:
+            with suppress(BlockingIOError):
+                sock.connect(str(path))
+                return sock
+            await asyncio.sleep(_TRY_EVERY)
+    except BaseException:
+        sock.close()
+        raise

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, Protocol
 
 from hotpool_core.replicas import Blueprint
@@ -91,6 +92,13 @@ class Snapshot:
     gpu_hours: Mapping[tuple[str, str], float] = field(default_factory=dict)  # this month's, by model and cluster
     timings: Timings = field(default_factory=Timings)
     maintenance: Mapping[str, Sequence[Window]] = field(default_factory=dict)  # by cluster, as admins have declared
+
+    @cached_property
+    def by_model(self) -> dict[str, list[ReplicaRecord]]:
+        found: dict[str, list[ReplicaRecord]] = {}
+        for replica in self.replicas:
+            found.setdefault(replica.model, []).append(replica)
+        return found
 
 
 def with_maintenance(settings: Settings, declared: Mapping[str, Sequence[Window]]) -> Settings:

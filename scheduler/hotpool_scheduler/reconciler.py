@@ -64,6 +64,7 @@ class Reconciler:
         if snapshot.maintenance != self._maintenance:
             self._maintenance = snapshot.maintenance
             self._apply()
+        await asyncio.sleep(0.001)  # in a large fleet, the snapshot and the policy each hold the event loop a while
         now = time.time()
         decisions = self._policy.decide(snapshot, now)
         await self._fleet.carry_out(decisions)

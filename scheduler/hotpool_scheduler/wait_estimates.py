@@ -46,7 +46,7 @@ class WaitEstimator:
 
     def of_model(self, model: str, clusters: Collection[str]) -> Wait | None:
         """Until a replica is ready on one of these clusters, if that can be said."""
-        own = [r for r in self._snapshot.replicas if r.model == model and r.cluster in clusters]
+        own = [r for r in self._snapshot.by_model.get(model, ()) if r.cluster in clusters]
         coming = [r for r in own if r.on_its_way or (r.wanted_asleep and r.live)]
         if coming:
             return min((self.of(replica) for replica in coming if not replica.job.stalled), default=None)
@@ -114,7 +114,7 @@ class WaitEstimator:
         if self._settings.pooled(model, cluster):
             jobs = [job for job in self._snapshot.jobs if job.pooled and job.cluster == cluster]
         else:
-            jobs = [r.job for r in self._snapshot.replicas if r.model == model and r.cluster == cluster]
+            jobs = [r.job for r in self._snapshot.by_model.get(model, ()) if r.cluster == cluster]
         return bool(jobs) and jobs[-1].never_starts
 
     def _is_local(self, cluster: str) -> bool:

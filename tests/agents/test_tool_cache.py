@@ -120,7 +120,7 @@ async def store(request, lab):
         yield MemoryStore(1 << 20)
         return
     async with Redis.from_url(servers.Redis(lab).url) as redis:
-        yield RedisStore(redis, "test", "deployment")
+        yield RedisStore(redis, "test", "deployment", 1 << 20)
 
 
 async def test_a_store_keeps_owners_and_groups_apart_within_its_caps(store):

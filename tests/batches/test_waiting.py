@@ -1,11 +1,16 @@
 """What a batch must wait out, at no cost to its lines or its owner."""
 
+import gzip
 import resource
+import subprocess
 
 import httpx2
 import pytest
 
+from hotpool_gateway.batches.owner import RECHECK_WAITING
 from tests.support.batches import answers, echo, echoes, ended, jsonl, request, submit, until
+from tests.support.disks import small_disk
+from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 
@@ -79,3 +84,40 @@ def test_a_server_that_is_down_costs_no_attempt(lab):
     gateway.until_replicas("failed")
     lab.engine(port=httpx2.URL(engine.url).port)
     assert answers(gateway.openai, ended(gateway.openai, batch)) == echoes(range(20))
+
+
+def test_batches_that_wait_for_a_cold_model_hold_up_none_for_a_hot_one(lab):
+    port = free_port()
+    models = {"m": {"urls": [lab.engine().url]}, "cold": {"urls": [f"http://127.0.0.1:{port}/v1"]}}
+    client = lab.serve(hot=False, models=models).openai
+    waiting = [submit(client, [request("0", "cold")]) for _ in range(20)]
+    until(client, waiting[-1], lambda now: now.status == "in_progress")
+    assert answers(client, ended(client, submit(client, [echo(0)]))) == echoes([0])
+    lab.engine(port=port)
+    assert {ended(client, batch, RECHECK_WAITING / 2).request_counts.completed for batch in waiting} == {1}
+
+
+@pytest.mark.slow
+def test_a_gigabyte_of_blank_lines_is_refused_near_its_start(gateway):
+    [error] = ended(gateway.openai, submit(gateway.openai, gzip.compress(b"\n" * (1 << 20)) * 1000)).errors.data
+    assert ("blank lines" in error.message, error.line < 2_000_000) == (True, True)
+
+
+@pytest.mark.slow
+def test_results_that_fit_once_but_not_twice_say_so_and_outlast_a_cancellation(lab):
+    (folder := lab.folder / "state" / "files").mkdir(parents=True)
+    with small_disk(folder, "1m"):
+        client = lab.serve(models={"m": {"urls": [lab.engine().url]}}).openai
+        lines = [request(str(number), script={"tokens": ["x" * 1000], "repeat": 100}) for number in range(15)]
+        stuck = [until(client, batch, lambda now: now.errors) for batch in [submit(client, lines) for _ in range(3)]]
+        assert {(each.status, each.errors.data[0].code) for each in stuck} == {("finalizing", "storage_full")}
+        for batch in stuck[:2]:
+            client.batches.cancel(batch.id)
+        kept, given_up = (ended(client, batch) for batch in stuck[:2])
+        assert (kept.status, len(answers(client, kept))) == ("cancelled", 15)
+        client.files.delete(given_up.output_file_id)
+        assert client.batches.retrieve(given_up.id).output_file_id is None
+        subprocess.run(["mount", "-o", "remount,size=10m", folder], check=True)
+        done = [until(client, batch, lambda now: not now.errors) for batch in (kept, stuck[2])]
+        assert [(each.status, len(answers(client, each))) for each in done] == [("cancelled", 15), ("completed", 15)]
+        assert client.files.retrieve(kept.output_file_id).status == "processed"

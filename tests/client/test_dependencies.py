@@ -19,7 +19,8 @@ SOURCE = ("client/hotpool", "core", "speculation", "endpoints", "scheduler", "ga
 SERVERS = {"fastapi", "starlette", "uvicorn", "uvloop", "sqlalchemy", "alembic", "redis", "mcp", "globus-compute-sdk"}
 IN_THEIR_OWN_ENVIRONMENTS = {"vllm", "globus_compute_endpoint"}
 # SQLAlchemy and `zoneinfo` load these.
-NEVER_IMPORTED = {"aiosqlite", "asyncpg", "tzdata"}
+NEVER_IMPORTED = {"aiosqlite", "tzdata"}
+IN_NEWER_PYTHONS = {"compression"}
 
 providers = cache(packages_distributions)
 
@@ -38,7 +39,12 @@ def imported(*folders, but=None):
             modules.update(alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not node.level:
             modules.add(node.module)
-    tops = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names - IN_THEIR_OWN_ENVIRONMENTS
+    tops = (
+        {module.partition(".")[0] for module in modules}
+        - sys.stdlib_module_names
+        - IN_NEWER_PYTHONS
+        - IN_THEIR_OWN_ENVIRONMENTS
+    )
     foreign = [top for top in tops if not top.startswith(("hotpool", "tests", "benchmarks"))]
     return {canonicalize_name(name) for top in foreign for name in providers().get(top, [top])}
 

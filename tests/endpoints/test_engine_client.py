@@ -4,8 +4,10 @@ import asyncio
 import gzip
 import socket
 import ssl
+import tempfile
 import threading
 from contextlib import aclosing, asynccontextmanager, closing, suppress
+from pathlib import Path
 
 import pytest
 import trustme
@@ -160,3 +162,19 @@ async def test_a_host_name_that_cannot_exist_is_an_engine_error():
     async with aclosing(EngineClient("http://a..b:1")) as client:
         with pytest.raises(UpstreamFailed):
             await post(client)
+
+
+async def test_requests_wait_their_turn_at_a_socket_whose_backlog_is_full():
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+        writer.close()
+
+    with socket.socket(socket.AF_UNIX) as listener, tempfile.TemporaryDirectory() as folder:
+        listener.bind(str(path := Path(folder, "engine")))
+        listener.listen(2)
+        client = EngineClient("http://localhost", socket=path)
+        everyone = asyncio.gather(*(client.get("/") for _ in range(40)))
+        await asyncio.wait([everyone], timeout=0.1)
+        async with await asyncio.start_unix_server(answer, sock=listener, backlog=2):
+            assert {status for status, _ in await everyone} == {200}

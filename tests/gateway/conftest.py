@@ -9,6 +9,7 @@ def service(tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("service")) as lab:
         yield lab.serve(
             stream_heartbeat="1s",
+            cors_origins=["https://Notebooks.example.org:443/"],
             media_hosts=["images.example.org", "*.cdn.example.org"],
             models={
                 "org/linked": lab.model(aliases=["linked"]),

@@ -49,7 +49,7 @@ def test_an_unknown_model_gets_404_naming_close_ones(service, name):
         (b'{"model": "linked", "mod\\u0065l": "direct"}', "twice"),
         pytest.param(json.dumps(dict.fromkeys(range(5000))).encode(), "more than 1000 fields", id="wide"),
         pytest.param(
-            json.dumps({"model": "linked", "url": 1, "messages": [[]] * 400_000}).encode(), "too many parts", id="long"
+            json.dumps({"model": "linked", "messages": [["url"]] * 40_000}).encode(), "too many parts", id="long"
         ),
         (b"{}", "`model` is required"),
         (b'{"model": 7}', "`model` is not valid"),

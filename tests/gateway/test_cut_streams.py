@@ -109,7 +109,7 @@ def test_requests_that_outlast_a_shutdown_get_an_explicit_error(lab, tmp_path):
     gateway = lab.serve(drain_timeout="100ms", max_body="1MB", max_bodies="1MB", models={"m": model})
     script = {"gate": str(tmp_path / "never"), "gate_after": 2}
     with ThreadPoolExecutor() as threads, gateway.stream("m", script=script, padding="x" * 600_000) as stream:
-        assert gateway.chat("m", padding="x" * 600_000).json()["error"]["code"] == "gateway_full"
+        assert gateway.chat("m", padding="x" * 600_000).json()["error"]["code"] == "too_much_held"
         queued = threads.submit(gateway.chat, "m")
         eventually(lambda: gateway.metric("hotpool_requests_waiting"))
         assert gateway.stop() == 0

@@ -29,7 +29,7 @@ async def test_the_gateway_does_not_go_on_without_a_loop_that_it_needs(tmp_path,
 
     running = asyncio.Event()
     monkeypatch.setattr(*loop, break_down)
-    monkeypatch.setattr(server, "collect_garbage_less", lambda: None)  # it would hold for the tests that follow
+    monkeypatch.setattr(server.runtime, "tune", lambda: None)  # it would hold for the tests that follow
     with pytest.raises(ValueError, match="the cause"):
         await serve()
 

@@ -1,25 +1,35 @@
 """The limiter on a fake clock."""
 
+import asyncio
 import json
 import time
 import uuid
 from datetime import UTC, datetime
 
 import pytest
+import sqlalchemy as sa
+from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import parse
+from hotpool_gateway.accounting.feature import AccountingFeature
 from hotpool_gateway.accounting.limits.counters import MemoryCounters
 from hotpool_gateway.accounting.limits.ledger import Ledger
-from hotpool_gateway.accounting.limits.limiter import Limiter
+from hotpool_gateway.accounting.limits.limit import Tokens
+from hotpool_gateway.accounting.limits.limiter import Limiter, Wish
+from hotpool_gateway.accounting.usage.tables import UsageRecord
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.call import Call, Outcome
 from hotpool_gateway.inference.formats import estimate
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import DIALECTS
+from hotpool_gateway.inference.formats.media import check_media
 from hotpool_gateway.inference.meter import usage_record
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.replica import Replica
+from hotpool_gateway.storage.database import Database, DatabaseUnavailable, fence
+
+JANUARY = int(datetime(2026, 1, 1, tzinfo=UTC).timestamp())
 
 
 class World:
@@ -34,8 +44,12 @@ class World:
         self.ledger = Ledger(self.counters, uuid.uuid4().hex, lambda: self.now)
         self.limiter = Limiter(self.settings, self.ledger, lambda: self.now)
 
-    def admit(self, tokens=1, *, groups=(), model="m", person="p"):
-        return self.limiter.reserve(Caller(person=person, name=person, groups=frozenset(groups)), model, lambda: tokens)
+    def admit(self, tokens=1, most=0, *, groups=(), model="m", person="p"):
+        caller = Caller(person=person, name=person, groups=frozenset(groups))
+        return self.limiter.reserve(Wish(caller, model, lambda: Tokens(tokens, tokens, most or tokens)))
+
+    def used(self):
+        return self.limiter.use_of_limits(Caller(person="p", name="p"), [])[0][1]
 
     def refusal(self, *args, **options):
         with pytest.raises(ApiError) as raised:
@@ -128,12 +142,28 @@ def test_the_most_generous_group_wins_and_a_models_limit_is_counted_apart():
 )
 def test_n_and_prompt_lists_count(fields, output):
     body = Body(json.dumps({"model": "m", **fields}).encode())
-    assert estimate.reservation(body, DIALECTS["/v1/completions"]) == len(body.raw) // 4 + output
+    assert estimate.reservation(body, DIALECTS["/v1/completions"], None).likely == len(body.raw) // 4 + output
 
 
-def test_an_image_is_not_counted_by_its_bytes():
-    body = Body(json.dumps({"model": "m", "image_url": "data:image/png;base64," + "A" * 4_000_000}).encode())
-    assert 1000 <= estimate.input_tokens(body) < 1100
+DATA = "A" * 400_000
+
+
+@pytest.mark.parametrize(
+    ("part", "is_a_medium"),
+    [
+        ({"type": "image_url", "image_url": {"url": f"data:image/png;base64,{DATA}"}}, True),
+        ({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": DATA}}, True),
+        ({"type": "input_audio", "input_audio": {"data": DATA, "format": "wav"}}, True),
+        ({"type": "input_file", "file_data": DATA}, True),
+        ({"type": "text", "text": f"data:image/png;base64,{DATA}"}, False),
+        ({"type": "tool_use", "input": {"type": "base64", "data": DATA, "image_url": "data:,"}}, False),
+    ],
+    ids=range(6),
+)
+def test_only_a_real_medium_is_not_counted_by_its_bytes(part, is_a_medium):
+    body = Body(json.dumps({"model": "m", "messages": [{"role": "user", "content": [part]}]}).encode())
+    body.media = check_media(body, [])
+    assert estimate.input_tokens(body) // 1000 == (1 if is_a_medium else 100)
 
 
 def test_a_budget_that_only_a_group_has_on_a_model_does_not_hide_others_use_of_it():
@@ -149,19 +179,19 @@ async def test_a_crashed_processs_reservation_does_not_stay_on_the_budget():
     world = World("{tokens_per_month: 1000}")
     world.admit(900)
     await world.ledger.sync()
-    world.refusal(200)
+    assert world.admit(200) is None
     world.start_process()
     world.now += 11
     world.admit(200)
     await world.ledger.sync()
-    world.admit(200)
+    assert world.admit(200)
 
 
 def test_a_plain_request_that_was_cut_is_charged_for_its_time():
-    body = Body(b'{"model": "m", "max_tokens": 500}')
+    body = Body(b'{"model": "m", "max_tokens": 500, "n": 3}')
     caller, left = Caller(person="p", name="p"), Outcome(499, replica=Replica("r", "c", upstream=None))
     catalog = Catalog(parse("models: {}"), {})
-    for seconds, least, most in [(10, 200, 250), (100, 500, 500)]:
+    for seconds, least, most in [(10, 600, 750), (100, 1500, 1500)]:
         started = time.monotonic() - seconds
         call = Call(id="", caller=caller, dialect=DIALECTS["/v1/completions"], body=body, started=started, deadline=0)
         record = usage_record(catalog, call, "m", left)
@@ -178,3 +208,78 @@ def test_a_request_that_ends_after_a_reload_does_not_bring_the_old_rate_back():
     world.limiter.settle(running, 100)
     world.now += 24
     assert int(world.admit().headers["x-ratelimit-remaining-tokens"]) > 240_000
+
+
+def test_a_clock_that_jumps_into_the_next_month_and_back_renews_nothing():
+    world = World("{tokens_per_month: 1000}")
+    world.limiter.settle(world.admit(), 1000)
+    world.now += 86400
+    world.limiter.restore_month(JANUARY + 31 * 86400, [])
+    assert world.admit()
+    world.now -= 86400
+    assert world.refusal().code == "insufficient_quota"
+
+
+async def test_what_a_crash_kept_from_the_records_is_taken_back_from_the_counter():
+    world = World("{tokens_per_month: 100000}")
+    world.limiter.settle(world.admit(), 76_000)
+    await world.ledger.sync()
+    world.start_process()
+    seen = []
+    for _ in range(6):
+        world.limiter.restore_month(JANUARY, [("p", "", 66_000)])
+        world.used()
+        await world.ledger.sync()
+        seen.append(world.used())
+        world.now += 30
+    assert (seen[0], seen[-1], min(seen)) == (76_000, 66_000, 66_000)
+
+
+async def test_what_is_not_yet_in_the_records_stays_on_the_counter():
+    world = World("{tokens_per_month: 100000}")
+    for minute in range(5):
+        world.limiter.settle(world.admit(), 1000)
+        await world.ledger.sync()
+        world.now += 1
+        world.limiter.restore_month(JANUARY, [("p", "", 1000 * minute)])
+        assert world.used() == 1000 * (minute + 1)
+        world.now += 50
+
+
+async def test_a_stream_counts_towards_the_minute_while_it_is_written():
+    world = World("{tokens_per_minute: 1000}")
+    world.limiter.follow(running := world.admit(100, 16_000), lambda: 900)
+    for _ in range(2):
+        await world.limiter.count_streams()
+    world.refusal()
+    world.limiter.settle(running, 950)
+    assert world.used() == 950
+
+
+async def test_those_who_wait_for_the_budget_count_as_running_and_go_before_a_batchs_lines():
+    world = World("{tokens_per_month: 1000, concurrent: 2}")
+    running, wish = world.admit(1, 1000), Wish(Caller(person="p", name="p"), "m", lambda: Tokens(1, 1, 1000))
+    line, own, further = (
+        asyncio.create_task(world.limiter.reserve_in_turn(each, world.now + 60))
+        for each in (replace(wish, only_budgets=True), wish, wish)
+    )
+    with pytest.raises(ApiError, match="2 requests at once"):
+        await further
+    world.limiter.settle(running, 0)
+    running = await own
+    assert not line.done()
+    world.limiter.settle(running, 0)
+    assert await line
+
+
+async def test_records_that_cannot_be_written_renew_no_budget(tmp_path):
+    settings = parse("{limits: {tokens_per_month: 1000}, models: {m: }}", folder=tmp_path)
+    async with Database.open(settings) as database:
+        accounting = AccountingFeature(settings, database, MemoryCounters(), "process")
+        accounting.recorder.add(UsageRecord(time.time(), *"ippgmcr", None, 200, 1000, 0, False, 0, 0, None))
+        token = fence.set(sa.select(1).where(sa.false()))
+        with pytest.raises(DatabaseUnavailable):
+            await accounting.restore_budgets()
+        fence.reset(token)
+        await accounting.restore_budgets()
+    assert accounting.limiter.is_spent(Caller(person="p", name="p"), "m")

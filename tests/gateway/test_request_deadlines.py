@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import json
 import ssl
 from contextlib import asynccontextmanager, suppress
 
@@ -25,7 +26,7 @@ LONG_BODY = b"content-length: 8000\r\n\r\n"
 def serving(tmp_path, monkeypatch):
     monkeypatch.setattr(protocol, "PATIENCE", 1)
     monkeypatch.setattr(bodies, "LONGEST_PAUSE", 1)
-    monkeypatch.setattr(server, "collect_garbage_less", lambda: None)  # it would hold for the tests that follow
+    monkeypatch.setattr(server.runtime, "tune", lambda: None)  # it would hold for the tests that follow
 
     @asynccontextmanager
     async def serving(settings):
@@ -86,6 +87,7 @@ async def test_each_way_of_not_finishing_a_request_has_a_deadline(serving, monke
                 "a body that ends after a 401": (CHAT + b"content-length: 1\r\n\r\n", b"\n", [401]),
                 "a body that never begins": (CHAT + key + LONG_BODY, [408]),
                 "a body that stops": (CHAT + key + LONG_BODY + b"{", [408]),
+                "a body that trickles": (CHAT + key + LONG_BODY, b" ", [408]),
                 "a sign-in that trickles": (SIGN_IN + LONG_BODY, b" ", [408]),
             },
         )
@@ -104,7 +106,8 @@ async def test_tls_has_the_same_deadlines_and_one_for_its_handshake(serving, tmp
             assert found == expected
 
 
-async def test_a_slow_answer_a_steady_upload_and_an_idle_connection_outlast_the_deadline(serving, lab):
+async def test_a_slow_answer_a_steady_upload_and_an_idle_connection_outlast_the_deadline(serving, lab, monkeypatch):
+    monkeypatch.setattr(bodies, "LEAST_PROGRESS", 1)
     gate, engine = lab.folder / "go", await asyncio.to_thread(lab.engine)
     body = b'{"model": "m", "messages": [], "script": {"gate": "%b"}}' % bytes(gate)
     head = b"content-length: %d\r\n\r\n" % len(body)
@@ -127,4 +130,46 @@ async def test_a_slow_answer_a_steady_upload_and_an_idle_connection_outlast_the_
         gate.touch()
         for reader, writer in connections:
             assert await wait_for(reader.readline(), 15) == b"HTTP/1.1 200 OK\r\n"
+            writer.close()
+
+
+@pytest.mark.parametrize("tls", [False, True])
+async def test_an_unread_reply_counts_as_a_running_request_until_it_is_dropped(serving, lab, monkeypatch, tls):
+    authority, trust, engine = trustme.CA(), ssl.create_default_context(), await asyncio.to_thread(lab.engine)
+    authority.configure_trust(trust)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(lab.folder / "both.pem")
+    settings = {"models": {"m": {"urls": [engine.url]}}, "limits": {"concurrent": 1}}
+    settings["tls"] = {"cert": "both.pem", "key": "both.pem"} if tls else None
+
+    async def ask(repeat):
+        body = json.dumps({"model": "m", "messages": [], "script": {"tokens": ["x" * 1000], "repeat": repeat}})
+        reader, writer = await asyncio.open_connection(*address, ssl=trust if tls else None)
+        writer.write(CHAT + key + b"content-length: %d\r\n\r\n%b" % (len(body), body.encode()))
+        connections.append(writer)
+        return int((await reader.readline()).split()[1])
+
+    async with serving(json.dumps(settings)) as (address, key), asyncio.timeout(60):
+        connections = []
+        assert [await ask(20_000), await ask(1)] == [200, 429]
+        monkeypatch.setattr(protocol, "UNREAD", 0.1)
+        while await ask(1) == 429:
+            await asyncio.sleep(0.2)
+        for writer in connections:
+            writer.transport.abort()
+
+
+async def test_an_address_keeps_only_its_newest_idle_connections(serving, monkeypatch):
+    monkeypatch.setattr(listening, "MOST_IDLE", 2)
+    monkeypatch.setattr(listening, "IDLE_AFTER", 0)
+    async with serving("models: {}") as (address, _), asyncio.timeout(30):
+        connections = []
+        for _ in range(5):
+            connections.append(await asyncio.open_connection(*address))
+            connections[-1][1].write(HEALTH + b"\r\n")
+            await connections[-1][0].readuntil(b"}")
+        assert [await reader.read() for reader, _ in connections[:3]] == [b""] * 3
+        for reader, writer in connections[3:]:
+            writer.write(HEALTH + b"\r\n")
+            assert b"200 OK" in await reader.readuntil(b"}")
+        for _, writer in connections:
             writer.close()

@@ -52,7 +52,8 @@ async def test_old_requests_are_pruned_and_their_hours_stay_longer(database, rec
     await recorder.flush()
     await recorder.prune()
     reports = UsageReports(database, recorder)
-    assert len(await reports.requests(Selection(), 10)) == 1
+    assert [len(page) async for page in reports.requests(Selection(), 10)] == [1]
     assert len(await reports.sums(Selection(), ["day", "person"])) == 3
     assert await total(database, recorder, since=datetime.fromtimestamp(time.time() - 35 * 86400, UTC)) == (2, 20)
-    assert await reports.tokens_since(int(time.time()) - 86400) == [("p", "m", 11)]
+    assert await reports.tokens_since(int(time.time()) - 86400, []) == [("p", "", 11)]
+    assert sorted(await reports.tokens_since(int(time.time()) - 86400, ["m"])) == [("p", "", 0), ("p", "m", 11)]

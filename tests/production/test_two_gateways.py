@@ -174,9 +174,13 @@ def test_workers_share_a_port_are_replaced_and_end_with_their_parent(lab, ending
 
     workers = eventually(linked_workers)
     if ending == signal.SIGTERM:
+        gateway.configure(mdoels={})
+        parent.send_signal(signal.SIGHUP)
+        eventually(lambda: lab.read("all.log").count("not reloaded") == 2)
         psutil.Process(workers[0]).kill()
         eventually(lambda: not alive(workers[0]))
         workers = eventually(linked_workers)
+        eventually(lambda: all("mdoels" in str(each["problems"]) for each in gateway.get("/admin/v1/gateways")["data"]))
     assert gateway.chat("m").status_code == 200
     parent.send_signal(ending)
     assert parent.wait(60) == (0 if ending == signal.SIGTERM else -ending)

@@ -29,8 +29,15 @@ class Nginx:
         temporary = "".join(
             f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         )
-        frame = f"daemon off; master_process off; pid {folder}/nginx.pid; events {{ worker_connections 4096; }}"
-        (folder / "nginx.conf").write_text(f"{frame} http {{ {temporary}\n{site} }}")
+        main = (ROOT / "deploy" / "nginx-main.conf").read_text()
+        changes = {
+            "user nginx;": "daemon off; master_process off;",
+            "/run": folder,
+            "/var/log/nginx/error.log": "stderr",
+        }
+        for theirs, ours in (changes | {"include /etc/nginx/conf.d/*.conf;": f"{temporary}\n{site}"}).items():
+            main = main.replace(theirs, str(ours))
+        (folder / "nginx.conf").write_text(main)
         process = self.lab.spawn(require("nginx"), "-e", "stderr", "-c", folder / "nginx.conf", log="nginx.log")
         eventually(lambda: listens(self.port) or process.poll() is not None)
         assert process.poll() is None, self.lab.read("nginx.log")

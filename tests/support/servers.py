@@ -20,13 +20,13 @@ DATABASES = ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)]
 
 
 class Redis:
-    def __init__(self, lab):
-        self.lab, self.port = lab, free_port()
+    def __init__(self, lab, *options):
+        self.lab, self.port, self.options = lab, free_port(), options
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.start()
 
     def start(self):
-        argv = [require("redis-server"), "--bind", "127.0.0.1", "--port", self.port, "--save", ""]
+        argv = [require("redis-server"), "--bind", "127.0.0.1", "--port", self.port, "--save", "", *self.options]
         self.process = self.lab.spawn(*argv, log="redis.log")
         eventually(lambda: listens(self.port))
 

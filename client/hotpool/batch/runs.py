@@ -142,7 +142,7 @@ class Run:
         self.parts = [part if part.status in _ENDED else self._client.batches.retrieve(part.id) for part in self.parts]
 
     def cancel(self) -> None:
-        if not (running := [part for part in self.parts if part.status not in (*_ENDED, "finalizing")]):
+        if not (running := [part for part in self.parts if part.status not in _ENDED and _may_stop(part)]):
             raise HotpoolError(f"{self.id} cannot be cancelled: it is {self.status}.")
         for part in running:
             with suppress(openai.BadRequestError):  # it has just ended
@@ -252,3 +252,8 @@ def _split(
             if count % 5000 == 0:
                 report(f"{count:,} records read")
     return endpoint, paths
+
+
+def _may_stop(part: Batch) -> bool:
+    """One that is writing its files does so only if they do not fit."""
+    return part.status != "finalizing" or bool(part.errors)

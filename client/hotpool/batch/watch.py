@@ -28,6 +28,7 @@ def watch(client: openai.OpenAI, run: Run) -> None:
                 if done:
                     seen.append((now, done))
                 words = _progress(run, seen) if done else _before_the_first(client, run)
+                words = " ".join([words, *([] if run.ended else run.problems)])
                 bar.update(task, total=run.count("total") or None, completed=done)
             except (openai.APIConnectionError, openai.InternalServerError):
                 words, now = "the service does not answer; still trying", time.monotonic()

@@ -1,11 +1,12 @@
 """`hotpool admin`: the admin routes, for a terminal."""
 
+from operator import itemgetter
 from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
 
-from hotpool.cli.remote import call
+from hotpool.cli.remote import call, every_page
 from hotpool.cli.terminal import AsJson, say, show
 from hotpool_core.errors import HotpoolError
 from hotpool_core.gpus import IDLE
@@ -75,7 +76,7 @@ def retry(model: Model, as_json: AsJson = False) -> None:
 @app.command()
 def replicas(as_json: AsJson = False) -> None:
     """List the replicas, with those that ended in the last hour."""
-    rows = _list("replicas")
+    rows = _by_age("replicas")
     show(rows if as_json else list(map(_in_short, rows)), _REPLICA, as_json=as_json)
 
 
@@ -91,7 +92,7 @@ def log(replica: Replica) -> None:
 @app.command()
 def jobs(as_json: AsJson = False) -> None:
     """List the jobs and what is in each, with those that ended in the last hour."""
-    _show_jobs(_list("jobs"), as_json)
+    _show_jobs(_by_age("jobs"), as_json)
 
 
 @app.command()
@@ -129,8 +130,10 @@ def clusters(as_json: AsJson = False) -> None:
 
 @app.command()
 def gateways(as_json: AsJson = False) -> None:
-    """List the gateway processes."""
-    show(_list("gateways"), ["id", "host", "pid", "release", "leader", "draining", "links"], as_json=as_json)
+    """List the gateway processes, and what troubles each."""
+    show(
+        _list("gateways"), ["id", "host", "pid", "release", "leader", "draining", "links", "problems"], as_json=as_json
+    )
 
 
 @app.command()
@@ -196,6 +199,10 @@ def _list(what: str, **params: Any) -> list[dict[str, Any]]:
     given = {name: str(value) for name, value in params.items() if value is not None}
     rows: list[dict[str, Any]] = call("get", f"/admin/v1/{what}", params=given)["data"]
     return rows
+
+
+def _by_age(what: str) -> list[dict[str, Any]]:
+    return sorted(every_page(_path(what)), key=itemgetter("created_at"))
 
 
 def _in_short(row: dict[str, Any]) -> dict[str, Any]:

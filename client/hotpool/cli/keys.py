@@ -7,7 +7,7 @@ from urllib.parse import quote
 import typer
 
 from hotpool.cli.installation import require_server
-from hotpool.cli.remote import call
+from hotpool.cli.remote import call, every_page
 from hotpool.cli.terminal import AsJson, say, seconds, show
 from hotpool_core.errors import HotpoolError
 
@@ -49,7 +49,7 @@ def create(
 @app.command("list")
 def list_keys(config: Config = None, as_json: AsJson = False) -> None:
     """List keys, without their secrets."""
-    rows = _stored(config).rows() if config else call("get", "/v1/keys")["data"]
+    rows = _stored(config).rows() if config else every_page("/v1/keys")
     owner = ["person", "admin", "metrics", "groups"] if config else []
     show(rows, ["id", "name", *owner, "models", "created_at", "expires_at", "revoked_at"], as_json=as_json)
 

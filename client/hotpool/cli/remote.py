@@ -41,3 +41,12 @@ def call(
         address = str(client.base_url).removesuffix("/v1/") + path
         options = {"params": params or {}, "max_retries": 2 if method == "get" else 0}
         return getattr(client, method)(address, cast_to=object, options=options, **body)
+
+
+def every_page(path: str) -> list[dict[str, Any]]:
+    page = call("get", path)
+    rows: list[dict[str, Any]] = page["data"]
+    while page.get("has_more"):
+        page = call("get", path, params={"after": page["last_id"]})
+        rows += page["data"]
+    return rows

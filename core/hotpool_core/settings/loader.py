@@ -33,11 +33,18 @@ _EXPECTED = {
 
 
 def load(path: Path, environ: Mapping[str, str] = os.environ) -> Settings:
+    return load_text(text_of(path), path, environ)
+
+
+def text_of(path: Path) -> str:
     try:
         with naming(path):
-            text = "".join(read_lines(path))
+            return "".join(read_lines(path))
     except HotpoolError as error:
         raise SettingsError(str(error)) from None
+
+
+def load_text(text: str, path: Path, environ: Mapping[str, str] = os.environ) -> Settings:
     return parse(text, source=str(path), folder=path.resolve().parent, environ=environ)
 
 

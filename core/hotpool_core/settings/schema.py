@@ -27,6 +27,7 @@ from hotpool_core.settings.values import (
     Misplaced,
     ModelName,
     Name,
+    Origin,
     Positive,
     Section,
     Size,
@@ -136,6 +137,7 @@ class Settings(Section):
     secret_key: Annotated[SecretStr, Field(min_length=32)] | None = None
     tls: Tls | None = None
     trusted_proxies: list[IPvAnyNetwork] = []
+    cors_origins: list[Origin] = []
     auth: Auth = Auth()
     globus_compute: ComputeClient | None = None
     limits: Limits = Limits()
@@ -144,6 +146,7 @@ class Settings(Section):
     batches: Batches = Batches()
     max_body: Size = 32 << 20
     max_bodies: Size = 2 << 30
+    max_open_requests: Positive = 16_000
     max_wait: Duration = 540
     max_silent_wait: Interval | None = None
     max_waiting: Positive = 10_000

@@ -92,6 +92,14 @@ def _http_url(url: str) -> str:
     return url.rstrip("/")
 
 
+def _origin(text: str) -> str:
+    """As a browser writes it."""
+    origin = text.lower().removesuffix("/")
+    if origin != "*" and not re.fullmatch(r"https?://[^/?#@*\s]+", origin):
+        raise ValueError('must be like https://notebooks.example.org, with no path, or "*" for every site')
+    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
+
+
 def _from_settings_folder(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder") or Path.cwd()
     try:
@@ -119,6 +127,7 @@ Size = Annotated[int, BeforeValidator(_parse_size), Field(gt=0)]
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[int, Field(gt=0)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
+Origin = Annotated[str, AfterValidator(_origin)]
 LocalPath = Annotated[Path, AfterValidator(_from_settings_folder)]
 Name = Annotated[str, _matching(NAME, "use up to 63 letters, digits, `.`, `_` and `-`")]
 ModelName = Annotated[str, _matching(r"[^\s\x00-\x1f]{1,200}", "use up to 200 characters, without spaces")]

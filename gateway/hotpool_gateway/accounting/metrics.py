@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import accumulate
 from operator import attrgetter
 
@@ -15,6 +15,7 @@ from hotpool_gateway.accounting.usage.tables import UsageRecord
 
 _LABELS = ("route", "model", "cluster", "status")
 _BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, float("inf"))
+_BUCKET_NAMES = list(map(floatToGoString, _BUCKETS))
 
 
 class _Histogram:
@@ -29,10 +30,14 @@ class _Histogram:
         self._counts[model][bisect_left(_BUCKETS, seconds)] += 1
         self._sums[model] += seconds
 
+    def forget(self, model: str) -> None:
+        self._counts.pop(model, None)
+        self._sums.pop(model, None)
+
     def family(self) -> Metric:
         family = HistogramMetricFamily(self._name, self._meaning, labels=["model"])
         for model, counts in self._counts.items():
-            buckets = list(zip(map(floatToGoString, _BUCKETS), accumulate(counts), strict=True))
+            buckets = list(zip(_BUCKET_NAMES, accumulate(counts), strict=True))
             family.add_metric([model], buckets, self._sums[model])
         return family
 
@@ -44,6 +49,7 @@ class RequestMetrics(Collector):
         self.interactive: list[UsageRecord] = []
         self.background: list[UsageRecord] = []  # nobody waits for these, so their times are left out
         self._recorder = recorder
+        self._models = {""}  # which stands for one that does not exist
         self._requests: Counter[tuple[str, str, str, int]] = Counter()
         self._tokens: dict[str, list[int]] = defaultdict(lambda: [0, 0])  # by model: input, output
         self._duration = _Histogram("request_duration", "From a request's arrival to its end.")
@@ -51,6 +57,15 @@ class RequestMetrics(Collector):
         self._wait = _Histogram("queue_wait", "The wait for a replica, of requests that had one.")
         self._moves: Counter[str] = Counter()
         self._pause = _Histogram("request_pause", "How long an answer paused, of those whose replica ended.")
+
+    def keep_only(self, models: Collection[str]) -> None:
+        gone, self._models = self._models - {"", *models}, {"", *models}
+        self._requests = Counter({labels: count for labels, count in self._requests.items() if labels[1] not in gone})
+        for model in gone:
+            self._tokens.pop(model, None)
+            self._moves.pop(model, None)
+            for histogram in (self._duration, self._first_token, self._wait, self._pause):
+                histogram.forget(model)
 
     async def count(self) -> None:
         self._count()
@@ -75,7 +90,8 @@ class RequestMetrics(Collector):
         yield CounterMetricFamily("hotpool_usage_dropped", "Usage records that were lost.", self._recorder.dropped)
 
     def _count(self) -> None:
-        interactive, everything = self.interactive, self.interactive + self.background
+        interactive = [record for record in self.interactive if record.model in self._models]
+        everything = interactive + [record for record in self.background if record.model in self._models]
         self.interactive, self.background = [], []
         self._requests.update(map(attrgetter(*_LABELS), everything))
         for record in everything:

@@ -14,6 +14,7 @@ from hotpool_gateway.admin.models import admin_models_router
 from hotpool_gateway.admin.people import admin_keys_router, usage_router
 from hotpool_gateway.admin.replicas import logs_router, replicas_router
 from hotpool_gateway.control.controller import Controller
+from hotpool_gateway.control.member import Member
 from hotpool_gateway.identity.feature import IdentityFeature
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.storage.database import Database
@@ -25,6 +26,7 @@ def admin_routers(
     database: Database,
     catalog: Catalog,
     controller: Controller,
+    member: Member,
     identity: IdentityFeature,
     reports: UsageReports,
     launcher: Callable[[str], Launcher],
@@ -35,7 +37,7 @@ def admin_routers(
         replicas_router(controller, database),
         logs_router(controller, launcher),
         history_router(catalog, controller, reports),
-        gateways_router(database),
+        gateways_router(member),
         clusters_router(settings, controller),
         admin_keys_router(identity.keys, identity.gate, catalog),
         usage_router(reports, database),

@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -12,6 +13,7 @@ from pydantic import BaseModel, Field
 from hotpool_core.calendar import DAY
 from hotpool_gateway.accounting.usage.reports import UsageReports
 from hotpool_gateway.control.controller import Controller
+from hotpool_gateway.http.listings import converted
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_scheduler.load_history import DAYS_KEPT, SLOT, LoadHistory
@@ -52,7 +54,8 @@ def history_router(catalog: Catalog, controller: Controller, reports: UsageRepor
         latencies = defaultdict(list)
         for row in await reports.latency(name, starts[0]):
             latencies[row["time"] // step * step].append(row)
-        return History(step=step, data=[_point(start, step, load, replicas, latencies[start]) for start in starts])
+        points = await converted(lambda start: _point(start, step, load, replicas, latencies[start]), starts, 25)
+        return History(step=step, data=points)
 
     return router
 
@@ -80,5 +83,5 @@ def _point(
 
 def _most_ready(replicas: Sequence[ReplicaRecord], start: float, end: float) -> int:
     lives = [(max(r.ready_at, start), r.ended_at or math.inf) for r in replicas if r.ready_at and r.ready_at < end]
-    lives = [(since, until) for since, until in lives if until > start]
-    return max((sum(since <= moment < until for since, until in lives) for moment, _ in lives), default=0)
+    changes = sorted(change for since, until in lives if until > start for change in ((since, 1), (until, -1)))
+    return max(accumulate(step for _, step in changes), default=0)

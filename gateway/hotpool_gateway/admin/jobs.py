@@ -1,15 +1,16 @@
 """Listing and draining jobs."""
 
 import time
-from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from hotpool_core.errors import ApiError
 from hotpool_core.replicas import Outlook
 from hotpool_gateway.admin.models import Text
+from hotpool_gateway.admin.paging import MOST_ENDED, EndedWithin, MostEnded, page_of
 from hotpool_gateway.control.controller import Controller
+from hotpool_gateway.http.listings import After, Page, converted
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.storage.database import Database
@@ -41,7 +42,7 @@ class JobView(BaseModel):
     ended_at: float | None
 
 
-class JobList(BaseModel):
+class JobList(Page):
     data: list[JobView]
 
 
@@ -58,12 +59,13 @@ def jobs_router(controller: Controller, database: Database) -> APIRouter:
 
     @router.get("")
     async def list_jobs(
-        ended_within: Annotated[float, Query(ge=0, le=1e9, description="Seconds for which ended ones stay.")] = 3600,
-        cluster: Text = None,
+        ended_within: EndedWithin = 3600, cluster: Text = None, after: After = None, limit: MostEnded = MOST_ENDED
     ) -> JobList:
-        jobs, replicas = await controller.jobs.with_replicas(ended_since=time.time() - ended_within, cluster=cluster)
-        in_job = by_job(replicas)
-        return JobList(data=[_view(job, in_job[job.id]) for job in jobs])
+        found, replicas = await controller.jobs.with_replicas(
+            ended_since=time.time() - ended_within, most_ended=limit + 1, after=after, cluster=cluster
+        )
+        (jobs, page), in_job = page_of(found, limit), by_job(replicas)
+        return JobList(data=await converted(lambda job: _view(job, in_job[job.id]), jobs), **page)
 
     @router.get("/{job}")
     async def retrieve_job(job: str) -> JobView:

@@ -1,6 +1,6 @@
 """Each model's scaling: what it is now, overrides of its settings, and the scheduler's decisions."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -13,10 +13,12 @@ from hotpool_core.settings.scaling import Reservation
 from hotpool_core.settings.values import Duration, Misplaced
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.decisions import Action
+from hotpool_gateway.http.listings import converted
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_gateway.routing.catalog import Catalog, Listing
-from hotpool_gateway.routing.model_routes import ModelCard, model_card
+from hotpool_gateway.routing.fleet import FleetView
+from hotpool_gateway.routing.model_routes import CARDS_AT_ONCE, ModelCard, model_card
 from hotpool_scheduler.fleet import Demand
 
 ReplicaCount = Annotated[int, Field(ge=0, le=1000, strict=True)]
@@ -74,7 +76,11 @@ def admin_models_router(catalog: Catalog, controller: Controller) -> APIRouter:
 
     async def views(*models: Listing) -> list[ModelView]:
         failures = await controller.blueprints.failures()
-        return [_view(model, controller, failures.get(model.name)) for model in models]
+        servers = defaultdict(list)
+        for replica, name in controller.servers.models.items():
+            servers[name].append(replica.status.state)
+        fleet = controller.view()
+        return await converted(lambda m: _view(m, fleet, servers[m.name], failures.get(m.name)), models, CARDS_AT_ONCE)
 
     async def override(model: Listing, overrides: Overrides, action: str, caller: Caller) -> ModelView:
         values = overrides.model_dump(mode="json", exclude_unset=True)
@@ -121,7 +127,7 @@ def admin_models_router(catalog: Catalog, controller: Controller) -> APIRouter:
         """The newest first. A hold is listed when it begins."""
         name = model and catalog.canonical(model)
         rows = await controller.decisions.newest(before=before, limit=limit, since=since, model=name, cluster=cluster)
-        return DecisionList(data=[DecisionView(**row) for row in rows])
+        return DecisionList(data=await converted(lambda row: DecisionView(**row), rows))
 
     return router
 
@@ -139,11 +145,9 @@ def _check(model: Listing, current: Replicas, overrides: Overrides) -> None:
         raise ApiError(400, f"`{cause.path[0]}` {cause}.", param=param, code="invalid_value") from None
 
 
-def _view(model: Listing, controller: Controller, failure: str | None) -> ModelView:
-    fleet = controller.view()
+def _view(model: Listing, fleet: FleetView, servers: list[State], failure: str | None) -> ModelView:
     limits, demand = fleet.limits(model.name), fleet.snapshot.demand.get(model.name, Demand())
-    states = Counter(record.state for record in fleet.live if record.model == model.name)
-    states.update(replica.status.state for replica, name in controller.servers.models.items() if name == model.name)
+    states = Counter([*(record.state for record in fleet.of_model(model.name) if not record.state.ended), *servers])
     return ModelView(
         **dict(model_card(model, sorted(model.clusters), fleet)),
         **{name: getattr(limits, name) for name in (*Overrides.model_fields, "concurrency")},
@@ -152,7 +156,7 @@ def _view(model: Listing, controller: Controller, failure: str | None) -> ModelV
         replicas=states,
         running=demand.running,
         waiting=demand.waiting,
-        gpu_hours=round(sum(hours for (name, _), hours in fleet.snapshot.gpu_hours.items() if name == model.name), 4),
+        gpu_hours=round(fleet.gpu_hours_by_model.get(model.name, 0), 4),
         holds=fleet.holds.get(model.name, []),
         failure=failure,
     )

@@ -1,21 +1,19 @@
 """Everyone's keys and usage, and the audit log."""
 
-import csv
-import io
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
-from fastapi.responses import JSONResponse
 from pydantic import BeforeValidator, Field
 
 from hotpool_core.textfiles import as_text_cell
 from hotpool_gateway.accounting.usage.reports import Dimension, Period, Selection, UsageReports
+from hotpool_gateway.http.listings import Rows, csv_listing, in_pages, json_listing
 from hotpool_gateway.identity.audit import audit
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.identity.gate import Gate
-from hotpool_gateway.identity.keys import Key, KeyList, Keys, NewKey, ServiceKeyRequest
+from hotpool_gateway.identity.keys import Key, KeyList, KeyQuery, Keys, NewKey, ServiceKeyRequest
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.storage.database import Database
 
@@ -45,17 +43,17 @@ def usage_router(reports: UsageReports, database: Database) -> APIRouter:
 
     @router.get("/usage")
     async def usage_sums(query: Annotated[SumsQuery, Query()]) -> Response:
-        return _listing(await reports.sums(query, query.by), query.format)
+        return _listing(in_pages(await reports.sums(query, query.by)), query.format)
 
     @router.get("/usage/requests")
     async def usage_by_request(query: Annotated[RequestsQuery, Query()]) -> Response:
         """The newest first. For the next page, give the last row's time as `until`."""
-        return _listing(await reports.requests(query, query.limit), query.format)
+        return _listing(await _begun(reports.requests(query, query.limit)), query.format)
 
     @router.get("/usage/gpu-hours")
     async def gpu_hours_held(query: Annotated[HeldQuery, Query()]) -> Response:
         """By day, model and cluster, whether or not anybody used them."""
-        return _listing(await reports.gpu_hours(Period(since=query.since, until=query.until)), query.format)
+        return _listing(in_pages(await reports.gpu_hours(Period(since=query.since, until=query.until))), query.format)
 
     @router.get("/audit")
     async def audit_log(
@@ -63,21 +61,27 @@ def usage_router(reports: UsageReports, database: Database) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
     ) -> Response:
         """The newest first."""
-        rows = await database.read(audit.select().where(audit.c.id < before).order_by(audit.c.id.desc()).limit(limit))
-        return _listing([row._asdict() for row in rows], "json")
+        query = audit.select().where(audit.c.id < before).order_by(audit.c.id.desc()).limit(limit)
+        return json_listing(in_pages([row._asdict() async for rows in database.pages(query) for row in rows]))
 
     return router
 
 
-def _listing(rows: Sequence[Mapping[str, Any]], format: Format) -> Response:
-    if format == "json":
-        return JSONResponse({"data": rows})
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(rows[0] if rows else ())
-    writer.writerows([_cell(name, value) for name, value in row.items()] for row in rows)
-    headers = {"content-disposition": 'attachment; filename="usage.csv"'}
-    return Response(text.getvalue(), media_type="text/csv", headers=headers)
+def _listing(pages: AsyncIterator[Rows], format: Format) -> Response:
+    return json_listing(pages) if format == "json" else csv_listing(pages, _cell, "usage.csv")
+
+
+async def _begun(pages: AsyncIterator[Rows]) -> AsyncIterator[Rows]:
+    """With its first page read, so that an outage still gets an error in place of half a reply."""
+
+    async def again() -> AsyncIterator[Rows]:
+        if first:
+            yield first
+        async for page in pages:
+            yield page
+
+    first = await anext(pages, None)
+    return again()
 
 
 def _cell(column: str, value: Any) -> Any:
@@ -90,8 +94,8 @@ def admin_keys_router(store: Keys, gate: Gate, catalog: Catalog) -> APIRouter:
     router = APIRouter(prefix="/admin/v1/keys", tags=["admin"])
 
     @router.get("")
-    async def list_all_keys() -> KeyList:
-        return KeyList(data=await store.find())
+    async def list_all_keys(wanted: Annotated[KeyQuery, Query()]) -> KeyList:
+        return await store.page(wanted)
 
     @router.post("")
     async def create_service_key(request: ServiceKeyRequest, caller: CurrentCaller) -> NewKey:

@@ -4,9 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from hotpool_core.errors import ApiError, unavailable
@@ -14,7 +13,9 @@ from hotpool_core.exchange import UpstreamBusy, UpstreamFailed
 from hotpool_core.link import frames
 from hotpool_core.replicas import Outlook, State
 from hotpool_gateway.admin.models import Text
+from hotpool_gateway.admin.paging import MOST_ENDED, EndedWithin, MostEnded, page_of
 from hotpool_gateway.control.controller import Controller
+from hotpool_gateway.http.listings import After, Page, converted
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.routing.replica import Replica, Upstream, UpstreamRequest, Urgency
@@ -87,7 +88,7 @@ class ReplicaView(BaseModel):
     ended_at: float | None = None
 
 
-class ReplicaList(BaseModel):
+class ReplicaList(Page):
     data: list[ReplicaView]
 
 
@@ -96,12 +97,19 @@ def replicas_router(controller: Controller, database: Database) -> APIRouter:
 
     @router.get("")
     async def list_replicas(
-        ended_within: Annotated[float, Query(ge=0, le=1e9, description="Seconds for which ended ones stay.")] = 3600,
+        ended_within: EndedWithin = 3600,
         model: Text = None,
         cluster: Text = None,
+        after: After = None,
+        limit: MostEnded = MOST_ENDED,
     ) -> ReplicaList:
-        since = time.time() - ended_within
-        return ReplicaList(data=await replica_views(controller, ended_since=since, model=model, cluster=cluster))
+        chosen = {"model": model, "cluster": cluster}
+        found = await controller.replicas.recent(
+            ended_since=time.time() - ended_within, most_ended=limit + 1, after=after, **chosen
+        )
+        records, page = page_of(found, limit)
+        views = await converted(lambda record: stored_view(record, controller), records)
+        return ReplicaList(data=views + ([] if after else server_views(controller, **chosen)), **page)
 
     @router.get("/{replica}")
     async def retrieve_replica(replica: str) -> ReplicaView:
@@ -136,11 +144,13 @@ async def find_replica(controller: Controller, replica: str) -> ReplicaRecord:
     return record
 
 
-async def replica_views(
-    controller: Controller, *, ended_since: float, model: str | None = None, cluster: str | None = None
-) -> list[ReplicaView]:
-    stored = await controller.replicas.recent(ended_since=ended_since, model=model, cluster=cluster)
-    views = [stored_view(record, controller) for record in stored]
+async def replica_views(controller: Controller, *, ended_since: float) -> list[ReplicaView]:
+    stored = await controller.replicas.recent(ended_since=ended_since)
+    return [*(stored_view(record, controller) for record in stored), *server_views(controller)]
+
+
+def server_views(controller: Controller, model: str | None = None, cluster: str | None = None) -> list[ReplicaView]:
+    views = []
     for replica, served in controller.servers.models.items():
         if model in (None, served) and cluster in (None, replica.cluster):
             since = controller.view().started_at

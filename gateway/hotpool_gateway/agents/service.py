@@ -35,6 +35,7 @@ from hotpool_gateway.storage.database import DatabaseUnavailable
 log = logging.getLogger(__name__)
 
 _CHAT, _RESPONSES = DIALECTS["/v1/chat/completions"], DIALECTS["/v1/responses"]
+_FEW_ITEMS = 10
 _UNREAD = "The conversation's earlier turns cannot be read, because the database is unavailable. Try again shortly."
 _UNSTORED = "The answer could not be stored, because the database is unavailable. Try again, or set `store` to false."
 
@@ -104,8 +105,10 @@ class Agents:
         given = for_the_model(own, plan.origins if plan else {})
         history = History(call, given) if plan else None
         with _needing_the_database(_UNREAD, "store_unavailable"):
-            earlier = await self._conversation(caller, previous) if previous else []
+            earlier = await self._conversation(call, previous) if previous else []
             given = await history.with_tool_turns(self._store, caller) if history and stores else given
+        if len(earlier) > _FEW_ITEMS or call.is_large:
+            await call.take_turns()
         if stores:
             self._store.require_room_for(earlier, given)
         items, response_id = [*earlier, *given], f"resp_{call.id.removeprefix('req_')}"
@@ -154,8 +157,10 @@ class Agents:
             await keep(True)
         return reply
 
-    async def _conversation(self, caller: Caller, previous: str) -> list[Json]:
-        if not RESPONSE_ID.fullmatch(previous) or (items := await self._store.conversation(caller, previous)) is None:
+    async def _conversation(self, call: Call, previous: str) -> list[Json]:
+        await call.take_turns()  # making the query takes a millisecond
+        is_an_id = RESPONSE_ID.fullmatch(previous)
+        if not is_an_id or (items := await self._store.conversation(call.caller, previous, call.holding)) is None:
             raise not_found(previous, "previous_response_id")
         return items
 

@@ -15,11 +15,16 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from hotpool_core.errors import ApiError
 from hotpool_core.settings.agents import StoredResponses as Limits
 from hotpool_gateway.agents.transcript import Json
+from hotpool_gateway.http.bodies import LARGE
+from hotpool_gateway.http.holdings import Holding
+from hotpool_gateway.http.json_size import has_more_than
 from hotpool_gateway.identity.caller import Caller
+from hotpool_gateway.inference.formats.body import MAX_CONTAINERS, MAX_VALUES
 from hotpool_gateway.storage.database import Database, metadata
 
 AT_ONCE = 500  # ids in one query
 _MOST_ROWS = 20_000  # for one person; a response takes two
+_LONGEST_CHAIN = 32 << 20
 _AFTER_EVICTION = 0.9  # of the quota, so that not every save has to evict
 
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(list[Json]).decode
@@ -91,8 +96,8 @@ class TurnStore:
         found = await self._database.read(sa.select(turns.c.response).where(_response_of(caller, response_id)))
         return found[0].response if found else None
 
-    async def conversation(self, caller: Caller, response_id: str) -> list[Json] | None:
-        """All the items up to a response's last."""
+    async def conversation(self, caller: Caller, response_id: str, holding: Holding | None = None) -> list[Json] | None:
+        """All the items up to a response's last. They count in the holding, as if the client had sent them."""
         last = sa.select(turns.c.id, turns.c.previous, sa.literal_column("0", sa.Integer).label("back"))
         chain = last.where(_response_of(caller, response_id)).cte(recursive=True)
         chain = chain.union_all(
@@ -101,7 +106,7 @@ class TurnStore:
         rows = await self._database.read(
             sa.select(turns.c.entries).join(chain, turns.c.id == chain.c.id).order_by(chain.c.back.desc())
         )
-        return [entry for row in rows for entry in _decode(row.entries)] if rows else None
+        return await _entries_of([row.entries for row in rows], holding) if rows else None
 
     async def marked(self, caller: Caller, exchanges: Collection[str]) -> dict[Marks, list[str]]:
         """The turns that have each pair of marks, the oldest first."""
@@ -165,6 +170,20 @@ class TurnStore:
             f"(`responses.max_each`) and {_MOST_ROWS // 2:,} responses. Begin a new one, or set `store` to false."
         )
         return ApiError(413, message, param="store", code="too_large_to_store")
+
+
+async def _entries_of(texts: list[bytes], holding: Holding | None) -> list[Json]:
+    """A chain of responses may not grow past what one request may hold."""
+    if (size := sum(map(len, texts))) <= _LONGEST_CHAIN:
+        if holding:
+            holding.take(size)
+            if size > LARGE:
+                await holding.turn()
+        whole = b"[%b]" % b",".join(filter(None, (text[1:-1] for text in texts)))
+        if not has_more_than(whole, values=MAX_VALUES, containers=MAX_CONTAINERS):
+            return _decode(whole)
+    message = "This conversation is too long to go on with. Begin a new one, with a summary of it."
+    raise ApiError(400, message, param="previous_response_id", code="context_length_exceeded")
 
 
 def _reached_by(caller: Caller) -> sa.ColumnElement[bool]:

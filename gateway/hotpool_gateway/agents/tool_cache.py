@@ -11,6 +11,7 @@ from fastapi import APIRouter, Request
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.secrets import digest
 from hotpool_gateway.agents.guesses import Guesses
+from hotpool_gateway.http.json_size import has_more_than
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_gateway.storage.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
 from hotpool_speculation.calls import ToolCall, as_output
@@ -18,6 +19,7 @@ from hotpool_speculation.calls import ToolCall, as_output
 RESPONSE_ID = re.compile(r"[!-~]{1,200}")
 CAPS = Caps(items=4096, size=32 << 20, evicts=False)
 _LONGEST_KEEP_ALIVE, _MOST_AT_ONCE = 600, 256
+_MOST_VALUES = 20_000
 
 
 class Entry(msgspec.Struct, forbid_unknown_fields=True):
@@ -48,9 +50,8 @@ class ToolCache:
         except StoreUnavailable:
             raise unavailable("The tool cache is unavailable.", code="cache_unavailable") from None
         if not fits:
-            message = (
-                f"Your tool cache is full: it holds {CAPS.items:,} entries or {CAPS.size >> 20} MB. Lower `keep_alive`."
-            )
+            most = f"{CAPS.items:,} entries or {CAPS.size >> 20} MB, and less when it is busy"
+            message = f"Your tool cache is full: it holds {most}. Lower `keep_alive`."
             raise ApiError(413, message, code="tool_cache_full")
         if self.guesses:
             await self.guesses.add(person, response_id, lives)
@@ -97,6 +98,9 @@ def tool_cache_router(cache: ToolCache) -> APIRouter:
 
 
 def _read(body: bytes) -> list[Entry]:
+    if has_more_than(body, values=_MOST_VALUES, containers=_MOST_VALUES // 2):
+        message = f"A post may have at most {_MOST_VALUES:,} JSON values. Give a large `output` as a string."
+        raise ApiError(413, message, code="request_too_large")
     try:
         texts = msgspec.json.decode(body, type=list[msgspec.Raw])
     except (ValueError, RecursionError) as error:
@@ -107,7 +111,8 @@ def _read(body: bytes) -> list[Entry]:
     for index, text in enumerate(texts):
         try:
             entries.append(entry := msgspec.json.decode(text, type=Entry))
-            ToolCall.of(entry.name, {"params": entry.params, "output": entry.output})
+            entry.output = as_output(entry.output)
+            ToolCall.of(entry.name, {"params": entry.params})
         except (ValueError, RecursionError) as error:
             raise ApiError(
                 400, f"Entry {index} is not valid: {error}.", param=f"[{index}]", code="invalid_value"

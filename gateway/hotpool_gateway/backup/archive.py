@@ -19,7 +19,7 @@ from hotpool_core.errors import HotpoolError
 from hotpool_gateway.backup.database_copy import sqlite_at
 from hotpool_gateway.batches.disk import AtomicFile, sync_folder
 from hotpool_gateway.batches.journal import spool_path
-from hotpool_gateway.batches.tables import UNFINISHED, Status, batches, files, results
+from hotpool_gateway.batches.tables import SPOOLED, Status, batches, files, results
 from hotpool_gateway.storage import migrations
 from hotpool_gateway.storage.data_dir import KEPT, STAGING
 
@@ -49,13 +49,12 @@ class Needed(NamedTuple):
 
 async def needed_files(database: AsyncConnection) -> AsyncIterator[Needed]:
     """What its rows refer to. Those of unfinished batches come first, because they last least long."""
-    unfinished = batches.c.status.in_(UNFINISHED)
-    async with database.stream(sa.select(*batches.c["id", "status", "total"]).where(unfinished)) as rows:
+    async with database.stream(sa.select(*batches.c["id", "status", "total"]).where(SPOOLED)) as rows:
         async for batch, status, total in rows:
             if total or status == Status.VALIDATING:
                 yield Needed(f"batches/{batch}/{'lines' if total else 'input'}")
     spools = sa.select(results.c.batch, results.c.spool, sa.func.max(results.c.start + results.c.length))
-    spools = spools.where(results.c.batch.in_(sa.select(batches.c.id).where(unfinished)))
+    spools = spools.where(results.c.batch.in_(sa.select(batches.c.id).where(SPOOLED)))
     async with database.stream(spools.group_by(results.c.batch, results.c.spool)) as ends:
         async for batch, spool, end in ends:
             yield Needed(spool_path(Path("batches", batch), spool).as_posix(), end)

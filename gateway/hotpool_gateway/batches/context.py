@@ -6,8 +6,10 @@ from collections import deque
 from itertools import pairwise
 from weakref import WeakValueDictionary
 
+from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import Chores
+from hotpool_gateway.batches.allowance import Allowance
 from hotpool_gateway.batches.files import Files
 from hotpool_gateway.batches.output import Output
 from hotpool_gateway.batches.store import Batches
@@ -15,32 +17,14 @@ from hotpool_gateway.identity.absent import AbsentCallers
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.admit import Inference
 from hotpool_gateway.routing.catalog import Catalog, Listing
+from hotpool_gateway.routing.replica import Filter
+from hotpool_gateway.routing.replica_set import ReplicaSet
 from hotpool_gateway.storage.database import Database
 
 # How long a batch waits when the settings take away its model, or its owner's access: that may be a mistake.
 GRACE = 3600
 _RECENT, _RELOADS_KEPT = 600, 16
 _VALIDATIONS_AT_ONCE = 2
-_FEEDERS_EACH, _BYTES_EACH = 16, 64 << 20
-
-
-class Allowance:
-    """What one person's batches may hold in memory together."""
-
-    def __init__(self) -> None:
-        self.feeders = asyncio.Semaphore(_FEEDERS_EACH)
-        self._bytes = 0
-        self._released = asyncio.Event()
-
-    async def hold(self, size: int) -> None:
-        while self._bytes >= _BYTES_EACH:
-            self._released.clear()
-            await self._released.wait()
-        self._bytes += size
-
-    def release(self, size: int) -> None:
-        self._bytes -= size
-        self._released.set()
 
 
 class BatchContext:
@@ -67,6 +51,15 @@ class BatchContext:
         since = time.monotonic() - _RECENT
         recent = [catalog for (_, catalog), (ended_at, _) in pairwise(self._catalogs) if ended_at > since]
         return [model for catalog in (*recent, self.catalog) for model in catalog.open_to(caller)]
+
+    def cold_model(self, name: str, caller: Caller) -> ReplicaSet | None:
+        """If lines for it could only wait. None if they can run, or would be refused."""
+        try:
+            replica_set = self.catalog.find(name, caller).replica_set
+        except ApiError:
+            return None
+        is_hot = replica_set.is_hot(Filter(barred_clusters=self.catalog.barred_clusters(caller)))
+        return None if is_hot or self.inference.is_out_of_budget(caller, name) else replica_set
 
     def allowance_of(self, person: str) -> Allowance:
         return self._allowances.setdefault(person, Allowance())

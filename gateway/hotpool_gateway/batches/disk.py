@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import BinaryIO
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.storage.data_dir import FOLDER_ID
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class AtomicFile:
@@ -61,12 +64,18 @@ def size_of(working_file: Path) -> int:
         return 0
 
 
+def require_room(folder: Path, size: int) -> None:
+    """Finding out by writing would leave the disk full for everyone, at each try."""
+    if shutil.disk_usage(folder).free < size:
+        raise OSError(errno.ENOSPC, f"{folder} has no room for {size:,} bytes")
+
+
 @contextmanager
 def reporting_a_full_disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in NO_ROOM:
             raise
         message = "The gateway's disk is full, so nothing was stored. Tell the admins."
         raise ApiError(507, message, code="storage_full", headers={"x-should-retry": "false"}) from None

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.accounting.usage.tables import BATCH_ROUTE, UsageRecord
-from hotpool_gateway.batches.context import GRACE, Allowance, BatchContext
+from hotpool_gateway.batches.allowance import Allowance
+from hotpool_gateway.batches.context import GRACE, BatchContext
 from hotpool_gateway.batches.journal import Journal, LineResult
 from hotpool_gateway.batches.lines import Line
 from hotpool_gateway.http.requests import new_request_id
@@ -63,7 +64,7 @@ class Feeder:
                     self._changed.clear()
                     await self._changed.wait()
                 await self._journal.has_room.wait()
-                await self._allowance.hold(len(line.body))
+                await self._allowance.hold(line.model, len(line.body))
                 self._waiting.add(line.number)
                 task = group.create_task(self._see_through(line))
                 task.add_done_callback(partial(self._done, line))
@@ -106,7 +107,7 @@ class Feeder:
     def _done(self, line: Line, _: object) -> None:
         self._waiting.discard(line.number)
         self._retrying.discard(line.number)
-        self._allowance.release(len(line.body))
+        self._allowance.release(line.model, len(line.body))
         self._changed.set()
 
     def _placed(self, line: Line) -> None:

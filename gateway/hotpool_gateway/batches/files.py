@@ -3,13 +3,13 @@
 import asyncio
 import time
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import sqlalchemy as sa
 from pydantic import BaseModel
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.batches.tables import UNFINISHED, batches, files, files_open_to
+from hotpool_gateway.batches.tables import SPOOLED, batches, files, files_open_to
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.storage.database import Database
 
@@ -42,21 +42,19 @@ class Files:
 
     async def page(
         self, caller: Caller, purpose: str | None, after: str | None, limit: int, *, ascending: bool
-    ) -> list[File]:
+    ) -> list[dict[str, Any]]:
         query = _unexpired(files_open_to(caller)).order_by(files.c.id if ascending else files.c.id.desc()).limit(limit)
         if after:
             query = query.where(files.c.id > after if ascending else files.c.id < after)
         if purpose:
             query = query.where(files.c.purpose == purpose)
-        return [File(**row._asdict()) for row in await self._database.read(query)]
+        return [File(**row._asdict()).model_dump() async for rows in self._database.pages(query) for row in rows]
 
     async def room_left(self, person: str, quota: int) -> int:
         """An unfinished batch holds a copy of its input."""
         own = _unexpired(files.c.person == person).subquery()
         [(count, size)] = await self._database.read(sa.select(sa.func.count(), sa.func.sum(own.c.bytes)))
-        held = sa.select(sa.func.sum(batches.c.input_bytes)).where(
-            batches.c.person == person, batches.c.status.in_(UNFINISHED)
-        )
+        held = sa.select(sa.func.sum(batches.c.input_bytes)).where(batches.c.person == person, SPOOLED)
         [(inputs,)] = await self._database.read(held)
         return 0 if count >= _MAX_PER_PERSON else quota - int(size or 0) - int(inputs or 0)
 

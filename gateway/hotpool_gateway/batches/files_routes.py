@@ -15,13 +15,15 @@ from hotpool_gateway.batches.files import File, no_such_file, over_quota
 from hotpool_gateway.batches.output import batch_of, describe
 from hotpool_gateway.batches.output import file_id as id_of_output
 from hotpool_gateway.batches.store import Row
-from hotpool_gateway.batches.tables import FILE, UNFINISHED, batches, batches_open_to, new_id
+from hotpool_gateway.batches.tables import FILE, SPOOLED, Status, batches, batches_open_to, new_id
 from hotpool_gateway.batches.upload import Form, receive_form
-from hotpool_gateway.batches.views import After, page
+from hotpool_gateway.batches.views import page
 from hotpool_gateway.http.bodies import pieces_of
+from hotpool_gateway.http.listings import After, in_pages, json_listing
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 
 _UPLOADS_AT_ONCE = 8
+_BYTES_TO_LIST = 500  # one file, until the client has read that far
 _BINARY = "application/octet-stream"
 _FORM = {
     "type": "object",
@@ -43,7 +45,9 @@ def files_router(context: BatchContext) -> APIRouter:
         )
         with reporting_a_full_disk(), AtomicFile(files.path(file_id)) as upload:
             kind, most = request.headers.get("content-type", ""), min(room, limits.max_file_size)
-            form = await receive_form(kind, pieces_of(request.receive), upload, most, too_large)
+            form = await receive_form(
+                kind, pieces_of(dict(request.scope["headers"]), request.receive), upload, most, too_large
+            )
             file = _described(file_id, form, upload.size, limits.keep)
             await asyncio.to_thread(upload.finish)
         await files.add(caller, file, limits.quota)
@@ -53,9 +57,7 @@ def files_router(context: BatchContext) -> APIRouter:
         """A stored file; or the unfinished batch whose results it will hold, and whether those are the good ones."""
         batch, ok = batch_of(file_id)
         if file_id.isprintable() and file_id == id_of_output(batch, ok=ok):
-            for row in await store.find(
-                batches.c.id == batch, batches_open_to(caller), batches.c.status.in_(UNFINISHED)
-            ):
+            for row in await store.find(batches.c.id == batch, batches_open_to(caller), SPOOLED):
                 return row, ok
         if file := await files.find(caller, file_id):
             return file
@@ -76,14 +78,17 @@ def files_router(context: BatchContext) -> APIRouter:
 
     @router.get("")
     async def list_files(
+        request: Request,
         caller: CurrentCaller,
         after: After = None,
         purpose: Annotated[str | None, Query(pattern=r"^[\w-]{0,100}$")] = None,
         limit: Annotated[int, Query(ge=1, le=10_000)] = 10_000,
         order: Literal["asc", "desc"] = "desc",
-    ) -> dict[str, Any]:
+    ) -> Response:
         found = await files.page(caller, purpose, after, limit + 1, ascending=order == "asc")
-        return page([file.model_dump() for file in found], limit)
+        request.state.holding.take(len(found) * _BYTES_TO_LIST)
+        listing = page(found, limit)
+        return json_listing(in_pages(listing.pop("data")), **listing)
 
     @router.get("/{file_id}")
     async def retrieve_file(file_id: str, caller: CurrentCaller) -> File:
@@ -101,9 +106,13 @@ def files_router(context: BatchContext) -> APIRouter:
 
     @router.delete("/{file_id}")
     async def delete_file(file_id: str, caller: CurrentCaller) -> dict[str, Any]:
-        if not isinstance(await find(file_id, caller), File):
-            raise ApiError(400, "A batch is still writing this file. Cancel the batch first.", code="file_in_use")
-        await files.delete(file_id)
+        if isinstance(found := await find(file_id, caller), File):
+            await files.delete(file_id)
+        else:
+            batch, ok = found
+            if not (batch.status == Status.CANCELLED and ok):
+                raise ApiError(400, "A batch is still writing this file. Cancel the batch first.", code="file_in_use")
+            await store.give_up_results(batch.id)
         return {"id": file_id, "object": "file", "deleted": True}
 
     return router

@@ -48,6 +48,7 @@ class Journal:
         self._folder = folder
         self._waiting: list[LineResult] = []
         self._waiting_bytes = 0
+        self._added = asyncio.Event()
         self._begin_a_spool()
 
     @property
@@ -56,12 +57,16 @@ class Journal:
 
     def add(self, result: LineResult) -> None:
         self._waiting.append(result)
+        self._added.set()
         self._waiting_bytes += len(result.text)
         if len(self._waiting) >= _MOST_WAITING or self._waiting_bytes >= _MOST_BYTES:
             self.has_room.clear()
 
     async def run(self) -> None:
         while True:
+            if not self._waiting:
+                self._added.clear()
+                await self._added.wait()
             await asyncio.sleep(_INTERVAL)
             await self._flush_or_pause()
 

@@ -11,11 +11,11 @@ import msgspec
 import sqlalchemy as sa
 
 from hotpool_gateway.batches.damage import FILES_LOST, Damage
-from hotpool_gateway.batches.disk import AtomicFile
+from hotpool_gateway.batches.disk import AtomicFile, require_room
 from hotpool_gateway.batches.files import File, Files, row_for
 from hotpool_gateway.batches.journal import spool_path
 from hotpool_gateway.batches.lines import Line, pages, remembered_pages
-from hotpool_gateway.batches.store import Batches, Row
+from hotpool_gateway.batches.store import Batches, Row, without_full_disk
 from hotpool_gateway.batches.tables import Status, results
 from hotpool_gateway.storage.database import Database
 
@@ -74,19 +74,19 @@ class Output:
     async def finalise(self, batch: Row, damage: Damage) -> None:
         """Every line that has no result gets one that says why."""
         paths = {ok: self._files.path(file_id(batch.id, ok=ok)) for ok in (True, False)}
-        ending, errors = Status(batch.ending), batch.errors
+        ending, errors = Status(batch.ending), without_full_disk(batch.errors)
         # It may have ended after the database was copied. Its working files are then gone because these were made.
         counts = {ok: await asyncio.to_thread(_count_lines, path) if damage else 0 for ok, path in paths.items()}
         if sum(counts.values()) != batch.total:
             counts, missing = await self._write(batch, damage, paths)
             ending = Status.FAILED if missing and ending is Status.COMPLETED else ending
         if damage:
-            errors = [*(errors or ()), msgspec.to_builtins(FILES_LOST)]
+            errors = [*errors, msgspec.to_builtins(FILES_LOST)]
         made = [
             row_for(batch.person, describe(batch, paths[ok].stat().st_size, ok=ok, finished=True))
             for ok in filter(counts.get, counts)
         ]
-        values = {"completed": counts[True], "failed": counts[False], "errors": errors}
+        values = {"completed": counts[True], "failed": counts[False], "errors": errors or None}
         await self._batches.advance(batch.id, [batch.status], ending, *made, **values)
 
     async def _write(self, batch: Row, damage: Damage, paths: Mapping[bool, Path]) -> tuple[dict[bool, int], int]:
@@ -94,6 +94,7 @@ class Output:
         folder, counts, missing = self._batches.folder(batch.id), dict.fromkeys(paths, 0), 0
         with ExitStack() as stack:
             outputs = {ok: stack.enter_context(AtomicFile(path)) for ok, path in paths.items()}
+            require_room(paths[True].parent, await self.size_so_far(batch.id, ok=True))
 
             def write(lines: Sequence[Line], rows: Sequence[Row]) -> int:
                 kept = [row for row in rows if not damage.took(row)]

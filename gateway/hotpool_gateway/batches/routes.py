@@ -4,7 +4,7 @@ import math
 import time
 from typing import Annotated, Any, Literal, NoReturn
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field, model_validator
 
 from hotpool_core.batch_format import ENDPOINTS
@@ -15,9 +15,10 @@ from hotpool_gateway.batches.context import BatchContext
 from hotpool_gateway.batches.disk import reporting_a_full_disk
 from hotpool_gateway.batches.files import no_such_file, over_quota
 from hotpool_gateway.batches.files_routes import files_router
-from hotpool_gateway.batches.store import Batches, Row
+from hotpool_gateway.batches.store import DISK_FULL, Batches, Row
 from hotpool_gateway.batches.tables import BATCH, UNFINISHED, batches, batches_open_to, new_id
-from hotpool_gateway.batches.views import After, batch_view, page
+from hotpool_gateway.batches.views import batch_view, page
+from hotpool_gateway.http.listings import After, Limit
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_gateway.inference.argonne_routes import PREFIX
@@ -109,9 +110,7 @@ def _own_router(context: BatchContext) -> APIRouter:
         return batch_view(await store.get(batch))
 
     @router.get("/v1/batches")
-    async def list_batches(
-        caller: CurrentCaller, after: After = None, limit: Annotated[int, Query(ge=1, le=1000)] = 20
-    ) -> dict[str, Any]:
+    async def list_batches(caller: CurrentCaller, after: After = None, limit: Limit = 20) -> dict[str, Any]:
         rows = await store.find(batches_open_to(caller), *([batches.c.id < after] if after else []), limit=limit + 1)
         return page([batch_view(row) for row in rows], limit)
 
@@ -165,9 +164,7 @@ def _admin_router(store: Batches) -> APIRouter:
     router = APIRouter(prefix="/admin/v1/batches", tags=["admin"])
 
     @router.get("")
-    async def list_all_batches(
-        after: After = None, limit: Annotated[int, Query(ge=1, le=1000)] = 100, unfinished: bool = False
-    ) -> dict[str, Any]:
+    async def list_all_batches(after: After = None, limit: Limit = 100, unfinished: bool = False) -> dict[str, Any]:
         conditions = [batches.c.id < after] if after else []
         conditions += [batches.c.status.in_(UNFINISHED)] if unfinished else []
         return page([_view(row) for row in await store.find(*conditions, limit=limit + 1)], limit)
@@ -181,4 +178,5 @@ def _admin_router(store: Batches) -> APIRouter:
 
 
 def _view(row: Row) -> dict[str, Any]:
-    return batch_view(row) | {"person": row.person, "name": row.name, "metadata": None, "errors": None}
+    full = {"object": "list", "data": [DISK_FULL]} if DISK_FULL in (row.errors or ()) else None  # others quote its file
+    return batch_view(row) | {"person": row.person, "name": row.name, "metadata": None, "errors": full}

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
@@ -12,24 +11,22 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from hotpool_core.errors import ApiError
 from hotpool_core.tasks import first_of, wait_for
-from hotpool_gateway.batches.context import GRACE, BatchContext
+from hotpool_gateway.batches.context import BatchContext
 from hotpool_gateway.batches.damage import FILES_LOST, Damage, forget_lost_results, survey
-from hotpool_gateway.batches.disk import size_of
+from hotpool_gateway.batches.disk import NO_ROOM, size_of
 from hotpool_gateway.batches.feeder import Feeder
 from hotpool_gateway.batches.journal import Journal
 from hotpool_gateway.batches.lines import Line, pages
+from hotpool_gateway.batches.owner import RECHECK, RECHECK_WAITING, Owner
 from hotpool_gateway.batches.store import Row
-from hotpool_gateway.batches.tables import Status, results
+from hotpool_gateway.batches.tables import Status, is_spooled, results
 from hotpool_gateway.batches.validation import BatchError, Rules, validate
-from hotpool_gateway.identity.caller import Caller, IdentityUnavailable
 from hotpool_gateway.inference.formats.dialects import DIALECTS
 from hotpool_gateway.storage.database import DatabaseUnavailable
 
 log = logging.getLogger(__name__)
 
-_RECHECK = 3
 _LAST_FLUSH = 5
 
 
@@ -48,15 +45,15 @@ class BatchRun:
         self._folder = context.batches.folder(batch.id)
         self.journal = journal or Journal(context.database, batch.id, self._folder)
         self._about = {"batch": batch.id}
-        self._caller: Caller | None = None
-        self._vouched_for = asyncio.Event()
+        self._owner = Owner(batch, context)
+        self._allowance = context.allowance_of(batch.person)
 
     async def run(self) -> None:
         batches, batch = self._context.batches, self._batch.id
         await self.journal.drain()
         if self._batch.status in (Status.VALIDATING, Status.IN_PROGRESS):
             try:
-                ending = await first_of(self._work(), self._watch_owner(), self._expiry(), self._cancellation())
+                ending = await first_of(self._work(), self._loss_of_access(), self._expiry(), self._cancellation())
                 await self.journal.drain()
             except asyncio.CancelledError:  # what is lost here runs again after the restart
                 with suppress(DatabaseUnavailable, OSError, TimeoutError):
@@ -65,9 +62,10 @@ class BatchRun:
             values: dict[str, Any] = {"ending": ending.status, "errors": msgspec.to_builtins(ending.errors) or None}
             if not await batches.advance(batch, [Status.IN_PROGRESS], Status.FINALIZING, **values):
                 await batches.advance(batch, [Status.VALIDATING], ending.status, **values)
-        if (row := await batches.get(batch)).status in (Status.FINALIZING, Status.CANCELLING):
+        if (row := await batches.get(batch)).status in (Status.FINALIZING, Status.CANCELLING) or is_spooled(row):
             await self._finalise(row)
-        log.info("a batch is %s", (await batches.get(batch)).status, extra=self._about)
+        else:
+            log.info("a batch is %s", row.status, extra=self._about)
 
     async def _finalise(self, row: Row) -> None:
         context = self._context
@@ -79,7 +77,16 @@ class BatchRun:
             return
         if damage:
             log.error("a batch has lost files in %s", self._folder, extra=self._about)
-        await context.output.finalise(row, damage)
+        try:
+            await context.output.finalise(row, damage)
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            log.warning("a batch waits for room for its files: %s", error, extra=self._about)
+            await context.batches.note_full_disk(row)
+            await asyncio.sleep(RECHECK)
+            return
+        log.info("a batch is %s", (await context.batches.get(row.id)).status, extra=self._about)
 
     async def _work(self) -> Ending:
         """`COMPLETED` means that no line is left that can run."""
@@ -93,34 +100,43 @@ class BatchRun:
             log.warning("a batch has lost results in %s, and runs them again", self._folder, extra=self._about)
             await forget_lost_results(context.database, self._batch.id, self._folder, damage)
         (self._folder / "input").unlink(missing_ok=True)
-        allowance = self._context.allowance_of(self._batch.person)
-
-        async def feed(model: str) -> None:
-            feeder = Feeder(
-                self._batch.id, DIALECTS[self._batch.endpoint], self._context, self._owner, journal, allowance
-            )
-            async with allowance.feeders, aclosing(self._lines_left(model)) as lines:
-                await feeder.run(lines)
 
         async def feed_all() -> None:
             async with asyncio.TaskGroup() as group:
                 for model in await self._context.batches.models_of(self._batch.id):
-                    group.create_task(feed(model))
+                    group.create_task(self._feed(model))
 
         await first_of(feed_all(), journal.run())
         return Ending(Status.COMPLETED)
 
+    async def _feed(self, model: str) -> None:
+        context, owner = self._context, self._owner
+        while cold := context.cold_model(model, await owner.current()):  # the scheduler knows of the batch's backlog
+            with suppress(TimeoutError):
+                await wait_for(cold.news.wait(), RECHECK_WAITING)
+        feeder = Feeder(
+            self._batch.id, DIALECTS[self._batch.endpoint], context, owner.current, self.journal, self._allowance
+        )
+        async with self._allowance.feeders[model], aclosing(self._lines_left(model)) as lines:
+            await owner.current()
+            owner.feeders += 1
+            try:
+                await feeder.run(lines)
+            finally:
+                owner.feeders -= 1
+
     async def _validate(self) -> tuple[BatchError, ...]:
-        context, caller = self._context, await self._owner()
+        context, caller = self._context, await self._owner.current()
         if await asyncio.to_thread(size_of, self._folder / "input") < self._batch.input_bytes:
             return (FILES_LOST,)
         usable = context.lately_open_to(caller)
         names = {name: model.name for model in usable for name in (model.name, *model.settings.aliases)}
         limits = context.settings.batches
-        async with context.validating:
+        async with self._allowance.validating:  # so that people take turns, however many batches each has sent
             room = await context.files.room_left(caller.person, limits.quota) + self._batch.input_bytes
             sizes = max(0, min(limits.max_file_size, room)), context.settings.max_body
-            validated = await validate(Rules(str(self._folder), self._batch.endpoint, names, limits.max_lines, *sizes))
+            rules = Rules(str(self._folder), self._batch.endpoint, names, limits.max_lines, *sizes)
+            validated = await validate(rules, context.validating)
             if not validated.errors:
                 confined_to = {model.name: context.catalog.confinement(model, caller) for model in usable}
                 await context.batches.begin(self._batch.id, validated.lines, confined_to, validated.size)
@@ -141,44 +157,10 @@ class BatchRun:
         while True:
             with suppress(DatabaseUnavailable):
                 return {row.line for row in await self._context.database.read(sa.select(results.c.line).where(stored))}
-            await asyncio.sleep(_RECHECK)
+            await asyncio.sleep(RECHECK)
 
-    async def _owner(self) -> Caller:
-        """No line begins while nobody can vouch for the owner."""
-        await self._vouched_for.wait()
-        assert self._caller
-        return self._caller
-
-    async def _watch_owner(self) -> Ending:
-        context, batch, seen = self._context, self._batch, None
-        admitted_by, refused_at = None, None
-        while True:
-            rules = context.absent
-            try:
-                self._caller = await rules.current(batch.person, batch.name, batch.key_id)
-                admitted_by, refused_at = rules, None
-                self._vouched_for.set()
-                if seen != (seen := (self._caller, context.catalog)):
-                    await self._note_confinement(self._caller)
-            except (IdentityUnavailable, DatabaseUnavailable):
-                self._vouched_for.clear()
-                seen = None
-            except ApiError as refusal:
-                self._vouched_for.clear()
-                # Under the very rules that admitted them, it is the owner who has changed, and that is no mistake.
-                if refusal.status != 403 or rules is admitted_by or time.monotonic() - (refused_at or math.inf) > GRACE:
-                    denied = BatchError("access_denied", f"Its owner lost access. {refusal.message}")
-                    return Ending(Status.FAILED, (denied,))
-                if refused_at is None:
-                    refused_at = time.monotonic()
-                    log.warning("a batch waits for its owner's access: %s", refusal.message, extra=self._about)
-            await asyncio.sleep(_RECHECK)
-
-    async def _note_confinement(self, caller: Caller) -> None:
-        catalog, models = self._context.catalog, await self._context.batches.models_of(self._batch.id)
-        for model in catalog.open_to(caller):
-            if model.name in models:
-                await self._context.batches.confine(self._batch.id, model.name, catalog.confinement(model, caller))
+    async def _loss_of_access(self) -> Ending:
+        return Ending(Status.FAILED, (await self._owner.watch(),))
 
     async def _expiry(self) -> Ending:
         await asyncio.sleep(self._batch.expires_at - time.time())

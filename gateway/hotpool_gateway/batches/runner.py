@@ -9,13 +9,13 @@ from hotpool_core.tasks import wait_for
 from hotpool_gateway.batches.context import BatchContext
 from hotpool_gateway.batches.journal import Journal
 from hotpool_gateway.batches.run import BatchRun
-from hotpool_gateway.batches.tables import UNFINISHED, Status, batches
+from hotpool_gateway.batches.tables import Status
 from hotpool_gateway.storage.database import DatabaseUnavailable
 from hotpool_scheduler.fleet import Backlog
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY = 1
+_LOOK_EVERY, _LEAST_PAUSE = 1, 0.1
 _PAUSE_AFTER_FAILURE = 5
 
 
@@ -38,14 +38,16 @@ class Runner:
                 with suppress(DatabaseUnavailable):
                     await self.report_backlogs()
                     busy = set(self._runs)  # before the read, or a run that ends during it would be begun again
-                    rows = await store.find(batches.c.status.in_(UNFINISHED))
+                    rows = await store.unsettled()
                     self._unstored = {row.id: self._unstored[row.id] for row in rows if row.id in self._unstored}
-                    for row in reversed(rows):
+                    for row in rows:
                         if row.id not in busy:
-                            self._runs[row.id] = BatchRun(row, self._context, self._unstored.pop(row.id, None))
+                            batch = await store.get(row.id)
+                            self._runs[row.id] = BatchRun(batch, self._context, self._unstored.pop(row.id, None))
                             group.create_task(self._attend(row.id))
                         elif row.status == Status.CANCELLING and row.id in self._runs:
                             self._runs[row.id].cancelled.set()
+                await asyncio.sleep(_LEAST_PAUSE)
                 with suppress(TimeoutError):
                     await wait_for(store.changed.wait(), _LOOK_EVERY)
 

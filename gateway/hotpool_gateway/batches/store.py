@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from hotpool_core.errors import ApiError
 from hotpool_gateway.batches.disk import sync_folder
 from hotpool_gateway.batches.orphans import Orphans
-from hotpool_gateway.batches.tables import UNFINISHED, Status, batches, results, work
+from hotpool_gateway.batches.tables import SPOOLED, UNFINISHED, Status, batches, results, work
 from hotpool_gateway.storage.database import Database
 from hotpool_scheduler.fleet import Backlog
 
@@ -22,6 +22,12 @@ Row = sa.Row[*tuple[Any, ...]]
 
 _TIDY_AFTER = 30  # a download that began while the batch ran reads its spools
 _DELETE_AT_ONCE = 20_000
+DISK_FULL = {
+    "code": "storage_full",
+    "message": "The gateway's disk has no room for this batch's files. Its results are safe, and can be downloaded.",
+    "line": None,
+    "param": None,
+}
 
 
 class Batches:
@@ -45,9 +51,7 @@ class Batches:
 
     async def create(self, batch: str, source: Path, max_active: int, **values: Any) -> None:
         await asyncio.to_thread(_take_input, source, self.folder(batch))
-        active = sa.select(sa.func.count()).where(
-            batches.c.person == values["person"], batches.c.status.in_(UNFINISHED)
-        )
+        active = sa.select(sa.func.count()).where(batches.c.person == values["person"], SPOOLED)
         async with self._database.write() as connection:
             if has_room := (await connection.scalar(active) or 0) < max_active:
                 await connection.execute(batches.insert().values(id=batch, status=Status.VALIDATING, **values))
@@ -65,7 +69,7 @@ class Batches:
         if status not in UNFINISHED:
             values["ended_at"] = time.time()
         async with self._database.write() as connection:
-            change = batches.update().where(batches.c.id == batch, batches.c.status.in_(after)).values(values)
+            change = batches.update().where(batches.c.id == batch, batches.c.status.in_(after), SPOOLED).values(values)
             if changed := bool((await connection.execute(change)).rowcount):
                 for statement in also:
                     await connection.execute(statement)
@@ -95,11 +99,31 @@ class Batches:
         await self.advance(batch, [Status.VALIDATING], Status.IN_PROGRESS, work.insert().values(rows), **values)
 
     async def cancel(self, batch: str, *also: sa.Executable) -> Row:
-        running = (Status.VALIDATING, Status.IN_PROGRESS)
+        running: Sequence[Status] = (Status.VALIDATING, Status.IN_PROGRESS)
+        if (row := await self.get(batch)).status == Status.FINALIZING and DISK_FULL in (row.errors or ()):
+            running = (Status.FINALIZING,)
         await self.advance(batch, running, Status.CANCELLING, *also, ending=Status.CANCELLED)
         if (row := await self.get(batch)).ending != Status.CANCELLED:
             raise ApiError(400, f"This batch cannot be cancelled: it is {row.status}.", code="batch_not_cancellable")
         return row
+
+    async def note_full_disk(self, batch: Row) -> None:
+        """It says why it does not end or, if it is being cancelled, ends with its results left where they are."""
+        values: dict[str, Any] = {"errors": [*without_full_disk(batch.errors), DISK_FULL]}
+        if batch.status == Status.CANCELLING:
+            values |= {"status": Status.CANCELLED, "cancelled_at": int(time.time())}
+        same = (batches.c.id == batch.id) & (batches.c.status == batch.status)
+        await self._database.change(batches.update().where(same).values(values))
+
+    async def give_up_results(self, batch: str) -> None:
+        """Of one that was cancelled on a full disk."""
+        await self.advance(batch, [Status.CANCELLED], Status.CANCELLED, completed=0, failed=0, errors=None)
+
+    async def unsettled(self) -> list[Row]:
+        """The id and the status of each that needs a `BatchRun`, the oldest first."""
+        return await self._database.read(
+            sa.select(batches.c.id, batches.c.status).where(SPOOLED).order_by(batches.c.id)
+        )
 
     async def models_of(self, batch: str) -> list[str]:
         """Those with lines left."""
@@ -136,6 +160,10 @@ class Batches:
     async def prune(self, keep: float) -> None:
         await self._database.change(batches.delete().where(batches.c.tidied, batches.c.ended_at < time.time() - keep))
         await self._orphans.remove(keep)
+
+
+def without_full_disk(errors: list[Any] | None) -> list[Any]:
+    return [error for error in errors or () if error != DISK_FULL]
 
 
 def _take_input(source: Path, folder: Path) -> None:

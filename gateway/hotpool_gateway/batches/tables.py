@@ -3,6 +3,7 @@
 import secrets
 import time
 from enum import StrEnum
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -75,6 +76,14 @@ results = sa.Table(
     sa.Column("ok", sa.Boolean, nullable=False),
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("spool", "start", "length")),
 )
+
+
+# Batches whose results are still in their spools. One that is cancelled on a full disk has no `ended_at` until then.
+SPOOLED = batches.c.status.in_((*UNFINISHED, Status.CANCELLED)) & batches.c.ended_at.is_(None)
+
+
+def is_spooled(batch: sa.Row[Any]) -> bool:
+    return batch.ended_at is None and batch.status in (*UNFINISHED, Status.CANCELLED)
 
 
 def batches_open_to(caller: Caller) -> sa.ColumnElement[bool]:

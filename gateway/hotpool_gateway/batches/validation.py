@@ -4,10 +4,12 @@ A large input is checked in a process of its own: a thread would take turns with
 """
 
 import asyncio
+import os
 import sqlite3
 import sys
 from collections import Counter
 from contextlib import closing, suppress
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
@@ -17,7 +19,8 @@ from hotpool_core.settings.values import nearest
 from hotpool_core.textfiles import BadFile, read_lines
 from hotpool_gateway.batches.disk import AtomicFile
 
-_SMALL = 128 << 10
+_SMALL, _FEW = 128 << 10, 1000  # bytes and lines
+_MOST_BLANK = 1_100_000  # beyond two for each request. A spreadsheet may save all its empty rows
 _MOST_ERRORS = 100
 _OF_THE_WHOLE_FILE = ("json_array", "pretty_json", "too_large")
 
@@ -44,12 +47,17 @@ class Validated(msgspec.Struct):
     size: int  # unpacked
 
 
-async def validate(rules: Rules) -> Validated:
+async def validate(rules: Rules, processes: asyncio.Semaphore) -> Validated:
     """Raises `OSError` if the gateway is at fault."""
     with (Path(rules.folder) / "input").open("rb") as file:
         start = file.read(_SMALL)
-    if len(start) < _SMALL and not start.startswith(b"\x1f\x8b"):
+    if len(start) < _SMALL and start.count(b"\n") + start.count(b"\r") < _FEW and not start.startswith(b"\x1f\x8b"):
         return await asyncio.to_thread(_check, rules)
+    async with processes:
+        return await _in_a_process(rules)
+
+
+async def _in_a_process(rules: Rules) -> Validated:
     pipe = asyncio.subprocess.PIPE
     child = await asyncio.create_subprocess_exec(
         sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, stderr=pipe
@@ -92,6 +100,7 @@ class _Checker:
         self._rules = rules
         self._output = output
         self._count = self._size = 0
+        self._nearest = cache(partial(nearest, known=rules.models))
         # A temporary database, which goes to disk as it grows.
         self._ids = sqlite3.connect("")
         self._ids.execute("CREATE TABLE ids (id BLOB PRIMARY KEY, line INTEGER) WITHOUT ROWID")
@@ -106,6 +115,8 @@ class _Checker:
                 "too_large", f"The file is over {limits}, or over your quota. `hotpool batch run` splits files."
             )
         if not line.strip():
+            if number > 3 * self._count + _MOST_BLANK:
+                raise BadLine("too_large", f"The file has over {_MOST_BLANK:,} blank lines. Remove them.")
             return
         request = parse_request(line)
         custom_id = msgspec.json.encode(request.custom_id)
@@ -119,9 +130,7 @@ class _Checker:
             raise BadLine("missing_model", "`body.model` is required.", "body.model")
         if not (model := rules.models.get(request.model)):
             name = request.model[:200]
-            raise BadLine(
-                "model_not_found", f"You may use no model `{name}`. {nearest(name, rules.models)}", "body.model"
-            )
+            raise BadLine("model_not_found", f"You may use no model `{name}`. {self._nearest(name)}", "body.model")
         self.lines[model] += 1
         body = msgspec.json.encode(request.body | {"model": model})
         self._output.write(b"%b\t%b\t%b\n" % (model.encode(), custom_id, body))
@@ -131,4 +140,6 @@ class _Checker:
 
 
 if __name__ == "__main__":
+    if sys.platform != "win32":
+        os.nice(5)  # streams go first
     sys.stdout.buffer.write(msgspec.json.encode(_check(msgspec.json.decode(sys.stdin.buffer.read(), type=Rules))))

@@ -1,15 +1,11 @@
 """A batch, and a page of a listing, as OpenAI's API shows them."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
-
-from fastapi import Query
+from typing import Any
 
 from hotpool_gateway.batches.output import file_id
 from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import STAMPS
-
-After = Annotated[str | None, Query(pattern=r"^[\w-]{0,100}$", description="The last id of the page before.")]
 
 _AS_STORED = ("id", "status", "endpoint", "model", "input_file_id", "completion_window", "created_at", "expires_at")
 

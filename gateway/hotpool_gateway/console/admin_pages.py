@@ -14,6 +14,7 @@ from hotpool_core.gpus import IDLE
 from hotpool_gateway.console.api_client import Json, SessionApi
 from hotpool_gateway.console.rendering import compact, show
 from hotpool_gateway.console.timeline import Timeline
+from hotpool_gateway.http.listings import converted
 
 router = APIRouter(prefix="/console/admin")
 
@@ -43,7 +44,7 @@ async def usage(
     idle = _idle(rows, gpu_time, by)
     timeline = Timeline([{"time": day, "requests": 0} | daily.get(day, {}) for day in days], DAY, UTC)
     timeline.add("Requests a day", {"requests": "requests"}, compact)
-    rows = [row | {"label": row.get("name") or row[by]} for row in rows] + idle
+    rows = await converted(lambda row: row | {"label": row.get("name") or row[by]}, rows, 2000) + idle
     rows = [row for row in rows if q.lower() in row["label"].lower()]
     rows.sort(key=lambda row: (-row["gpu_hours"], -row["requests"]))
     values = {"by": by, "period": period, "periods": _PERIODS, "q": q, "totals": totals, "timeline": timeline}
@@ -66,11 +67,8 @@ async def speculation(api: SessionApi, period: Period = "month") -> Response:
 
 @router.get("/keys")
 async def keys(api: SessionApi, q: str = "") -> Response:
-    everyones = reversed(await api.rows("/admin/v1/keys"))
-    found = [
-        key for key in everyones if q.lower() in f"{key['id']} {key['name']} {key['owner']} {key['person']}".lower()
-    ]
-    return await show(api, "all_keys", keys=found[:_PAGE], count=len(found), q=q)
+    page = await api.get("/admin/v1/keys", q=q, order="desc", limit=_PAGE)
+    return await show(api, "all_keys", keys=page["data"], count=page["total"], q=q)
 
 
 @router.get("/audit")

@@ -1,5 +1,6 @@
 """Calls the API inside this process, for a browser's request and with its session's secret."""
 
+import asyncio
 import hmac
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -12,12 +13,13 @@ from starlette.types import Message, Receive, Scope, Send
 from hotpool_core.errors import ApiError
 from hotpool_gateway.console.sessions import Sessions, csrf_token
 from hotpool_gateway.http.connection import CONNECTION, WRAPPED
+from hotpool_gateway.http.pacing import give_way
 from hotpool_gateway.identity.caller import unauthenticated
 
 COOKIE = "hotpool_session"
 Json = dict[str, Any]
 
-_CREDENTIALS = (b"authorization", b"x-api-key", b"cookie")
+_LEFT_OUT = (b"authorization", b"x-api-key", b"cookie", b"origin")
 
 
 @dataclass
@@ -32,17 +34,17 @@ class ApiClient:
         scope.update(method="GET", query_string=query.encode(), state={"unlogged": True})
         scope["headers"] = [(name, value) for name, value in scope["headers"] if name != b"content-length"]
         sent: list[Message] = []
-
-        async def receive() -> Message:
-            return {"type": "http.request", "body": b""}
+        unread = asyncio.Queue[Message]()
+        unread.put_nowait({"type": "http.request", "body": b""})
 
         async def send(message: Message) -> None:
             sent.append(message)
 
-        await self.request.app.state.api(scope, receive, send)
+        await self.request.app.state.api(scope, unread.get, send)
         status, body = sent[0]["status"], b"".join(message["body"] for message in sent[1:])
         if 300 <= status < 400:  # a name that ends in a slash
             raise ApiError(404, "There is no such page.")
+        await give_way()
         reply: Json = msgspec.json.decode(body)
         if status != 200:
             raise ApiError(status, reply["error"]["message"], code=reply["error"].get("code"))
@@ -58,7 +60,7 @@ class ApiClient:
     def _scope(self, path: str) -> dict[str, Any]:
         own = self.request.scope
         kept = ("type", "asgi", "http_version", "method", "scheme", "client", "server", "query_string")
-        headers = [(name, value) for name, value in own["headers"] if name not in _CREDENTIALS]
+        headers = [(name, value) for name, value in own["headers"] if name not in _LEFT_OUT]
         headers.append((b"authorization", f"Bearer {self.secret}".encode()))
         return {name: own[name] for name in kept} | {"path": path, "root_path": "", "headers": headers}
 

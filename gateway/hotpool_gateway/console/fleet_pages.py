@@ -12,7 +12,7 @@ from hotpool_core.errors import ApiError
 from hotpool_core.replicas import State
 from hotpool_gateway.console.api_client import Json, SessionApi
 from hotpool_gateway.console.job_picture import pictures
-from hotpool_gateway.console.problems import problems
+from hotpool_gateway.console.problems import of_gateways, problems
 from hotpool_gateway.console.rendering import number, show, span, zone_of
 from hotpool_gateway.console.timeline import Timeline
 
@@ -26,7 +26,7 @@ _HEAT = ("starting", "hot", "cold")
 @router.get("")
 async def fleet(api: SessionApi, q: str = "") -> Response:
     models, clusters, replicas = [await api.rows(f"/admin/v1/{name}") for name in ("models", "clusters", "replicas")]
-    found = problems(models, clusters, replicas, time.time())
+    found = of_gateways(await api.rows("/admin/v1/gateways")) + problems(models, clusters, replicas, time.time())
     troubled = {problem.name: problem.level for problem in reversed(found) if problem.kind == "models"}
     cells = defaultdict(list)
     for replica in filter(_is_live, replicas):

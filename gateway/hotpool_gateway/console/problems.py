@@ -13,7 +13,7 @@ _LONG_QUEUE = 600
 
 class Problem(NamedTuple):
     level: Literal["bad", "warn"]
-    kind: Literal["models", "clusters"]
+    kind: Literal["models", "clusters", "gateways"]
     name: str
     what: str
     why: str = ""
@@ -37,6 +37,15 @@ def problems(models: Sequence[Json], clusters: Sequence[Json], replicas: Sequenc
     for model in models:
         found += _of_model(model, own[model["id"]], now)
     return sorted(found, key=lambda problem: problem.level)
+
+
+def of_gateways(gateways: Sequence[Json]) -> list[Problem]:
+    found = (
+        Problem("bad", "gateways", each["host"], "needs attention", why)
+        for each in gateways
+        for why in each["problems"]
+    )
+    return list(dict.fromkeys(found))  # a host's workers share theirs
 
 
 def _of_model(model: Json, replicas: Sequence[Json], now: float) -> Iterator[Problem]:

@@ -1,8 +1,11 @@
 """Templates, and how they write numbers, times and links. All that they are given is escaped."""
 
+import asyncio
 import math
 import time
+from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
+from itertools import islice
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -14,15 +17,30 @@ from jinja2.runtime import Context
 
 from hotpool_gateway.console.api_client import COOKIE, ApiClient
 from hotpool_gateway.console.sessions import csrf_token
+from hotpool_gateway.http.pacing import give_way
 
 NOTHING = "\N{EN DASH}"
+_PARTS_AT_ONCE = 500
+_compiled: set[str] = set()  # templates; compiling one takes up to 50 ms
 
 
 async def show(api: ApiClient, template: str, **values: Any) -> HTMLResponse:
-    return render(api.request, template, me=await api.get("/v1/whoami"), **values)
+    """A long page lets the loop serve everyone else while it is made."""
+    for name in {"base", "parts", "fleet_parts", template} - _compiled:
+        await asyncio.to_thread(_templates.get_template, f"{name}.html")
+        _compiled.add(name)
+    parts, text = _parts(api.request, template, me=await api.get("/v1/whoami"), **values), []
+    while some := list(islice(parts, _PARTS_AT_ONCE)):
+        text.append("".join(some))
+        await give_way()
+    return HTMLResponse("".join(text))
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    return HTMLResponse("".join(_parts(request, template, **values)), status)
+
+
+def _parts(request: Request, template: str, **values: Any) -> Iterator[str]:
     def here(**changes: Any) -> str:
         return "?" + urlencode({name: value for name, value in {**request.query_params, **changes}.items() if value})
 
@@ -35,7 +53,7 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         "theme": request.cookies.get("hotpool_theme", ""),
         "csrf": csrf_token(request.cookies.get(COOKIE, "")),
     }
-    return HTMLResponse(_templates.get_template(f"{template}.html").render(shared | values), status)
+    return _templates.get_template(f"{template}.html").generate(shared | values)
 
 
 def zone_of(request: Request) -> tzinfo:

@@ -3,6 +3,7 @@
 import hmac
 import re
 import secrets
+from contextlib import closing
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -15,7 +16,8 @@ from hotpool_gateway.console.api_client import COOKIE, ApiClient, SessionApi
 from hotpool_gateway.console.rendering import render
 from hotpool_gateway.console.sessions import LIFE, Sessions
 from hotpool_gateway.http import protocol
-from hotpool_gateway.http.bodies import Bodies, too_slow
+from hotpool_gateway.http.bodies import read_body, too_slow
+from hotpool_gateway.http.holdings import Holding, Holdings
 from hotpool_gateway.identity.caller import IdentityUnavailable
 from hotpool_gateway.identity.globus import GlobusAuth
 
@@ -31,7 +33,7 @@ class _Credentials(msgspec.Struct):
 
 def sign_in_router(sessions: Sessions, globus: GlobusAuth | None, public_url: str) -> APIRouter:
     router, callback = APIRouter(prefix="/console"), f"{public_url.rstrip('/')}/console/globus/callback"
-    bodies = Bodies(each=8192, together=8 << 20)
+    strangers = Holdings(requests_each=1000, largest_body=8192, memory=64 << 20)
 
     def set_cookie(request: Request, response: Response, name: str, value: str, life: int) -> None:
         # Lax, not Strict, or the browser would leave it out on the way back from Globus.
@@ -53,10 +55,11 @@ def sign_in_router(sessions: Sessions, globus: GlobusAuth | None, public_url: st
         if request.headers.get("content-type") != "application/json":
             raise ApiError(415, "Send JSON.")
         try:  # anyone may send this, so it gets no longer than a head does
-            body = await wait_for(bodies.read(dict(request.scope["headers"]), request.receive), protocol.PATIENCE)
+            with closing(Holding(strangers, request.client.host if request.client else "")) as holding:
+                reading = read_body(dict(request.scope["headers"]), request.receive, holding)
+                body = await wait_for(reading, protocol.PATIENCE)
         except TimeoutError:
             raise too_slow() from None
-        bodies.release(body)
         try:
             given = msgspec.json.decode(body, type=_Credentials)
         except (ValueError, RecursionError):

@@ -45,7 +45,7 @@ async def chat(api: SessionApi, model: str = "") -> Response:
 
 @router.get("/keys")
 async def keys(api: SessionApi) -> Response:
-    return await show(api, "keys", keys=(await api.rows("/v1/keys"))[::-1])
+    return await show(api, "keys", keys=await api.rows("/v1/keys", order="desc"))
 
 
 @router.get("/usage")

@@ -31,7 +31,7 @@ from hotpool_scheduler.fleet import Backlog, Contact, Demand, Snapshot, with_mai
 from hotpool_scheduler.records import JobRecord, ReplicaRecord
 
 _RELINK_DEADLINE = 15
-_TIMINGS_FROM = 30 * 86400
+_TIMINGS_FROM, _TIMED_JOBS = 30 * 86400, 10_000
 
 
 class Controller:
@@ -60,6 +60,8 @@ class Controller:
     def configure(self, settings: Settings) -> None:
         self._configured = settings
         self._publish_overrides()
+        for replica_set in self.replica_sets.values():
+            replica_set.announce()
         for name in self.replica_sets.keys() - settings.models.keys():
             gone = ApiError(404, f"{name} is no longer served.", code="model_not_found")
             self.replica_sets.pop(name).turn_away(gone)
@@ -73,7 +75,7 @@ class Controller:
         async with aclosing(self.servers):
             started_at = self._view.started_at
             self._view.snapshot.timings.observe_all(
-                *await self.jobs.with_replicas(ended_since=started_at - _TIMINGS_FROM)
+                *await self.jobs.with_replicas(ended_since=started_at - _TIMINGS_FROM, most_ended=_TIMED_JOBS)
             )
             self._publish(last_ready={record.model: record for record in await self.replicas.last_ready()})
             await self.load.restore()

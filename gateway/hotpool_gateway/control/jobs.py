@@ -19,6 +19,7 @@ from hotpool_gateway.control.tables import (
     REPLICA_COLUMNS,
     job_of,
     jobs,
+    last_to_end,
     replica_of,
     replicas,
     storable,
@@ -40,13 +41,16 @@ class JobRecords:
         self._database = database
 
     async def with_replicas(
-        self, *, ended_since: float, **equal: str | None
+        self, *, ended_since: float, most_ended: int | None = None, after: str | None = None, **equal: str | None
     ) -> tuple[list[JobRecord], list[ReplicaRecord]]:
         """Those that are live or ended lately, the oldest first. In one query, so that they agree with `revision`."""
         lately = IN_ITS_JOB & (replicas.c.ended_at.is_(None) | (replicas.c.ended_at > ended_since))
         chosen = [jobs.c[name] == value for name, value in equal.items() if value]
         query = sa.select(*JOB_COLUMNS, *REPLICA_COLUMNS).select_from(jobs.outerjoin(replicas, lately))
-        query = query.where(_LIVE | (jobs.c.ended_at > ended_since), *chosen).order_by(replicas.c.created_at)
+        ended = jobs.c.ended_at > ended_since
+        if most_ended:
+            ended = jobs.c.id.in_(last_to_end(jobs, most_ended, after).where(ended, *chosen).correlate(None))
+        query = query.where(ended if after else _LIVE | ended, *chosen).order_by(replicas.c.created_at)
         rows, split = [tuple(row) for row in await self._database.read(query)], len(JOB_COLUMNS)
         found = sorted({row[0]: job_of(row[:split]) for row in rows}.values(), key=lambda job: job.created_at)
         return found, [replica_of(row) for row in rows if row[split] is not None]

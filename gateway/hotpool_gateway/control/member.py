@@ -13,7 +13,7 @@ from hotpool_gateway.accounting.usage.recorder import UsageRecorder
 from hotpool_gateway.control import joining
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.lease import Lease
-from hotpool_gateway.control.peers import GONE_AFTER, REPORT_INTERVAL, Peers
+from hotpool_gateway.control.peers import GONE_AFTER, REPORT_INTERVAL, Peers, Report
 from hotpool_gateway.storage.database import Database, DatabaseUnavailable
 from hotpool_scheduler.policy.obstacles import LONGEST_BACKOFF
 from hotpool_scheduler.reconciler import STEP
@@ -31,6 +31,7 @@ class Member:
         deployment: str,
     ) -> None:
         self.draining = False
+        self.outage = ""  # why its last report did not reach the database
         self._peers = peers
         self._controller = controller
         self._usage = usage
@@ -48,6 +49,20 @@ class Member:
     def is_heard(self) -> bool:
         """Whether its reports reach the database."""
         return time.monotonic() - self._reported_at < GONE_AFTER
+
+    @property
+    def problems(self) -> dict[str, str]:
+        return self._report.problems
+
+    def note_problem(self, subject: str, problem: str | None) -> None:
+        """None if there is none any more."""
+        self._report.problems = {name: text for name, text in {**self.problems, subject: problem}.items() if text}
+
+    async def everyone(self) -> dict[str, Report]:
+        """By id. Its own report is there even while the database is down."""
+        with suppress(DatabaseUnavailable):
+            await self._peers.read()
+        return self._peers.others | {self._peers.id: self._report}
 
     @property
     def is_last(self) -> bool:
@@ -81,8 +96,12 @@ class Member:
     async def _send_report(self) -> None:
         self._report.draining, self._report.epoch = self.draining, self._lease.epoch
         self._report.usage_written_until = self._usage.written_until
-        await self._controller.exchange_reports(self._report)
-        self._reported_at = time.monotonic()
+        try:
+            await self._controller.exchange_reports(self._report)
+        except DatabaseUnavailable as error:
+            self.outage = str(error)
+            raise
+        self._reported_at, self.outage = time.monotonic(), ""
 
     async def _look_at_redis(self) -> None:
         self._report.redis = await self._redis_mark()

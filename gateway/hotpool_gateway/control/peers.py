@@ -100,6 +100,7 @@ class Report(msgspec.Struct, kw_only=True):
     epoch: int = 0  # of its lease, if it leads; only then does it know the rest
     holds: dict[str, list[str]] = {}
     contacts: dict[str, Contact] = {}
+    problems: dict[str, str] = {}  # by what they are with
 
 
 class Peers:

@@ -18,10 +18,12 @@ from hotpool_gateway.control.tables import (
     JOB_COLUMNS,
     REPLICA_COLUMNS,
     jobs,
+    last_to_end,
     replica_of,
     replicas,
     storable,
 )
+from hotpool_gateway.http.listings import converted
 from hotpool_gateway.storage.database import Database
 from hotpool_scheduler.records import ReplicaRecord
 
@@ -38,10 +40,19 @@ class ReplicaRecords:
         self._database = database
 
     async def recent(
-        self, *, ended_since: float, model: str | None = None, cluster: str | None = None
+        self,
+        *,
+        ended_since: float,
+        most_ended: int = 1000,
+        after: str | None = None,
+        model: str | None = None,
+        cluster: str | None = None,
     ) -> list[ReplicaRecord]:
+        """The live ones, and those that ended last. With `after`, only those that ended before that one."""
         chosen = [column == value for column, value in ((replicas.c.model, model), (jobs.c.cluster, cluster)) if value]
-        return await self._select(sa.and_(_LIVE | (replicas.c.ended_at > ended_since), *chosen))
+        ended = last_to_end(replicas, most_ended, after).join(jobs, IN_ITS_JOB).correlate(None)
+        lately = replicas.c.id.in_(ended.where(replicas.c.ended_at > ended_since, *chosen))
+        return await self._select(lately if after else lately | sa.and_(_LIVE, *chosen))
 
     async def get(self, replica: str) -> ReplicaRecord | None:
         return next(iter(await self._select(replicas.c.id == replica)), None)
@@ -109,7 +120,7 @@ class ReplicaRecords:
 
     async def _select(self, condition: sa.ColumnElement[bool]) -> list[ReplicaRecord]:
         rows = await self._database.read(_RECORDS.where(condition).order_by(replicas.c.created_at))
-        return [replica_of(tuple(row)) for row in rows]
+        return await converted(lambda row: replica_of(tuple(row)), rows)
 
 
 def _new_id() -> str:

@@ -78,3 +78,14 @@ def replica_of(row: tuple[Any, ...]) -> ReplicaRecord:
 
 def storable(text: str) -> str:
     return text.replace("\0", "")[:_MESSAGE_LENGTH]
+
+
+def last_to_end(table: sa.Table, count: int, after: str | None) -> sa.Select[str]:
+    """The ids of ended jobs or replicas, from the one that ended last; or from the one that follows `after`."""
+    place = table.c.ended_at, table.c.id
+    query = sa.select(table.c.id).order_by(*map(sa.desc, place)).limit(count)
+    if not after:
+        return query
+    last = table.alias()
+    ended_at = sa.select(last.c.ended_at).where(last.c.id == after).scalar_subquery()
+    return query.where(table.c.ended_at <= ended_at, (table.c.ended_at < ended_at) | (table.c.id < after))

@@ -1,75 +1,78 @@
 """Reading a request's body, within limits of size and time."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+import io
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
 
 from starlette.types import Message, Receive
 
-from hotpool_core.errors import ApiError, unavailable
+from hotpool_core.errors import ApiError
+from hotpool_gateway.http.compression import unpacked
+from hotpool_gateway.http.holdings import Holding
 
 Headers = Mapping[bytes, bytes]
 
-LONGEST_PAUSE = 60
+# A body must bring so many bytes, or end, within each period of so many seconds.
+LEAST_PROGRESS, LONGEST_PAUSE = 16 << 10, 60
+LARGE = 1 << 20  # each pass over so many bytes takes about a millisecond
 
 
 class ClientLeft(Exception):
     pass
 
 
-class Bodies:
-    """Reads request bodies, within a limit for each and one for all that are held at once."""
+async def read_body(headers: Headers, receive: Receive, holding: Holding) -> bytes:
+    """It stays counted in the holding."""
+    most, counted = holding.everyones.largest_body, int(headers.get(b"content-length", 0))
+    if counted > most:
+        raise _too_large(most)
+    holding.take(counted)
+    first = await receive()
+    if counted and b"content-encoding" not in headers and len(body := first.get("body", b"")) == counted:
+        return body  # type: ignore[no-any-return]
+    whole = io.BytesIO()  # which, unlike joining the pieces, makes no second copy
+    async with aclosing(pieces_of(headers, receive, first)) as arriving:
+        async for piece in arriving:
+            whole.write(piece)
+            if (size := whole.tell()) > most:
+                raise _too_large(most)
+            if size > counted:
+                holding.take(size - counted)
+                counted = size
+            if size > LARGE:
+                await holding.turn()
+    return whole.getvalue()
 
-    def __init__(self, *, each: int, together: int) -> None:
-        self._each = each
-        self._room = max(each, together)
 
-    async def read(self, headers: Headers, receive: Receive) -> bytes:
-        """Pass the body to `release` when it is no longer needed."""
-        if int(headers.get(b"content-length", 0)) > self._each:
-            raise self._too_large()
-        pieces: list[bytes] = []
-        size = 0
+def pieces_of(headers: Headers, receive: Receive, first: Message | None = None) -> AsyncGenerator[bytes, None]:
+    """A body as it arrives, and unpacked."""
+    encoding = headers.get(b"content-encoding", b"").decode("latin-1").lower()
+    return _arriving(receive, first) if encoding in ("", "identity") else unpacked(encoding, _arriving(receive, first))
+
+
+async def _arriving(receive: Receive, message: Message | None) -> AsyncGenerator[bytes, None]:
+    clock, waited, progress = asyncio.get_running_loop().time, 0.0, 0
+    while True:
+        began = clock()
         try:
-            message = await receive()
-            while message["type"] != "http.disconnect":
-                pieces.append(message["body"])
-                size += len(message["body"])
-                self._room -= len(message["body"])
-                if size > self._each:
-                    raise self._too_large()
-                if self._room < 0:
-                    raise unavailable("The gateway holds too many large requests. Try again.", code="gateway_full")
-                if not message.get("more_body"):
-                    return b"".join(pieces)
-                message = await _next_piece(receive)
+            async with asyncio.timeout(LONGEST_PAUSE - waited):
+                message = message or await receive()
+        except TimeoutError:
+            raise too_slow() from None
+        if message["type"] == "http.disconnect":
             raise ClientLeft
-        except BaseException:
-            self._room += size
-            raise
-
-    def release(self, body: bytes) -> None:
-        self._room += len(body)
-
-    def _too_large(self) -> ApiError:
-        return ApiError(413, f"The request is over the limit of {self._each:,} bytes.", code="request_too_large")
-
-
-async def pieces_of(receive: Receive) -> AsyncIterator[bytes]:
-    """A body that is too large to hold."""
-    while (message := await _next_piece(receive))["type"] != "http.disconnect":
+        progress += len(message["body"])
+        waited, progress = (waited + clock() - began, progress) if progress < LEAST_PROGRESS else (0, 0)
         yield message["body"]
         if not message.get("more_body"):
             return
-    raise ClientLeft
-
-
-async def _next_piece(receive: Receive) -> Message:
-    try:
-        async with asyncio.timeout(LONGEST_PAUSE):
-            return await receive()
-    except TimeoutError:
-        raise ApiError(408, f"The request's body stopped for {LONGEST_PAUSE} s.", code="request_timeout") from None
+        message = None
 
 
 def too_slow() -> ApiError:
     return ApiError(408, "The request did not arrive in time. Send it again.", code="request_timeout")
+
+
+def _too_large(most: int) -> ApiError:
+    return ApiError(413, f"The request is over the limit of {most:,} bytes.", code="request_too_large")

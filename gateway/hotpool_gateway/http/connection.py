@@ -29,6 +29,11 @@ class ClientConnection:
         if self.cycle and self.cycle.flow.read_paused:  # as after a large body, and then no loss would show
             self.cycle.flow.resume_reading()
 
+    def drop(self) -> None:
+        """With what its client has left unread."""
+        if self.cycle:
+            self.cycle.transport.abort()
+
     def note_lost(self) -> None:
         if self.cycle:
             self.cycle.disconnected = True  # uvicorn tells only the newest of pipelined requests

@@ -1,20 +1,24 @@
-"""uvicorn's HTTP protocol, with what it lacks: limits on the size and the time of what anyone may send."""
+"""uvicorn's HTTP protocol, with what it lacks: limits on what anyone may send or leave unread."""
 
 import math
 import time
 from itertools import chain
 from typing import Any
 
+import httptools
 import msgspec
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from hotpool_core.errors import ApiError
+from hotpool_core.tasks import spawn
 from hotpool_gateway.http import bodies
 from hotpool_gateway.http.connection import CONNECTION, ClientConnection
+from hotpool_gateway.http.pacing import Pacer, give_way
 
 # Seconds for each of: a TLS handshake, a first byte, a head, and the rest of a body that is not wanted.
 PATIENCE = 20
 KEEP_ALIVE = 75  # longer than balancers keep idle connections, so that they close first
+UNREAD = 60  # for a client to take more of a reply
 
 _LONGEST_URL = 16 << 10
 _MOST_HEADERS, _HEADER_BYTES = 200, 64 << 10
@@ -26,23 +30,43 @@ _LINGER = 1  # closing with bytes unread resets the connection, which can destro
 class BoundedProtocol(HttpToolsProtocol):
     """A request sets no timer, but only notes what is due when. The server calls `end_if_overdue` each second."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, pacer: Pacer, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._pacer = pacer
         self.url, self.headers = b"", []
         self._connection = ClientConnection()
         self.app_state = {CONNECTION: self._connection}
-        self._due = time.monotonic() + PATIENCE
+        self._answered_at = time.monotonic()
+        self._due = self._answered_at + PATIENCE
+        self._unread_since = math.inf
+        self._plain_head = b""  # of a request that has asked for another protocol, to be parsed again without that
         self._unfinished = False  # a request has begun to arrive, and not ended
         self._refused = False
         self._beside_body = 0  # the bytes of a head, of trailers or of a chunk's extension, so far
 
+    @property
+    def idle_since(self) -> float:
+        return math.inf if self.cycle and not self.cycle.response_complete else self._answered_at
+
     def end_if_overdue(self, now: float) -> None:
-        if now < self._due or self._is_pipelined:
+        if self.transport.is_closing():  # which waits for the client to take the rest
+            self._unread_since = min(self._unread_since, now)
+        if now - self._unread_since > UNREAD and not self._connection.on_lost:  # a stream has its own patience
+            self.transport.abort()
+        elif now < self._due or self._is_pipelined:
             return
-        if self._unfinished and not self._refused:
+        elif self._unfinished and not self._refused:
             self._refuse(bodies.too_slow())
         else:
             self.transport.close()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._unread_since = time.monotonic()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._unread_since = math.inf
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -53,7 +77,7 @@ class BoundedProtocol(HttpToolsProtocol):
             self.flow.pause_reading()
             return
         self._beside_body += len(data)
-        super().data_received(data)
+        self._parse(data)
         if self._beside_body and not self._refused and (excess := self._excess(self._beside_body)):
             self._refuse(excess)
 
@@ -67,7 +91,12 @@ class BoundedProtocol(HttpToolsProtocol):
             raise excess  # which stops the parser
         # Whoever reads the body times its later pieces. Doing so for the first would cost every request a timer.
         self._beside_body, self._due = 0, time.monotonic() + bodies.LONGEST_PAUSE
-        super().on_headers_complete()
+        if self.parser.should_upgrade() and not self._should_upgrade():
+            lines = [b"%b %b HTTP/1.1" % (self.parser.get_method(), self.url)]
+            lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+            self._plain_head = b"\r\n".join([*lines, b"", b""])
+        else:
+            super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._beside_body = 0
@@ -79,8 +108,13 @@ class BoundedProtocol(HttpToolsProtocol):
             elif isinstance(self.cycle.body, bytes):
                 self.cycle.body = bytearray(self.cycle.body)
             super().on_body(body)
+        elif not self.flow.read_paused:  # or the loop would read megabytes of a refused body in each round
+            self.flow.pause_reading()
+            self._skipping = spawn(self._read_on())
 
     def on_message_complete(self) -> None:
+        if self._plain_head:
+            return
         super().on_message_complete()
         self._beside_body, self._unfinished = 0, False
         self._due = time.monotonic() + KEEP_ALIVE if self.cycle and self.cycle.response_complete else math.inf
@@ -91,16 +125,39 @@ class BoundedProtocol(HttpToolsProtocol):
                 self._due = time.monotonic() + bodies.LONGEST_PAUSE
             super().on_response_complete()
         elif not self.transport.is_closing():  # in place of uvicorn's timer, which any byte would cancel for good
-            self._due = time.monotonic() + (PATIENCE if self._unfinished else KEEP_ALIVE)
+            self._answered_at = time.monotonic()
+            self._due = self._answered_at + (PATIENCE if self._unfinished else KEEP_ALIVE)
             self.flow.resume_reading()
 
     def send_400_response(self, msg: str) -> None:
         if not self._refused:
             super().send_400_response(msg)
 
+    async def _read_on(self) -> None:
+        await give_way()
+        if not (self._refused or self.pipeline or self.transport.is_closing()):
+            self.flow.resume_reading()
+
+    def _parse(self, data: bytes) -> None:
+        """Java and `curl --http2` offer HTTP/2. The parser then skips the body, although we decline."""
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError:
+            self.send_400_response("This is not a valid HTTP/1.1 request.")
+        except httptools.HttpParserUpgrade as upgrade:
+            if not self._plain_head:
+                self.handle_websocket_upgrade()
+            elif self.parser.get_method() == b"CONNECT":
+                self.send_400_response("This is not a proxy.")
+            else:
+                head, self._plain_head = self._plain_head, b""
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does
+                self._parse(head + data[upgrade.args[0] :])
+
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._connection.cycle = cycle
-        super()._start_asgi_task(cycle, app)
+        self._pacer.begin(super()._start_asgi_task, cycle, app)
 
     @property
     def _is_pipelined(self) -> bool:

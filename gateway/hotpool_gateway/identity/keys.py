@@ -7,13 +7,14 @@ A service key is made by an operator or an admin, and has the groups that it was
 import secrets
 import time
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
 
 from hotpool_core.errors import ApiError
 from hotpool_core.secrets import digest, new_secret
+from hotpool_gateway.http.listings import After, Limit, Page, converted
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.identity.owners import owners
@@ -41,6 +42,10 @@ keys = sa.Table(
     sa.Column("expires_at", sa.Double),
     sa.Column("revoked_at", sa.Double, index=True),
     sa.Column("metrics", sa.Boolean, nullable=False, server_default=sa.false()),
+)
+
+_WITH_OWNERS = sa.select(keys, sa.func.coalesce(owners.c.username, keys.c.person).label("owner")).select_from(
+    keys.outerjoin(owners, owners.c.person == keys.c.person)
 )
 
 ModelName = Annotated[str, Field(pattern=r"^\S+$", max_length=200)]
@@ -85,8 +90,18 @@ class NewKey(Key):
     key: str = Field(description="The secret. It is shown only this once.")
 
 
-class KeyList(BaseModel):
+class KeyQuery(BaseModel):
+    after: After = None
+    limit: Limit = 1000
+    order: Literal["asc", "desc"] = Field(default="asc", description="By when they were made.")
+    q: str = Field(
+        default="", pattern=r"^[^\x00]*$", max_length=200, description="A part of an id, a name or an owner."
+    )
+
+
+class KeyList(Page):
     data: Sequence[Key]
+    total: int = Field(description="On all pages.")
 
 
 class Keys:
@@ -125,10 +140,25 @@ class Keys:
         )
 
     async def find(self, *conditions: sa.ColumnElement[bool]) -> Sequence[Key]:
-        owner = sa.func.coalesce(owners.c.username, keys.c.person).label("owner")
-        query = sa.select(keys, owner).select_from(keys.outerjoin(owners, owners.c.person == keys.c.person))
-        rows = await self._database.read(query.where(*conditions).order_by(keys.c.created_at))
-        return [Key.model_validate(row._asdict()) for row in rows]
+        return await self._read(_WITH_OWNERS.where(*conditions).order_by(keys.c.created_at))
+
+    async def page(self, wanted: KeyQuery, *conditions: sa.ColumnElement[bool]) -> KeyList:
+        query, place = _WITH_OWNERS.where(*conditions), (keys.c.created_at, keys.c.id)
+        if wanted.q:
+            texts = keys.c.id, keys.c.name, keys.c.person, owners.c.username
+            query = query.where(sa.or_(*(text.icontains(wanted.q, autoescape=True) for text in texts)))
+        [(total,)] = await self._database.read(query.with_only_columns(sa.func.count()))
+        if wanted.after:
+            if not (last := await self.find(keys.c.id == wanted.after, *conditions)):
+                raise ApiError(400, "`after` is not a key of this list. Begin again without it.", param="after")
+            own, seen = sa.tuple_(*place), (last[0].created_at, last[0].id)
+            query = query.where(own > seen if wanted.order == "asc" else own < seen)
+        order = map(sa.asc if wanted.order == "asc" else sa.desc, place)
+        found = await self._read(query.order_by(*order).limit(wanted.limit + 1))
+        shown = found[: wanted.limit]
+        return KeyList(
+            data=shown, total=total, has_more=len(found) > len(shown), last_id=shown[-1].id if shown else None
+        )
 
     async def revoke(self, key_id: str, *conditions: sa.ColumnElement[bool], actor: Caller) -> Key:
         await self.end(key_id, *conditions, actor=actor)
@@ -160,6 +190,9 @@ class Keys:
         await self._database.change(
             owners.delete().where(keyless, owners.c.checked_at < now - 600, owners.c.needed_until < now)
         )
+
+    async def _read(self, query: sa.Executable) -> list[Key]:
+        return await converted(lambda row: Key.model_validate(row._asdict()), await self._database.read(query))
 
     async def _create(self, actor: Caller, **fields: Any) -> NewKey:
         secret, now = new_secret(PREFIX), time.time()

@@ -1,10 +1,11 @@
 """The routes for one's own identity: who am I, how do I log in, and my keys."""
 
 from collections.abc import Callable
+from typing import Annotated
 from uuid import UUID
 
 import sqlalchemy as sa
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 from msgspec.structs import asdict
 from pydantic import BaseModel
 
@@ -13,7 +14,7 @@ from hotpool_core.settings.access import Auth
 from hotpool_gateway.identity.absent import AbsentCallers
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_gateway.identity.gate import Gate
-from hotpool_gateway.identity.keys import Key, KeyList, KeyRequest, Keys, NewKey, keys
+from hotpool_gateway.identity.keys import Key, KeyList, KeyQuery, KeyRequest, Keys, NewKey, keys
 
 
 class Identity(BaseModel):
@@ -64,8 +65,8 @@ def keys_router(
     router = APIRouter(prefix="/v1/keys", tags=["account"])
 
     @router.get("")
-    async def list_keys(caller: CurrentCaller) -> KeyList:
-        return KeyList(data=await store.find(_managed_by(caller)))
+    async def list_keys(wanted: Annotated[KeyQuery, Query()], caller: CurrentCaller) -> KeyList:
+        return await store.page(wanted, _managed_by(caller))
 
     @router.post("")
     async def create_key(wanted: KeyRequest, caller: CurrentCaller, request: Request) -> NewKey:

@@ -5,10 +5,14 @@ An admitted call goes on to `attempts.py`. However a call ends, it then goes to 
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.accounting.limits.limiter import Limiter
+from hotpool_gateway.accounting.limits.limit import Tokens
+from hotpool_gateway.accounting.limits.limiter import Limiter, Wish
+from hotpool_gateway.http.requests import CLIENT_LEFT
+from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.attempts import Attempts
 from hotpool_gateway.inference.call import Call, Listener, Outcome, Reply
 from hotpool_gateway.inference.formats import estimate
@@ -19,6 +23,7 @@ from hotpool_gateway.inference.owned_fields import OwnedFields
 from hotpool_gateway.inference.slot import claim_of
 from hotpool_gateway.routing.catalog import Catalog, Listing
 from hotpool_gateway.routing.fleet import FleetView
+from hotpool_gateway.routing.model_routes import context_length
 from hotpool_gateway.routing.replica import Urgency
 
 
@@ -44,15 +49,21 @@ class Inference:
         model = reservation = attempts = outcome = None
         try:
             model = self._catalog.find(call.body.model, call.caller)
+            if call.is_large:
+                await call.take_turns()
             self._check(call, model)
-            tokens = partial(estimate.reservation, call.body, call.dialect)
-            reservation = self._limiter.reserve(call.caller, model.name, tokens, only_budgets=call.only_budgets)
+            wish = Wish(call.caller, model.name, partial(self._tokens, call, model), call.only_budgets, call.started)
+            reservation = self._limiter.reserve(wish) or await self._limiter.reserve_in_turn(wish, call.deadline)
             listener.admitted(reservation.headers)
             claim, fields = claim_of(call, model, self._catalog), self._owned_fields.of(call, model)
             attempts = Attempts(call, model, claim, fields, self._fleet, listener)
+            if call.body.stream:
+                self._limiter.follow(reservation, attempts.tokens_so_far)
             outcome = await attempts.run()
         except ApiError as refusal:
             outcome = Outcome(refusal.status, error=refusal.copy())
+        except asyncio.CancelledError:
+            outcome = Outcome(CLIENT_LEFT)
         finally:
             outcome = outcome or (attempts.outcome(500) if attempts else Outcome(500))  # a bug is on its way up
             listener.ended(outcome, self._meter.charge(call, model.name if model else "", outcome, reservation))
@@ -60,9 +71,19 @@ class Inference:
             return outcome.reply
         raise outcome.error.copy() if outcome.error else asyncio.CancelledError
 
+    def still_open(self, caller: Caller, model: str) -> AbstractContextManager[None]:
+        """A call whose reply its client has not taken yet counts as running."""
+        return self._limiter.one_more_at_once(caller, model)
+
+    def is_out_of_budget(self, caller: Caller, model: str) -> bool:
+        return self._limiter.is_spent(caller, model)
+
+    def _tokens(self, call: Call, model: Listing) -> Tokens:
+        return estimate.reservation(call.body, call.dialect, context_length(model, self._fleet()))
+
     def _check(self, call: Call, model: Listing) -> None:
         if call.cluster:
             self._catalog.check_cluster(model, call.cluster, call.caller)
-        check_media(call.body, self._media_hosts)
+        call.body.media = check_media(call.body, self._media_hosts)
         if call.urgency is Urgency.BATCH and call.dialect.path == "/v1/responses":  # a live one was checked on its way
             refuse_unsupported(call.body, model.settings, runs_mcp=False)

@@ -60,7 +60,7 @@ def argonne_router(catalog: Catalog, fleet: Callable[[], FleetView]) -> APIRoute
         lists = ("running", "queued", "stopped", "others", "private_batch_running", "private_batch_queued")
         jobs: dict[str, Any] = {name: [] for name in lists}
         for model in models_on(cluster, caller):
-            location = locate(model, cluster, fleet())
+            [location] = locate(model, [cluster], fleet())
             loading = any(r.cluster == cluster and r.state is not State.QUEUED for r in fleet().starting(model.name))
             status = {"hot": "running", "starting": "starting" if loading else "queued", "cold": "stopped"}[
                 location.status

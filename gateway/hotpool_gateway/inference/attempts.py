@@ -22,7 +22,7 @@ from hotpool_gateway.inference.call import Call, Listener, Outcome, Reply
 from hotpool_gateway.inference.formats import ignored_fields
 from hotpool_gateway.inference.progress import Moved
 from hotpool_gateway.inference.slot import wait_for_slot
-from hotpool_gateway.inference.transport import Transfer
+from hotpool_gateway.inference.transport import NoRoom, Transfer
 from hotpool_gateway.routing.catalog import Listing
 from hotpool_gateway.routing.fleet import FleetView
 from hotpool_gateway.routing.replica import Claim, Replica
@@ -58,6 +58,10 @@ class Attempts:
         self._at_work: Replica | None = None  # None while nothing is done for the call that could be charged
         self._moving_to: Replica | None = None  # whose slot it holds already
         self._cut_on: Replica | None = None
+
+    def tokens_so_far(self) -> int:
+        """An event is about a token."""
+        return self._transfer.events
 
     async def run(self) -> Outcome:
         """An error is an outcome too, and so is a cancellation, which the caller must pass on."""
@@ -115,6 +119,8 @@ class Attempts:
         except UpstreamBusy:  # other gateway processes hold its slots
             self._model.replica_set.note_busy(replica)
             self._was_busy = True
+        except NoRoom as full:
+            raise full.refusal.copy() from None
         except Moved:
             self._go_on_after_cut(_failed("its job is ending"))
         except UpstreamFailed as failure:

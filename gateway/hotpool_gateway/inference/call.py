@@ -4,6 +4,9 @@ from msgspec import Struct
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.accounting.usage.tables import UsageRecord
+from hotpool_gateway.http.bodies import LARGE
+from hotpool_gateway.http.holdings import Holding
+from hotpool_gateway.http.pacing import give_way
 from hotpool_gateway.http.sse import Event
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.formats.body import Body
@@ -21,6 +24,7 @@ class Call(Struct, kw_only=True):
     body: Body
     started: float
     deadline: float
+    holding: Holding | None = None  # of a client's request, in which its answer counts too
     headers: dict[str, str] = {}  # for the engine
     urgency: Urgency = Urgency.INTERACTIVE
     cluster: str | None = None
@@ -41,6 +45,14 @@ class Call(Struct, kw_only=True):
     def in_background(self) -> bool:
         """A batch's line or a guess, for which no person waits."""
         return bool(self.urgency)
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.body.raw) > LARGE
+
+    async def take_turns(self) -> None:
+        """Await it before each pass over a large body, so that streams go on between those."""
+        await (self.holding.turn() if self.holding else give_way())
 
 
 class Reply(Struct, gc=False):

@@ -27,7 +27,8 @@ class Meter:
         record = usage_record(self._catalog, call, model, outcome)
         if reservation:
             self._limiter.settle(reservation, record.input_tokens + record.output_tokens)
-        if call.urgency is not Urgency.BATCH:  # a line's usage is stored with its result
+        # A line's usage is stored with its result. One that is stopped has none.
+        if call.urgency is not Urgency.BATCH or (outcome.status == CLIENT_LEFT and outcome.usage):
             self._recorder.add(record)
         if not call.in_background:
             self._metrics.interactive.append(record)
@@ -65,9 +66,9 @@ def usage_record(catalog: Catalog, call: Call, model: str, outcome: Outcome) -> 
 
 def _estimated_usage(call: Call, outcome: Outcome, duration: float) -> Usage | None:
     """For an engine that gave no final count, if it did any work. An event is about a token."""
-    # A batch's line that is stopped has no result and no usage record, and may run again.
+    # A batch's line that is stopped is not charged for its time, since it may run again.
     left = outcome.status == CLIENT_LEFT and call.urgency is not Urgency.BATCH
-    worked = outcome.events or (outcome.replica and (outcome.status == 200 or left))
+    worked = outcome.events or (outcome.replica and (outcome.status == 200 or outcome.answered or left))
     if not (worked and call.dialect.uses_model):
         return None
     told = outcome.usage or Usage(estimate.input_tokens(call.body), 0)

@@ -15,11 +15,13 @@ from hotpool_gateway.accounting.usage.tables import UsageRecord
 from hotpool_gateway.http import sse
 from hotpool_gateway.http.bodies import ClientLeft
 from hotpool_gateway.http.connection import CONNECTION, WRAPPED, ClientConnection
+from hotpool_gateway.http.pacing import give_way
 from hotpool_gateway.http.requests import LogLine
 from hotpool_gateway.inference.call import Listener, Outcome, Reply
 from hotpool_gateway.inference.formats.dialects import Dialect
 from hotpool_gateway.routing.replica import Replica
 
+PIECE = 256 << 10  # a longer reply is written in pieces, each when the client has taken the last
 _STALLED_HEARTBEATS = 20
 _STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
@@ -32,6 +34,7 @@ class Responder(Listener):
 
     def __init__(self, scope: Scope, send: Send, request_id: str, task: asyncio.Task[Any]) -> None:
         self.client_left = False
+        self.model = ""
         self.replica: Replica | None = None
         self.aftermath = ""  # what the request has changed, which any error must tell
         self._connection: ClientConnection = scope["state"][CONNECTION]
@@ -40,7 +43,6 @@ class Responder(Listener):
         self._task = task
         self._request_id = request_id
         self._headers = {"x-request-id": request_id}
-        self._model = ""
         self._input_tokens = self._output_tokens = self._events = 0
         self._heartbeats: asyncio.Task[None] | None = None
         self._begun = self._streaming = self._writing = self._wrote_lately = False
@@ -88,7 +90,7 @@ class Responder(Listener):
             await self._write(body)
 
     def ended(self, outcome: Outcome, charged: UsageRecord) -> None:
-        self.replica, self._model = outcome.replica, charged.model
+        self.replica, self.model = outcome.replica, charged.model
         self._input_tokens += charged.input_tokens
         self._output_tokens += charged.output_tokens
 
@@ -102,13 +104,16 @@ class Responder(Listener):
         else:
             headers = self._begin()
             headers["content-type"], headers["content-length"] = reply.content_type, f"{len(reply.body)}"
-            if not (self._direct and self._connection.write_whole(200, headers, reply.body)):
+            at_once = self._direct and len(reply.body) <= PIECE
+            if not (at_once and self._connection.write_whole(200, headers, reply.body)):
                 await self._write_whole(200, headers, reply.body)
 
     async def fail(self, dialect: Dialect, error: ApiError) -> None:
         if self.aftermath:
             error.message += f" {self.aftermath}"
-        if self._begun:
+        if "content-length" in self._headers:  # half a plain reply cannot be followed by anything
+            self._connection.drop()
+        elif self._begun:
             await self._write(dialect.error_event(error, after=self._events).encode(), more=False)
         else:
             body = msgspec.json.encode(dialect.error_body(error))
@@ -126,7 +131,7 @@ class Responder(Listener):
             status=status,
             duration_ms=int((time.monotonic() - started) * 10_000) / 10,
             person=person,
-            model=self._model or None,
+            model=self.model or None,
             replica=self.replica.id if self.replica else None,
             input_tokens=self._input_tokens if counted else None,
             output_tokens=self._output_tokens if counted else None,
@@ -141,13 +146,24 @@ class Responder(Listener):
 
     async def _write_whole(self, status: int, headers: dict[str, str], body: bytes) -> None:
         await self._start(status, headers)
-        await self._send({"type": "http.response.body", "body": body})
+        await self._end_with(body)
+
+    async def _end_with(self, body: bytes) -> None:
+        start = 0
+        while len(body) - start > PIECE and not self._connection.lost:
+            await self._send({"type": "http.response.body", "body": body[start : start + PIECE], "more_body": True})
+            await give_way()
+            start += PIECE
+        await self._send({"type": "http.response.body", "body": body[start : start + PIECE]})
 
     async def _write(self, body: bytes, *, more: bool = True) -> None:
         self._writing = True
         if not self._begun:
             await self._start(200, self._begin() | _STREAM_HEADERS)
-        await self._send({"type": "http.response.body", "body": body, "more_body": more})
+        if more:  # in one write, so that no heartbeat can come in the middle of an event
+            await self._send({"type": "http.response.body", "body": body, "more_body": True})
+        else:
+            await self._end_with(body)
         self._writing, self._wrote_lately = False, True
 
     async def _start(self, status: int, headers: dict[str, str]) -> None:
@@ -166,6 +182,7 @@ class Responder(Listener):
                 with suppress(TimeoutError):  # it is then still writing
                     await wait_for(self._write(sse.HEARTBEAT), heartbeat)
         self._cancel()
+        self._connection.drop()
 
     def _cancel(self) -> None:
         if not self.client_left:

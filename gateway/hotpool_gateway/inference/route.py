@@ -14,7 +14,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.settings import Settings
-from hotpool_gateway.http.bodies import Bodies, ClientLeft, Headers
+from hotpool_gateway.http.bodies import LARGE, ClientLeft, Headers, read_body
+from hotpool_gateway.http.holdings import Holding, Holdings
 from hotpool_gateway.http.requests import CLIENT_LEFT, InFlight, RequestLog, internal_error, new_request_id
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.identity.gate import Gate
@@ -23,7 +24,7 @@ from hotpool_gateway.inference.argonne_routes import match_argonne_url
 from hotpool_gateway.inference.call import Call, Reply
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import DIALECTS, Dialect
-from hotpool_gateway.inference.responder import Responder
+from hotpool_gateway.inference.responder import PIECE, Responder
 from hotpool_gateway.routing.replica import Urgency
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ class InferenceRoutes:
         agent_loop: AgentLoop,
         request_log: RequestLog,
         in_flight: InFlight,
+        holdings: Holdings,
         others: ASGIApp,
     ) -> None:
         self._settings = settings
@@ -58,7 +60,7 @@ class InferenceRoutes:
         self._request_log = request_log
         self._in_flight = in_flight
         self._others = others
-        self._bodies = Bodies(each=settings.max_body, together=settings.max_bodies)
+        self._holdings = holdings
         self._loop = asyncio.get_running_loop()  # kept, since before Python 3.12 each look-up is a system call
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
@@ -73,22 +75,29 @@ class InferenceRoutes:
 
     async def _serve(self, dialect: Dialect, scope: Scope, receive: Receive, send: Send) -> None:
         started, request_id, headers = time.monotonic(), new_request_id(), dict(scope["headers"])
-        status, person, raw, task = CLIENT_LEFT, None, b"", asyncio.current_task(self._loop)
+        status, person, holding, task = CLIENT_LEFT, None, None, asyncio.current_task(self._loop)
         assert task
         responder = Responder(scope, send, request_id, task)
         self._in_flight.add(task)
         try:
             caller = await self._gate.authenticate(scope, headers)
             person = caller.person
-            raw = await self._bodies.read(headers, receive)
-            call = self._call_of(request_id, caller, dialect, headers, Body(raw), started)
+            raw = await read_body(headers, receive, holding := Holding(self._holdings, person))
+            if len(raw) > LARGE:
+                await holding.turn()
+            call = self._call_of(request_id, caller, dialect, headers, Body(raw), holding, started)
             with responder:  # which cancels this block if the client leaves
                 if call.is_streamed:
                     responder.keep_alive(self._settings.stream_heartbeat, self._settings.max_silent_wait)
                 reply = await (self._agent_loop(call, responder) or self._inference.run(call, responder))
-            if not responder.client_left:
-                status = 200
+            if responder.client_left:
+                return
+            status = 200
+            if len(reply.body) <= PIECE:
                 await responder.finish(reply)
+            else:
+                with self._inference.still_open(caller, responder.model):
+                    await responder.finish(reply)
         except ClientLeft:
             pass
         except (Exception, asyncio.CancelledError) as failure:  # a stream that has begun must end with an error event
@@ -97,17 +106,26 @@ class InferenceRoutes:
             await responder.fail(dialect, error)
         finally:
             self._in_flight.discard(task)
-            self._bodies.release(raw)
+            if holding:
+                holding.close()
             self._request_log.add(responder.log_line(scope["path"], status, person, started))
 
     def _call_of(
-        self, request_id: str, caller: Caller, dialect: Dialect, headers: Headers, body: Body, started: float
+        self,
+        request_id: str,
+        caller: Caller,
+        dialect: Dialect,
+        headers: Headers,
+        body: Body,
+        holding: Holding,
+        started: float,
     ) -> Call:
         call = Call(
             id=request_id,
             caller=caller,
             dialect=dialect,
             body=body,
+            holding=holding,
             started=started,
             deadline=time.monotonic() + self._settings.max_wait,
             headers={"x-request-id": request_id},

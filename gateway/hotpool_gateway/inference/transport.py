@@ -20,6 +20,7 @@ from hotpool_core.link.frames import Status
 from hotpool_endpoints.recognition import TRANSFORMERS
 from hotpool_endpoints.vllm_hooks import JOURNAL_HEADER, SLOW_REPLY
 from hotpool_gateway.http import sse
+from hotpool_gateway.http.bodies import LARGE
 from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.formats import ignored_fields
 from hotpool_gateway.inference.formats.dialects import SlowReplyReader, StreamReader, Usage, engine_error, usage_of
@@ -32,6 +33,13 @@ EVENT_STREAM = "text/event-stream"
 Rename = Callable[[bytes], bytes]
 
 
+class NoRoom(Exception):
+    """For the answer, in the gateway's memory. No replica is to blame."""
+
+    def __init__(self, refusal: ApiError) -> None:
+        self.refusal = refusal.copy()
+
+
 class Transfer:
     """One call's answer, from one replica after another. However `run` ends, the attributes say how far it got."""
 
@@ -42,6 +50,7 @@ class Transfer:
         self.progress = call.progress
         self.journalled: Exchange | None = None  # this run's, if its engine sends a journal
         self._call = call
+        self._received = 0
         self._model = model
         self._listener = listener
         self._reader: StreamReader | None = None
@@ -53,6 +62,8 @@ class Transfer:
     async def run(self, replica: Replica, owned_fields: dict[str, Any], on_journal: Callable[[Replica], None]) -> Reply:
         """Raises `UpstreamBusy`, `UpstreamFailed`, or the engine's own error as an `ApiError`."""
         call, engine, self.journalled = self._call, replica.status, None
+        if call.is_large:
+            await call.take_turns()
         if not self.events:
             self.usage = None
             self._reader = call.dialect.reader(call.body) if call.body.stream and call.dialect.reader else None
@@ -72,7 +83,7 @@ class Transfer:
             if streams := reader is not None and content_type.startswith(EVENT_STREAM):
                 self._listener.expect_stream()
             elif content_type != SLOW_REPLY:
-                reply = await exchange.read_all()
+                reply = await exchange.read_all(self._hold)
                 self.usage, self.answered = usage_of(reply), True
                 if journal and self.progress:
                     self.progress.note_continued()  # so little was left that it came with no report
@@ -83,6 +94,8 @@ class Transfer:
                 on_journal(replica)
             # In a task of its own, a token wakes two frames, not all those of the request.
             last = await asyncio.create_task(self._stream(exchange, reader or SlowReplyReader(call.body), rename))
+            if len(last.data) > LARGE:
+                await self._hold(len(last.data))
             return Reply(last.encode(), EVENT_STREAM, streamed=True) if streams else Reply(last.data)
         except AnswerTooLarge as error:
             raise ApiError(400, f"{error} Ask for less at a time.", code="too_large") from None
@@ -92,6 +105,17 @@ class Transfer:
             raise
         finally:
             exchange.close()
+
+    async def _hold(self, size: int) -> None:
+        if self._call.holding:
+            try:
+                self._call.holding.take(size)
+            except ApiError as refusal:
+                self.answered = True  # and so it is charged
+                raise NoRoom(refusal) from None
+        self._received += size
+        if self._received > LARGE:
+            await self._call.take_turns()
 
     def _body(self, engine: Status, owned_fields: dict[str, Any]) -> bytes:
         body = self._call.body

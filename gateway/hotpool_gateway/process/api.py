@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -18,7 +19,9 @@ from starlette.types import Message, Receive, Scope, Send
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.member import Member
-from hotpool_gateway.http.bodies import Bodies, ClientLeft
+from hotpool_gateway.http.bodies import ClientLeft, Headers, read_body
+from hotpool_gateway.http.holdings import Holding, Holdings
+from hotpool_gateway.http.json_size import has_more_than
 from hotpool_gateway.http.requests import CLIENT_LEFT, InFlight, LogLine, RequestLog, internal_error, new_request_id
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.identity.gate import METRICS, Gate
@@ -32,20 +35,29 @@ log = logging.getLogger(__name__)
 PUBLIC = frozenset({"/", "/health", "/ready", "/docs", "/openapi.json", "/v1/login"})
 _UPLOAD = ("POST", "/v1/files")  # it reads its own body, and bounds it
 _DOCS_FILES = "/docs/static"
+_TOOL_CACHE = ("/cache-tool-output/", "/v1/cache-tool-output/")  # it bounds what it decodes
+_MOST_VALUES = 2000
+
+
+def api_holdings() -> Holdings:
+    """Apart from those of inference, so that a person whose script has run wild can still revoke its key."""
+    return Holdings(requests_each=1000, largest_body=1 << 20, memory=256 << 20)
 
 
 class GuardedApi:
     """The caller is checked here, not in a dependency, because FastAPI reads a body before it runs those."""
 
-    def __init__(self, routers: Sequence[APIRouter], gate: Gate, request_log: RequestLog, in_flight: InFlight) -> None:
+    def __init__(
+        self, routers: Sequence[APIRouter], gate: Gate, request_log: RequestLog, in_flight: InFlight, holdings: Holdings
+    ) -> None:
         self._in_flight = in_flight
         self._api = _fastapi(routers)
         self._gate = gate
-        self._bodies = Bodies(each=1 << 20, together=256 << 20)
+        self._holdings = holdings
         self._request_log = request_log
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started, path, status, caller, body = time.monotonic(), scope["path"], CLIENT_LEFT, None, b""
+        started, path, status, caller, holding = time.monotonic(), scope["path"], CLIENT_LEFT, None, None
         request_id = scope["state"]["request_id"] = new_request_id()
 
         async def send_with_id(message: Message) -> None:
@@ -61,15 +73,16 @@ class GuardedApi:
         try:
             if path not in PUBLIC and not path.startswith(f"{_DOCS_FILES}/"):
                 headers = dict(scope["headers"])
+                if b"access-control-request-method" in headers:
+                    raise ApiError(403, "Browsers may call only from the `cors_origins` that the admins have set.")
                 caller = scope["state"]["caller"] = await self._gate.authenticate(scope, headers)
                 if path.startswith("/admin/") and not caller.admin:
                     raise ApiError(403, "This route is for admins.", code="admin_required")
+                holding = scope["state"]["holding"] = Holding(self._holdings, caller.person)
                 if (scope["method"], path) != _UPLOAD:
-                    body = await self._bodies.read(headers, receive)
-                    if body:  # which may have been held back until after a revocation
-                        await self._gate.authenticate(scope, headers)
-                    receive = _replay(body, receive)
-            await self._api(scope, receive, send_with_id)
+                    receive = await self._read(scope, headers, receive, holding)
+            async with holding.seat() if holding else nullcontext():
+                await self._api(scope, receive, send_with_id)
         except ApiError as error:
             await _render(path, error)(scope, receive, send_with_id)
         except ClientLeft:
@@ -78,7 +91,8 @@ class GuardedApi:
             log.exception("a request failed", extra={"request_id": request_id})
         finally:
             self._in_flight.discard(task)
-            self._bodies.release(body)
+            if holding:
+                holding.close()
             if path not in PUBLIC and (path, status) != (METRICS, 200) and "unlogged" not in scope["state"]:
                 self._request_log.add(
                     LogLine(
@@ -92,6 +106,16 @@ class GuardedApi:
                         person=caller.person if caller else None,
                     )
                 )
+
+    async def _read(self, scope: Scope, headers: Headers, receive: Receive, holding: Holding) -> Receive:
+        body = await read_body(headers, receive, holding)
+        if body:  # which may have been held back until after a revocation
+            await self._gate.authenticate(scope, headers)
+        if not scope["path"].startswith(_TOOL_CACHE) and has_more_than(
+            body, values=_MOST_VALUES, containers=_MOST_VALUES
+        ):
+            raise ApiError(400, f"The body has more than {_MOST_VALUES:,} values.", code="invalid_json")
+        return _replay(body, receive)
 
 
 def _replay(body: bytes, receive: Receive) -> Receive:

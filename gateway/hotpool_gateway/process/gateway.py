@@ -10,17 +10,21 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hotpool_core.errors import SettingsError, unavailable
-from hotpool_core.settings import Settings, load
-from hotpool_core.tasks import collect_garbage_less, every, first_of, in_background, wait_for
+from hotpool_core.settings import Settings
+from hotpool_core.settings.loader import load_text, text_of
+from hotpool_core.tasks import every, first_of, in_background, wait_for
 from hotpool_gateway.control.joining import folder_lock
+from hotpool_gateway.process import runtime
 from hotpool_gateway.process.deployment import taking_up
 from hotpool_gateway.process.server import Server, address_of, require_protection, serving, tls_context, url_of
 from hotpool_gateway.process.wiring import Parts
+from hotpool_gateway.process.workers import LastGood
 from hotpool_gateway.storage.database import Database, DatabaseUnavailable
 
 log = logging.getLogger(__name__)
 
 _LAST_WRITES = 12
+_BUDGETS_WITHIN = 5
 _NEED_A_RESTART = ("public_url", "data_dir", "database", "redis", "secret_key", "tls", "usage")
 _FIND_THE_JOBS = ("scheduler", "globus_compute", "transport", "folder")
 
@@ -29,6 +33,7 @@ class Gateway:
     def __init__(self, parts: Parts, server: Server, listener: socket.socket) -> None:
         self.url = url_of(listener, parts.settings.tls)
         self.keys, self.controller, self.sessions = parts.identity.keys, parts.controller, parts.sessions
+        self.health = parts.health
         self._parts = parts
         self._server = server
         self._listener = listener
@@ -59,21 +64,28 @@ class Gateway:
                 stack.push_async_callback(parts.scheduler.stop_all)
             stack.push_async_callback(parts.in_flight.abort_all)
             await stack.enter_async_context(in_background(parts.member.seek_the_lead(parts.leaders_work)))
-            collect_garbage_less()
+            runtime.tune()
             log.info("listening on %s", address_of(listener, settings.tls), extra={"url": gateway.url})
             yield gateway
 
-    async def reload(self, file: Path) -> None:
+    async def reload(self, file: Path, last_good: LastGood) -> None:
         """All of the file takes effect or, with an error in the log, none of it."""
         try:
-            settings = await asyncio.to_thread(load, file)
+            text = await asyncio.to_thread(text_of, file)
+            settings = await asyncio.to_thread(load_text, text, file)
             _require_servable(settings, self._listener)
             in_use = {job.cluster for job in self.controller.view().live_jobs}
             require_reloadable(self._parts.settings, settings, in_use)
         except SettingsError as error:
             log.error("the settings were not reloaded: %s", error)
+            last_good.refusal = str(error)
+            self.health.note_reload(last_good.refusal)
         else:
             self._parts.configure(settings)
+            last_good.text, last_good.refusal = text, None
+            self.health.note_reload(None)
+            with suppress(DatabaseUnavailable, TimeoutError):  # a chore does it later
+                await wait_for(self._parts.accounting.restore_budgets(), _BUDGETS_WITHIN)
             log.info("the settings were reloaded")
 
     async def drain(self) -> None:

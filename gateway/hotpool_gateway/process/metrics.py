@@ -1,18 +1,23 @@
 """This process's state as metrics, and all processes' metrics from any one, since a scrape may reach any."""
 
 import asyncio
+import copy
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
-from prometheus_client import CollectorRegistry, Gauge, Metric, generate_latest
+from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
+from prometheus_client.samples import Sample
 
 from hotpool_core.replicas import State
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.member import Member
+from hotpool_gateway.http.listings import in_pages
+from hotpool_gateway.http.pacing import give_way
 from hotpool_gateway.routing.fleet import FleetView
 from hotpool_gateway.storage.expiring.store import Caps, ExpiringStore, Item, StoreUnavailable
 from hotpool_scheduler.fleet import ClusterState
@@ -21,6 +26,8 @@ from hotpool_scheduler.records import JobState, by_job, idle_gpus
 SHARE_INTERVAL = 5
 
 _CAPS = Caps(items=1000, size=256 << 20, evicts=True)
+_SAMPLES_AT_ONCE = 500
+_COMMENTS = re.compile(rb"^#.*\n", re.MULTILINE)
 
 
 class ProcessState(Collector):
@@ -32,7 +39,6 @@ class ProcessState(Collector):
         member, fleet = self._member, self._controller.view()
         leads = member.leads and member.is_heard
         yield GaugeMetricFamily("hotpool_leader", "Whether it runs the scheduler and the batches.", leads)
-        yield GaugeMetricFamily("hotpool_database_up", "Whether it can write to the database.", member.is_heard)
         yield GaugeMetricFamily("hotpool_tasks", "The event loop's tasks.", len(asyncio.all_tasks()))
         reachable = GaugeMetricFamily("hotpool_cluster_reachable", "As of the leader's last poll.", labels=["cluster"])
         for name in fleet.settings.clusters:
@@ -81,55 +87,69 @@ class SharedMetrics:
     """Each sample gets a `gateway` label, so that a process which ends takes only its own series with it."""
 
     def __init__(self, registry: CollectorRegistry, store: ExpiringStore, process: str) -> None:
-        self._redis_up = True
-        Gauge("hotpool_redis_up", "Whether it can write to Redis.", registry=registry).set_function(
-            lambda: self._redis_up
-        )
+        self.problem: str | None = None  # with Redis, at the last try
         self._registry = registry
         self._store = store
         self._process = process
 
     async def share(self) -> None:
-        self._redis_up = True  # if what we now write is ever read
         try:
-            await self._store.put("", "processes", {self._process: Item(self._own(), 3 * SHARE_INTERVAL)}, _CAPS)
-        except StoreUnavailable:
-            self._redis_up = False
+            await self._store.put("", "processes", {self._process: Item(await self._own(), 3 * SHARE_INTERVAL)}, _CAPS)
+        except StoreUnavailable as error:
+            self.problem = str(error)
+        else:
+            if self.problem:  # which the sample that was just stored still tells
+                self.problem = None
+                await self.share()
 
     async def render(self) -> bytes:
         # What is shared is never older than what an earlier scrape saw, or a counter would seem to have been reset.
         await self.share()
         everyones = {}
         with suppress(StoreUnavailable):
-            everyones = await self._store.get("", "processes") if self._redis_up else {}
-        return await asyncio.to_thread(generate_latest, _Together(everyones or {self._process: self._own()}))
+            everyones = {} if self.problem else await self._store.get("", "processes")
+        if self._process not in everyones:
+            everyones[self._process] = await self._own()
+        metrics: dict[str, Metric] = {}
+        for process, encoded in everyones.items():
+            for raw in msgspec.msgpack.decode(encoded, type=list[msgspec.Raw]):
+                family = msgspec.msgpack.decode(raw, type=_Family)
+                metric = metrics.setdefault(family.name, Metric(family.name, family.meaning, family.kind))
+                async for samples in in_pages(family.samples, _SAMPLES_AT_ONCE):
+                    metric.samples += [
+                        Sample(name, labels | {"gateway": process}, value) for name, labels, value in samples
+                    ]
+        return await as_text(metrics.values())
 
     async def leave(self) -> None:
         with suppress(StoreUnavailable):
             await self._store.delete("", "processes", [self._process])
 
-    def _own(self) -> bytes:
-        return msgspec.msgpack.encode(
-            [
+    async def _own(self) -> bytes:
+        families = []
+        for m in self._registry.collect():
+            families.append(
                 _Family(m.name, m.documentation, m.type, [(s.name, s.labels, float(s.value)) for s in m.samples])
-                for m in self._registry.collect()
-            ]
-        )
+            )
+            await give_way()
+        return msgspec.msgpack.encode(families)
 
 
-class _Together(Collector):
-    def __init__(self, encoded: dict[str, bytes]) -> None:
-        self._encoded = encoded
+async def as_text(metrics: Iterable[Metric]) -> bytes:
+    """In steps, since 300 models have 20,000 series."""
+    text = []
+    for metric in metrics:
+        text.append(generate_latest(_Part(metric, metric.samples[:_SAMPLES_AT_ONCE])))
+        async for samples in in_pages(metric.samples[_SAMPLES_AT_ONCE:], _SAMPLES_AT_ONCE):
+            text.append(_COMMENTS.sub(b"", generate_latest(_Part(metric, samples))))
+        await give_way()
+    return b"".join(text)
+
+
+class _Part(Collector):
+    def __init__(self, metric: Metric, samples: Sequence[Sample]) -> None:
+        self._metric = copy.copy(metric)
+        self._metric.samples = list(samples)
 
     def collect(self) -> Iterable[Metric]:
-        metrics: dict[str, Metric] = {}
-        for process, family in self._families():
-            metric = metrics.setdefault(family.name, Metric(family.name, family.meaning, family.kind))
-            for name, labels, value in family.samples:
-                metric.add_sample(name, labels | {"gateway": process}, value)
-        return metrics.values()
-
-    def _families(self) -> Iterator[tuple[str, _Family]]:
-        for process, encoded in self._encoded.items():
-            for family in msgspec.msgpack.decode(encoded, type=list[_Family]):
-                yield process, family
+        return [self._metric]

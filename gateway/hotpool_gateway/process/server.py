@@ -7,8 +7,10 @@ import socket
 import ssl
 import sys
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from operator import attrgetter
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,10 +22,12 @@ from hotpool_core.link import frames
 from hotpool_core.settings.schema import Settings, Tls
 from hotpool_core.tasks import in_background
 from hotpool_gateway.http import protocol
+from hotpool_gateway.http.pacing import Pacer
 from hotpool_gateway.http.protocol import BoundedProtocol
 
 _FIRST_BYTE_WITHIN = 1
 _TICKS_A_SECOND = 10  # uvicorn's
+MOST_IDLE, IDLE_AFTER = 2048, 5  # connections from one address, and the seconds after which one counts
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -81,6 +85,7 @@ def tls_context(tls: Tls) -> ssl.SSLContext:
 class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         """It listens by itself, since uvicorn has no option for the time that a TLS handshake may take."""
+        self._pacer = Pacer()
         await super().startup([])
         for listener in sockets or ():
             loop, backlog = asyncio.get_running_loop(), self.config.backlog
@@ -88,9 +93,14 @@ class Server(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         if counter % _TICKS_A_SECOND == 0:
-            now = time.monotonic()
+            now, idle = time.monotonic(), defaultdict(list)
             for connection in self._http_connections():
                 connection.end_if_overdue(now)
+                if connection.client and now - connection.idle_since > IDLE_AFTER:
+                    idle[connection.client[0]].append(connection)
+            for own in idle.values():  # a script that makes a client for each request would use up our descriptors
+                for connection in sorted(own, key=attrgetter("idle_since"))[:-MOST_IDLE]:
+                    connection.transport.close()
         return await super().on_tick(counter)
 
     async def stop_accepting(self, listener: socket.socket) -> None:
@@ -117,7 +127,7 @@ class Server(uvicorn.Server):
         yield
 
     def _protocol(self) -> BoundedProtocol:
-        return BoundedProtocol(config=self.config, server_state=self.server_state, app_state={})
+        return BoundedProtocol(self._pacer, config=self.config, server_state=self.server_state, app_state={})
 
     def _http_connections(self) -> list[BoundedProtocol]:
         return [each for each in self.server_state.connections if isinstance(each, BoundedProtocol)]

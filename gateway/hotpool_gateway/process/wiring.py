@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, closing
 from functools import partial
 from typing import BinaryIO
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hotpool_core.link import frames
@@ -30,6 +30,8 @@ from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.member import Member
 from hotpool_gateway.control.peers import Peers
 from hotpool_gateway.control.scheduling import ScheduledFleet
+from hotpool_gateway.http.cors import open_to
+from hotpool_gateway.http.holdings import Holdings
 from hotpool_gateway.http.requests import InFlight, RequestLog
 from hotpool_gateway.identity.feature import IdentityFeature
 from hotpool_gateway.inference.admit import Inference
@@ -39,8 +41,10 @@ from hotpool_gateway.inference.owned_fields import OwnedFields
 from hotpool_gateway.inference.route import InferenceRoutes
 from hotpool_gateway.links.relay import Relays
 from hotpool_gateway.links.route import LinkRoute
-from hotpool_gateway.process.api import GuardedApi, status_router
-from hotpool_gateway.process.metrics import SHARE_INTERVAL, ProcessState, SharedMetrics
+from hotpool_gateway.process.api import GuardedApi, api_holdings, status_router
+from hotpool_gateway.process.health import LOOK_INTERVAL, Health
+from hotpool_gateway.process.metrics import SHARE_INTERVAL, ProcessState, SharedMetrics, as_text
+from hotpool_gateway.process.runtime import TRIM_INTERVAL, give_memory_back
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.model_routes import models_router
 from hotpool_gateway.storage.database import Database
@@ -52,7 +56,7 @@ from hotpool_gateway.storage.vault import Vault
 from hotpool_scheduler.reconciler import Reconciler
 from hotpool_scheduler.sites import Sites
 
-_LOCAL_STORE_SIZE = 512 << 20
+_STORE_SIZE = 512 << 20
 
 
 class Parts:
@@ -72,13 +76,14 @@ class Parts:
         self._public_url = public_url
         self._vault = vault = Vault.of(settings)
         self._redis = redis = redis_of(settings)
-        self._own_chores: Chores = []
+        self._own_chores: Chores = [(TRIM_INTERVAL, give_memory_back)]
         counted = redis_of(settings, **NO_RETRIES)
         counters = RedisCounters(counted, deployment) if counted else MemoryCounters()
         for client in filter(None, (counted, redis)):
             cleanup.push_async_callback(client.aclose)
         self.request_log = RequestLog(log_stream)
         self.in_flight = InFlight()
+        self._holdings, self._api_holdings = Holdings(**_room_for_inference(settings)), api_holdings()
         self._registry = registry = CollectorRegistry()
 
         peers = Peers(database)
@@ -104,14 +109,18 @@ class Parts:
         self.shared_metrics = SharedMetrics(registry, self._expiring_store("metrics"), peers.id) if redis else None
         if self.shared_metrics:
             self._own_chores.append((SHARE_INTERVAL, self.shared_metrics.share))
+        self.health = Health(self.member, settings.data_dir, self._redis_problem if redis else None)
+        registry.register(self.health)
+        self._own_chores.append((LOOK_INTERVAL, self.health.look))
         self._make_app(settings)
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         return self._app(scope, receive, send)
 
     def configure(self, settings: Settings) -> None:
-        for part in (self._sites, self.controller, self.scheduler, self.accounting.limiter, self.identity):
+        for part in (self._sites, self.controller, self.scheduler, self.accounting, self.identity):
             part.configure(settings)
+        self._holdings.configure(**_room_for_inference(settings))
         self._make_app(settings)
 
     def chores(self) -> Chores:
@@ -143,26 +152,45 @@ class Parts:
             *batch_routers(self._batches),
             argonne_router(catalog, controller.view),
             *admin_routers(
-                settings, self._database, catalog, controller, identity, accounting.reports, self._sites.launcher
+                settings,
+                self._database,
+                catalog,
+                controller,
+                self.member,
+                identity,
+                accounting.reports,
+                self._sites.launcher,
             ),
             status_router(controller, self.member, self._render_metrics),
         ]
-        api = GuardedApi(routers, identity.gate, self.request_log, self.in_flight)
+        api = GuardedApi(routers, identity.gate, self.request_log, self.in_flight, self._api_holdings)
         console = Console(self, self.sessions, identity.globus, self._public_url)
         others = partial(_dispatch, LinkRoute(controller), console, api)
-        self._app = InferenceRoutes(
-            settings, identity.gate, inference, agents.run, self.request_log, self.in_flight, others
+        routes = InferenceRoutes(
+            settings, identity.gate, inference, agents.run, self.request_log, self.in_flight, self._holdings, others
         )
+        self._app = open_to(settings.cors_origins, routes)
+
+    def _redis_problem(self) -> str | None:
+        return self.accounting.ledger.problem or (self.shared_metrics.problem if self.shared_metrics else None)
 
     def _expiring_store(self, kind: str) -> ExpiringStore:
         if self._redis:
-            return RedisStore(self._redis, kind, self._deployment)
-        store = MemoryStore(_LOCAL_STORE_SIZE)
+            return RedisStore(self._redis, kind, self._deployment, _STORE_SIZE)
+        store = MemoryStore(_STORE_SIZE)
         self._own_chores.append((30, store.prune))
         return store
 
     async def _render_metrics(self) -> bytes:
-        return await self.shared_metrics.render() if self.shared_metrics else generate_latest(self._registry)
+        return await (self.shared_metrics.render() if self.shared_metrics else as_text(self._registry.collect()))
+
+
+def _room_for_inference(settings: Settings) -> dict[str, int]:
+    return {
+        "requests_each": settings.max_open_requests,
+        "largest_body": settings.max_body,
+        "memory": settings.max_bodies,
+    }
 
 
 def _dispatch(

@@ -2,23 +2,45 @@
 
 import asyncio
 import logging
+import os
 import signal
 import socket
+import sys
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+
+import msgspec
 
 from hotpool_core.errors import HotpoolError
+from hotpool_core.tasks import in_background
 
 log = logging.getLogger(__name__)
 
 _START = 30  # a worker that gives up this soon will not do better next time
 _RESTART_PAUSE = 1
+_LONGEST_SETTINGS = 64 << 20
+
+
+class LastGood(msgspec.Struct):
+    """The settings that the workers run on. One that replaces another gets these, whatever the file has by then."""
+
+    text: str
+    refusal: str | None = None  # of the file, at the last reload
+
+    @classmethod
+    def from_standard_input(cls) -> "LastGood":
+        return msgspec.json.decode(sys.stdin.buffer.readline(), type=cls)
+
+    def tell_the_parent(self) -> None:
+        with suppress(OSError), socket.socket(fileno=os.dup(0)) as parent:
+            parent.sendall(msgspec.json.encode(self) + b"\n")
 
 
 class Workers:
-    def __init__(self, command: Sequence[str], listener: socket.socket) -> None:
-        """The command is given the listener's descriptor. It must stop when its standard input ends."""
+    def __init__(self, command: Sequence[str], listener: socket.socket, settings: LastGood) -> None:
+        """The command is given the listener's descriptor, and reads a `LastGood`. It must stop when its input ends."""
+        self._settings = msgspec.json.encode(settings) + b"\n"
         self._command = [*command, str(listener.fileno())]
         self._listener = listener
         self._running: set[asyncio.subprocess.Process] = set()
@@ -36,18 +58,7 @@ class Workers:
 
     async def _keep_one(self, since: float) -> None:
         while not self._stopping:
-            # In a session of its own, or it would get each Ctrl-C twice, and the second ends a drain.
-            worker = await asyncio.create_subprocess_exec(
-                *self._command,
-                stdin=asyncio.subprocess.PIPE,
-                pass_fds=[self._listener.fileno()],
-                start_new_session=True,
-            )
-            self._running.add(worker)
-            if self._stopping:
-                worker.terminate()
-            status = await worker.wait()
-            self._running.discard(worker)
+            status = await self._run_one()
             if self._stopping:
                 return
             if status > 0 and time.monotonic() - since < _START:
@@ -56,6 +67,28 @@ class Workers:
             else:
                 log.error("a gateway process ended with status %d, and is replaced", status)
                 await asyncio.sleep(_RESTART_PAUSE)
+
+    async def _run_one(self) -> int:
+        async def hear_of_reloads() -> None:
+            with suppress(ConnectionError):
+                while (line := await reader.readline()).endswith(b"\n"):
+                    self._settings = line
+
+        ours, theirs = socket.socketpair()
+        reader, writer = await asyncio.open_connection(sock=ours, limit=_LONGEST_SETTINGS)
+        writer.write(self._settings)
+        with theirs:  # In a session of its own, or it would get each Ctrl-C twice, and the second ends a drain.
+            worker = await asyncio.create_subprocess_exec(
+                *self._command, stdin=theirs.fileno(), pass_fds=[self._listener.fileno()], start_new_session=True
+            )
+        self._running.add(worker)
+        if self._stopping:
+            worker.terminate()
+        with closing(writer):
+            async with in_background(hear_of_reloads()):
+                status = await worker.wait()
+        self._running.discard(worker)
+        return status
 
     def _pass_on(self, number: signal.Signals) -> None:
         if number != signal.SIGHUP:

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -128,7 +129,7 @@ class Catalog:
 
     def _not_found(self, name: str, caller: Caller) -> ApiError:
         known = [other for model in self.open_to(caller) for other in (model.name, *model.settings.aliases)]
-        close = _close_names(name, [*known, *self.agents_open_to(caller)])
+        close = _close_names(name, (*known, *self.agents_open_to(caller)))
         hint = f"Did you mean {' or '.join(f'`{other}`' for other in close)}? " if close else ""
         message = f"The model `{name}` does not exist. {hint}GET /v1/models lists them."
         return ApiError(404, message, param="model", code="model_not_found")
@@ -138,7 +139,8 @@ def _only_for(models: frozenset[str]) -> ApiError:
     return ApiError(403, f"This key is only for {', '.join(sorted(models))}.", code="not_allowed")
 
 
-def _close_names(name: str, known: list[str]) -> list[str]:
+@lru_cache(maxsize=256)  # a script repeats its mistake, and this takes milliseconds
+def _close_names(name: str, known: tuple[str, ...]) -> list[str]:
     """People misspell a name, or leave out its organisation or its suffix."""
     lowered = {other.lower(): other for other in known}
     misspelt = difflib.get_close_matches(name.lower(), lowered)

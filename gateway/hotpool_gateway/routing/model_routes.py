@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Literal
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from hotpool_core.errors import ApiError
+from hotpool_gateway.http.listings import converted
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_gateway.routing.catalog import Catalog, Listing
 from hotpool_gateway.routing.fleet import FleetView
@@ -15,20 +17,33 @@ from hotpool_scheduler.decisions import why_it_waits
 
 Heat = Literal["hot", "starting", "cold"]
 
+CARDS_AT_ONCE = 50
 _SOONEST = 5
 
 
-class Location(BaseModel):
+class Location(BaseModel, frozen=True):
     cluster: str
     status: Heat
     expected_ready_at: int | None = Field(default=None, description="While it is starting; epoch seconds.")
 
 
-def locate(model: Listing, cluster: str, fleet: FleetView) -> Location:
-    if any(replica.ready and replica.cluster == cluster for replica in model.replica_set.replicas):
-        return Location(cluster=cluster, status="hot")
-    if not any(record.cluster == cluster and not record.job.never_starts for record in fleet.starting(model.name)):
-        return Location(cluster=cluster, status="cold")
+def locate(model: Listing, clusters: Sequence[str], fleet: FleetView) -> list[Location]:
+    hot = {replica.cluster for replica in model.replica_set.replicas if replica.ready}
+    starting = {record.cluster for record in fleet.starting(model.name) if not record.job.never_starts} - hot
+    return [
+        _starting(model, cluster, fleet)
+        if cluster in starting
+        else _settled(cluster, "hot" if cluster in hot else "cold")
+        for cluster in clusters
+    ]
+
+
+@lru_cache(maxsize=1024)
+def _settled(cluster: str, status: Heat) -> Location:
+    return Location(cluster=cluster, status=status)
+
+
+def _starting(model: Listing, cluster: str, fleet: FleetView) -> Location:
     if not (wait := fleet.expected_wait(model.name, frozenset([cluster]))):
         return Location(cluster=cluster, status="starting")
     return Location(
@@ -79,7 +94,7 @@ class ModelList(BaseModel):
 
 
 def model_card(model: Listing, clusters: list[str], fleet: FleetView) -> ModelCard:
-    locations = [locate(model, cluster, fleet) for cluster in clusters]
+    locations = locate(model, clusters, fleet)
     hot = any(location.status == "hot" for location in locations)
     ready_at = None if hot else min(filter(None, (location.expected_ready_at for location in locations)), default=None)
     return ModelCard(
@@ -107,7 +122,9 @@ def models_router(catalog: Catalog, fleet: Callable[[], FleetView]) -> APIRouter
     @router.get("/v1/models")
     async def list_models(caller: CurrentCaller) -> ModelList:
         agents = [agent_card(name, model, caller) for name, model in catalog.agents_open_to(caller).items()]
-        return ModelList(data=[*(card(model, caller) for model in catalog.open_to(caller)), *agents])
+        return ModelList(
+            data=await converted(partial(card, caller=caller), catalog.open_to(caller), CARDS_AT_ONCE) + agents
+        )
 
     @router.get("/v1/models/{model:path}")
     async def retrieve_model(model: str, caller: CurrentCaller) -> ModelCard:

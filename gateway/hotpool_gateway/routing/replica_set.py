@@ -65,6 +65,7 @@ class ReplicaSet:
         self.max_waiting = max_waiting
         self.replicas: list[Replica] = []
         self.demand = DemandTracker()
+        self.news = asyncio.Event()  # set for an instant, when a replica becomes ready or the settings change
         self._background = DemandTracker()  # no demand: a batch's is its backlog, and a guess is worth no replica
         self._preemptible: dict[Claim, tuple[Replica, Callable[[], None]]] = {}  # oldest first
         self._movable: dict[Claim, tuple[Replica, Move]] = {}
@@ -147,6 +148,7 @@ class ReplicaSet:
 
     def add(self, replica: Replica) -> None:
         self.replicas.append(replica)
+        self.announce()
         self._dispatch()
 
     def remove(self, replica: Replica) -> None:
@@ -156,10 +158,16 @@ class ReplicaSet:
         self._picker.forget(replica)
 
     def update(self, replica: Replica, status: Status) -> None:
-        replica.status = status
+        was_ready, replica.status = replica.ready, status
+        if replica.ready and not was_ready:
+            self.announce()
         if status.ends_soon:
             self._ending.add(replica)
         self._dispatch()
+
+    def announce(self) -> None:
+        self.news.set()
+        self.news.clear()
 
     def note_failure(self, replica: Replica) -> None:
         replica.suspect_until = time.monotonic() + _SUSPECT_FOR

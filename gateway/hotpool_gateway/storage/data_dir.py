@@ -1,8 +1,10 @@
 """The deployment's folder: what Hotpool keeps there, and that nobody else can read it."""
 
 import os
+import shutil
 import stat
 import sys
+import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import TextIO
@@ -18,6 +20,7 @@ RESTORING = ".restoring"  # it exists while a restore has replaced only some of 
 KEPT = (FOLDER_ID, SECRET_KEY, "files", "batches", "patterns")
 PATTERNS = f"patterns/{'[0-9a-f]' * 16}.json"
 
+_LEAST_FREE = 100 << 20
 _OURS = (
     *KEPT,
     *(STAGING, RESTORING, "replaced-????????-??????*", "jobs", "hotpool.db*", "hotpool.log", "admin.key", "up.yaml"),
@@ -41,6 +44,17 @@ def make_data_dir(folder: Path) -> None:
                 )
     except OSError as error:
         raise HotpoolError(f"Cannot write to {folder}: {error.strerror}. Choose another `data_dir`.") from None
+
+
+def disk_problem(folder: Path) -> str | None:
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:  # a quota does not show in the free space
+            file.write(bytes(4096))
+        disk = shutil.disk_usage(folder)
+    except OSError as error:
+        return f"Cannot write to {folder}: {error.strerror}."
+    is_full = disk.free < min(_LEAST_FREE, disk.total / 20)
+    return f"The disk of {folder} is full: {disk.free >> 20} MB are left." if is_full else None
 
 
 def make_private(path: Path) -> bool:

@@ -1,7 +1,8 @@
 """The SQL database: connecting, migrating, and telling an outage from a bug. Tables live with their features."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+import time
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -17,13 +18,16 @@ from hotpool_core.settings import Settings
 from hotpool_core.tasks import wait_for
 from hotpool_gateway.storage import migrations
 from hotpool_gateway.storage.data_dir import make_data_dir, make_private
+from hotpool_gateway.storage.postgres import postgres_engine, without_secrets
 from hotpool_gateway.storage.sqlite import SqliteReader, claiming_for_this_host
 
 metadata = sa.MetaData()
 
 _MIGRATION_LOCK = 0x486F74706F6F6C
-_PATIENCE = 10
+_PATIENCE, _SILENCE = 10, 6
 LONGEST_IDLE_TRANSACTION = 5  # so that a frozen process holds no lock for long
+_LIMIT_IDLENESS = f"SET LOCAL idle_in_transaction_session_timeout = '{LONGEST_IDLE_TRANSACTION}s'"
+_PAGE = 500
 _OUTAGES = (sa.exc.OperationalError, sa.exc.TimeoutError, OSError)
 # PostgreSQL's classes for a lost connection, a rollback, a lack of resources, a shutdown, a read-only standby
 # and a transaction that was idle for too long.
@@ -44,12 +48,15 @@ fence: ContextVar[sa.Select[Any] | None] = ContextVar("fence", default=None)
 
 
 class Database:
-    def __init__(self, engine: AsyncEngine, lock_file: Path, reader: SqliteReader | None) -> None:
+    def __init__(self, engine: AsyncEngine, name: str, lock_file: Path, reader: SqliteReader | None) -> None:
+        self._name = name
         self._engine = engine
         self._lock_file = lock_file
         self.is_sqlite = engine.dialect.name == "sqlite"
         self._reader = reader
         self._writing = asyncio.Lock()
+        self._connecting = 0
+        self._silent_since: float | None = None
         # The database's clock, in epoch seconds, on which hosts agree even if their own clocks do not.
         now = "(julianday('now') - 2440587.5) * 86400" if self.is_sqlite else "date_part('epoch', clock_timestamp())"
         self.now = sa.literal_column(f"({now})", sa.Double)
@@ -67,9 +74,10 @@ class Database:
     async def as_it_is(cls, settings: Settings) -> AsyncIterator["Database"]:
         """With any schema, or none."""
         make_data_dir(settings.data_dir)
-        engine, reader, lock_file = _engine(settings), None, settings.data_dir / "migrate.lock"
+        file, reader, lock_file = sqlite_file(settings), None, settings.data_dir / "migrate.lock"
+        engine = _sqlite_engine(file) if file else postgres_engine(_url(settings), _PATIENCE)
         async with AsyncExitStack() as stack:
-            if file := sqlite_file(settings):
+            if file:
                 if not file.parent.is_dir():
                     raise HotpoolError(f"Cannot use the database {file}: there is no such folder.")
                 async with AsyncFileLock(lock_file, mode=0o600):
@@ -79,7 +87,7 @@ class Database:
                 make_private(file)  # SQLite gives its log the same mode
                 reader = stack.enter_context(closing(SqliteReader(engine.url, _PATIENCE)))
             stack.push_async_callback(engine.dispose)
-            yield cls(engine, lock_file, reader)
+            yield cls(engine, str(file or without_secrets(_url(settings))), lock_file, reader)
 
     async def revision(self) -> str | None:
         """None if it is empty."""
@@ -134,6 +142,13 @@ class Database:
         async with self._connect() as connection:
             return list(await wait_for(connection.execute(query), 3 * _PATIENCE))
 
+    async def pages(self, query: sa.Executable) -> AsyncIterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
+        """For a read of many rows, which at once would hold the event loop. It holds a connection, so do not dawdle."""
+        async with self._connect() as connection:
+            rows = await wait_for(connection.stream(query), 3 * _PATIENCE)
+            while page := await wait_for(rows.fetchmany(_PAGE), 3 * _PATIENCE):
+                yield page
+
     @asynccontextmanager
     async def write(self, *, fenced: bool = True) -> AsyncIterator[AsyncConnection]:
         """A transaction, committed at the end of the block."""
@@ -141,6 +156,8 @@ class Database:
             if self.is_sqlite:
                 # Taken later, the write lock is refused at once rather than waited for.
                 await connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                await connection.exec_driver_sql(_LIMIT_IDLENESS)
             if fenced and (check := fence.get()) is not None and await connection.scalar(check) is None:
                 raise Deposed("Another gateway process leads now.")
             yield connection
@@ -174,10 +191,7 @@ class Database:
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[AsyncConnection]:
-        try:
-            connection = await self._engine.connect()
-        except Exception as error:  # the drivers' errors at connecting share no base class
-            raise self._unavailable(error) from error
+        connection = await self._connection()
         try:
             yield connection
         except _OUTAGES as error:
@@ -193,9 +207,26 @@ class Database:
         finally:
             await asyncio.shield(_give_back(connection))
 
+    async def _connection(self) -> AsyncConnection:
+        """While a server has long been silent to those who wait for it, nobody else joins them."""
+        self._silent_since = self._silent_since or time.monotonic()
+        if self._connecting and time.monotonic() - self._silent_since > _SILENCE and not self.is_sqlite:
+            raise self._unavailable(TimeoutError())
+        self._connecting += 1
+        try:
+            connection = await wait_for(self._engine.connect(), 2 * _PATIENCE)
+        except Exception as error:  # the drivers' errors at connecting share no base class
+            if not isinstance(error, TimeoutError):
+                self._silent_since = None
+            raise self._unavailable(error) from error
+        finally:
+            self._connecting -= 1
+        self._silent_since = None
+        return connection
+
     def _unavailable(self, error: Exception) -> DatabaseUnavailable:
-        where = self._engine.url.database if self.is_sqlite else self._engine.url.set(query={}).render_as_string()
-        return DatabaseUnavailable(f"Cannot use the database {where}: {getattr(error, 'orig', error) or 'no answer'}")
+        reason = str(getattr(error, "orig", error)) or "it does not answer"
+        return DatabaseUnavailable(f"Cannot use the database {self._name}: {reason}")
 
 
 async def _give_back(connection: AsyncConnection) -> None:
@@ -207,28 +238,14 @@ async def _give_back(connection: AsyncConnection) -> None:
 def sqlite_file(settings: Settings) -> Path | None:
     """None for PostgreSQL."""
     url = _url(settings)
-    return settings.data_dir / (url.database or "hotpool.db") if url.drivername == "sqlite" else None
+    return settings.data_dir / (sa.make_url(url).database or "hotpool.db") if url.startswith("sqlite:") else None
 
 
-def _url(settings: Settings) -> sa.URL:
-    try:
-        return sa.make_url(settings.database.get_secret_value() if settings.database else "sqlite://")
-    except (sa.exc.ArgumentError, ValueError):
-        raise HotpoolError("`database` is not a URL like postgresql://user:password@host/name.") from None
+def _url(settings: Settings) -> str:
+    return settings.database.get_secret_value() if settings.database else "sqlite://"
 
 
-def _engine(settings: Settings) -> AsyncEngine:
-    url = _url(settings)
-    if not (file := sqlite_file(settings)):
-        options: dict[str, Any] = {"timeout": _PATIENCE, "command_timeout": 6 * _PATIENCE}
-        if mode := url.query.get("sslmode"):
-            options["ssl"] = mode
-        url = url.set(drivername="postgresql+asyncpg").difference_update_query(["sslmode"])
-        engine = create_async_engine(url, pool_pre_ping=True, hide_parameters=True, connect_args=options)
-        limit = f"SET idle_in_transaction_session_timeout = '{LONGEST_IDLE_TRANSACTION}s'"
-        sa.event.listen(engine.sync_engine, "connect", lambda new, _: new.run_async(lambda raw: raw.execute(limit)))
-        return engine
-
+def _sqlite_engine(file: Path) -> AsyncEngine:
     engine = create_async_engine(
         sa.URL.create("sqlite+aiosqlite", database=str(file)), hide_parameters=True, connect_args={"timeout": _PATIENCE}
     )

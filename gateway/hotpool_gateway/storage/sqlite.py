@@ -59,6 +59,8 @@ class SqliteReader:
         self._engine = sa.create_engine(
             url.set(drivername="sqlite"), pool_size=_AT_ONCE, hide_parameters=True, connect_args={"timeout": patience}
         )
+        # The system caches the file too. With SQLite's default, these connections would come to keep 30 MB.
+        sa.event.listen(self._engine, "connect", lambda connection, _: connection.execute("PRAGMA cache_size=-256"))
 
     async def read(self, query: sa.Executable) -> list[sa.Row[*tuple[Any, ...]]]:
         return await asyncio.get_running_loop().run_in_executor(self._threads, self._read, query)

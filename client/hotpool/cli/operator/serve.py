@@ -23,14 +23,15 @@ def serve(
 ) -> None:
     """Run the gateway and the scheduler. SIGHUP reloads the settings. Replicas keep running when it stops."""
     from hotpool.cli.operator import logs
-    from hotpool_core.settings import load
+    from hotpool_core.settings.loader import load_text, text_of
     from hotpool_core.tasks import first_of
     from hotpool_gateway.control.joining import NEEDS_REDIS
     from hotpool_gateway.process.gateway import Gateway, Signals
     from hotpool_gateway.process.server import bind, require_protection
-    from hotpool_gateway.process.workers import Workers, orphaned
+    from hotpool_gateway.process.workers import LastGood, Workers, orphaned
 
-    settings = load(config)
+    given = LastGood(text_of(config)) if worker_on is None else LastGood.from_standard_input()
+    settings = load_text(given.text, config)
     if workers > 1 and (not settings.redis or sys.platform == "win32"):
         raise HotpoolError("--workers needs Linux or macOS." if settings.redis else NEEDS_REDIS)
 
@@ -40,9 +41,12 @@ def serve(
         async def reload_when_told() -> None:
             while True:
                 await hang_up.next()
-                await gateway.reload(config)
+                await gateway.reload(config, given)
+                if worker_on is not None:
+                    given.tell_the_parent()
 
         async with Gateway.running(settings, listener, sys.stderr.buffer) as gateway:
+            gateway.health.note_reload(given.refusal)
             await first_of(stop.next(), reload_when_told(), *([] if worker_on is None else [orphaned()]))
             await first_of(gateway.drain(), stop.next())
 
@@ -50,7 +54,7 @@ def serve(
     with bind(host, port) if worker_on is None else socket.socket(fileno=worker_on) as listener:
         require_protection(listener, settings)
         command = [sys.executable, "-P", "-m", "hotpool", "serve", "-c", str(config), "--worker-on"]
-        run(main() if workers == 1 else Workers(command, listener).run(workers))
+        run(main() if workers == 1 else Workers(command, listener, given).run(workers))
 
 
 def check(

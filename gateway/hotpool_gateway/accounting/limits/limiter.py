@@ -1,180 +1,257 @@
 """Admits a request within its person's limits.
 
-It never waits, for Redis or anything else. That is why it is written by hand: the libraries ask Redis for each request.
+It decides from this process's ledger, which is why it is written by hand: the libraries ask Redis for each request.
+Only a request that the ledger cannot yet decide stands in line: one for whose tokens the person's running requests
+leave no room in the budget, or one in a burst that the other processes must hear of first.
 """
 
+import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import lru_cache
 
-from hotpool_core.errors import LONGEST_RETRY_AFTER, ApiError, unavailable
+from msgspec import Struct
+
+from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
-from hotpool_gateway.accounting.limits.ledger import WATCH_FOR, Account, Ledger
+from hotpool_gateway.accounting.limits.ledger import WATCH_FOR, Ledger
+from hotpool_gateway.accounting.limits.limit import Budget, Limit, Tokens, headers_of
 from hotpool_gateway.accounting.limits.quotas import Kind, Quota, month_of, quotas
 from hotpool_gateway.identity.caller import Caller
 
 _KEEP_LIMITS = WATCH_FOR / 4  # so that the ledger cannot have dropped their accounts
 _MOST_KEPT = 50_000
-_HEADER_NAMES = {
-    kind: tuple(f"x-ratelimit-{part}-{unit}" for part in ("limit", "remaining", "reset"))
-    for kind, unit in ((Kind.REQUESTS, "requests"), (Kind.TOKENS, "tokens"))
-}
-_IN_WORDS = {
-    Kind.CONCURRENT: "requests at once",
-    Kind.REQUESTS: "requests a minute",
-    Kind.TOKENS: "tokens a minute",
-    Kind.MONTH: "tokens a month",
-}
+_LEAST_PATIENCE = 1
+_NO_TOKENS = Tokens()
+_RECORDED_WITHIN = 15  # seconds, in which every live process has written what it charged
 
 
-@dataclass(slots=True)
-class _Limit:
-    """One of a person's quotas, with its accounts."""
-
-    quota: Quota
-    in_tokens: bool
-    account: Account
-    spent: Account | None  # for a month's budget, whose `account` holds only what running requests have reserved
-    header_names: tuple[str, ...] | None
-
-
-@dataclass(slots=True)
-class Reservation:
-    """What a request holds. It must be settled, however the request ends."""
-
+class Wish(Struct):
     caller: Caller
     model: str
-    limits: list[_Limit]
-    tokens: int
-    only_budgets: bool
+    estimate: Callable[[], Tokens]
+    only_budgets: bool = False
+    made_at: float = 0
+
+
+class Reservation(Struct, eq=False):
+    """What a request holds. It must be settled, however the request ends."""
+
+    wish: Wish
+    limits: list[Limit]
+    tokens: Tokens
     headers: dict[str, str]
+    written: int = 0  # further tokens of its stream that count towards the minute's
+
+
+@dataclass
+class _Line:
+    """One person's undecided requests. Only the first for each model looks again."""
+
+    length: int = 0
+    urgent: int = 0  # those that are no batch's lines
+    first: dict[tuple[str, bool], asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    news: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Limiter:
     def __init__(self, settings: Settings, ledger: Ledger, calendar: Callable[[], float] = time.time) -> None:
         self._ledger = ledger
         self._calendar = calendar
-        self._recorded: dict[tuple[int, str], dict[str, int]] = {}  # tokens by month and person, then by model
+        self._recorded: dict[int, dict[str, Counter[str]]] = {}  # tokens by month, person and model
+        self._recorded_until = -math.inf
+        self._lines: dict[str, _Line] = {}
+        self._streams: dict[Reservation, Callable[[], int]] = {}
+        ledger.on_news = self._wake_everyone
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
         self._quotas = lru_cache(maxsize=4096)(lambda groups, model: tuple(quotas(settings, groups, model)))
         self._forget_limits()
 
-    def reserve(
-        self, caller: Caller, model: str, estimate: Callable[[], int], *, only_budgets: bool = False
-    ) -> Reservation:
-        """Reserve a slot, a request and the estimated tokens: all of them, or none and a 429."""
-        now, tokens = self._ledger.clock(), 0
-        limits = self._limits_of(caller, model, now)
-        if only_budgets:
-            limits = [limit for limit in limits if limit.spent]
+    def reserve(self, wish: Wish) -> Reservation | None:
+        """A slot, a request and the estimated tokens: all of them, or none and a 429. None if it is undecided."""
+        now, others, tokens, undecided = self._ledger.clock(), self._ledger.others, _NO_TOKENS, False
+        limits = self._limits_of(wish.caller, wish.model, now)
+        if wish.only_budgets:
+            limits = [limit for limit in limits if limit.budget]
         for limit in reversed(limits):  # the limit that lasts longest is the one to name
-            amount = (tokens := tokens or estimate()) if limit.in_tokens else 1
-            spent = limit.spent.level if limit.spent else 0
-            used = spent + (limit.account.level if limit.account.leased else limit.account.read(now))
-            if used + amount <= limit.quota.limit:
-                continue
-            if only_budgets and spent + amount <= limit.quota.limit:  # running requests hold more than they will use
-                raise unavailable("The rest of your budget is reserved for other requests.", code="budget_reserved")
-            for other in limits:
-                other.account.read(now)
-            raise self._refusal(limit.quota, used, amount, _headers(limits))
+            if limit.in_tokens and tokens is _NO_TOKENS:
+                tokens = wish.estimate()
+            account = limit.account
+            if limit.budget:
+                used, amount = limit.budget.spent.level + account.level, tokens.needed
+            else:
+                used, amount = (
+                    account.level if account.leased else account.read(now),
+                    tokens.likely if limit.in_tokens else 1,
+                )
+            if used + amount > limit.size:
+                self._refuse_unless_it_may_pass(wish, limit, amount, limits)
+                undecided = True
+            elif others and (untold := limit.untold) > 0 and (untold + amount) * others > limit.slack:
+                self._ledger.hurry(limit.accounts)
+                undecided = True
+        if undecided:
+            return None
         for limit in limits:  # each has just been read
-            account, amount = limit.account, tokens if limit.in_tokens else 1
-            account.level += amount
-            account.own += amount
-        return Reservation(caller, model, limits, tokens, only_budgets, _headers(limits))
+            held = (tokens.most if limit.budget else tokens.likely) if limit.in_tokens else 1
+            limit.account.level += held
+            limit.account.own += held
+        if others:
+            self._tell_in_good_time(limits)
+        return Reservation(wish, limits, tokens, headers_of(limits))
+
+    async def reserve_in_turn(self, wish: Wish, deadline: float) -> Reservation:
+        """For a wish that is undecided. A person's own request goes before the lines of their batches."""
+        person, is_urgent, now = wish.caller.person, not wish.only_budgets, self._ledger.clock()
+        line = self._lines.get(person) or _Line()
+        for limit in self._at_once(wish.caller, wish.model) if is_urgent else ():
+            if limit.account.own + line.urgent >= limit.size:
+                raise limit.refusal(limit.size, 1, {})
+        self._lines[person], line.length, line.urgent = line, line.length + 1, line.urgent + is_urgent
+        try:
+            async with asyncio.timeout(max(deadline - now, _LEAST_PATIENCE)), line.first[wish.model, is_urgent]:
+                while (line.urgent and not is_urgent) or not (reservation := self.reserve(wish)):
+                    line.news.clear()
+                    await line.news.wait()
+                return reservation
+        except TimeoutError:
+            raise _still_undecided(wish, self._limits_of(wish.caller, wish.model, self._ledger.clock())) from None
+        finally:
+            line.length, line.urgent = line.length - 1, line.urgent - is_urgent
+            line.news.set()
+            if not line.length:
+                del self._lines[person]
+
+    def follow(self, reservation: Reservation, written: Callable[[], int]) -> None:
+        """Count a stream's tokens while they are written, unless they are reserved already."""
+        if reservation.tokens.most > reservation.tokens.likely:
+            self._streams[reservation] = written
+
+    async def count_streams(self) -> None:
+        now = self._ledger.clock()
+        for reservation, written in self._streams.items():
+            more = written() - reservation.written
+            reservation.written += more
+            for limit in self._limits_of(reservation.wish.caller, reservation.wish.model, now):
+                if limit.in_tokens and not (limit.budget or reservation.wish.only_budgets):
+                    limit.account.add(more, now)
 
     def settle(self, reservation: Reservation, tokens: int) -> None:
         """Give the slot back, and replace the estimate by the true count."""
-        now = self._ledger.clock()
+        now, wish = self._ledger.clock(), reservation.wish
+        self._streams.pop(reservation, None)
         for held in reservation.limits:
             if held.account.leased:
-                held.account.add(-reservation.tokens if held.in_tokens else -1, now)
-        for limit in self._limits_of(reservation.caller, reservation.model, now):  # the month may have changed, say
-            if limit.spent:
-                limit.spent.add(tokens, now)
-            elif limit.in_tokens and not reservation.only_budgets:
-                limit.account.add(tokens - reservation.tokens, now)
+                held.account.add(-reservation.tokens.most if held.in_tokens else -1, now)
+        for limit in (limits := self._limits_of(wish.caller, wish.model, now)):  # the month may have changed, say
+            if budget := limit.budget:
+                budget.spent.add(tokens, now)
+                budget.spent.floor += tokens
+                budget.by_model[wish.model] += tokens
+            elif limit.in_tokens and not wish.only_budgets:
+                limit.account.add(tokens - reservation.tokens.likely - reservation.written, now)
+        if self._ledger.others:
+            self._tell_in_good_time(limits)
+        if line := self._lines.get(wish.caller.person):
+            line.news.set()
+
+    @contextmanager
+    def one_more_at_once(self, caller: Caller, model: str) -> Iterator[None]:
+        slots = [limit.account for limit in self._at_once(caller, model)]
+        for account in slots:
+            account.add(1, self._ledger.clock())
+        try:
+            yield
+        finally:
+            for account in slots:
+                account.add(-1, self._ledger.clock())
+
+    def is_spent(self, caller: Caller, model: str) -> bool:
+        limits = self._limits_of(caller, model, self._ledger.clock())
+        return any(limit.budget and limit.budget.spent.level >= limit.size for limit in limits)
 
     def use_of_limits(self, caller: Caller, models: Iterable[str]) -> list[tuple[Quota, int]]:
         """Each limit that applies to a person, and how much of it is used."""
         now = self._ledger.clock()
         limits = {limit.quota: limit for model in (None, *models) for limit in self._limits_of(caller, model, now)}
-        return [(quota, math.ceil((limit.spent or limit.account).read(now))) for quota, limit in limits.items()]
+        return [(quota, math.ceil(limit.accounts[-1].read(now))) for quota, limit in limits.items()]
 
     def restore_month(self, start: int, spent: Iterable[tuple[str, str, int]]) -> None:
         """`spent` has the tokens that the database knows of, by person and model."""
-        self._recorded = {}
+        recorded = defaultdict[str, Counter[str]](Counter)
         for person, model, tokens in spent:
-            self._recorded.setdefault((start, person), {})[model] = tokens
+            recorded[person][model] = tokens
+        self._recorded[start] = recorded
+        for month in sorted(self._recorded.keys() - {start})[:-1]:  # one other is kept, since the clock may go back
+            del self._recorded[month]
+        self._recorded_until = self._ledger.clock() - _RECORDED_WITHIN
         self._forget_limits()
 
-    def _limits_of(self, caller: Caller, model: str | None, now: float) -> list[_Limit]:
-        if (
-            now - self._renewed_at > _KEEP_LIMITS
-            or len(self._limits) > _MOST_KEPT
-            or self._calendar() >= self._month[1]
-        ):
+    def _refuse_unless_it_may_pass(self, wish: Wish, limit: Limit, amount: int, limits: list[Limit]) -> None:
+        account = limit.account
+        if limit.budget and limit.budget.spent.level + amount <= limit.size:
+            return  # running requests hold more than they will use
+        in_doubt = account.leased and account.level > account.own and account.heard_at < wish.made_at
+        if in_doubt and self._ledger.others and not limit.budget:  # the person's request elsewhere may have ended
+            self._ledger.hurry([account])
+            return
+        for other in limits:
+            other.account.read(self._ledger.clock())
+        raise limit.refusal(limit.accounts[-1].level, amount, headers_of(limits))
+
+    def _at_once(self, caller: Caller, model: str) -> list[Limit]:
+        limits = self._limits_of(caller, model, self._ledger.clock())
+        return [limit for limit in limits if limit.quota.kind is Kind.CONCURRENT]
+
+    def _tell_in_good_time(self, limits: list[Limit]) -> None:
+        for limit in limits:
+            if 2 * abs(limit.untold) * self._ledger.others > limit.slack:
+                self._ledger.hurry(limit.accounts)
+
+    def _wake_everyone(self) -> None:
+        for line in self._lines.values():
+            line.news.set()
+
+    def _limits_of(self, caller: Caller, model: str | None, now: float) -> list[Limit]:
+        if now - self._renewed_at > _KEEP_LIMITS or not self._month[0] <= self._calendar() < self._month[1]:
             self._forget_limits()
         if (limits := self._limits.get(key := (caller.person, caller.groups, model))) is None:
+            if len(self._limits) > _MOST_KEPT:
+                self._forget_limits()
             limits = [self._open(caller, quota, now) for quota in self._quotas(caller.groups, model)]
             self._limits[key] = limits
         return limits
 
     def _forget_limits(self) -> None:
-        self._limits: dict[tuple[str, frozenset[str], str | None], list[_Limit]] = {}
+        self._limits: dict[tuple[str, frozenset[str], str | None], list[Limit]] = {}
         self._renewed_at, self._month = self._ledger.clock(), month_of(self._calendar())
 
-    def _open(self, caller: Caller, quota: Quota, now: float) -> _Limit:
+    def _open(self, caller: Caller, quota: Quota, now: float) -> Limit:
         # A month's reservations are leased like slots, or those of a process that crashed would stay all month.
         leased = quota.kind in (Kind.CONCURRENT, Kind.MONTH)
         whose = f"{quota.model} {caller.person}"  # a model's name has no space, so no two keys can read the same
         account = self._ledger.account(
             f"{quota.kind} {whose}", now, drain=0 if leased else quota.limit / 60, leased=leased
         )
-        spent = self._ledger.account(f"spent-{self._month[0]} {whose}", now) if quota.kind is Kind.MONTH else None
-        if spent:
-            recorded = self._recorded.get((self._month[0], caller.person), {})
-            spent.floor = sum(used for model, used in recorded.items() if quota in self._quotas(caller.groups, model))
-            spent.read(now)  # which raises it to that floor
-        in_tokens = quota.kind in (Kind.TOKENS, Kind.MONTH)
-        return _Limit(quota, in_tokens, account, spent, _HEADER_NAMES.get(quota.kind))
-
-    def _refusal(self, quota: Quota, used: float, amount: int, headers: dict[str, str]) -> ApiError:
-        limit = f"your limit of {quota.limit:,} {_IN_WORDS[quota.kind]}" + (
-            f" for {quota.model}" if quota.model else ""
-        )
-        code, wait = "rate_limit_exceeded", float(LONGEST_RETRY_AFTER)
-        if quota.kind is Kind.MONTH:
-            code, headers["x-should-retry"] = "insufficient_quota", "false"
-            renewal = time.strftime("%Y-%m-%d", time.gmtime(self._month[1]))
-            left = max(0, quota.limit - used)
-            message = (
-                f"This request may take {amount:,} tokens, and {left:,.0f} are left of {limit}. It renews on {renewal}."
-            )
-        elif amount > quota.limit:
-            headers["x-should-retry"] = "false"
-            message = (
-                f"This request alone counts as {amount:,}, over {limit}. Shorten it, or lower `max_tokens` or `n`."
-            )
-        else:
-            wait = 1 if quota.kind is Kind.CONCURRENT else (used + amount - quota.limit) * 60 / quota.limit
-            message = f"You have reached {limit}. Try again in {math.ceil(wait)} s."
-        headers["retry-after"] = str(min(math.ceil(wait), LONGEST_RETRY_AFTER))
-        return ApiError(429, message, code=code, headers=headers)
+        if quota.kind is not Kind.MONTH:
+            return Limit(quota, account, None)
+        start, end = self._month
+        by_model = self._recorded.setdefault(start, {}).setdefault(caller.person, Counter())
+        recorded = sum(used for model, used in by_model.items() if quota in self._quotas(caller.groups, model))
+        spent = self._ledger.account(f"spent-{start} {whose}", now)
+        spent.agree_with(recorded, self._recorded_until, now)
+        return Limit(quota, account, Budget(spent, by_model, end))
 
 
-def _headers(limits: list[_Limit]) -> dict[str, str]:
-    headers = {}
-    for each in limits:
-        if each.header_names:
-            limit, remaining, reset = each.header_names
-            most, level = each.quota.limit, each.account.level  # which `reserve` has just brought up to date
-            headers[limit] = f"{most}"
-            headers[remaining] = f"{int(most - level)}" if level < most else "0"
-            headers[reset] = f"{math.ceil(level * 60 / most) if most else 0}s"
-    return headers
+def _still_undecided(wish: Wish, limits: list[Limit]) -> ApiError:
+    message, code = "You have sent too many requests at once. Try again.", "rate_limit_exceeded"
+    if any(limit.budget and limit.account.level for limit in limits):
+        message = "Your running requests may take the rest of your budget. Wait for them, or set `max_tokens`."
+        code = "budget_reserved"
+    return ApiError(503 if wish.only_budgets else 429, message, code=code, headers={"retry-after": "5"})

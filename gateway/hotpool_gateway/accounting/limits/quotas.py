@@ -34,6 +34,10 @@ def quotas(settings: Settings, groups: frozenset[str], model: str | None) -> Ite
             yield Quota(kind, int(limit), scope)
 
 
+def has_budget(limits: Limits) -> bool:
+    return any(each.tokens_per_month is not None for each in (limits, *limits.groups.values()))
+
+
 def _limit(limits: Limits, groups: frozenset[str], kind: Kind) -> float | None:
     """Of a person's groups, the most generous one replaces the default."""
     overrides = (getattr(allowance, kind) for group, allowance in limits.groups.items() if group in groups)

@@ -7,50 +7,77 @@ from typing import Any
 import sqlalchemy as sa
 
 from hotpool_core.calendar import DAY, HOUR, day_of
-from hotpool_gateway.accounting.usage.tables import COUNTS, DIMENSIONS, SECONDS, days, gpu_time, hours
+from hotpool_gateway.accounting.usage.months import Months, days_of
+from hotpool_gateway.accounting.usage.tables import AMOUNTS, DIMENSIONS, days, gpu_time, hours
 from hotpool_gateway.storage.database import Database
 
-AMOUNTS = (*COUNTS, *SECONDS, "gpu_hours")
 FOR_EVER = 1 << 40
 
-_KINDS = {"place": ("model", "cluster"), "group": ("group",), "person": ("person",)}
-_PLACE = ("day", "model", "cluster")
+# Those with the fewest rows come first.
+_KINDS = {
+    "group": ("day", "group"),
+    "hour": ("hour",),
+    "place": ("day", "model", "cluster"),
+    "person": ("day", "person"),
+    "member": ("day", "person", "group"),
+    "team": ("day", "group", "model", "cluster"),
+    "all": ("day", "person", "group", "model", "cluster"),
+}
+_PLACE = _KINDS["place"]
 
 
 class Charging:
-    """Periods are from one midnight to another."""
+    """Periods are from one whole hour to another."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._months = Months(database)
 
     async def by_hour(self, since: int, until: int) -> sa.Subquery:
-        return _charged_hours(since, until, await self._settled_until()).subquery()
+        return _charged_hours(since, until, await self.settled_until()).subquery()
 
-    async def by_day(self, since: int, until: int, dimensions: Collection[str]) -> sa.Subquery | None:
-        """None if days are not summed by these dimensions."""
-        kind = next((kind for kind, kept in _KINDS.items() if {*dimensions} <= {"day", *kept}), None)
-        if kind is None:
-            return None
-        settled_until, columns = await self._settled_until(), ("day", *_KINDS[kind], "name", *AMOUNTS)
-        settled = days.c.kind == kind, days.c.day >= since, days.c.day < min(until, settled_until)
-        fresh = _charged_hours(max(since, settled_until), until, settled_until).subquery()
-        return sa.union_all(sa.select(*days.c[columns]).where(*settled), sa.select(*fresh.c[columns])).subquery()
+    async def at_its_coarsest(self, since: int, until: int, dimensions: Collection[str]) -> sa.Subquery:
+        """Rows that have these dimensions: of whole days where those are settled, and of hours elsewhere."""
+        kind, settled_until = kind_with(dimensions), await self.settled_until()
+        first, end = day_of(since + DAY - 1), min(day_of(until), settled_until)
+        if kind is None or first >= end:
+            return _charged_hours(since, until, settled_until).subquery()
+        columns = (*_KINDS[kind], "name", *AMOUNTS)
+        settled = sa.select(*(days.c.day.label(name) if name == "hour" else days.c[name] for name in columns))
+        edges = [
+            _charged_hours(*edge, settled_until).subquery()
+            for edge in ((since, first), (end, until))
+            if edge[0] < edge[1]
+        ]
+        if "day" in dimensions:
+            whole_days = [days_of(kind, first, end)]
+        else:
+            whole_days = await self._months.rows_for(kind, first, end)
+        return sa.union_all(
+            *map(settled.where, whole_days), *(sa.select(*edge.c[columns]) for edge in edges)
+        ).subquery()
 
     async def settle(self) -> None:
         """Sum each day that has been over for an hour, by when all its usage and GPU time are stored."""
+        if await self.settled_until() > (today := day_of(time.time())):  # the clock has been ahead
+            await self._database.change(days.delete().where(days.c.day >= today))
         while True:
-            first = sa.select(sa.func.min(hours.c.hour)).where(hours.c.hour >= await self._settled_until())
+            first = sa.select(sa.func.min(hours.c.hour)).where(hours.c.hour >= await self.settled_until())
             [(hour,)] = await self._database.read(first)
             if hour is None or day_of(hour) + DAY + HOUR > time.time():
-                return
-            async with self._database.write() as connection:
-                for kind in _KINDS:
-                    insert = self._database.upsert(days).from_select(days.c.keys(), _day_sums(kind, day_of(hour)))
-                    await connection.execute(insert.on_conflict_do_nothing())
+                return await self._months.settle(await self.settled_until())
+            # Each is a transaction, so that SQLite's write lock is not held for long. The last marks the day as done.
+            for kind in ("all", "hour", "group", "place", "person", "member", "team"):
+                insert = self._database.upsert(days).from_select(days.c.keys(), _day_sums(kind, day_of(hour)))
+                await self._database.change(insert.on_conflict_do_nothing())
 
-    async def _settled_until(self) -> int:
-        [(last,)] = await self._database.read(sa.select(sa.func.max(days.c.day)).where(days.c.kind == "place"))
+    async def settled_until(self) -> int:
+        [(last,)] = await self._database.read(sa.select(sa.func.max(days.c.day)).where(days.c.kind == "team"))
         return 0 if last is None else int(last) + DAY
+
+
+def kind_with(dimensions: Collection[str]) -> str | None:
+    return next((kind for kind, kept in _KINDS.items() if {*dimensions} <= {*kept}), None)
 
 
 def day_column(table: sa.Table) -> sa.Label[int]:
@@ -58,10 +85,14 @@ def day_column(table: sa.Table) -> sa.Label[int]:
 
 
 def _day_sums(kind: str, day: int) -> sa.Select[*tuple[Any, ...]]:
-    rows = _charged_hours(day, day + DAY, settled_until=day).subquery()
+    """Most are made from the kind `all`. If late usage has deleted that meanwhile, the day stays unsettled."""
+    if kind in ("all", "hour"):
+        rows = _charged_hours(day, day + DAY, settled_until=day).subquery()
+    else:
+        rows = days.select().where(days.c.kind == "all", days.c.day == day).subquery()
     return sa.select(
         sa.literal(kind),
-        sa.literal(day, sa.BigInteger),
+        rows.c[_KINDS[kind][0]],
         *(rows.c[name] if name in _KINDS[kind] else sa.literal("") for name in DIMENSIONS[1:]),
         sa.func.max(rows.c.name),
         *(sa.func.sum(rows.c[name]) for name in AMOUNTS),
@@ -69,7 +100,7 @@ def _day_sums(kind: str, day: int) -> sa.Select[*tuple[Any, ...]]:
 
 
 def _charged_hours(since: int, until: int, settled_until: int) -> sa.Select[*tuple[Any, ...]]:
-    day, rates = day_column(hours), _rates(since, until, settled_until)
+    day, rates = day_column(hours), _rates(day_of(since), day_of(until + DAY - 1), settled_until)
     same = (rates.c.day == day) & (rates.c.model == hours.c.model) & (rates.c.cluster == hours.c.cluster)
     gpu_hours = (_weight(hours) * sa.func.coalesce(rates.c.rate, 0)).label("gpu_hours")
     query = sa.select(hours, day, gpu_hours).select_from(hours.outerjoin(rates, same))

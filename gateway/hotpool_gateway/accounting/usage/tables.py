@@ -9,6 +9,7 @@ BATCH_ROUTE = "/v1/batches"
 DIMENSIONS = ("hour", "person", "group", "model", "cluster")
 COUNTS = ("requests", "failed", "estimated", "input_tokens", "output_tokens", "streams")
 SECONDS = ("waited", "first_token_after")
+AMOUNTS = (*COUNTS, *SECONDS, "gpu_hours")
 LATENCY_SUMS = ("requests", "streams", "duration", "waited", "first_token_after")
 
 # How long each model's answered, interactive requests took, five minutes to a row.
@@ -58,6 +59,7 @@ requests = sa.Table(
     sa.Column("first_token_after", sa.Double),
     sa.Column("moves", sa.Integer, nullable=False, server_default="0"),
     sa.Column("paused", sa.Double, nullable=False, server_default="0"),
+    sa.Index("ix_usage_requests_person", "person", "time"),
 )
 
 hours = sa.Table(
@@ -68,10 +70,11 @@ hours = sa.Table(
     sa.Column("name", sa.Text, nullable=False),
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in COUNTS),
     *(sa.Column(name, sa.Double, nullable=False) for name in SECONDS),
-    sa.Index("ix_usage_hours_person", "person", "hour"),
+    *(sa.Index(f"ix_usage_hours_{name}", name, "hour") for name in ("person", "name", "model")),
 )
 
-# Each past day, summed in three ways. The dimensions that a `kind` leaves out are empty.
+# Each past day, summed in several ways. The dimensions that a `kind` leaves out are empty.
+# The kind `hour` has its hours in `day`.
 days = sa.Table(
     "usage_days",
     metadata,

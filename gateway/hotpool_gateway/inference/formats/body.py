@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,6 +10,7 @@ import stringzilla
 from msgspec import Raw
 
 from hotpool_core.errors import ApiError
+from hotpool_gateway.http.json_size import has_more_than
 
 Value = TypeVar("Value")
 
@@ -16,8 +18,9 @@ Value = TypeVar("Value")
 _OWNED = frozenset({"stream_options", "cache_salt", "priority", "request_id"})
 # Decoding holds the event loop, and so every stream, for as long as it makes objects.
 _MAX_FIELDS = 1000
-_MAX_VALUES = 300_000
+MAX_VALUES, MAX_CONTAINERS = 300_000, 25_000
 _TOO_SHORT_TO_HARM = 16_384
+_SLICE = 64 << 10
 
 
 class _Key:
@@ -39,10 +42,11 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Body:
-    __slots__ = ("fields", "model", "raw", "stream")
+    __slots__ = ("fields", "media", "model", "raw", "stream")
 
     def __init__(self, raw: bytes) -> None:
         self.raw = raw
+        self.media: Sequence[int] = ()  # the size of each image or other medium in it, once they have been checked
         self.fields: dict[str, Raw] = {}
         for key, value in _top_level(raw).items():
             if key.name == "model" and "model" in self.fields:
@@ -59,16 +63,16 @@ class Body:
         raw = self.fields.get(name)
         if raw is None or (len(raw) == 4 and bytes(raw) == b"null"):
             return None
-        if len(raw) > _MAX_VALUES and sum(map(bytes(raw).count, (b",", b"[", b"{"))) > _MAX_VALUES:
+        if len(raw) > MAX_CONTAINERS and has_more_than(raw, values=MAX_VALUES, containers=MAX_CONTAINERS):
             raise ApiError(400, f"`{name}` has too many parts. Split the request.", param=name, code="invalid_value")
         try:
             return msgspec.json.decode(raw, type=kind)
         except msgspec.DecodeError as error:
             raise ApiError(400, f"`{name}` is not valid: {error}.", param=name, code="invalid_value") from None
 
-    def mentions(self, *texts: bytes) -> bool:
-        """Any of them, anywhere. On an agent's history, Python's own search would be a third of the cost."""
-        return any(map(stringzilla.contains, itertools.repeat(self.raw), texts))
+    def mentions(self, name: str, texts: Sequence[bytes]) -> bool:
+        """Any of them, in this field. On an agent's history, Python's own search would be a third of the cost."""
+        return any(map(stringzilla.contains, itertools.repeat(memoryview(self.fields[name])), texts))
 
     def for_engine(self, owned: dict[str, Any]) -> bytes:
         """The one place where a body is edited: the gateway's own fields are dropped, then set from `owned`."""
@@ -84,10 +88,10 @@ def _top_level(raw: bytes) -> dict[_Key, Raw]:
     try:
         if not raw.isascii():
             raw = raw.removeprefix(codecs.BOM_UTF8)
-            raw.decode()
+            _require_utf8(raw)
         return _decode(raw) if len(raw) < _TOO_SHORT_TO_HARM else _decode_counting(raw)
     except UnicodeDecodeError:
-        problem = "The body is not UTF-8 text."
+        problem = "The body is not UTF-8 text. If it is compressed, say so in `Content-Encoding`."
     except msgspec.ValidationError:
         problem = "The body must be a JSON object."
     except msgspec.DecodeError as error:
@@ -95,6 +99,13 @@ def _top_level(raw: bytes) -> dict[_Key, Raw]:
     except RecursionError:
         problem = "The body's JSON is nested too deeply."
     raise ApiError(400, problem, code="invalid_json")
+
+
+def _require_utf8(raw: bytes) -> None:
+    """In slices, since the whole as text may take four times the memory."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    for start in range(0, len(raw), _SLICE):
+        decoder.decode(raw[start : start + _SLICE], final=start + _SLICE >= len(raw))
 
 
 def _decode_counting(raw: bytes) -> dict[_Key, Raw]:

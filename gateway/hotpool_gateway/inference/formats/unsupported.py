@@ -21,6 +21,7 @@ _ADVICE = {
     "reasoning_effort": "Use `reasoning.effort`.",
     "logprobs": "Put `message.output_text.logprobs` in `include`.",
 }
+_LONGEST_METADATA = 64 << 10
 _FOR_OTHER_SERVERS = ("authorization", "headers", "connector_id", "tunnel_id")
 
 
@@ -28,6 +29,8 @@ def refuse_unsupported(body: Body, model: Model | None, *, runs_mcp: bool) -> No
     for name, advice in _ADVICE.items():
         if name in body.fields and body.get(name, object) not in (None, False, "", [], {}):
             raise _refusal(f"`{name}` is not supported in a response. {advice}", name)
+    if len(body.fields.get("metadata", b"")) > _LONGEST_METADATA:  # it comes back in the reply, and is stored
+        raise ApiError(400, f"`metadata` may have at most {_LONGEST_METADATA:,} bytes.", param="metadata")
     if body.get("n", float) not in (None, 1):
         raise _refusal("`n` is not supported in a response. Send a request for each answer.", "n")
     if body.get("top_logprobs", float) and "message.output_text.logprobs" not in (body.get("include", list[str]) or ()):

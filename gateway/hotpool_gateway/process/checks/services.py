@@ -7,13 +7,15 @@ import shutil
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, nullcontext
 
+from redis.exceptions import RedisError
+
 from hotpool_core.environment import filled
 from hotpool_core.errors import ApiError, HotpoolError
 from hotpool_core.replicas import Assignment
 from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Server, Settings
 from hotpool_endpoints.engines.install import find_program
-from hotpool_gateway.accounting.limits.counters import CountersUnavailable, Share
+from hotpool_gateway.accounting.limits.counters import CountersUnavailable, Fill, Share
 from hotpool_gateway.accounting.limits.redis_counters import NO_RETRIES, RedisCounters
 from hotpool_gateway.agents.tool_servers import McpServer
 from hotpool_gateway.control.jobs import JobRecords
@@ -28,8 +30,10 @@ from hotpool_gateway.process.checks.options import check_endpoint, check_model
 from hotpool_gateway.process.checks.pools import check_pool
 from hotpool_gateway.process.server import tls_context
 from hotpool_gateway.storage import migrations
+from hotpool_gateway.storage.data_dir import disk_problem
 from hotpool_gateway.storage.database import Database
-from hotpool_gateway.storage.expiring.redis_store import redis_of
+from hotpool_gateway.storage.expiring.redis_store import RedisStore, facts_of, redis_of
+from hotpool_gateway.storage.expiring.store import Caps, Item, StoreUnavailable
 from hotpool_gateway.storage.facts import SqlSharedState
 from hotpool_scheduler.sites import Sites
 
@@ -44,6 +48,8 @@ async def check(settings: Settings, *, launch_within: float | None = None) -> As
         except HotpoolError as error:
             database_works = Finding("database", False, str(error))
         yield database_works
+        if settings.data_dir.is_dir() and (problem := disk_problem(settings.data_dir)):
+            yield Finding("disk", False, problem)
         if database_works.ok:
             yield (database_works := await attempt("data folder", _folder(database, settings)))
         if database_works.ok and (news := await _news(database, settings)):
@@ -139,10 +145,19 @@ async def _redis(settings: Settings) -> str:
     async with redis_of(settings, **NO_RETRIES) or nullcontext() as redis:
         assert redis
         try:
-            await RedisCounters(redis, "check").exchange("check", [Share("check", 0)])
-        except CountersUnavailable as error:
-            raise HotpoolError(str(error)) from None
-    return "writable"
+            facts = await facts_of(redis, "server", "cluster")
+            if facts.get("cluster_enabled"):
+                raise HotpoolError("It is a Redis Cluster, where no script can reach all keys. Use a single server.")
+            if (version := str(facts.get("redis_version", ""))).startswith(("2.", "3.", "4.")):
+                raise HotpoolError(f"It is Redis {version}, and Hotpool needs 5 or newer.")
+            await RedisCounters(redis, "check").exchange("check", [Share("share", 0), Fill("fill", 0, keep=1)])
+            store = RedisStore(redis, "check", "check", 1 << 20)
+            await store.put("", "", {"": Item(b"", 1)}, Caps(items=1, size=1, evicts=True))
+            await store.delete("", "", await store.get("", ""))
+            await redis.publish("hotpool:check:notices", "")
+        except (CountersUnavailable, StoreUnavailable, RedisError, OSError) as error:
+            raise HotpoolError(str(error) or "It does not answer.") from None
+    return "writable, and runs Hotpool's scripts"
 
 
 async def _tls(settings: Settings) -> str:
