@@ -23,6 +23,7 @@ from tests.support.globus_auth import GlobusAuth
 from tests.support.globus_compute import GlobusCompute
 from tests.support.granite import OwnSocket
 from tests.support.lab import ANSWER, text_of
+from tests.support.nginx import Nginx
 from tests.support.slurm import slurm_cluster
 from tests.support.waiting import eventually
 
@@ -31,18 +32,21 @@ def allow_many_files():
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
 
-def streams(lab, options, count=10_000):
-    """All are open at once: each has a token every 4 s for half a minute."""
+def streams(lab, options, count=10_000, *, through_nginx=False):
+    """All are open at once: each has a token every 6 s for about 40 s."""
     allow_many_files()
     model = lab.model(*targets.AS_VLLM, replicas={"concurrency": count})
-    target = targets.hotpool("Hotpool", lab.serve(limits=targets.LIMITS, models={"m": model}), "m")
-    body, begun = target.body(1024, stream=True, script={"delay": 4}), []
+    target = targets.hotpool("Hotpool", gateway := lab.serve(limits=targets.LIMITS, models={"m": model}), "m")
+    if through_nginx:  # which has one worker here
+        (proxy := Nginx(lab)).start(gateway, gateway)
+        target.url, target.trust = proxy.url, proxy.trust
+    body, begun = target.body(1024, stream=True, script={"delay": 6}), []
 
     def memory():
         return {role: process.memory_info().rss for role, process in target.processes.items()}
 
     async def one(session, number):
-        await asyncio.sleep(number / 1000)
+        await asyncio.sleep(number / 500)
         async with session.post("/v1/chat/completions", data=body) as response:
             begun.append(response)
             text = await response.text()
@@ -60,6 +64,10 @@ def streams(lab, options, count=10_000):
         return ", ".join(f"{role} {(most[role] - before[role]) / count / 1024:.1f} KB" for role in most)
 
     print(f"{count:,} streams at once had no error. Memory for each: {uvloop.run(run())}.")
+
+
+def nginx(lab, options):
+    streams(lab, options, through_nginx=True)
 
 
 def tokens(lab, options, count=25, length=30_000):
@@ -193,4 +201,4 @@ def vllm(lab, options):
     print(f"Requests that the gateway refused: {refused or 'none'}.")
 
 
-PARTS = {part.__name__: part for part in (streams, tokens, links, replicas, relay, vllm)}
+PARTS = {part.__name__: part for part in (streams, nginx, tokens, links, replicas, relay, vllm)}

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import ssl
 import statistics
 import time
 from dataclasses import dataclass
@@ -22,10 +23,11 @@ class Target:
     model: str
     processes: dict  # by role
     slow: bool = False  # it gets less work, and no streams
+    trust: ssl.SSLContext | bool = True
 
     def session(self):
         headers = {"authorization": f"Bearer {self.key}", "content-type": "application/json"}
-        return aiohttp.ClientSession(self.url, headers=headers, connector=aiohttp.TCPConnector(limit=0))
+        return aiohttp.ClientSession(self.url, headers=headers, connector=aiohttp.TCPConnector(limit=0, ssl=self.trust))
 
     def cpu_seconds(self):
         """By role, to the nanosecond, over all of a process's threads."""

@@ -65,9 +65,11 @@ def report(samples):
 def cost(lab, options):
     with ExitStack() as stack:
         engine, linked = lab.engine("--journal", ""), {"linked": lab.model(*targets.AS_VLLM)}
-        simple = lab.serve(limits=targets.LIMITS, models=linked | {"scripted": {"urls": [engine.url]}})
+        simple = lab.serve(
+            limits=targets.LIMITS, clusters=targets.POOL, models=linked | {"scripted": {"urls": [engine.url]}}
+        )
         servers = {"database": stack.enter_context(postgres(lab)).url, "redis": Redis(lab).url}
-        shared = lab.serve(limits=targets.LIMITS, data_dir="shared", models=linked, **servers)
+        shared = lab.serve(limits=targets.LIMITS, clusters=targets.POOL, data_dir="shared", models=linked, **servers)
         everyone = [
             targets.router(lab, engine),
             link := targets.hotpool("Hotpool, link", simple, "linked"),
@@ -109,7 +111,7 @@ def beside(lab, options):
         other = stack.enter_context(OtherCheckout(folder, options.beside))
         for each, name in ((lab, "Hotpool"), (other, "Hotpool, other")):
             models = {"linked": each.model(*targets.AS_VLLM), "scripted": {"urls": [engine.url]}}
-            gateway = each.serve(limits=targets.LIMITS, models=models)
+            gateway = each.serve(limits=targets.LIMITS, clusters=targets.POOL, models=models)
             pairs.append([targets.hotpool(f"{name}, {model}", gateway, model) for model in models])
         itself = load.Target("engine", engine.url.removesuffix("/v1"), "none", "scripted", {})
         ways = list(zip(*pairs, strict=True))

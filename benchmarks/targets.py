@@ -15,14 +15,11 @@ ROUTER = VenvSpec(
     "vllm-router-0.1.17", "vllm-router", "vllm-router", lambda env: env.pip_install("vllm-router==0.1.17")
 )
 LITELLM = VenvSpec("litellm-1.108.22", "litellm", "LiteLLM", lambda env: env.pip_install("litellm[proxy]==1.108.22"))
+# A scripted engine that notes nothing, and whose answers can be continued.
+AS_VLLM = ("--journal", "", "--weights", "w")
 # Every kind of limit is on, and none is ever reached.
-AS_VLLM = (
-    "--journal",
-    "",
-    "--weights",
-    "w",
-)  # a scripted engine that notes nothing, and whose answers can be continued
 LIMITS = {"concurrent": 10**5, "requests_per_minute": 10**8, "tokens_per_minute": 10**12, "tokens_per_month": 10**14}
+POOL = {"local": {"pool": {"gpus": 1, "min_jobs": 1}}}
 
 
 def _answering(port, path):
