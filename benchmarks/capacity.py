@@ -33,21 +33,25 @@ def allow_many_files():
 
 
 def streams(lab, options, count=10_000, *, through_nginx=False):
-    """All are open at once: each has a token every 6 s for about 40 s."""
+    """All are open at once: each has a token every 4 s for half a minute."""
     allow_many_files()
     model = lab.model(*targets.AS_VLLM, replicas={"concurrency": count})
     target = targets.hotpool("Hotpool", gateway := lab.serve(limits=targets.LIMITS, models={"m": model}), "m")
     if through_nginx:  # which has one worker here
         (proxy := Nginx(lab)).start(gateway, gateway)
         target.url, target.trust = proxy.url, proxy.trust
-    body, begun = target.body(1024, stream=True, script={"delay": 6}), []
+    slowness = 4 if through_nginx else 1  # TLS handshakes take this process that long
+    opening = asyncio.Semaphore(32)
+    body, begun = target.body(1024, stream=True, script={"delay": 4 * slowness}), []
 
     def memory():
         return {role: process.memory_info().rss for role, process in target.processes.items()}
 
     async def one(session, number):
-        await asyncio.sleep(number / 500)
-        async with session.post("/v1/chat/completions", data=body) as response:
+        await asyncio.sleep(number / 1000 * slowness)
+        async with opening:
+            response = await session.post("/v1/chat/completions", data=body)
+        async with response:
             begun.append(response)
             text = await response.text()
             assert (len(begun), text_of(text), text.endswith("[DONE]\n\n")) == (count, ANSWER, True), text
@@ -67,7 +71,9 @@ def streams(lab, options, count=10_000, *, through_nginx=False):
 
 
 def nginx(lab, options):
-    streams(lab, options, through_nginx=True)
+    """Its one worker needs two descriptors for each stream."""
+    count = min(10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 2 - 100)
+    streams(lab, options, count, through_nginx=True)
 
 
 def tokens(lab, options, count=25, length=30_000):
