@@ -62,7 +62,7 @@ class BatchRun:
             values: dict[str, Any] = {"ending": ending.status, "errors": msgspec.to_builtins(ending.errors) or None}
             if not await batches.advance(batch, [Status.IN_PROGRESS], Status.FINALIZING, **values):
                 await batches.advance(batch, [Status.VALIDATING], ending.status, **values)
-        if (row := await batches.get(batch)).status in (Status.FINALIZING, Status.CANCELLING) or is_spooled(row):
+        if is_spooled(row := await batches.get(batch)):
             await self._finalise(row)
         else:
             log.info("a batch is %s", row.status, extra=self._about)

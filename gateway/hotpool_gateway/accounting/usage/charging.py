@@ -120,7 +120,7 @@ def _rates(since: int, until: int, settled_until: int) -> sa.Subquery:
     rate = (held.c.total / HOUR / sa.cast(used.c.total, sa.Double)).label("rate")
     both = held.join(used, sa.and_(*(held.c[name] == used.c[name] for name in _PLACE)))
     settled = sa.select(*days.c[_PLACE], days.c.gpu_hours / _weight(days)).where(
-        days.c.kind == "place", days.c.day >= since, days.c.day < min(until, settled_until)
+        days_of("place", since, min(until, settled_until))
     )
     return sa.union_all(sa.select(*held.c[_PLACE], rate).select_from(both), settled).subquery()
 

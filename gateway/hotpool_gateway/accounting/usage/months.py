@@ -8,7 +8,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hotpool_core.calendar import DAY, month_start
+from hotpool_core.calendar import DAY
+from hotpool_gateway.accounting.limits.quotas import month_of
 from hotpool_gateway.accounting.usage.tables import AMOUNTS, DIMENSIONS, days
 from hotpool_gateway.storage.database import Database
 
@@ -50,10 +51,10 @@ class Months:
 
 
 def _months(since: int, until: int) -> Iterator[tuple[int, int]]:
-    start = month_start(since)
-    while start < until:
-        yield start, (end := month_start(start + 32 * DAY))
-        start = end
+    month = month_of(since)
+    while month[0] < until:
+        yield month
+        month = month_of(month[1])
 
 
 def _monthly(kind: str) -> str:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from hotpool_core.calendar import HOUR, day_of
 from hotpool_core.errors import ApiError
 from hotpool_gateway.accounting.usage.charging import FOR_EVER, Charging, day_column, kind_with
+from hotpool_gateway.accounting.usage.months import days_of
 from hotpool_gateway.accounting.usage.recorder import UsageRecorder
 from hotpool_gateway.accounting.usage.tables import AMOUNTS, COUNTS, days, gpu_time, hours, latency, requests
 from hotpool_gateway.http.pacing import give_way
@@ -90,7 +91,7 @@ class UsageReports:
 
         others, fresh = sa.literal_column("''", sa.Text), max(start, await self.charging.settled_until())
         parts = [
-            tokens(days, others, 1, days.c.kind == "person", days.c.day >= start, days.c.day < fresh),
+            tokens(days, others, 1, days_of("person", start, fresh)),
             tokens(hours, others, 1, hours.c.hour >= fresh),
         ]
         if apart:
