@@ -26,7 +26,18 @@ class AnswerTooLarge(Exception):
 class Exchange:
     """Whatever carries the answer feeds this. Whoever asked reads it, and must close it."""
 
-    __slots__ = ("_failure", "_loop", "_pieces", "_wakeup", "arrived", "headers", "status", "unread")
+    __slots__ = (
+        "_failure",
+        "_loop",
+        "_pieces",
+        "_take",
+        "_taken_at",
+        "_wakeup",
+        "arrived",
+        "headers",
+        "status",
+        "unread",
+    )
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.status = 0
@@ -37,6 +48,8 @@ class Exchange:
         self._pieces: list[bytes] = []
         self._failure: tuple[type[Exception], str] | None = None  # an exception, once raised, would make a cycle
         self._wakeup: asyncio.Future[None] | None = None
+        self._take: Callable[[bytes], bool] | None = None
+        self._taken_at = 0.0
 
     @property
     def finished(self) -> bool:
@@ -50,6 +63,18 @@ class Exchange:
         piece, self._pieces, self.unread = b"".join(self._pieces), [], 0
         self._consumed(len(piece))
         return piece
+
+    async def hand_over(self, take: Callable[[bytes], bool]) -> None:
+        """Like `take(await read())`. But while `take` returns True, it may get more pieces, straight from `feed`.
+
+        Waking a task for each token would be a seventh of its cost.
+        """
+        if take(await self.read()) and not self.arrived:
+            self._take = take
+            try:
+                await self.news()
+            finally:
+                self._take = None
 
     async def read_all(self, count: Callable[[int], Awaitable[None]] | None = None) -> bytes:
         """`count` is given each piece's size, and may raise."""
@@ -76,14 +101,24 @@ class Exchange:
         return self._wakeup
 
     def feed(self, piece: bytes, *, last: bool = False) -> None:
-        if piece:
+        self.arrived, wakeup = last, self._wakeup
+        if wakeup is None or wakeup.done():
+            wakeup = self._take = None
+        # Pieces that come in one round of the loop are left to the reader's task, which joins them.
+        if wakeup and piece and self._take and self._taken_at != (now := self._loop.time()):
+            self._taken_at = now
+            self._consumed(len(piece))
+            try:
+                if self._take(piece) and not last:
+                    return
+            except Exception as error:  # the reader's, not the carrier's
+                wakeup.set_exception(error)
+        elif piece:
             self._pieces.append(piece)
             self.unread += len(piece)
-        self.arrived = last
-        if self._wakeup is not None:
-            wakeup, self._wakeup = self._wakeup, None
-            if not wakeup.done():
-                wakeup.set_result(None)
+        if wakeup and not wakeup.done():
+            wakeup.set_result(None)
+        self._wakeup = wakeup = None
 
     def fail(self, kind: type[Exception], reason: str) -> None:
         """What has been fed can still be read."""

@@ -95,8 +95,12 @@ class Listener:
     def expect_stream(self) -> None:
         """The engine has accepted the request, and will answer with a stream."""
 
+    def send_at_once(self, events: list[Event]) -> bool:
+        """A stream's next events. The last one is in the reply. False if they cannot be taken without waiting."""
+        return False
+
     async def send(self, events: list[Event]) -> None:
-        """A stream's next events. The last one is in the reply."""
+        """Those that `send_at_once` did not take."""
 
     def ended(self, outcome: Outcome, charged: UsageRecord) -> None:
         """However the call ends."""

@@ -81,13 +81,17 @@ class Responder(Listener):
     def expect_stream(self) -> None:
         self._streaming = True
 
+    def send_at_once(self, events: list[sse.Event]) -> bool:
+        body = events[0].encode() if len(events) == 1 else b"".join(map(sse.Event.encode, events))
+        if not (self._direct and self._connection.write_chunk(body)):
+            return False
+        self._events += len(events)
+        self._writing, self._wrote_lately = False, True
+        return True
+
     async def send(self, events: list[sse.Event]) -> None:
         self._events += len(events)
-        body = events[0].encode() if len(events) == 1 else b"".join(map(sse.Event.encode, events))
-        if self._direct and self._connection.write_chunk(body):
-            self._writing, self._wrote_lately = False, True
-        else:
-            await self._write(body)
+        await self._write(b"".join(map(sse.Event.encode, events)))
 
     def ended(self, outcome: Outcome, charged: UsageRecord) -> None:
         self.replica, self.model = outcome.replica, charged.model

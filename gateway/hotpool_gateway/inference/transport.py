@@ -54,6 +54,7 @@ class Transfer:
         self._model = model
         self._listener = listener
         self._reader: StreamReader | None = None
+        self._unsent: list[sse.Event] = []  # until the listener has room for them
 
     @property
     def can_continue(self) -> bool:
@@ -92,8 +93,7 @@ class Transfer:
                 self.progress, self.journalled = self.progress or Progress(), exchange
                 self.progress.weights = engine.weights
                 on_journal(replica)
-            # In a task of its own, a token wakes two frames, not all those of the request.
-            last = await asyncio.create_task(self._stream(exchange, reader or SlowReplyReader(call.body), rename))
+            last = await self._stream(exchange, reader or SlowReplyReader(call.body), rename)
             if len(last.data) > LARGE:
                 await self._hold(len(last.data))
             return Reply(last.encode(), EVENT_STREAM, streamed=True) if streams else Reply(last.data)
@@ -129,35 +129,45 @@ class Transfer:
 
     async def _stream(self, exchange: Exchange, reader: StreamReader, rename: Rename | None) -> sse.Event:
         """Passes each event on as it comes, but for the last, which it returns."""
-        decoder, listener, progress = sse.Decoder(MAX_EVENT), self._listener, self.progress
-        while reader.last is None:
-            if exchange.finished:
-                reader.closed_cleanly()
-                break
-            passed = []
+        pass_on = partial(self._pass_on, sse.Decoder(MAX_EVENT), reader, rename)
+        while reader.last is None and not exchange.finished:
             try:
-                for event in decoder.feed(await exchange.read()):
-                    if rename:
-                        event.data = rename(event.data)
-                    if reader.last is None and reader.passes(event):
-                        passed.append(event)
-                    if progress and progress.weights:
-                        progress.add(event.id)
+                await exchange.hand_over(pass_on)
             except sse.EventTooLarge as error:
                 raise ApiError(502, f"The engine's stream was stopped: {error}.", code="upstream_error") from None
             finally:
-                # Also on an error event: what came before it is part of the answer.
-                self.usage, self.answered = reader.usage, reader.last is not None
-                if passed:
-                    if not self.events:
-                        self.first_token_after = time.monotonic() - self._call.started
-                    self.events += len(passed)
-                    await listener.send(passed)  # a client's `Responder` writes them to its socket
+                if unsent := self._unsent:
+                    self._unsent = []
+                    await self._listener.send(unsent)
+        if reader.last is None:
+            reader.closed_cleanly()
         if reader.last is None:
             raise UpstreamFailed("the engine's stream ended before its last event")
         self.answered = True
         await _let_finish(exchange)
         return reader.last
+
+    def _pass_on(self, decoder: sse.Decoder, reader: StreamReader, rename: Rename | None, piece: bytes) -> bool:
+        """Returns whether the next piece may come at once."""
+        passed, progress = [], self.progress
+        try:
+            for event in decoder.feed(piece):
+                if rename:
+                    event.data = rename(event.data)
+                if reader.last is None and reader.passes(event):
+                    passed.append(event)
+                if progress and progress.weights:
+                    progress.add(event.id)
+        finally:
+            # Also on an error event: what came before it is part of the answer.
+            self.usage, self.answered = reader.usage, reader.last is not None
+            if passed:
+                if not self.events:
+                    self.first_token_after = time.monotonic() - self._call.started
+                self.events += len(passed)
+                if not self._listener.send_at_once(passed):  # a client's `Responder` writes them to its socket
+                    self._unsent = passed
+        return reader.last is None and not self._unsent
 
 
 async def _let_finish(exchange: Exchange) -> None:
