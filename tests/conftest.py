@@ -21,7 +21,7 @@ from tests.support.slurm import slurm_cluster
 runpy.run_path(str(ROOT / "tests" / "support" / "site" / "sitecustomize.py"))
 os.environ["no_proxy"] = "127.0.0.1,localhost"
 # Until a test points them at a stand-in, Globus's clients find nothing there.
-for service in ("AUTH", "GROUPS", "COMPUTE"):
+for service in ("AUTH", "GROUPS", "COMPUTE", "TRANSFER"):
     os.environ[f"GLOBUS_SDK_SERVICE_URL_{service}"] = "http://127.0.0.1:1"
 # A shell's background jobs ignore Ctrl-C, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -41,7 +41,14 @@ LONGEST_FILES = [
     *itertools.chain(*ENGINE_FILES),
     *("test_lifecycle.py", "test_pools_on_clusters.py", "test_hot_on_slurm.py", "test_federation.py", "test_faults.py"),
     *("test_fuzzed_api.py", "test_relay.py", "test_installed.py", "test_every_cut.py", "test_backup.py"),
-    *("test_crashes.py", "test_local_pool.py", "test_agent_answers.py", "test_gateway_agents.py", "test_batches.py"),
+    *(
+        "test_file_tasks_on_sites.py",
+        "test_crashes.py",
+        "test_local_pool.py",
+        "test_agent_answers.py",
+        "test_gateway_agents.py",
+        "test_batches.py",
+    ),
     *("test_resuming.py", "test_scaling.py"),
 ]
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hotpool.agent.run import AgentResult, run_agent, run_agent_async
     from hotpool.agent.toolbox import Toolbox
+    from hotpool.batch.library import run_batch
     from hotpool.service import connect, connect_async
     from hotpool_core.errors import HotpoolError
     from hotpool_speculation.patterns import Patterns
@@ -20,12 +21,14 @@ __all__ = [
     "connect_async",
     "run_agent",
     "run_agent_async",
+    "run_batch",
 ]
 
 # Loaded on first use: the node agent imports this package too, and has no use for the OpenAI SDK.
 _HOMES = {
     **dict.fromkeys(["AgentResult", "run_agent", "run_agent_async"], "hotpool.agent.run"),
     **dict.fromkeys(["connect", "connect_async"], "hotpool.service"),
+    "run_batch": "hotpool.batch.library",
     "HotpoolError": "hotpool_core.errors",
     "Patterns": "hotpool_speculation.patterns",
     "Toolbox": "hotpool.agent.toolbox",

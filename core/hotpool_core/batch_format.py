@@ -1,6 +1,7 @@
 """OpenAI's batch input, read as leniently as is safe. The gateway and `hotpool batch` both use it."""
 
 import re
+import sqlite3
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from msgspec import Raw
 from hotpool_core.textfiles import JSON_ARRAY, BadFile
 
 ENDPOINTS = ("/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses")
+HALF_A_CHARACTER = "This has half of a character, such as an emoji that was cut in two (`\\ud83d`)."
 _LONGEST_ID = 512
 _NOT_A_NUMBER = re.compile(r'": ?(NaN|-?Infinity) ?[,}]')  # as Python's `json` writes them
 _fields: Callable[[Any], dict[str, Raw]] = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -20,6 +22,13 @@ class BadLine(BadFile):
         super().__init__(problem)
         self.code = code
         self.param = param
+
+
+class BatchLimits(msgspec.Struct):
+    max_file_size: int
+    max_lines: int
+    max_line_size: int
+    quota_left: int
 
 
 class BatchRequest(NamedTuple):
@@ -42,6 +51,8 @@ def parse_object(line: str) -> dict[str, Raw]:
             problem = "This JSON is wrapped in quotes, as a spreadsheet saves it. Save the file as plain text."
         elif not text.startswith("{"):
             problem = "This line is not a JSON object."
+        elif "surrogate" in str(error):
+            problem = HALF_A_CHARACTER
         elif found := _NOT_A_NUMBER.search(text):
             problem = f"This line has {found[1]}, which JSON does not allow. Write null for a missing value."
         else:
@@ -75,9 +86,22 @@ def as_id(value: Any, name: str) -> str:
     return str(value)
 
 
-def repeated(custom_id: str, first: str) -> BadLine:
-    """`first` says where the id was first seen."""
-    return BadLine("duplicate_custom_id", f"The id `{custom_id[:100]}` is already used on {first}.", "custom_id")
+class SeenIds:
+    """In a temporary database, which goes to disk as it grows."""
+
+    def __init__(self) -> None:
+        self._database = sqlite3.connect("")
+        self._database.execute("CREATE TABLE ids (id BLOB PRIMARY KEY, place TEXT) WITHOUT ROWID")
+
+    def add(self, custom_id: str, place: str) -> None:
+        """Raises `BadLine` for one that is not new."""
+        key = custom_id.encode()
+        if not self._database.execute("INSERT OR IGNORE INTO ids VALUES (?, ?)", (key, place)).rowcount:
+            [(first,)] = self._database.execute("SELECT place FROM ids WHERE id = ?", (key,))
+            raise BadLine("duplicate_custom_id", f"The id `{custom_id[:100]}` is already used on {first}.", "custom_id")
+
+    def close(self) -> None:
+        self._database.close()
 
 
 def result_id(batch: str, index: int) -> str:

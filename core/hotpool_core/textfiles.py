@@ -16,12 +16,13 @@ from hotpool_core.errors import HotpoolError
 _NOT_TEXT = {
     b"PK\x03\x04": "an Excel workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"%PDF-": "a PDF",
-    b"PAR1": "a Parquet file",
-    b"{\\rtf": "rich text",
+    b"%PDF-1.": "a PDF",
+    b"%PDF-2.": "a PDF",
+    b"PAR1\x15": "a Parquet file",
+    b"{\\rtf1": "rich text",
 }
 JSON_ARRAY = "This is a JSON array, not JSON Lines. Write one object on each line: `jq -c '.[]'` does that."
-_NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
+_NUMBER = re.compile(r"[-+](\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -31,6 +32,10 @@ class BadFile(HotpoolError):
     def __init__(self, problem: str, line: int | None = None) -> None:
         super().__init__(problem)
         self.line = line
+
+
+class NotUnicode(BadFile):
+    pass
 
 
 @contextmanager
@@ -45,24 +50,28 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def read_lines(path: Path, encoding: str | None = None, *, longest: int = 1 << 30) -> Iterator[str]:
-    """With their endings. The file may be gzipped."""
     with path.open("rb") as raw:
-        try:
-            file = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if raw.peek().startswith(b"\x1f\x8b") else raw
-            start = file.peek()
-            for signature, kind in _NOT_TEXT.items():
-                if start.startswith(signature):
-                    raise BadFile(f"This is {kind}, not plain text. Save it as plain text in UTF-8; a table as CSV.")
-            text = io.TextIOWrapper(file, encoding or json.detect_encoding(start), "surrogateescape", newline="")
+        yield from lines_of(raw, encoding, longest=longest)
+
+
+def lines_of(raw: io.BufferedReader, encoding: str | None = None, *, longest: int = 1 << 30) -> Iterator[str]:
+    """With their endings. The file may be gzipped."""
+    try:
+        file = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if raw.peek().startswith(b"\x1f\x8b") else raw
+        start = file.peek()
+        for signature, kind in _NOT_TEXT.items():
+            if start.startswith(signature):
+                raise BadFile(f"This is {kind}, not plain text. Save it as plain text in UTF-8; a table as CSV.")
+        with io.TextIOWrapper(file, encoding or json.detect_encoding(start), "surrogateescape", newline="") as text:
             for number, line in enumerate(iter(partial(text.readline, longest + 1), ""), 1):
                 if len(line) > longest:
                     is_array = line.lstrip().startswith("[")
                     raise BadFile(JSON_ARRAY if is_array else f"This line is over {longest:,} characters long.", number)
                 if not line.isascii() and _UNDECODED.search(line):
-                    raise BadFile("This is not UTF-8 text. Save the file as UTF-8.", number)
+                    raise NotUnicode(f"This is not {encoding or 'UTF-8'} text. Save the file as UTF-8.", number)
                 yield line.removeprefix("\ufeff")  # files that were joined each bring a mark
-        except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
-            raise BadFile(f"The file is cut short or damaged: {error}.") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        raise BadFile(f"The file is cut short or damaged: {error}.") from None
 
 
 def as_text_cell(text: str) -> str:

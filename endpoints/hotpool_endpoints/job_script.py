@@ -6,12 +6,13 @@ import sys
 
 import msgspec
 
+from hotpool_core.file_tasks import TICKET, Ticket
 from hotpool_core.replicas import JoinFile
 from hotpool_core.settings import Cluster, JobOptions
 from hotpool_endpoints.node.allocation import LOG, SETUP
 from hotpool_endpoints.shell import exports
 
-SCRIPT = "job.sh"
+SCRIPT, ERRAND_SCRIPT = "job.sh", "errand.sh"
 
 
 def job_files(join: JoinFile, options: JobOptions, cluster: Cluster, prologue: str = "") -> dict[str, str]:
@@ -30,6 +31,20 @@ exec {shlex.join(hotpool_program(cluster))} node --join-file "$HOTPOOL_JOB_FOLDE
         SETUP: environment_lines(options.setup),
         "env.sh": exports(cluster.env),
         "join.json": msgspec.json.encode(join).decode(),
+    }
+
+
+def errand_files(ticket: Ticket, cluster: Cluster) -> dict[str, str]:
+    """Of a file task, which runs where commands do."""
+    script = f"""folder=$PWD
+. ./{SETUP}
+exec {shlex.join(hotpool_program(cluster))} site errand "$folder"
+"""
+    return {
+        ERRAND_SCRIPT: script,
+        SETUP: environment_lines(cluster.setup),
+        "env.sh": exports(cluster.env),
+        TICKET: msgspec.json.encode(ticket).decode(),
     }
 
 

@@ -5,15 +5,16 @@ import io
 
 import pytest
 
-from hotpool.batch.inputs import Options, read_items
+from hotpool.batch.options import Options
 from hotpool_core.errors import HotpoolError
+from tests.support.documents import prompts_in
 
 AWKWARD = ['"Smart" owls', 'A disk of 3.5"', "One\ntwo, three", "a\tb", '"Hello"', "def f():\n\tif x:\n\t\treturn 1"]
 
 
 def prompts(tmp_path, text, name="a.tsv"):
     (path := tmp_path / name).write_text(text)
-    return [item.body["messages"][0]["content"] for item in read_items([path], Options(model="m"))]
+    return [prompt for _, prompt in prompts_in(path, Options(model="m"))]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from tests.support.lab import ANSWER, ROOT
 WHOLE, CLIENT = (tomllib.loads((ROOT / f / "pyproject.toml").read_text())["project"] for f in (".", "client"))
 SOURCE = ("client/hotpool", "core", "speculation", "endpoints", "scheduler", "gateway")
 SERVERS = {"fastapi", "starlette", "uvicorn", "uvloop", "sqlalchemy", "alembic", "redis", "mcp", "globus-compute-sdk"}
+EXTRAS = ("agents", "parquet", "excel", "pdf")
 IN_THEIR_OWN_ENVIRONMENTS = {"vllm", "globus_compute_endpoint"}
 # SQLAlchemy and `zoneinfo` load these.
 NEVER_IMPORTED = {"aiosqlite", "tzdata"}
@@ -54,7 +55,7 @@ def test_hotpool_declares_just_what_it_imports():
 
 
 def test_the_client_declares_just_what_it_imports():
-    assert imported("client/hotpool", "core", "speculation", but="operator") == declared(CLIENT, "agents").keys()
+    assert imported("client/hotpool", "core", "speculation", but="operator") == declared(CLIENT, *EXTRAS).keys()
 
 
 def test_what_the_tests_and_benchmarks_import_is_declared():
@@ -62,7 +63,7 @@ def test_what_the_tests_and_benchmarks_import_is_declared():
 
 
 def test_the_client_asks_for_the_same_versions_as_hotpool():
-    assert declared(CLIENT, "agents").items() <= declared(WHOLE, "agents").items()
+    assert declared(CLIENT, *EXTRAS).items() <= declared(WHOLE, "agents").items()
     assert CLIENT["requires-python"] == WHOLE["requires-python"]
 
 
@@ -74,7 +75,7 @@ def test_the_lock_file_meets_each_requirement():
 def test_the_client_installs_at_most_45_packages_and_no_server():
     installed = installed_for(CLIENT["dependencies"]).keys()
     assert len(CLIENT["dependencies"]) < len(installed) <= 45
-    assert not SERVERS & installed
+    assert not (SERVERS | {"pyarrow", "openpyxl", "pypdfium2"}) & installed
 
 
 def run_listing_imports(lab, *args, env=None):

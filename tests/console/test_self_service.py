@@ -40,9 +40,11 @@ def say(page, text):
 
 def run_batch(page, content):
     page.goto("batches")
-    page.get_by_label("File").set_input_files({"name": "<b>q.jsonl", "mimeType": "text/plain", "buffer": content})
+    page.locator("#upload").get_by_label("File").set_input_files(
+        {"name": "<b>q.jsonl", "mimeType": "text/plain", "buffer": content}
+    )
     press(page, "Run batch")
-    return page.locator("tbody tr")
+    return page.locator("tr[id^=batch_]")
 
 
 def test_a_key_is_made_used_counted_and_revoked(user, gateway):
@@ -71,6 +73,13 @@ def test_a_batch_is_uploaded_followed_and_downloaded(user):
     with user.expect_download() as download:
         row.get_by_role("link", name="Results").click()
     assert [line["custom_id"] for line in json_lines(download.value.path())] == ["a", "b", "c"]
+
+
+def test_a_file_is_deleted_to_make_room(user):
+    expect(run_batch(user, b"not JSON")).to_contain_text("failed")
+    press(row := user.locator("tr[id^=file-]", has_text="<b>q.jsonl"), "Delete")
+    confirm(user)
+    expect(row).to_have_count(0)
 
 
 def test_a_bad_batch_says_which_line(user):

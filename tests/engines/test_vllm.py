@@ -3,11 +3,13 @@
 import json
 
 import openai
+import pandas as pd
 import pytest
 
 from hotpool.cli.operator.presets import GRANITE, MINILM
 from hotpool_endpoints.engines.install import VLLM_CPU
 from tests.support.batches import answers, ended, errors, request, submit
+from tests.support.documents import parquet, pdf, put_files
 from tests.support.lab import QUESTION
 from tests.support.programs import require_engine
 from tests.support.up import Up
@@ -120,6 +122,24 @@ def test_a_batch_in_which_one_line_is_too_long(up):
     assert [(name, "Paris" in text) for name, text in answers(up.openai, batch)] == [("a", True), ("c", True)]
     assert (batch.status, errors(up.openai, batch)) == ("completed", [("b", "invalid_request_error")])
     assert batch.usage.output_tokens > 0
+
+
+@pytest.mark.parametrize("source", ["papers", "papers.parquet"])
+def test_pdfs_or_a_parquet_file_become_a_table_that_pandas_reads_with_the_schemas_types(up, source):
+    pages = [["We counted 12 owls near Oslo."], ["We counted 7 foxes near Lima."], [("owl " * 15 + "\n") * 50] * 8]
+    texts = ["".join(each) for each in pages]
+    fields = {"city": {"type": "string", "maxLength": 20}, "count": {"type": "integer"}, "birds": {"type": "boolean"}}
+    schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+    files = {f"papers/{number}.pdf": pdf(*each) for number, each in enumerate(pages)}
+    put_files(up.lab.folder, files | {"papers.parquet": parquet(text=texts), "schema.json": json.dumps(schema)})
+    words = source, "-m", GRANITE, "--schema", "schema.json", "--field", "temperature=0", "--max-tokens", 60
+    env = {"HOTPOOL_URL": up.url, "HOTPOOL_API_KEY": up.key}
+    done = up.lab.hotpool("batch", "run", *words, "-o", "out.parquet", env=env, timeout=300)
+    assert ("About 1 may not fit" in done.stderr, "2 answered, 1 failed" in done.stderr) == (True, True), done.stderr
+    table = pd.read_parquet(up.lab.folder / "out.parquet")
+    assert [str(table[name].dtype) for name in fields] == ["str", "Int64", "boolean"]
+    assert (table.city[:2].tolist(), table["count"].tolist()) == (["Oslo", "Lima"], [12, 7, pd.NA])
+    assert "maximum context length" in table.error[2]
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_the_list_of_metrics_is_what_a_gateway_reports(gateway):
     assert listed - {"hotpool_redis_up"} == set(reported)  # this gateway has no Redis
 
 
-@pytest.mark.parametrize("name", ["getting-started", "api", "errors", "responses", "agents", "speculation"])
+@pytest.mark.parametrize("name", ["getting-started", "api", "errors", "responses", "agents", "speculation", "tables"])
 def test_a_pages_first_python_example_prints_the_answer(name, signed_in, capsys):
     exec(blocks(f"docs/using/{name}.md", "python")[0], {})
     assert capsys.readouterr().out.strip() == ANSWER

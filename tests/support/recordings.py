@@ -149,3 +149,15 @@ class Aborted:
         text = re.sub(rb'"finish_reason":"\w+"', b'"finish_reason":"abort"', text)
         text = text.replace(b'"stop_reason":"end_turn"', b'"stop_reason":null')
         return text.replace(b'"status":"completed","text"', b'"status":"cancelled","text"')
+
+
+class Echo(Answer):
+    def __init__(self, path, request, prompt_tokens):
+        asked = request["messages"][-1]["content"]
+        self._whole = list(asked if isinstance(asked, str) else json.dumps(asked))
+        super().__init__(path, request, self._whole[: request.get("max_tokens")], prompt_tokens)
+
+    def chat_completions(self):
+        body = super().chat_completions()
+        body["choices"][0]["finish_reason"] = "stop" if self.tokens == self._whole else "length"
+        return body

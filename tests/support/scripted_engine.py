@@ -51,6 +51,7 @@ class Script:
     turns: list | None = None  # one of these scripts, by how many turns of calls there were since the user last spoke
     models: dict | None = None  # another script, for these models
     only_on: str | None = None  # other engines than the one with this `--name` ignore the script
+    echo: bool = False  # answer a chat with its last message, a token for each character, within `max_tokens`
     exact: bool = True  # false for an answer that cannot be continued, as one with a grammar
 
 
@@ -153,6 +154,8 @@ class Engine:
         if script.status:
             return web.Response(status=script.status, text=script.body, content_type="application/json")
         answer = recordings.Answer(request.path, body, script.tokens * script.repeat, script.prompt_tokens)
+        if script.echo:
+            answer = recordings.Echo(request.path, body, script.prompt_tokens)
         if script.calls and body.get("tool_choice") != "none":
             answer = tool_calls.Calling(request.path, body, script.calls, script.prompt_tokens)
         if script.given_up:

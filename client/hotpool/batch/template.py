@@ -1,10 +1,10 @@
 """Turns a record into a prompt."""
 
-import json
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from hotpool.batch.records import as_text
 from hotpool_core.settings.values import nearest
 from hotpool_core.tables import column_key
 from hotpool_core.textfiles import BadFile
@@ -30,7 +30,9 @@ class Template:
         named = self.columns or [name for name in map(column_key, self.places) if name in columns]
         return bool(named) and all(name in columns for name in named)
 
-    def fill(self, record: Mapping[str, Any]) -> str:
+    def fill(self, record: Mapping[str, Any], *, beside_an_image: bool = False) -> str:
+        if self._text is None and beside_an_image:
+            return ""
         if self._text is None:
             if not (name := next((name for name in USUAL_COLUMNS if name in record), None)):
                 raise BadFile(f"This record needs {WANTED_WITHOUT_TEMPLATE}.")
@@ -43,6 +45,8 @@ class Template:
             return _text_of(record, name) if name in record or name in self.columns else found[0]
 
         prompt = _PLACE.sub(filled, self._text)
+        if beside_an_image:
+            return prompt
         if self.columns and not any(_text_of(record, name).strip() for name in self.columns):
             raise BadFile("This record is empty in every column that --template names.")
         if not self.columns and not any(column_key(place) in record for place in self.places):
@@ -53,7 +57,4 @@ class Template:
 def _text_of(record: Mapping[str, Any], name: str) -> str:
     if name not in record:
         raise BadFile(f"This record has no `{name}`. {nearest(name, record)}")
-    value = record[name]
-    if isinstance(value, str):
-        return value.replace("\r\n", "\n")
-    return "" if value is None else json.dumps(value, ensure_ascii=False)
+    return as_text(record[name]).replace("\r\n", "\n")

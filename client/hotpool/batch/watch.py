@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
 from datetime import timedelta
 
 import openai
@@ -14,31 +15,35 @@ _RATE_OVER = 60  # looks
 _LINE_EVERY = 10  # seconds, where there is no terminal
 
 
+def follow(client: openai.OpenAI, run: Run) -> Iterator[str]:
+    """Says how far the run is, until it ends. It rides out a gateway's restart, or a laptop's sleep."""
+    seen, started = deque[tuple[float, int]](maxlen=_RATE_OVER), time.monotonic()
+    while True:
+        try:
+            run.refresh()
+            if run.done:
+                seen.append((time.monotonic(), run.done))
+            words = _progress(run, seen) if run.done else _before_the_first(client, run)
+            words = " ".join([words, *([] if run.ended else run.problems)])
+        except (openai.APIConnectionError, openai.InternalServerError):
+            words = "the service does not answer; still trying"
+        yield words
+        if run.ended:
+            return
+        time.sleep(min(2, 0.2 + (time.monotonic() - started) / 10))
+
+
 def watch(client: openai.OpenAI, run: Run) -> None:
-    """It rides out a gateway's restart, or a laptop's sleep."""
-    console, seen = Console(stderr=True), deque[tuple[float, int]](maxlen=_RATE_OVER)
-    started, printed = time.monotonic(), 0.0
+    """In a terminal, or a log."""
+    console, printed = Console(stderr=True), 0.0
     columns = BarColumn(), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
         task = bar.add_task("")
-        while True:
-            try:
-                run.refresh()
-                done, now = run.count("completed") + run.count("failed"), time.monotonic()
-                if done:
-                    seen.append((now, done))
-                words = _progress(run, seen) if done else _before_the_first(client, run)
-                words = " ".join([words, *([] if run.ended else run.problems)])
-                bar.update(task, total=run.count("total") or None, completed=done)
-            except (openai.APIConnectionError, openai.InternalServerError):
-                words, now = "the service does not answer; still trying", time.monotonic()
-            bar.update(task, description=words)
-            if not console.is_terminal and (run.ended or now - printed > _LINE_EVERY):
+        for words in follow(client, run):
+            bar.update(task, total=run.count("total") or None, completed=run.done, description=words)
+            if not console.is_terminal and (run.ended or time.monotonic() - printed > _LINE_EVERY):
                 console.print(words, markup=False, highlight=False, soft_wrap=True)
-                printed = now
-            if run.ended:
-                return
-            time.sleep(min(2, 0.2 + (now - started) / 10))
+                printed = time.monotonic()
 
 
 def _progress(run: Run, seen: deque[tuple[float, int]]) -> str:

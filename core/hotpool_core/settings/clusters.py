@@ -5,6 +5,7 @@ import re
 import shlex
 from datetime import UTC, datetime
 from itertools import takewhile
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
@@ -35,6 +36,7 @@ from hotpool_core.settings.values import (
     Word,
 )
 
+PERSON = "{person}"
 _HIDES_THE_JOB = re.compile(r"--(array|clusters?|chdir|wrap|wait)(=.*)?|-[JDI]")
 
 
@@ -148,6 +150,29 @@ class Pool(Section):
         return self
 
 
+class Data(Section):
+    """Where people's batches may read and write on a cluster."""
+
+    root: Line
+    wrapper: Annotated[list[str], BeforeValidator(_words)] = []
+    collection: UUID | None = None
+    collection_folder: Folder | None = None  # the cluster's `folder`, as the collection names it
+    transfer_over: Size = 100 << 20
+
+    @model_validator(mode="after")
+    def _ones_own(self) -> Self:
+        root = PurePosixPath(self.root)
+        if not root.is_absolute() or ".." in root.parts or PERSON not in self.root:
+            raise Misplaced(f"must be a full path with {PERSON} in it, such as /eagle/inference/{PERSON}", "root")
+        return self
+
+    def split(self, person: str) -> tuple[str, str]:
+        """The part of the root that is the same for everyone, and this person's own."""
+        parts = PurePosixPath(self.root).parts
+        first = next(place for place, part in enumerate(parts) if PERSON in part)
+        return str(PurePosixPath(*parts[:first])), "/".join(parts[first:]).replace(PERSON, person)
+
+
 _OF_A_WHOLE_JOB = JobOptions.model_fields.keys() - {"nodes", "gpus", "gpu_memory", "container"}
 
 
@@ -167,6 +192,7 @@ class Cluster(JobOptions):
     ca_file: str | None = None
     tunnelled: bool = False
     allow: Members | None = None
+    data: Data | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -180,6 +206,8 @@ class Cluster(JobOptions):
             raise Misplaced("needs `globus_compute`, the endpoint's UUID", "scheduler")
         if self.transport == "relay" and (not self.globus_compute or self.scheduler == "endpoint"):
             raise Misplaced("needs `scheduler: slurm` or `pbs`, and `globus_compute` on a login node", "transport")
+        if self.data and self.scheduler == "endpoint":
+            raise Misplaced("needs a login node, so `scheduler: slurm`, `pbs` or `local`", "data")
         if self.pool and self.nodes > 1:
             raise Misplaced("a pool's job has one node. Set `nodes` on the models that need more", "nodes")
         if self.pool and self.max_gpus is not None and max(1, self.pool.min_jobs) * self.pool.gpus > self.max_gpus:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
+from uuid import UUID
 
 from msgspec.structs import replace
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
@@ -21,6 +22,7 @@ from hotpool_core.settings.scaling import Replicas
 from hotpool_core.settings.values import (
     Duration,
     Environment,
+    Folder,
     HttpUrl,
     Interval,
     LocalPath,
@@ -56,6 +58,8 @@ class Batches(Section):
     max_window: Interval = 30 * 86400
     max_active: Positive = 200
     attempts: Positive = 5
+    collection: UUID | None = None  # of the gateway's machine, for Globus Transfer
+    collection_folder: Folder | None = None  # `data_dir/transfers`, as the collection names it
 
 
 class Server(Section):
@@ -204,6 +208,9 @@ class Settings(Section):
             if cluster.globus_compute and not self.compute_client:
                 problem = "needs a Globus client: set `globus_compute: {client_id, client_secret}` at the top level"
                 raise Misplaced(problem, "clusters", name, "globus_compute")
+            if cluster.data and cluster.data.collection and not self.compute_client:
+                problem = "needs a Globus client: set `globus_compute: {client_id, client_secret}` at the top level"
+                raise Misplaced(problem, "clusters", name, "data", "collection")
             require_known_options(cluster, cluster, "clusters", name)
         for name in self.models:
             for place, listed in self.placements(name).items():

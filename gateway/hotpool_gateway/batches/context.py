@@ -6,10 +6,12 @@ from collections import deque
 from itertools import pairwise
 from weakref import WeakValueDictionary
 
+from hotpool_core.batch_format import BatchLimits
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import Chores
 from hotpool_gateway.batches.allowance import Allowance
+from hotpool_gateway.batches.file_tasks.store import FileTasks
 from hotpool_gateway.batches.files import Files
 from hotpool_gateway.batches.output import Output
 from hotpool_gateway.batches.store import Batches
@@ -34,6 +36,7 @@ class BatchContext:
         self.database = database
         self.files = Files(database, settings.data_dir)
         self.batches = Batches(database, settings.data_dir)
+        self.file_tasks = FileTasks(database)
         self.output = Output(database, self.batches, self.files)
         self.validating = asyncio.Semaphore(_VALIDATIONS_AT_ONCE)
         self._allowances: WeakValueDictionary[str, Allowance] = WeakValueDictionary()
@@ -61,6 +64,11 @@ class BatchContext:
         is_hot = replica_set.is_hot(Filter(barred_clusters=self.catalog.barred_clusters(caller)))
         return None if is_hot or self.inference.is_out_of_budget(caller, name) else replica_set
 
+    async def limits_of(self, person: str) -> BatchLimits:
+        limits = self.settings.batches
+        room = max(0, await self.files.room_left(person, limits.quota))
+        return BatchLimits(limits.max_file_size, limits.max_lines, self.settings.max_body, room)
+
     def allowance_of(self, person: str) -> Allowance:
         return self._allowances.setdefault(person, Allowance())
 
@@ -69,4 +77,5 @@ class BatchContext:
 
     async def _prune(self) -> None:
         await self.files.prune()
+        await self.file_tasks.prune(self.settings.batches.keep)
         await self.batches.prune(self.settings.batches.keep)

@@ -44,6 +44,18 @@ class AtomicFile:
         sync_folder(self._path.parent)
 
 
+def link_or_copy(source: Path, target: Path) -> None:
+    """The same bytes under another name, so that deleting either cannot harm the other."""
+    for folder in reversed(target.parents[:3]):
+        folder.mkdir(mode=0o700, exist_ok=True)
+    target.unlink(missing_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:  # not every shared file system has hard links
+        shutil.copyfile(source, target)
+    sync_folder(target.parent)
+
+
 def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:

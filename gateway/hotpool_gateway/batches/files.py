@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.batches.tables import SPOOLED, batches, files, files_open_to
+from hotpool_gateway.batches.tables import FILE, SPOOLED, batches, files, files_open_to
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.storage.database import Database
 
@@ -20,7 +21,7 @@ class File(BaseModel):
     id: str
     object: Literal["file"] = "file"
     filename: str
-    purpose: Literal["batch", "batch_output"]
+    purpose: Literal["batch", "batch_output", "user_data"]
     bytes: int
     created_at: int
     expires_at: int | None
@@ -39,6 +40,10 @@ class Files:
         query = _unexpired(files_open_to(caller), files.c.id == file_id)
         rows = await self._database.read(query) if file_id.isprintable() else []
         return File(**rows[0]._asdict()) if rows else None
+
+    async def among(self, person: str, ids: Collection[str]) -> list[File]:
+        query = _unexpired(files.c.person == person, files.c.id.in_([each for each in ids if _is_an_id(each)]))
+        return [File(**row._asdict()) for row in await self._database.read(query)]
 
     async def page(
         self, caller: Caller, purpose: str | None, after: str | None, limit: int, *, ascending: bool
@@ -83,9 +88,24 @@ def row_for(person: str, file: File) -> sa.Insert:
     return files.insert().values(person=person, **file.model_dump(exclude={"object", "status"}))
 
 
+def keep_as_long_as_results(person: str, labels: Collection[str], until: int) -> sa.Update:
+    """A batch's metadata may name `user_data` files, such as the columns that go beside its answers."""
+    named = files.c.id.in_([each for each in labels if _is_an_id(each)])
+    own = (files.c.person == person, files.c.purpose == "user_data", files.c.expires_at < until)
+    return files.update().where(named, *own).values(expires_at=until)
+
+
+def _is_an_id(text: str) -> bool:
+    return text.startswith(FILE) and text.isprintable()
+
+
 def over_quota(quota: int) -> ApiError:
-    message = f"Your files would pass your quota of {quota:,} bytes or {_MAX_PER_PERSON:,} files. Delete some first."
-    return ApiError(413, message, code="storage_quota_exceeded")
+    message = f"Your files would pass your quota of {quota:,} bytes or {_MAX_PER_PERSON:,} files."
+    return ApiError(
+        413,
+        f"{message} Delete some first: `hotpool files list`, `hotpool files delete`.",
+        code="storage_quota_exceeded",
+    )
 
 
 def no_such_file(file_id: str, param: str | None = None) -> ApiError:

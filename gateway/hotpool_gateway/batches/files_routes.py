@@ -28,7 +28,10 @@ _BINARY = "application/octet-stream"
 _FORM = {
     "type": "object",
     "required": ["file", "purpose"],
-    "properties": {"file": {"type": "string", "format": "binary"}, "purpose": {"type": "string", "enum": ["batch"]}},
+    "properties": {
+        "file": {"type": "string", "format": "binary"},
+        "purpose": {"type": "string", "enum": ["batch", "user_data"]},
+    },
 }
 
 
@@ -119,8 +122,8 @@ def files_router(context: BatchContext) -> APIRouter:
 
 
 def _described(file_id: str, form: Form, size: int, keep: float) -> File:
-    if form.text("purpose") != "batch":
-        raise ApiError(400, "`purpose` must be `batch`: this service keeps no other files.", param="purpose")
+    if (purpose := form.text("purpose")) not in ("batch", "user_data"):
+        raise ApiError(400, "`purpose` must be `batch`, or `user_data` for a file beside a batch.", param="purpose")
     seconds = form.text("expires_after[seconds]") or str(int(keep))
     if not (seconds.isascii() and seconds.isdecimal() and len(seconds) < 12 and 0 < int(seconds) <= keep):
         raise ApiError(400, f"`expires_after.seconds` must be from 1 to {keep:.0f}.", param="expires_after")
@@ -128,7 +131,7 @@ def _described(file_id: str, form: Form, size: int, keep: float) -> File:
     return File(
         id=file_id,
         filename=form.filename or "",
-        purpose="batch",
+        purpose="batch" if purpose == "batch" else "user_data",
         bytes=size,
         created_at=now,
         expires_at=now + int(seconds),

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from hotpool_gateway.batches.damage import FILES_LOST, Damage
 from hotpool_gateway.batches.disk import AtomicFile, require_room
-from hotpool_gateway.batches.files import File, Files, row_for
+from hotpool_gateway.batches.files import File, Files, keep_as_long_as_results, row_for
 from hotpool_gateway.batches.journal import spool_path
 from hotpool_gateway.batches.lines import Line, pages, remembered_pages
 from hotpool_gateway.batches.store import Batches, Row, without_full_disk
@@ -87,7 +87,10 @@ class Output:
             for ok in filter(counts.get, counts)
         ]
         values = {"completed": counts[True], "failed": counts[False], "errors": errors or None}
-        await self._batches.advance(batch.id, [batch.status], ending, *made, **values)
+        beside = keep_as_long_as_results(
+            batch.person, (batch.labels or {}).values(), int(time.time()) + batch.keep_output
+        )
+        await self._batches.advance(batch.id, [batch.status], ending, *made, beside, **values)
 
     async def _write(self, batch: Row, damage: Damage, paths: Mapping[bool, Path]) -> tuple[dict[bool, int], int]:
         """Returns how many lines each file has, and how many of them had no result."""

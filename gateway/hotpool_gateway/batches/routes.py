@@ -4,6 +4,7 @@ import math
 import time
 from typing import Annotated, Any, Literal, NoReturn
 
+import msgspec
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field, model_validator
 
@@ -13,6 +14,8 @@ from hotpool_core.settings.schema import Batches as Limits
 from hotpool_core.settings.values import parse_duration
 from hotpool_gateway.batches.context import BatchContext
 from hotpool_gateway.batches.disk import reporting_a_full_disk
+from hotpool_gateway.batches.file_tasks.roots import roots_of
+from hotpool_gateway.batches.file_tasks.routes import file_tasks_router
 from hotpool_gateway.batches.files import no_such_file, over_quota
 from hotpool_gateway.batches.files_routes import files_router
 from hotpool_gateway.batches.store import DISK_FULL, Batches, Row
@@ -25,8 +28,8 @@ from hotpool_gateway.inference.argonne_routes import PREFIX
 
 _RETRY_WITHIN = 1800
 _NOT_FIRSTS = (
-    "Hotpool reads no paths on a cluster, so it takes no `input_file`. "
-    "Run `hotpool batch run FILE -o OUT`, or upload the file to /v1/files and give `input_file_id`."
+    "Hotpool takes no `input_file`. For a file on a cluster, run `hotpool batch run CLUSTER:PATH -o CLUSTER:OUT`. "
+    "Or upload the file to /v1/files, and give `input_file_id`."
 )
 
 
@@ -57,10 +60,11 @@ class BatchLimits(BaseModel):
     max_lines: int
     max_line_size: int
     quota_left: int
+    data_roots: dict[str, str] = Field(description="Your folder on each cluster where batches can read and write.")
 
 
 def batch_routers(context: BatchContext) -> list[APIRouter]:
-    return [files_router(context), _own_router(context), _admin_router(context.batches)]
+    return [files_router(context), _own_router(context), file_tasks_router(context), _admin_router(context.batches)]
 
 
 def _own_router(context: BatchContext) -> APIRouter:
@@ -83,7 +87,7 @@ def _own_router(context: BatchContext) -> APIRouter:
             raise no_such_file(wanted.input_file_id, "input_file_id")
         if file.purpose != "batch":
             raise ApiError(
-                400, "That file holds results. Upload requests, with the purpose `batch`.", param="input_file_id"
+                400, "That file holds no requests. Upload requests, with the purpose `batch`.", param="input_file_id"
             )
         if earlier := await made_by_an_earlier_try(wanted, caller, request):
             return batch_view(earlier)
@@ -124,13 +128,8 @@ def _own_router(context: BatchContext) -> APIRouter:
 
     @router.get("/v1/batch-limits")
     async def batch_limits(caller: CurrentCaller) -> BatchLimits:
-        room = max(0, await files.room_left(caller.person, limits.quota))
-        return BatchLimits(
-            max_file_size=limits.max_file_size,
-            max_lines=limits.max_lines,
-            max_line_size=context.settings.max_body,
-            quota_left=room,
-        )
+        own = msgspec.structs.asdict(await context.limits_of(caller.person))
+        return BatchLimits(**own, data_roots=roots_of(caller, context.settings))
 
     @router.post(f"{PREFIX}/v1/batches", include_in_schema=False, response_model=None)
     async def first_batches() -> NoReturn:

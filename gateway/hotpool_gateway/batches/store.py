@@ -1,7 +1,6 @@
 """Batches' rows, and the changes of their status. Each change names the statuses that it may follow."""
 
 import asyncio
-import os
 import shutil
 import time
 from collections import defaultdict
@@ -12,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.batches.disk import sync_folder
+from hotpool_gateway.batches.disk import link_or_copy, sync_folder
 from hotpool_gateway.batches.orphans import Orphans
 from hotpool_gateway.batches.tables import SPOOLED, UNFINISHED, Status, batches, results, work
 from hotpool_gateway.storage.database import Database
@@ -167,16 +166,9 @@ def without_full_disk(errors: list[Any] | None) -> list[Any]:
 
 
 def _take_input(source: Path, folder: Path) -> None:
-    """The batch gets the bytes under a name of its own, so deleting the file cannot harm it."""
-    folder.parent.mkdir(mode=0o700, exist_ok=True)
-    folder.mkdir()
     try:
-        try:
-            os.link(source, folder / "input")
-        except OSError:  # not every shared file system has hard links
-            shutil.copyfile(source, folder / "input")
-        sync_folder(folder)
+        link_or_copy(source, folder / "input")
         sync_folder(folder.parent)
     except OSError:
-        shutil.rmtree(folder)
+        shutil.rmtree(folder, ignore_errors=True)
         raise

@@ -5,7 +5,6 @@ A large input is checked in a process of its own: a thread would take turns with
 
 import asyncio
 import os
-import sqlite3
 import sys
 from collections import Counter
 from contextlib import closing, suppress
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from hotpool_core.batch_format import BadLine, parse_request, repeated
+from hotpool_core.batch_format import BadLine, SeenIds, parse_request
 from hotpool_core.settings.values import nearest
 from hotpool_core.textfiles import BadFile, read_lines
 from hotpool_gateway.batches.disk import AtomicFile
@@ -101,9 +100,7 @@ class _Checker:
         self._output = output
         self._count = self._size = 0
         self._nearest = cache(partial(nearest, known=rules.models))
-        # A temporary database, which goes to disk as it grows.
-        self._ids = sqlite3.connect("")
-        self._ids.execute("CREATE TABLE ids (id BLOB PRIMARY KEY, line INTEGER) WITHOUT ROWID")
+        self._ids = SeenIds()
 
     def add(self, number: int, line: str) -> None:
         rules = self._rules
@@ -119,10 +116,7 @@ class _Checker:
                 raise BadLine("too_large", f"The file has over {_MOST_BLANK:,} blank lines. Remove them.")
             return
         request = parse_request(line)
-        custom_id = msgspec.json.encode(request.custom_id)
-        if not self._ids.execute("INSERT OR IGNORE INTO ids VALUES (?, ?)", (custom_id, number)).rowcount:
-            [(first,)] = self._ids.execute("SELECT line FROM ids WHERE id = ?", (custom_id,))
-            raise repeated(request.custom_id, f"line {first}")
+        self._ids.add(request.custom_id, f"line {number}")
         if request.url not in (None, rules.endpoint):
             problem = f"`url` is `{str(request.url)[:100]}`, but the batch is for {rules.endpoint}."
             raise BadLine("invalid_url", problem, "url")
@@ -133,7 +127,7 @@ class _Checker:
             raise BadLine("model_not_found", f"You may use no model `{name}`. {self._nearest(name)}", "body.model")
         self.lines[model] += 1
         body = msgspec.json.encode(request.body | {"model": model})
-        self._output.write(b"%b\t%b\t%b\n" % (model.encode(), custom_id, body))
+        self._output.write(b"%b\t%b\t%b\n" % (model.encode(), msgspec.json.encode(request.custom_id), body))
 
     def close(self) -> None:
         self._ids.close()

@@ -54,9 +54,10 @@ async def usage(api: SessionApi) -> Response:
 
 
 @router.get("/batches")
-async def batches(api: SessionApi, after: str = "") -> Response:
+async def batches(api: SessionApi, after: str = "", files_after: str = "") -> Response:
     page, limits = await api.get("/v1/batches", after=after), await api.get("/v1/batch-limits")
-    return await show(api, "batches", page=page, limits=limits, endpoints=ENDPOINTS)
+    files, tasks = await api.get("/v1/files", after=files_after, limit=20), await api.get("/v1/file-tasks")
+    return await show(api, "batches", page=page, limits=limits, endpoints=ENDPOINTS, files=files, tasks=tasks["data"])
 
 
 async def _models(api: ApiClient, wanted: str) -> tuple[list[Json], str]:

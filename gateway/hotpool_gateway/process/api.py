@@ -16,6 +16,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope, Send
 
+from hotpool_core import file_tasks
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.member import Member
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 # A route that is not named here needs a caller, so a new one is closed until someone opens it.
 PUBLIC = frozenset({"/", "/health", "/ready", "/docs", "/openapi.json", "/v1/login"})
 _UPLOAD = ("POST", "/v1/files")  # it reads its own body, and bounds it
+_ERRANDS = f"{file_tasks.ROUTE}/"  # these check a token of their own, and then bound their bodies
 _DOCS_FILES = "/docs/static"
 _TOOL_CACHE = ("/cache-tool-output/", "/v1/cache-tool-output/")  # it bounds what it decodes
 _MOST_VALUES = 2000
@@ -71,7 +73,7 @@ class GuardedApi:
         assert task
         self._in_flight.add(task)
         try:
-            if path not in PUBLIC and not path.startswith(f"{_DOCS_FILES}/"):
+            if path not in PUBLIC and not path.startswith((f"{_DOCS_FILES}/", _ERRANDS)):
                 headers = dict(scope["headers"])
                 if b"access-control-request-method" in headers:
                     raise ApiError(403, "Browsers may call only from the `cors_origins` that the admins have set.")

@@ -22,6 +22,9 @@ from hotpool_gateway.accounting.usage.routes import own_usage_router
 from hotpool_gateway.admin.feature import admin_routers
 from hotpool_gateway.agents.feature import AgentsFeature
 from hotpool_gateway.batches.context import BatchContext
+from hotpool_gateway.batches.file_tasks.errand_routes import errand_router
+from hotpool_gateway.batches.file_tasks.run import Reach
+from hotpool_gateway.batches.file_tasks.runner import FileTaskRunner
 from hotpool_gateway.batches.routes import batch_routers
 from hotpool_gateway.batches.runner import Runner
 from hotpool_gateway.console.app import Console
@@ -101,6 +104,7 @@ class Parts:
         cleanup.push_async_callback(self.agents.learner.aclose)
         self._batches = BatchContext(database, settings)
         self._batch_runner = Runner(self._batches, self.controller.note_backlogs)
+        self._reach = Reach(self._sites.runner, public_url, vault.derive("errands"))
         self.sessions = Sessions(database)
 
         ProcessCollector(registry=registry)
@@ -132,6 +136,7 @@ class Parts:
         await first_of(
             self.scheduler.run(),
             self._batch_runner.run(),
+            FileTaskRunner(self._batches, self._reach).run(),
             every(60, self.controller.load.flush),
             every(5, self._scheduled.forget_old_blueprints),  # by its settings, which another's may lag behind
         )
@@ -150,6 +155,7 @@ class Parts:
             own_usage_router(accounting.reports, accounting.limiter, catalog.names_open_to, catalog.behind_agents_of),
             *self.agents.routers(),
             *batch_routers(self._batches),
+            errand_router(self._batches, self._reach.key),
             argonne_router(catalog, controller.view),
             *admin_routers(
                 settings,

@@ -14,6 +14,7 @@ from hotpool_core.errors import HotpoolError
 FOLDER_ID = "folder.id"
 SECRET_KEY = "secret.key"
 IN_USE = "in-use.lock"
+TRANSFERS = "transfers"  # files on their way to or from a cluster
 STAGING = ".staging"
 RESTORING = ".restoring"  # it exists while a restore has replaced only some of the deployment
 # With the database, these are the deployment. All else in the folder can be made again.
@@ -24,7 +25,7 @@ _LEAST_FREE = 100 << 20
 _OURS = (
     *KEPT,
     *(STAGING, RESTORING, "replaced-????????-??????*", "jobs", "hotpool.db*", "hotpool.log", "admin.key", "up.yaml"),
-    *(IN_USE, "migrate.lock", "secret.lock", "serve.lock"),
+    *(IN_USE, TRANSFERS, "migrate.lock", "secret.lock", "serve.lock"),
 )
 
 

@@ -73,7 +73,7 @@ def read(path: Path, names: Mapping[str, str] | None = None) -> list[Arrival]:
     """Columns `time`, `model` and, if known, `duration`. `names` has the models that may appear, by name and alias."""
     with naming(path):
         table = Table(read_lines(path), {"time", "model"}.issubset, "the columns `time` and `model`")
-        table.require_once("time", "model", "duration")
+        table.header.require_once(("time", "model", "duration"))
         if "duration" not in table.columns and (near := [name for name in table.columns if "duration" in name]):
             raise BadFile(f"The column `{near[0]}` would go unread. Name it `duration`, and give it in seconds.")
         arrivals, numbers = [], _Numbers(table.delimiter)

@@ -1,6 +1,7 @@
 """`hotpool site`: preparing a cluster."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -97,3 +98,19 @@ async def _pull_on(settings: "Settings", cluster: str, chosen: list[str] | None)
                 [result] = await sites.runner(cluster).run(command)
                 if result.status:
                     raise HotpoolError(f"On {cluster}: {result.words}")
+
+
+@app.command(hidden=True)
+def errand(folder: Path) -> None:
+    """Begin a file task. The gateway runs this."""
+    from hotpool_endpoints.errand import start
+
+    start(folder, [sys.executable, "-P", "-m", "hotpool", "site", "convert"])
+
+
+@app.command(hidden=True)
+def convert() -> None:
+    """Do the file task in this folder. Its errand runs this."""
+    from hotpool.batch.on_cluster import main
+
+    main()

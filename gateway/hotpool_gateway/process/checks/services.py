@@ -26,6 +26,7 @@ from hotpool_gateway.links.direct import DirectUpstream
 from hotpool_gateway.process import deployment
 from hotpool_gateway.process.checks import Finding, attempt, subject_of
 from hotpool_gateway.process.checks.clusters import ClusterCheck
+from hotpool_gateway.process.checks.data import check_data
 from hotpool_gateway.process.checks.options import check_endpoint, check_model
 from hotpool_gateway.process.checks.pools import check_pool
 from hotpool_gateway.process.server import tls_context
@@ -65,6 +66,9 @@ async def check(settings: Settings, *, launch_within: float | None = None) -> As
             records = JobRecords(database) if await database.revision() == migrations.revisions()[-1] else None
             for name in (name for name, cluster in settings.clusters.items() if cluster.scheduler != "local"):
                 async for finding in ClusterCheck(name, settings, sites, records).run(launch_within):
+                    yield finding
+            for name in settings.clusters:
+                async for finding in check_data(name, settings, sites.runner(name)):
                     yield finding
 
 
