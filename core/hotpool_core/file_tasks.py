@@ -4,6 +4,7 @@ The task's errand (`hotpool_endpoints/errand.py`) moves files between the gatewa
 the client's own code converts them (`hotpool/batch/on_cluster.py`).
 """
 
+import re
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -14,6 +15,8 @@ from hotpool_core.batch_format import BatchLimits
 Action = Literal["read", "check", "write", "retry"]
 
 ROUTE = "/errands/v1"
+TASK = "task_"  # how ids begin
+ATTEMPT = re.compile(rf"{TASK}[0-9a-f]{{28}}-\d+")  # the name of its folder, at either end
 TICKET, ORDER, PROGRESS, OUTCOME = "ticket.json", "order.json", "progress", "outcome.json"
 GIVEN, MADE = "given", "made"  # folders. Given files are named by their ids, and made ones by their numbers
 

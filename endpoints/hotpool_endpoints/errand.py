@@ -21,7 +21,21 @@ import httpx2
 import msgspec
 
 from hotpool_core.errors import HotpoolError
-from hotpool_core.file_tasks import GIVEN, MADE, ORDER, OUTCOME, PROGRESS, TICKET, Order, Outcome, Report, Stage, Ticket
+from hotpool_core.file_tasks import (
+    ATTEMPT,
+    GIVEN,
+    MADE,
+    ORDER,
+    OUTCOME,
+    PROGRESS,
+    TASK,
+    TICKET,
+    Order,
+    Outcome,
+    Report,
+    Stage,
+    Ticket,
+)
 
 Result = TypeVar("Result")
 
@@ -51,10 +65,19 @@ def start(folder: Path, converter: Sequence[str]) -> None:
             os.dup2(log.fileno(), stream.fileno())
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
+        _remove_abandoned(folder.parent)
         with suppress(_Over), _client(ticket) as gateway:
             _Errand(folder, gateway).run([*ticket.wrapper, *converter])
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_abandoned(jobs: Path) -> None:
+    """An errand that was killed leaves people's prompts in its folder."""
+    for other in jobs.glob(f"{TASK}*"):
+        with suppress(OSError):
+            if ATTEMPT.fullmatch(other.name) and time.time() - (other / ORDER).stat().st_mtime > 2 * _LONGEST_WORK:
+                shutil.rmtree(other)
 
 
 def _client(ticket: Ticket) -> httpx2.Client:

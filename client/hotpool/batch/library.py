@@ -15,6 +15,7 @@ from hotpool.batch.options import Options, Wanted, key_of
 from hotpool.batch.outputs import Tally
 from hotpool.batch.plan import NothingToRetry
 from hotpool.batch.records import Column, Record, plain
+from hotpool.batch.results import FileGone
 from hotpool.batch.runs import Run
 from hotpool.batch.schema import Schema
 from hotpool.batch.watch import follow
@@ -78,10 +79,11 @@ def run_batch(
                 _wait(client, run := draft.start(window), shown=progress)
         if not run.is_whole:
             raise HotpoolError(f"{run.id} is {run.status}. {' '.join(run.problems[:10])}")
-        with run.results() as results:
-            columns, tally = results.columns(beside=list(map(str, kept))), Tally()
-            rows = list(map(results.cells_of, tally.counting(results)))
-    if len(rows) != len(given) or results.lacks_rows:
+        rows, tally = [], Tally()
+        with suppress(FileGone), run.results() as results:
+            columns = results.columns(beside=list(map(str, kept)))
+            rows = [] if results.lacks_rows else list(map(results.cells_of, tally.counting(results)))
+    if len(rows) != len(given):
         raise HotpoolError(f"A file of {run.id} has expired, or was deleted. Give fresh=True to run it anew.")
     if tally.failed:
         say(f"{tally.failed:,} of {len(rows):,} rows failed; see `{columns[-1].name}`. retry=True runs them again.")

@@ -55,7 +55,10 @@ def _carry_out(order: Order) -> Any:
         return write_plan(items, options, made, order.limits, report)
     if order.action == "check":
         return None
-    with Results.of([Batch.construct(**batch) for batch in order.batches], _given) as results:
+    batches = [Batch.construct(**batch) for batch in order.batches]
+    if not any(batch.output_file_id or batch.error_file_id for batch in batches):
+        raise HotpoolError("The batch has no results.")
+    with Results.of(batches, _given) as results:
         if order.action == "write":
             report("writing")
             return outputs.write(results, root, str(order.output))

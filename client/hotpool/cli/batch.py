@@ -92,7 +92,7 @@ def run(
         destination = Destination(client, output)
         beside_input = destination.place.path if destination.place and destination.place.cluster == cluster else None
         if not (cluster and beside_input):  # or else it is checked as the input is read
-            destination.check(inputs=[] if cluster else paths)
+            destination.check(inputs=[*([] if cluster else paths), *filter(None, [schema])])
         with progress("Reading the input.") as report, Draft(client, report) as draft:
             if cluster:
                 draft.read_on(cluster, paths, options, beside_input)

@@ -2,20 +2,18 @@
 
 import asyncio
 import logging
-import re
 import shutil
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from hotpool_core.file_tasks import Stage
+from hotpool_core.file_tasks import ATTEMPT, TASK, Stage
 from hotpool_core.tasks import wait_for
 from hotpool_gateway.batches.context import BatchContext
 from hotpool_gateway.batches.file_tasks.attempts import name_of
 from hotpool_gateway.batches.file_tasks.run import FileTaskRun, Reach
-from hotpool_gateway.batches.file_tasks.store import TASK, UNFINISHED, tasks
+from hotpool_gateway.batches.file_tasks.store import UNFINISHED, tasks
 from hotpool_gateway.batches.store import Row
-from hotpool_gateway.batches.tables import SERIAL_LENGTH
 from hotpool_gateway.storage.data_dir import TRANSFERS
 from hotpool_gateway.storage.database import DatabaseUnavailable
 
@@ -24,7 +22,6 @@ log = logging.getLogger(__name__)
 # Conversions at once. A check is over in a moment, so it has a line of its own.
 _ON_A_CLUSTER, _FOR_A_PERSON = 4, 2
 _LOOK_EVERY, _LEAST_PAUSE, _PAUSE_AFTER_FAILURE = 1, 0.1, 5
-_FOLDER = re.compile(rf"{TASK}[0-9a-f]{{{SERIAL_LENGTH}}}-\d+")
 
 
 class FileTaskRunner:
@@ -74,7 +71,7 @@ class FileTaskRunner:
 
     def _folders(self) -> dict[str, Path]:
         found = (self._context.settings.data_dir / TRANSFERS).glob(f"{TASK}*")
-        return {path.name: path for path in found if _FOLDER.fullmatch(path.name)}
+        return {path.name: path for path in found if ATTEMPT.fullmatch(path.name)}
 
 
 def _lines_of(row: Row) -> tuple[tuple[object, ...], tuple[object, ...]]:

@@ -8,13 +8,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from hotpool_core.errors import ApiError
-from hotpool_core.file_tasks import Stage
+from hotpool_core.file_tasks import TASK, Stage
 from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import new_id
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.storage.database import Database, metadata
 
-TASK = "task_"
 RUNNING = (Stage.STARTING, Stage.SENDING, Stage.WORKING, Stage.COLLECTING)
 UNFINISHED = (Stage.WAITING, *RUNNING)
 _MOST_UNFINISHED, _MOST_KEPT = 200, 1000  # for one person
