@@ -58,15 +58,16 @@ def test_a_folder_becomes_a_table_and_is_retried_without_passing_through_the_cli
 
 
 @pytest.mark.slow
-def test_the_api_reads_openais_lines_and_writes_when_the_batch_has_ended(gateway, client, root, tmp_path):
+def test_the_api_reads_openais_lines_and_writes_when_all_the_batches_have_ended(gateway, client, root, tmp_path):
     (root / "in.jsonl").write_bytes(jsonl(echo(0), echo(1, gate=str(tmp_path / "go"))))
     [file] = task(gateway, client.api_key, action="read", paths=["in.jsonl"])["files"]
     batch = client.batches.create(input_file_id=file["id"], endpoint=CHAT, completion_window="24h")
-    order = {"cluster": "here", "action": "write", "batches": [batch.id], "output": "out.jsonl"}
+    later = submit(client, [echo(2), echo(0)])
+    order = {"cluster": "here", "action": "write", "batches": [batch.id, later.id], "output": "out.jsonl"}
     first, again = (client.post("/file-tasks", body=order, cast_to=object) for _ in range(2))
     assert (first["status"], again["id"]) == ("waiting", first["id"])
     (tmp_path / "go").touch()
-    assert [line["custom_id"] for line in eventually(lambda: json_lines(root / "out.jsonl"))] == ["0", "1"]
+    assert [line["custom_id"] for line in eventually(lambda: json_lines(root / "out.jsonl"))] == ["0", "1", "2", "0"]
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ import msgspec
 from openai.types import Batch
 
 from hotpool.batch.inputs import Item
-from hotpool.batch.labels import ROWS, label, run_of
+from hotpool.batch.labels import RETRIES, ROWS, label, run_of
 from hotpool.batch.records import Column, Record
 from hotpool.batch.requests import EMBEDDINGS, Request
 from hotpool.batch.rows import Layout, Row, read_rows
@@ -65,7 +65,9 @@ class _Head(msgspec.Struct):
 class Results:
     def __init__(self, batches: Sequence[Batch], open_file: Opener, layout: Layout, rows: Iterator[Row] | None) -> None:
         in_order = sorted(batches, key=lambda batch: (run_of(batch), batch.id))  # ids sort by age
-        self._runs = [list(parts) for _, parts in groupby(in_order, run_of)]
+        retries = [batch for batch in in_order if label(batch, RETRIES)]
+        first = [batch for batch in in_order if not label(batch, RETRIES)]
+        self._runs = list(filter(None, [first, *(list(parts) for _, parts in groupby(retries, run_of))]))
         self._open = open_file
         self._layout = layout
         self._rows = rows
@@ -78,7 +80,7 @@ class Results:
     @classmethod
     @contextmanager
     def of(cls, batches: Sequence[Batch], open_file: Opener) -> Iterator["Results"]:
-        """`batches` are the parts of a run, and of those that it retries. The results can be read once."""
+        """Those of `batches` that retry none follow one another, the oldest first. The results can be read once."""
         with ExitStack() as stack:
             layout, rows = Layout(), None
             if file_id := next(filter(None, (label(batch, ROWS) for batch in batches)), None):
@@ -115,9 +117,13 @@ class Results:
         for row in self._rows:
             if row.error:
                 yield Result(row.custom_id, row.kept, [None] * len(self._answer), None, None, None, row.error, b"")
-            elif line and line.custom_id == row.custom_id:
-                yield self._judged(line, row.kept, is_structured=row.is_structured)
+            elif line and line.custom_id in (row.custom_id, ""):  # a line that the gateway has lost may have no id
+                yield self._judged(line._replace(custom_id=row.custom_id), row.kept, is_structured=row.is_structured)
                 line = next(lines, None)
+        if line:
+            raise HotpoolError(
+                f"The result `{line.custom_id[:100]}` is not among the run's records. Write each run to its own file."
+            )
 
     def to_retry(self, max_tokens: int | None, window: int | None) -> Iterator[Item]:
         """The requests that failed in the last run. One whose answer was cut gets more room, within the `window`."""
