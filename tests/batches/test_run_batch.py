@@ -8,6 +8,8 @@ import pytest
 from pydantic import BaseModel
 
 import hotpool
+from hotpool.batch.labels import RETRIES
+from tests.support.batches import ended, request, submit, until
 from tests.support.waiting import eventually
 
 ECHO = {"model": "m", "fields": {"script": {"echo": True}}}
@@ -24,6 +26,25 @@ def test_a_list_gives_a_list_in_its_order(client, capsys):
     assert [(row["n"], row["answer"]) for row in rows] == [(records[0]["n"], "An owl"), (records[1]["n"], "An cat")]
     assert "100%" in capsys.readouterr().err
     assert [file.purpose for file in client.files.list()] == ["batch_output", "batch"]
+
+
+def test_keeping_a_chats_columns_changes_nothing_that_it_asks(client):
+    chat = {"id": "a", "messages": [{"role": "user", "content": "Owls fly"}], "max_tokens": 4, "note": "private"}
+    [row] = hotpool.run_batch([chat], id_column="id", keep="*", client=client, **ECHO)
+    assert (row["id"], row["note"], row["answer"]) == ("a", "private", "Owls")
+    assert b"private" not in client.files.content(next(iter(client.batches.list())).input_file_id).content
+
+
+def test_a_finished_call_is_found_again_with_a_full_quota_and_after_a_cancelled_retry(client, tmp_path):
+    hotpool.run_batch(["a", "b"], client=client, **ECHO)
+    [first] = client.batches.list()
+    labels = first.metadata | {RETRIES: first.id}
+    retry = submit(client, [request("2", script={"gate": str(tmp_path / "never")})], metadata=labels)
+    until(client, retry, lambda now: now.status == "in_progress")
+    ended(client, client.batches.cancel(retry.id))
+    while (room := client.get("/batch-limits", cast_to=object)["quota_left"]) > 100:
+        client.files.create(file=b"x" * min(room - 100, 900_000), purpose="user_data")
+    assert [row["answer"] for row in hotpool.run_batch(["a", "b"], client=client, **ECHO)] == ["a", None]
 
 
 def test_a_data_frame_gives_one_with_its_index_and_the_schemas_types(client):

@@ -1,5 +1,6 @@
 """Requests that are ready to run, but have cost nothing yet."""
 
+import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 import openai
+from msgspec.structs import replace
 
 from hotpool.batch import labels
 from hotpool.batch.file_tasks import FileTask
@@ -43,6 +45,11 @@ class Draft:
     def read(self, records: Iterable[Record], options: Options) -> None:
         self._require_model(options)
         self._write(make_items(records, options), options)
+
+    def read_from_memory(self, records: Iterable[Record], options: Options, kept: list[str]) -> None:
+        """The caller holds the `kept` columns. These records may fill the quota already, so the upload checks that."""
+        self._require_model(options)
+        self._write(make_items(records, replace(options, keep=kept)), options, quota_left=sys.maxsize)
 
     def read_on(self, cluster: str, paths: Sequence[str], options: Options, output: str | None) -> None:
         self._require_model(options)
@@ -87,8 +94,8 @@ class Draft:
         if options.model:  # before hours of reading
             card_of(self._client, options.model)
 
-    def _write(self, items: Iterable[Item], options: Options | None) -> None:
-        limits = msgspec.convert(self._client.get("/batch-limits", cast_to=object), BatchLimits)
+    def _write(self, items: Iterable[Item], options: Options | None, **instead: int) -> None:
+        limits = replace(msgspec.convert(self._client.get("/batch-limits", cast_to=object), BatchLimits), **instead)
         try:
             self.plan = write_plan(items, options, Path(self._temporary.name), limits, self._report)
         except OSError as error:

@@ -10,7 +10,7 @@ import openai
 
 from hotpool.batch.drafts import Draft
 from hotpool.batch.forecast import forecast
-from hotpool.batch.labels import DIGEST
+from hotpool.batch.labels import DIGEST, RETRIES
 from hotpool.batch.options import Options, Wanted, key_of
 from hotpool.batch.outputs import Tally
 from hotpool.batch.plan import NothingToRetry
@@ -23,6 +23,7 @@ from hotpool.service import connect
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings.values import nearest
 
+_ANEW = "Give fresh=True to run it anew."
 _DTYPES = {"text": "string", "integer": "Int64", "number": "float64", "boolean": "boolean"}
 _DTYPES |= {"instant": "datetime64[us, UTC]"}
 
@@ -58,6 +59,7 @@ def run_batch(
     given = records if is_frame else _as_dicts(records)
     names = list(records.columns) if is_frame else list({name: None for record in given for name in record})
     kept = _kept(names, [keep] if isinstance(keep, str) else list(keep))
+    kept_names = list(map(str, kept))
     shape = None if schema is None else Schema(getattr(schema, "model_json_schema", lambda: schema)()).json
     options = Options(
         model, endpoint, template, system, id_column, dict(fields or {}), None, max_tokens, shape, skip_bad=skip_bad
@@ -66,9 +68,9 @@ def run_batch(
     with ExitStack() as stack:
         client = client or stack.enter_context(connect())
         with Draft(client, lambda _: None) as draft:
-            draft.read(_records(_rows_of(given, options) if is_frame else given, kept), options)
+            draft.read_from_memory(_records(_rows_of(given, options) if is_frame else given), options, kept_names)
             if run := None if fresh else _made_by_the_same_call(client, draft.plan.digest, even_cancelled=retry):
-                say(f"This call made {run.id} before, so that is used. Give fresh=True to run it anew.")
+                say(f"This call made {run.id} before, so that is used. {_ANEW}")
             else:
                 say("\n".join(forecast(client, draft.plan)))
                 run, retry = draft.start(window), False
@@ -78,13 +80,13 @@ def run_batch(
                 draft.collect_failed(run, None)
                 _wait(client, run := draft.start(window), shown=progress)
         if not run.is_whole:
-            raise HotpoolError(f"{run.id} is {run.status}. {' '.join(run.problems[:10])}")
+            raise HotpoolError(" ".join([f"{run.id} is {run.status}.", *run.problems[:10], _ANEW]))
         rows, tally = [], Tally()
         with suppress(FileGone), run.results() as results:
-            columns = results.columns(beside=list(map(str, kept)))
+            columns = results.columns(beside=kept_names)
             rows = [] if results.lacks_rows else list(map(results.cells_of, tally.counting(results)))
     if len(rows) != len(given):
-        raise HotpoolError(f"A file of {run.id} has expired, or was deleted. Give fresh=True to run it anew.")
+        raise HotpoolError(f"A file of {run.id} has expired, or was deleted. {_ANEW}")
     if tally.failed:
         say(f"{tally.failed:,} of {len(rows):,} rows failed; see `{columns[-1].name}`. retry=True runs them again.")
     first = 1 if id_column and key_of(id_column) == "id" and any(key_of(str(name)) == "id" for name in kept) else 0
@@ -120,19 +122,20 @@ def _rows_of(frame: Any, options: Options) -> Iterator[dict[Any, Any]]:
         yield dict(zip(read.columns, row, strict=True))
 
 
-def _records(rows: Iterable[Mapping[Any, Any]], kept: list[Any]) -> Iterator[Record]:
-    """What is kept stays here, unless the prompt needs it."""
+def _records(rows: Iterable[Mapping[Any, Any]]) -> Iterator[Record]:
     for number, row in enumerate(rows):
-        own = kept if "messages" in row else ()
-        values = {str(name): plain(value) for name, value in row.items() if name == "messages" or name not in own}
-        yield Record("records", f"row {number}", values)
+        yield Record("records", f"row {number}", {str(name): plain(value) for name, value in row.items()})
 
 
 def _made_by_the_same_call(client: openai.OpenAI, digest: str, *, even_cancelled: bool) -> Run | None:
-    """The newest, which may be a retry. One that was cancelled or has failed is not wanted, unless to go on from it."""
-    run = next((run for run in Run.newest_first(client) if run.label(DIGEST) == digest), None)
-    stopped = run and run.status in ("cancelling", "cancelled", "failed")
-    return run if run and (not stopped or (even_cancelled and run.is_whole)) else None
+    """The newest. One that was cancelled or has failed is not wanted, unless it is a retry, or to go on from it."""
+    for run in (run for run in Run.newest_first(client) if run.label(DIGEST) == digest):
+        is_retry = bool(run.label(RETRIES))
+        if run.status not in ("cancelling", "cancelled", "failed") or ((even_cancelled or is_retry) and run.is_whole):
+            return run
+        if not is_retry:
+            break
+    return None
 
 
 def _wait(client: openai.OpenAI, run: Run, *, shown: bool) -> None:
