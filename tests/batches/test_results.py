@@ -37,3 +37,10 @@ def test_a_line_whose_id_is_lost_keeps_its_row_and_so_do_those_after_it(tmp_path
 def test_a_result_that_has_no_row_is_not_passed_over(tmp_path):
     with pytest.raises(HotpoolError, match="`other` is not among"):
         joined(tmp_path, "1", "other", "3")
+
+
+def test_requests_that_could_be_uploaded_but_not_started_are_refused_beforehand(tmp_path):
+    size = (tmp_path / planned(tmp_path).parts[0]).stat().st_size
+    assert planned(tmp_path, 2 * size).records == 3
+    with pytest.raises(HotpoolError, match="quota"):
+        planned(tmp_path, 2 * size - 1)

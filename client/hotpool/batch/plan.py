@@ -126,9 +126,10 @@ class _Parts:
     def add(self, line: bytes) -> None:
         limits, names = self._limits, self._plan.parts
         self._total += len(line)
-        if self._total > limits.quota_left:
+        if 2 * self._total > limits.quota_left:
             raise HotpoolError(
-                f"The requests need more than the {limits.quota_left:,} bytes that are left of your quota. "
+                f"The requests need more than the {limits.quota_left:,} bytes that are left of your quota, "
+                "in which they count twice while they run. "
                 "Run fewer at a time, or make room: `hotpool files list` and `hotpool files delete`."
             )
         if not self._file or self._lines == limits.max_lines or self._size + len(line) > limits.max_file_size:
