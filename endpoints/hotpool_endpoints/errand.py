@@ -122,7 +122,7 @@ class _Errand:
                         raise HotpoolError(f"It took over {_LONGEST_WORK // 3600} hours. Give it fewer files.")
             finally:
                 _end(process)
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, msgspec.DecodeError):  # a full disk leaves it empty
             return msgspec.json.decode((self._folder / OUTCOME).read_bytes(), type=Outcome)
         last_words = (self._folder / "errand.log").read_text(errors="replace").strip().splitlines()[-1:]
         return Outcome(error=f"The conversion ended with status {process.returncode}. {''.join(last_words)[:300]}")

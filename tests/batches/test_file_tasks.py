@@ -60,6 +60,8 @@ def test_a_folder_becomes_a_table_and_is_retried_without_passing_through_the_cli
 @pytest.mark.slow
 def test_the_api_reads_openais_lines_and_writes_when_all_the_batches_have_ended(gateway, client, root, tmp_path):
     (root / "in.jsonl").write_bytes(jsonl(echo(0), echo(1, gate=str(tmp_path / "go"))))
+    failed = task(gateway, client.api_key, action="read", paths=["in.jsonl"], options={"\0": 1})
+    assert ("`options` is not valid" in failed["progress"], "\0" in failed["progress"]) == (True, False)
     [file] = task(gateway, client.api_key, action="read", paths=["in.jsonl"])["files"]
     batch = client.batches.create(input_file_id=file["id"], endpoint=CHAT, completion_window="24h")
     later = submit(client, [echo(2), echo(0)])

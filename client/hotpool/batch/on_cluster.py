@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import IO, Any
@@ -30,6 +31,7 @@ class _Retry(msgspec.Struct, forbid_unknown_fields=True):
 
 def main() -> None:
     _take_little()
+    tempfile.tempdir = str(Path.cwd())  # a node's own is small and shared, and nobody would clear it
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that no half-written file stays
     try:
         result = _carry_out(msgspec.json.decode(Path(ORDER).read_bytes(), type=Order))

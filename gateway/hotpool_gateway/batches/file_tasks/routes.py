@@ -58,7 +58,7 @@ def file_tasks_router(context: BatchContext) -> APIRouter:
             caller,
             cluster=wanted.cluster,
             action=wanted.action,
-            path=wanted.paths[0] if wanted.paths else wanted.output or "",
+            path=wanted.paths[0] if wanted.action == "read" else wanted.output or "",
             batches=sorted(set(wanted.batches)),
             request=wanted.model_dump(include={"paths", "output", "options"}),
         )

@@ -88,7 +88,8 @@ class FileTasks:
         return changed
 
     async def fail(self, task: Row, reason: str) -> None:
-        await self.change(task, UNFINISHED, stage=Stage.FAILED, outcome={"error": reason}, progress=reason[:300])
+        brief = reason[:300].replace("\0", "")  # which PostgreSQL refuses in text
+        await self.change(task, UNFINISHED, stage=Stage.FAILED, outcome={"error": reason}, progress=brief)
 
     async def prune(self, keep: float) -> None:
         await self._database.change(tasks.delete().where(tasks.c.ended_at < time.time() - keep))
