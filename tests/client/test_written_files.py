@@ -3,15 +3,23 @@
 import json
 import os
 import stat
+from unittest.mock import MagicMock
 
 import pytest
 
-from hotpool.batch.outputs import require_writable, write
-from hotpool.batch.runs import OutputLine
+from hotpool.batch import outputs
+from hotpool.batch.disks import Disk
+from hotpool.batch.results import Result
 from hotpool.logins import Login, Logins
 from hotpool_core.errors import HotpoolError
 
-RESULTS = [OutputLine(0, "1", True, b"new\n")]
+RESULTS = [Result("1", [], ["new"], "stop", 1, 1, None, b"new\n")]
+
+
+def write(results, path):
+    given = MagicMock(is_table=False, lacks_rows=False)
+    given.__iter__.return_value = results
+    outputs.write(given, Disk(), str(path))
 
 
 def mode(path):
@@ -84,7 +92,7 @@ def test_a_download_that_fails_leaves_the_old_results(tmp_path):
 def test_a_link_that_leads_nowhere_is_refused_before_the_batch_runs(tmp_path, target):
     (path := tmp_path / "out.jsonl").symlink_to(target)
     with pytest.raises(HotpoolError, match="Cannot write"):
-        require_writable(path)
+        outputs.require_writable(Disk(), str(path))
 
 
 def test_logins_keep_their_link(tmp_path, monkeypatch):

@@ -37,6 +37,10 @@ ROUTES = {
     "GET /v1/batches": MEMBER,
     "GET /v1/batches/{batch_id}": OWNER,
     "POST /v1/batches/{batch_id}/cancel": OWNER,
+    "POST /v1/file-tasks": MEMBER,
+    "GET /v1/file-tasks": MEMBER,
+    "GET /v1/file-tasks/{task_id}": OWNER,
+    "POST /v1/file-tasks/{task_id}/cancel": OWNER,
     "DELETE /v1/files/{file_id}": OWNER,
     "GET /admin/v1/batches": ADMIN,
     "POST /admin/v1/batches/{batch_id}/cancel": ADMIN,
@@ -73,7 +77,8 @@ ROUTES = {
 
 
 def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
-    gateway = lab.serve(env=globus.env, auth=globus.settings(), models={"m": lab.model()})
+    clusters = {"local": {"data": {"root": f"{lab.folder}/{{person}}"}}}
+    gateway = lab.serve(env=globus.env, auth=globus.settings(), clusters=clusters, models={"m": lab.model()})
     paths = gateway.get("/openapi.json")["paths"]
     assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == ROUTES.keys()
 
@@ -87,7 +92,9 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
     upload = {"files": {"file": jsonl(request("a", script={"gate": "never"}))}, "data": {"purpose": "batch"}}
     file_id = user.post("/v1/files", **upload).json()["id"]
     batch = {"input_file_id": file_id, "endpoint": CHAT}
+    task = {"cluster": "local", "action": "write", "batches": [user.post("/v1/batches", json=batch).json()["id"]]}
     names = {
+        "task_id": user.post("/v1/file-tasks", json=task | {"output": "out.csv"}).json()["id"],
         "response_id": user.post("/v1/responses", json={"model": "m"}).json()["id"],
         "file_id": file_id,
         "batch_id": user.post("/v1/batches", json=batch).json()["id"],
@@ -104,6 +111,8 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
         method, path = route.format(**names).split()
         if route in ("POST /v1/files", "POST /v1/batches"):
             return client.post(path, **upload if "files" in path else {"json": batch})
+        if route == "POST /v1/file-tasks":
+            return client.post(path, json={"cluster": "local", "action": "check", "output": "other.csv"})
         if path.endswith(("history", "maintenance")):
             return client.request(method, path, params={"model": "m"}, json={"windows": []})
         if "cache-tool-output" in path:

@@ -70,6 +70,8 @@ def write_plan(
             if item.record.remark:
                 _remark(plan, item.record.remark, item.record.place)
             rows.add(item)
+            if options and options.keep and rows.size > limits.max_file_size:
+                raise _too_much_kept(limits)
             if plan.records % 1000 == 0 or not item.record.row:
                 report(f"{plan.records:,} records read")
         if not (plan.parts or options):
@@ -79,12 +81,16 @@ def write_plan(
             raise HotpoolError(f"The input has no records{' that can be sent' if why else ''}.{why}")
         if options and rows.finish(path := folder / f"{parts.stem}.rows.gz"):
             if path.stat().st_size > limits.max_file_size:
-                raise HotpoolError(f"The kept columns are over {limits.max_file_size:,} bytes, compressed. Keep fewer.")
+                raise _too_much_kept(limits)
             plan.rows = path.name
             with path.open("rb") as file:
                 hashlib.file_digest(file, lambda: parts.digest)
         plan.digest = parts.digest.hexdigest()
     return plan
+
+
+def _too_much_kept(limits: BatchLimits) -> HotpoolError:
+    return HotpoolError(f"The kept columns are over {limits.max_file_size:,} bytes, compressed. Keep fewer.")
 
 
 def _remark(plan: Plan, what: str, first: str) -> None:

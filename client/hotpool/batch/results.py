@@ -128,6 +128,8 @@ class Results:
     def to_retry(self, max_tokens: int | None, window: int | None) -> Iterator[Item]:
         """The requests that failed in the last run. One whose answer was cut gets more room, within the `window`."""
         for part in self._runs[-1]:
+            if not any(self._judged(line, [], is_structured=True).error for line in self._lines_of(part)):
+                continue  # so its input may have been deleted
             with self._open(part.input_file_id) as file:
                 texts = filter(str.strip, lines_of(file))
                 for line, text in zip(self._lines_of(part), texts, strict=True):

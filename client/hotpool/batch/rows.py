@@ -57,6 +57,10 @@ class RowsWriter:
         self._rows = 0
         self._other_names: list[str] = []
 
+    @property
+    def size(self) -> int:
+        return self._spool.tell()
+
     def add(self, item: Item) -> None:
         record, error = item.record, None
         if item.failure:

@@ -103,8 +103,7 @@ def run(
                 return
             destination.require_room(draft.plan.records)
             started = draft.start(window)
-        print(started.id, flush=True)
-        destination.fetch(started, wait=context.info_name == "run" or not destination.cluster)
+        destination.follow(started, wait=context.info_name == "run" or not destination.cluster)
 
 
 @app.command("list")
@@ -172,8 +171,7 @@ def retry(
         with progress("Collecting the failed lines.") as report, Draft(client, report) as draft:
             draft.collect_failed(earlier, max_tokens, destination.cluster)
             started = draft.start(window)
-        print(started.id, flush=True)
-        destination.fetch(started, wait=True)
+        destination.follow(started, wait=True)
 
 
 def _find(client: "OpenAI", batch: str) -> "Run":

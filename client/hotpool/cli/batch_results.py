@@ -43,19 +43,33 @@ class Destination:
         if self.place and suffix_of(self.place.path) == ".xlsx" and records >= SHEET_ROWS:
             raise HotpoolError(f"A workbook holds only {SHEET_ROWS:,} rows. Write .parquet or .csv.")
 
+    def follow(self, started: Run, *, wait: bool) -> None:
+        """Once its id is printed, nothing more is needed of this process."""
+        try:
+            task = self._ordered(started)
+        finally:
+            print(started.id, flush=True)
+        self._fetch(started, task, wait=wait)
+
     def fetch(self, run: Run, *, wait: bool) -> None:
+        self._fetch(run, self._ordered(run), wait=wait)
+
+    def _ordered(self, run: Run) -> FileTask | None:
+        if not (self.place and self.cluster):
+            return None
+        batches = [batch.id for batch in run.with_earlier_tries()]
+        return FileTask(self._client, self.cluster, "write", batches=batches, output=self.place.path)
+
+    def _fetch(self, run: Run, task: FileTask | None, *, wait: bool) -> None:
         """It ends the command, with the status that the results call for."""
         if not (place := self.place):
             say(f"For its results: hotpool batch download {run.id} --wait -o results.jsonl")
             return
-        out, task = shlex.quote(str(place)), None
+        out = shlex.quote(str(place))
         attach = f"hotpool batch download {run.id} --wait -o {out}"
-        if place.cluster:
-            batches = [batch.id for batch in run.with_earlier_tries()]
-            task = FileTask(self._client, place.cluster, "write", batches=batches, output=place.path)
-            if not (wait or run.ended):
-                say(f"When it ends, its results are written to {place}. To wait for that:\n  {attach}")
-                return
+        if task and not (wait or run.ended):
+            say(f"When it ends, its results are written to {place}. To wait for that:\n  {attach}")
+            return
         try:
             tally = self._written(run, place, task, wait=wait)
         except KeyboardInterrupt:
