@@ -36,6 +36,7 @@ ENGINE_FILES = [
     ["test_vllm_agents.py", "test_vllm_resuming.py"],
     ["test_vllm.py", "test_vllm_in_slurm.py", "test_transformers.py"],
 ]
+EXTENDED_FILES = {f"test_{name}.py" for name in ("vllm_agents", "vllm_resuming", "vllm_in_slurm", "vllm_models", "faults")}
 # These start first, so that no worker is left alone with one at the end.
 LONGEST_FILES = [
     *itertools.chain(*ENGINE_FILES),
@@ -59,6 +60,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames) or item.get_closest_marker("engine"):
             item.add_marker("slow")
+        if item.path.name in EXTENDED_FILES:
+            item.add_marker("extended")
         item.add_marker(pytest.mark.xdist_group(groups.get(item.path.name, item.path.name)))
     rank = {name: place for place, name in enumerate(LONGEST_FILES)}
     items.sort(key=lambda item: rank.get(item.path.name, len(rank)))

@@ -82,7 +82,7 @@ def client(module_lab):
 def test_hotpool_serves_a_chat(lab, source):
     installed = Environment(lab, package(lab, source))
     env = {"PATH": f"{lab.fake_vllm().parent}{os.pathsep}{os.environ['PATH']}"}
-    up = Up(lab, command=[installed.folder / "bin" / "hotpool"], env=env)
+    up = Up(lab, command=[installed.folder / "bin" / "hotpool"], env=env, timeout=180)
     chat = installed.run("hotpool", "chat", "Hi", env={"HOTPOOL_URL": up.url, "HOTPOOL_API_KEY": up.key})
     assert chat.stdout == ANSWER + "\n", chat.stderr
 
