@@ -72,6 +72,8 @@ class Assignment(Struct, frozen=True, kw_only=True):
     node_values: list[str] = []  # the entries of `env` that name the node's variables
     gpu_share: float | None = None  # in a pool: how much it has of each of its GPUs
     sleep: bool | None = False  # None: if the engine turns out to be able to
+    health: str | None = None
+    has_routes: bool = False  # of its own, so it need not know OpenAI's
 
     @property
     def environment(self) -> dict[str, str]:
@@ -121,6 +123,10 @@ class Blueprint(Struct, frozen=True):
     @property
     def gpus(self) -> int:
         return math.ceil(float(self.job["nodes"] * self.job["gpus"]))
+
+
+def enables_lora(words: list[str]) -> bool:
+    return not {"--enable-lora", "--enable_lora"}.isdisjoint(words)
 
 
 def version_of(settings: object) -> str:

@@ -154,7 +154,8 @@ class Connections:
         self._sweep: asyncio.TimerHandle | None = None
 
     def head(self, method: str, path: str, headers: Mapping[str, str], length: int) -> bytes:
-        lines = [f"{method} {self._prefix}{_quoted(path)} HTTP/1.1", f"content-length: {length}"]
+        query = self._url.query and f"{'&' if '?' in path else '?'}{self._url.query}"
+        lines = [f"{method} {self._prefix}{_quoted(path + query)} HTTP/1.1", f"content-length: {length}"]
         lines += [f"{name}: {value}" for name, value in {**self._headers, **headers}.items()]
         head = "\r\n".join(lines)
         if not head.count("\r") == head.count("\n") == len(lines) - 1:

@@ -1,10 +1,12 @@
 """HTTP to an inference engine. The node agent and the gateway's direct upstreams both use it."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -13,7 +15,8 @@ from hotpool_endpoints.connections import Connection, Connections
 from hotpool_endpoints.vllm_plugin import GUESSES
 
 _STALE_WITHIN = 1
-_NEED_NO_MODEL = ("/tokenize", "/v1/messages/count_tokens", GUESSES)
+_HAS_A_VERSION = re.compile(r"/v\d+[a-z\d]*(/|$)")
+_NEED_NO_MODEL = ("/tokenize", "/detokenize", "/tokenizer_info", "/v1/messages/count_tokens", GUESSES)
 
 
 class Work(msgspec.Struct):
@@ -62,13 +65,29 @@ class EngineClient:
         if api_key:
             headers["authorization"] = f"Bearer {api_key}"
         self._pool = Connections(root, socket, headers)
+        self._root = root
+        self._lacks_v1 = False
 
-    async def post(self, path: str, headers: Mapping[str, str], body: bytes) -> Exchange:
+    async def find_api(self) -> None:
+        """Some servers have OpenAI's routes right at their address, with no `/v1`. Raises `UpstreamFailed`."""
+        for self._lacks_v1 in (False, True):
+            if await self.listing() is not None:
+                return
+        self._lacks_v1 = _HAS_A_VERSION.search(urlsplit(self._root).path) is not None
+
+    async def listing(self) -> "list[ServedModel] | None":
+        """Many servers have none. Raises `UpstreamFailed`."""
+        try:
+            return msgspec.json.decode((await self.get("/v1/models"))[1], type=ModelListing).data
+        except msgspec.DecodeError:
+            return None
+
+    async def post(self, path: str, headers: Mapping[str, str], body: bytes, method: str = "POST") -> Exchange:
         """Returns when the answer has begun. Raises `UpstreamFailed`."""
         work = Work() if path in _NEED_NO_MODEL else self.work
         work.open += 1
         try:
-            return await self._ask(self._pool.head("POST", path, headers, len(body)), body, work, reuse=True)
+            return await self._ask(self._head(method, path, headers, len(body)), body, work, reuse=True)
         except BaseException as error:
             work.open -= 1
             work.failures_in_a_row += isinstance(error, UpstreamFailed)
@@ -78,13 +97,16 @@ class EngineClient:
         """On a new connection, since a health check should show that one can be had."""
         try:
             async with asyncio.timeout(patience):
-                head = self._pool.head("GET", path, {}, 0)
+                head = self._head("GET", path, {}, 0)
                 with closing(await self._ask(head, b"", Work(), reuse=False)) as exchange:
                     return exchange.status, await exchange.read_all()
         except (TimeoutError, ValueError, AnswerTooLarge) as error:
             raise UpstreamFailed(str(error) or f"no answer to GET {path}") from error
         except UpstreamUnreached as error:  # this goes to operators, who need the cause in full
             raise UpstreamUnreached(str(error.__cause__) or str(error)) from error
+
+    def _head(self, method: str, path: str, headers: Mapping[str, str], length: int) -> bytes:
+        return self._pool.head(method, path.removeprefix("/v1") if self._lacks_v1 else path, headers, length)
 
     async def _ask(self, head: bytes, body: bytes, work: Work, *, reuse: bool) -> Exchange:
         idle, release = (self._pool.idle(), self._pool.give_back) if reuse else (None, Connection.close)
@@ -110,11 +132,11 @@ class EngineClient:
     async def describe(self, model: str) -> "ServedModel":
         """What the engine's own listing says of a model. Many servers say little, or have no listing."""
         try:
-            listing = msgspec.json.decode((await self.get("/v1/models"))[1], type=ModelListing)
-        except (UpstreamFailed, msgspec.DecodeError):
+            listing = await self.listing() or []
+        except UpstreamFailed:
             return ServedModel(model)
-        unlisted = ServedModel(model, owned_by=listing.data[0].owned_by if listing.data else None)
-        return next((entry for entry in listing.data if entry.id == model), unlisted)
+        unlisted = ServedModel(model, owned_by=listing[0].owned_by if listing else None)
+        return next((entry for entry in listing if entry.id == model), unlisted)
 
     async def aclose(self) -> None:
         self._pool.close()
@@ -124,6 +146,7 @@ class ServedModel(msgspec.Struct):
     id: str
     owned_by: str | None = None
     max_model_len: int | None = None
+    root: str | None = None  # where vLLM has its weights from
 
     @property
     def is_vllm(self) -> bool:

@@ -27,10 +27,10 @@ _TOKENS = re.compile(rb"\nvllm:(?:prompt|generation)_tokens_total\{[^\n]*\} ([0-
 class Watchdog:
     """Users' requests can only raise a doubt. A request of our own settles it, so no user can take an engine out."""
 
-    def __init__(self, client: EngineClient, model: str, stuck_after: float, pid: int | None = None) -> None:
+    def __init__(self, client: EngineClient, trial: Trial, stuck_after: float, pid: int | None = None) -> None:
         """`pid` is of the process that the engine descends from, if that is on this host."""
         self._client = client
-        self._trial = Trial(client, model)
+        self._trial = trial
         self._stuck_after = stuck_after
         self._pid = pid
         self._interval = min(_INTERVAL, stuck_after / 4)

@@ -112,7 +112,9 @@ def with_maintenance(settings: Settings, declared: Mapping[str, Sequence[Window]
     return settings.model_copy(update={"clusters": clusters})
 
 
-def limits_of(settings: Settings, snapshot: Snapshot, model: str) -> Replicas:
+def limits_of(settings: Settings, snapshot: Snapshot, model: str, now: float) -> Replicas:
+    if settings.models[model].retires and now >= settings.models[model].retires_at:
+        return settings.models[model].replicas.model_copy(update={"min": 0, "max": 0, "reservations": []})
     limits, overrides = settings.models[model].replicas, snapshot.overrides.get(model)
     return limits.model_copy(update=overrides) if overrides else limits
 

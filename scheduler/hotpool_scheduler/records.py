@@ -113,6 +113,7 @@ class ReplicaRecord:
     ended_at: float | None = None
     message: str = ""
     context_length: int | None = None
+    about: str = ""  # as JSON
     gpu_seconds: float = 0  # that it has been charged
 
     @property

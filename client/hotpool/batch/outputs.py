@@ -35,6 +35,7 @@ class Tally(msgspec.Struct):
     short: int = 0  # of the answered: plain text that its limit ended
     escaped: int = 0  # cells
     lacks_rows: bool = False
+    provenances: dict[str, int] = {}  # how many answers each gave
 
     def counting(self, results: Iterable[Result]) -> Iterator[Result]:
         for result in results:
@@ -45,6 +46,8 @@ class Tally(msgspec.Struct):
             else:
                 self.answered += 1
                 self.short += result.was_cut
+                if result.provenance:
+                    self.provenances[result.provenance] = self.provenances.get(result.provenance, 0) + 1
             yield result
 
 

@@ -22,11 +22,12 @@ from hotpool.batch.schema import BadAnswer, Schema
 from hotpool_core.batch_format import index_of, parse_request
 from hotpool_core.errors import HotpoolError
 from hotpool_core.textfiles import lines_of
+from hotpool_speculation.calls import text_of
 
 Opener = Callable[[str], AbstractContextManager[Any]]  # gives a file's bytes by its id, or raises `FileGone`
 
 CUT = "answer_cut"
-_ENDS_BY_LENGTH = ("length", "incomplete")
+_ENDS_BY_LENGTH = ("length", "incomplete", "max_tokens")
 _MORE_ROOM, _LEAST_ROOM = 4, 1024  # for the retry of a cut answer
 _COUNTS = [Column("finish_reason", "text"), Column("input_tokens", "integer"), Column("output_tokens", "integer")]
 
@@ -45,6 +46,7 @@ class Result(NamedTuple):
     output_tokens: int | None
     error: dict[str, Any] | None
     line: bytes  # in OpenAI's format; empty if the record was never sent
+    provenance: str | None = None
 
     @property
     def was_cut(self) -> bool:
@@ -184,9 +186,8 @@ class Results:
             except BadAnswer as bad:
                 error = {"code": "schema_broken", "message": str(bad)}
         text = json.dumps(whole | {"error": error}).encode() + b"\n" if error else line.text
-        return Result(
-            line.custom_id, kept, nothing if error and self._schema else cells, reason, given, made, error, text
-        )
+        cells, provenance = nothing if error and self._schema else cells, whole["response"].get("provenance")
+        return Result(line.custom_id, kept, cells, reason, given, made, error, text, provenance)
 
 
 def _more_room(result: Result, window: int | None) -> int:
@@ -200,6 +201,8 @@ def _answers(body: dict[str, Any]) -> tuple[list[Any], str | None]:
     if choices := body.get("choices"):
         messages = [choice.get("message") or {"content": choice.get("text")} for choice in choices]
         return [m.get("content") or m.get("tool_calls") or "" for m in messages], choices[0].get("finish_reason")
+    if body.get("type") == "message":
+        return [text_of(body["content"]) or body["content"]], body.get("stop_reason")
     if "output" in body:
         parts = [part for item in body["output"] if item.get("type") == "message" for part in item.get("content") or ()]
         return ["".join(part.get("text") or "" for part in parts) or body["output"]], body.get("status")

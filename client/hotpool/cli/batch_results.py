@@ -79,7 +79,7 @@ class Destination:
         say(f"{run.id} is {run.status}. Lines in {place}: {tally.answered:,} answered, {tally.failed:,} failed.")
         _say_more(tally)
         if tally.failed > tally.never_sent and run.ended:
-            say(f"To run those again: hotpool batch retry {run.id} -o {out}")
+            say(f"To run the failed lines again: hotpool batch retry {run.id} -o {out}")
         if tally.lacks_rows or (run.ended and (run.status != "completed" or run.problems)):
             raise typer.Exit(1)
         if tally.failed:
@@ -104,6 +104,8 @@ def say_problems(run: Run) -> None:
 
 
 def _say_more(tally: outputs.Tally) -> None:
+    for provenance, count in tally.provenances.items():
+        say(f"For what exactly gave {count:,} of the answers: hotpool models {provenance}")
     if tally.cut:
         say(f"Failed because the answer was cut at its limit: {tally.cut:,}. A retry raises that limit.")
     if tally.never_sent:

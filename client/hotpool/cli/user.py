@@ -2,8 +2,10 @@
 
 import json
 import sys
+import threading
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
@@ -17,12 +19,32 @@ if TYPE_CHECKING:
     from openai import OpenAI
     from openai.types.chat import ChatCompletionMessageParam
 
+_OF_A_CARD = ("status", "capabilities", "routes", "max_model_len", "parent", "retires", "successor")
 
-def models(as_json: AsJson = False) -> None:
-    """List the models that you may use."""
+
+def models(
+    name: Annotated[
+        str | None, typer.Argument(help="A model, or the id of a reply's provenance, to show in full.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the models that you may use, or show exactly what one is."""
+    if name:
+        card = call("get", f"/v1/{'provenance' if name.startswith('prov_') else 'models'}/{quote(name, safe='')}")
+        facts = {field: card[field] for field in _OF_A_CARD if card.get(field)} | card.get("provenance", card)
+        if as_json:
+            print(json.dumps(card, indent=2))
+        else:
+            show(
+                [{"field": "provenance" if field == "id" else field, "value": facts[field]} for field in facts],
+                ["field", "value"],
+                as_json=False,
+            )
+        return
     with service() as client:
         rows = [model.to_dict() for model in client.models.list()]
-    show(rows, ["id", "status", "expected_ready_at", "context_length", "clusters", "aliases"], as_json=as_json)
+    columns = ["id", "status", "expected_ready_at", "context_length", "clusters", "aliases", "capabilities"]
+    show(rows, columns + ["retires"] * any(row.get("retires") for row in rows), as_json=as_json)
 
 
 def warm(
@@ -60,6 +82,7 @@ def usage(
         print(json.dumps(report, indent=2))
         return
     columns = ["model", "requests", "failed", "input_tokens", "output_tokens", "estimated"]
+    columns += ["seconds"] if report.get("seconds") else []
     show([*report["models"], report | {"model": "all"}], columns, as_json=False)
     if report["limits"]:
         print()
@@ -81,10 +104,13 @@ def chat(
         for question in _questions(prompt, model):
             history.append({"role": "user", "content": question})
             answer = ""
-            with client.chat.completions.create(
-                model=model, messages=history, max_tokens=max_tokens or omit, stream=True
-            ) as stream:
-                for chunk in stream:
+            with ExitStack() as stack:
+                (waiting := stack.enter_context(ExitStack())).enter_context(_showing_its_start(model))
+                stream = client.chat.completions.create(
+                    model=model, messages=history, max_tokens=max_tokens or omit, stream=True
+                )
+                for chunk in stack.enter_context(stream):
+                    waiting.close()
                     text = (chunk.choices[0].delta.content or "") if chunk.choices else ""
                     print(text, end="", flush=True)
                     answer += text
@@ -92,11 +118,43 @@ def chat(
             history.append({"role": "assistant", "content": answer})
 
 
+@contextmanager
+def _showing_its_start(model: str) -> Iterator[None]:
+    """Only the request itself starts the model, so one that it cannot serve starts nothing."""
+    path, over = f"/v1/models/{quote(model, safe='')}", threading.Event()
+    if (card := call("get", path)).get("retires"):
+        say(
+            f"{card['id']} retires on {card['retires']}."
+            + (f" Then use {card['successor']}." if card["successor"] else "")
+        )
+    if card["status"] == "hot":
+        yield
+        return
+    with progress(f"{card['id']} is {card['status']}. Waiting for it to be ready.") as report:
+
+        def follow() -> None:
+            while not over.wait(1):
+                with suppress(HotpoolError):
+                    outlook = _outlook(call("get", path))
+                    if not over.is_set():
+                        report(outlook)
+
+        threading.Thread(target=follow, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
+
 def default_model(client: "OpenAI") -> str:
     listed = [model.to_dict() for model in client.models.list()]
     if not listed:
         raise HotpoolError("This service has no model that you may use.")
-    return str(min(listed, key=lambda model: model.get("status") != "hot")["id"])
+    return str(min(listed, key=lambda model: (not _may_chat(model), model.get("status") != "hot"))["id"])
+
+
+def _may_chat(card: dict[str, Any]) -> bool:
+    return "chat" in can if (can := card.get("capabilities")) else not card.get("routes")
 
 
 def _questions(prompt: list[str] | None, model: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ Any other change is a new version, chosen by the WebSocket subprotocol.
 
 from msgspec import Struct
 
+from hotpool_core.about import About
 from hotpool_core.replicas import Assignment, State
 
 PATH = "/link"
@@ -78,7 +79,7 @@ class Welcome(Frame, tag=10):
 
 
 class Request(Frame, tag=11):
-    """Opens a stream: a POST for the engine, with the start of its body."""
+    """Opens a stream: a request for the engine, with the start of its body."""
 
     stream: int
     path: str
@@ -88,6 +89,7 @@ class Request(Frame, tag=11):
     person: str
     urgency: int
     replica: str = ""
+    method: str = "POST"
 
 
 class Cancel(Frame, tag=12):
@@ -131,6 +133,7 @@ class Status(Frame, tag=20):
     ends_soon: bool = False  # before long answers would
     version: str = ""  # of vLLM
     unsalted: frozenset[str] = frozenset()  # the routes on which all its callers would share a prefix cache
+    about: About | None = None
 
 
 class Response(Frame, tag=21):

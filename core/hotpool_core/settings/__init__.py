@@ -2,7 +2,8 @@
 
 from hotpool_core.settings.clusters import Cluster, JobOptions, Placement
 from hotpool_core.settings.loader import load, parse
+from hotpool_core.settings.models import Model, Server
 from hotpool_core.settings.scaling import Replicas
-from hotpool_core.settings.schema import Model, Server, Settings
+from hotpool_core.settings.schema import Settings
 
 __all__ = ["Cluster", "JobOptions", "Model", "Placement", "Replicas", "Server", "Settings", "load", "parse"]

@@ -5,13 +5,13 @@ from typing import Annotated
 from pydantic import Field, SecretStr, field_validator
 
 from hotpool_core.settings.access import Members
-from hotpool_core.settings.values import HttpUrl, Interval, ModelName, Name, Positive, Section, Size
+from hotpool_core.settings.values import ExactUrl, Interval, ModelName, Name, Positive, Section, Size
 
 
 class ToolServer(Section):
-    """An MCP server, over streamable HTTP."""
+    """An MCP server, over streamable HTTP or, if its address ends in `/sse`, the older transport."""
 
-    url: HttpUrl
+    url: ExactUrl
     headers: dict[Name, SecretStr] = {}
     allow: Members | None = None
     tools: list[str] | None = None
@@ -50,4 +50,5 @@ class Agent(Looping):
 
 class StoredResponses(Section):
     keep: Interval = 86400
+    keep_conversations: Interval = 30 * 86400
     max_each: Size = 64 << 20

@@ -2,26 +2,25 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from typing import Annotated, Any, Self
 from uuid import UUID
 
 from msgspec.structs import replace
-from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
+from pydantic import Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
 
 from hotpool_core.addresses import is_loopback
 from hotpool_core.environment import NodeValue
 from hotpool_core.errors import SettingsError
 from hotpool_core.replicas import Assignment, Blueprint, JoinFile
-from hotpool_core.settings.access import Auth, Limits, Members, Usage
+from hotpool_core.settings.access import Auth, Limits, Usage
 from hotpool_core.settings.agents import Agent, StoredResponses, ToolServer
-from hotpool_core.settings.clusters import Cluster, ComputeClient, JobOptions, Placement, Placements
+from hotpool_core.settings.clusters import Cluster, ComputeClient, JobOptions, Placement
 from hotpool_core.settings.jobs import require_known_options, require_possible
-from hotpool_core.settings.scaling import Replicas
+from hotpool_core.settings.models import Model
 from hotpool_core.settings.values import (
     Duration,
-    Environment,
     Folder,
     HttpUrl,
     Interval,
@@ -33,7 +32,6 @@ from hotpool_core.settings.values import (
     Positive,
     Section,
     Size,
-    UrlPath,
     nearest,
 )
 
@@ -62,77 +60,6 @@ class Batches(Section):
     collection_folder: Folder | None = None  # `data_dir/transfers`, as the collection names it
 
 
-class Server(Section):
-    """An OpenAI-compatible server that already runs."""
-
-    url: HttpUrl
-    cluster: Name = "direct"
-    api_key: SecretStr | None = None
-    model: str | None = None
-    health: UrlPath | None = None
-
-    @field_validator("api_key")
-    @classmethod
-    def _fits_a_header(cls, key: SecretStr) -> SecretStr:
-        text = key.get_secret_value().strip()  # a secret from a file often ends in a newline
-        if not (text.isascii() and text.isprintable()):
-            raise ValueError("must be one line of ASCII")
-        return SecretStr(text)
-
-    @model_validator(mode="after")
-    def _one_credential(self) -> Self:
-        if self.api_key and urlsplit(self.url).username is not None:
-            raise Misplaced("give either this or a password in the URL, not both", "api_key")
-        return self
-
-    @property
-    def root(self) -> str:
-        return self.url.removesuffix("/v1")
-
-
-def _plain_url(given: Any) -> Any:
-    return {"url": given} if isinstance(given, str) else given
-
-
-class Model(Section):
-    aliases: list[ModelName] = []
-    engine: Literal["vllm", "transformers"] = "vllm"
-    executable: str | None = None
-    command: list[str] = []
-    path: str | None = None
-    revision: str | None = None
-    args: list[str] = []
-    env: Environment = Field(default={}, repr=False)
-    clusters: dict[Name, Placements] | None = None
-    urls: list[Annotated[Server, BeforeValidator(_plain_url)]] = []
-    replicas: Replicas = Replicas()
-    sleep: bool | None = None
-    weights_size: Size | None = None
-    start_timeout: Interval = 3600
-    stuck_after: Interval = 180
-    allow: Members | None = None
-    limits: Limits = Limits()
-    share_prefix_cache: bool = False
-    tool_cache: Literal["gateway", "engine"] = "gateway"
-    draft_tokens: Annotated[int, Field(ge=0, le=64)] = 32
-
-    @model_validator(mode="after")
-    def _one_way_to_start(self) -> Self:
-        if self.command and "engine" in self.model_fields_set:
-            raise Misplaced("give either `engine` or `command`, not both", "command")
-        if self.command and not any("{port}" in word or "{socket}" in word for word in self.command + self.args):
-            raise Misplaced('must say where to listen, with "{port}" or "{socket}" (in quotes)', "command")
-        if self.tool_cache == "engine" and (self.command or self.engine != "vllm" or (self.urls and not self.clusters)):
-            raise Misplaced("`engine` needs replicas that Hotpool starts with `engine: vllm`", "tool_cache")
-        if self.sleep and self.engine != "vllm":
-            raise Misplaced("needs vLLM, or a `command` that answers its `/sleep` and `/wake_up`", "sleep")
-        return self
-
-    def may_sleep(self, gpus: float) -> bool:
-        """In a pool. By default vLLM does, where that frees a GPU."""
-        return self.sleep if self.sleep is not None else bool(gpus) and self.engine == "vllm" and not self.command
-
-
 class Settings(Section):
     public_url: HttpUrl | None = None
     data_dir: LocalPath = Field(default=Path("state"), validate_default=True)
@@ -149,6 +76,7 @@ class Settings(Section):
     link: Link = Link()
     batches: Batches = Batches()
     max_body: Size = 32 << 20
+    max_upload: Size = 100 << 20
     max_bodies: Size = 2 << 30
     max_open_requests: Positive = 16_000
     max_wait: Duration = 540
@@ -188,8 +116,17 @@ class Settings(Section):
                     problem = f"no such cluster. {nearest(cluster, self.clusters)}"
                     raise Misplaced(problem, "models", name, "clusters", cluster)
             for index, alias in enumerate(model.aliases):
-                if owners.setdefault(alias, name) != name:
+                if alias not in model.all_adapters and owners.setdefault(alias, name) != name:
                     raise Misplaced(f"`{alias}` already names {owners[alias]}", "models", name, "aliases", index)
+            for own, adapter in model.all_adapters.items():
+                for each in dict.fromkeys((own, *adapter.aliases)):
+                    if each in owners:
+                        raise Misplaced(f"`{each}` already names {owners[each]}", "models", name, "adapters", own)
+                    owners[each] = own
+        for name, model in self.models.items():
+            if model.successor and owners.get(model.successor, name) == name:
+                problem = f"no such other model. {nearest(model.successor, owners.keys() - {name})}"
+                raise Misplaced(problem, "models", name, "successor")
         for name, agent in self.agents.items():
             if name in owners:
                 raise Misplaced("already names a model", "agents", name)
@@ -218,6 +155,18 @@ class Settings(Section):
                     item = [index] if len(listed) > 1 else []
                     require_possible(self.clusters[place], placement, index, "models", name, "clusters", place, *item)
         return self
+
+    @cached_property
+    def bases(self) -> dict[str, str]:
+        """Each adapter's model."""
+        return {adapter: name for name, model in self.models.items() for adapter in model.all_adapters}
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """The model or adapter that each name and alias stands for."""
+        aliases = {name: model.own_aliases for name, model in self.models.items()}
+        aliases |= {name: self.models[base].all_adapters[name].aliases for name, base in self.bases.items()}
+        return {each: name for name, others in aliases.items() for each in (name, *others)}
 
     @property
     def compute_client(self) -> ComputeClient | None:
@@ -293,7 +242,7 @@ class Settings(Section):
             container=job.container,
             gpus=math.ceil(job.gpus),
             command=model.command,
-            args=model.args if placement.args is None else placement.args,
+            args=model.with_lora(model.args if placement.args is None else placement.args),
             env={variable: str(value) for variable, value in env.items()},
             node_values=[variable for variable, value in env.items() if isinstance(value, NodeValue)],
             concurrency=model.replicas.concurrency,
@@ -303,6 +252,8 @@ class Settings(Section):
             tool_cache=model.tool_cache,
             draft_tokens=model.draft_tokens,
             longest_drain=self.longest_drain,
+            health=model.health,
+            has_routes=bool(model.routes),
         )
         if self.pooled(name, cluster, index):
             sleep = model.sleep if model.may_sleep(job.gpus) else False

@@ -89,7 +89,7 @@ def _parse_size(value: Any) -> Any:
 def _http_url(url: str) -> str:
     if not is_http_url(url):
         raise ValueError("must be a URL that starts with http:// or https://")
-    return url.rstrip("/")
+    return url
 
 
 def _origin(text: str) -> str:
@@ -126,7 +126,8 @@ Interval = Annotated[float, BeforeValidator(parse_duration), Field(gt=0)]
 Size = Annotated[int, BeforeValidator(_parse_size), Field(gt=0)]
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[int, Field(gt=0)]
-HttpUrl = Annotated[str, AfterValidator(_http_url)]
+ExactUrl = Annotated[str, AfterValidator(_http_url)]
+HttpUrl = Annotated[ExactUrl, AfterValidator(lambda url: url.rstrip("/"))]
 Origin = Annotated[str, AfterValidator(_origin)]
 LocalPath = Annotated[Path, AfterValidator(_from_settings_folder)]
 Name = Annotated[str, _matching(NAME, "use up to 63 letters, digits, `.`, `_` and `-`")]

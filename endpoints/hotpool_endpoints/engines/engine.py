@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hotpool_core.about import About, public_name
 from hotpool_core.replicas import Assignment
 from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines.install import find_program
@@ -53,6 +54,14 @@ class Engine(ABC):
     def own_name(self, assignment: Assignment) -> str | None:
         """What the engine calls the model, if it cannot be told to use the model's public name."""
         return None
+
+    def foresee(self, assignment: Assignment) -> About:
+        """What the settings alone show."""
+        return About(weights=public_name(assignment.path), revision=assignment.revision)
+
+    def inspect(self, assignment: Assignment) -> About:
+        """With what this host's files show. It may block."""
+        return self.foresee(assignment)
 
     def weights_size(self, assignment: Assignment, log: str) -> int:
         """What its weights take of its GPUs' memory, if its log says."""

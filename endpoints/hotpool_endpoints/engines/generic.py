@@ -2,11 +2,26 @@
 
 import re
 import shutil
+from contextlib import suppress
+from importlib.metadata import distributions
+from pathlib import Path
 
+from msgspec.structs import replace
+
+from hotpool_core.about import About, Capability
 from hotpool_core.replicas import Assignment
 from hotpool_core.secrets import new_secret
 from hotpool_endpoints.engines import socket_hook
-from hotpool_endpoints.engines.engine import Engine, Host, Launch, free_port, operators_key, program, with_python_path
+from hotpool_endpoints.engines.engine import (
+    Engine,
+    Host,
+    Launch,
+    flag,
+    free_port,
+    operators_key,
+    program,
+    with_python_path,
+)
 
 
 class Transformers(Engine):
@@ -23,9 +38,35 @@ class Transformers(Engine):
     def own_name(self, assignment: Assignment) -> str:
         return f"{assignment.path}@{assignment.revision}" if assignment.revision else assignment.path
 
+    def foresee(self, assignment: Assignment) -> About:
+        cannot = frozenset[str]({Capability.EMBEDDINGS, Capability.RERANK, Capability.CLASSIFY, Capability.POOLING})
+        dtype = None if (given := flag(assignment.args, "--dtype")) == "auto" else given
+        about = super().foresee(assignment)
+        return replace(about, engine="transformers", can=frozenset([Capability.CHAT]), cannot=cannot, dtype=dtype)
+
+    def inspect(self, assignment: Assignment) -> About:
+        from huggingface_hub import try_to_load_from_cache
+
+        about, found = self.foresee(assignment), shutil.which(program(assignment, "transformers"))
+        if assignment.container or not found:
+            return about
+        packages = list(map(str, Path(found).parent.parent.glob("lib/*/site-packages")))
+        version = next((each.version for each in distributions(name="transformers", path=packages)), None)
+        env, revision = assignment.env, assignment.revision
+        cache = env.get("HF_HUB_CACHE") or (Path(env["HF_HOME"], "hub") if "HF_HOME" in env else None)
+        with suppress(ValueError):  # not a repository's name
+            if isinstance(config := try_to_load_from_cache(assignment.path, "config.json", cache, revision), str):
+                revision = Path(config).parent.name
+        return replace(about, engine_version=version, revision=revision)
+
 
 class CommandEngine(Engine):
     """The operator's own command line. If it has `{rank}`, it runs on each of the job's nodes."""
+
+    def foresee(self, assignment: Assignment) -> About:
+        """Only a command that is given the `path` is known to load it."""
+        loads_it = any("{path}" in word for word in assignment.command + assignment.args)
+        return super().foresee(assignment) if loads_it else About(revision=assignment.revision)
 
     def launch(self, assignment: Assignment, host: Host) -> Launch:
         port, socket = free_port(), host.private / "engine.sock"

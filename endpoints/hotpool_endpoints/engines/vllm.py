@@ -1,17 +1,25 @@
 """vLLM. It listens on a Unix socket, because its API key leaves routes such as `/invocations` open."""
 
+import dataclasses
 import re
 from typing import Any
 
-from hotpool_core.replicas import Assignment
+from msgspec.structs import replace
+
+from hotpool_core.about import About, Capability
+from hotpool_core.replicas import Assignment, enables_lora
 from hotpool_endpoints.engine_client import EngineClient, ServedModel
-from hotpool_endpoints.engines.engine import Engine, Host, Launch, Load, free_port, operators_key, program
+from hotpool_endpoints.engines.engine import Engine, Host, Launch, Load, flag, free_port, operators_key, program
 
 _PARALLEL_SIZE = re.compile(r"(-tp|-pp|-dp|--(tensor|pipeline|data)[-_]parallel[-_]size)(=.*)?")
 _GAUGE = re.compile(rb"\nvllm:(num_requests_waiting|kv_cache_usage_perc)\{[^\n]*\} ([0-9.e+-]+)")
 _WEIGHTS = re.compile(r"Model loading took (\d+(?:\.\d+)?) GiB")
 USABLE = 0.9  # of a GPU in a pool. Each engine that sleeps there keeps a little of the rest
 _PATIENCE = 60
+_GENERATES = frozenset[str]({Capability.CHAT, Capability.COMPLETIONS, Capability.TOOLS})
+_POOLING_TASKS = {"embed": Capability.EMBEDDINGS, "classify": Capability.CLASSIFY, "score": Capability.RERANK}
+_LENGTH = re.compile(r"(\d+(?:\.\d+)?)([kKmM]?)")
+_FACTORS = {"": 1, "k": 1000, "K": 1 << 10, "m": 1000**2, "M": 1 << 20}
 _VERSION = re.compile(rb'"version": ?"((\d+)\.(\d+)(?:\.(\d+))?[\w.+-]{0,40})"')
 # The first version in which each route heeds `cache_salt`, for every model. Earlier ones ignore it without a word.
 _SALTED_SINCE = {
@@ -35,7 +43,7 @@ class Vllm(Engine):
             serve += ["--nnodes", str(host.nodes), "--master-addr", host.head, "--master-port", str(free_port())]
         if assignment.gpu_share:
             serve += ["--gpu-memory-utilization", f"{USABLE * assignment.gpu_share:.3g}"]
-        serve += ["--enable-prompt-tokens-details", "--disable-uvicorn-access-log"]
+        serve += ["--enable-prompt-tokens-details", "--enable-tokenizer-info-endpoint", "--disable-uvicorn-access-log"]
         serve += ["--scheduling-policy", "priority", *assignment.args]  # so that its own queue puts batches last
         serve += ["--served-model-name", assignment.model]
         return Launch(
@@ -46,6 +54,9 @@ class Vllm(Engine):
             socket=socket,
             key=operators_key(assignment),
         )
+
+    def foresee(self, assignment: Assignment) -> About:
+        return replace(_by_its_flags(super().foresee(assignment), assignment.args), engine="vllm")
 
     def weights_size(self, assignment: Assignment, log: str) -> int:
         on_each = _WEIGHTS.search(log)
@@ -60,9 +71,38 @@ class Vllm(Engine):
         )
 
 
+def _by_its_flags(about: About, args: list[str]) -> About:
+    def given(*names: str) -> str | None:
+        return None if (value := flag(args, *names)) == "auto" else value
+
+    if given("--runner") == "pooling" or given("--convert", "--task") in _POOLING_TASKS:
+        can, cannot = {Capability.POOLING, _POOLING_TASKS.get(given("--convert", "--task") or "")}, _GENERATES
+    elif given("--enable-auto-tool-choice") is not None:
+        can, cannot = {Capability.CHAT, Capability.COMPLETIONS, Capability.TOOLS}, frozenset()
+    else:
+        can, cannot = set(), frozenset()
+    length = _LENGTH.fullmatch(given("--max-model-len") or "")
+    return replace(
+        about,
+        can=frozenset(filter(None, can)),
+        cannot=cannot,
+        max_model_len=int(float(length[1]) * _FACTORS[length[2]]) if length else None,
+        revision=given("--revision") or about.revision,
+        dtype=given("--dtype"),
+        quantization=given("--quantization", "-q"),
+    )
+
+
 def accepted_by(served: ServedModel) -> frozenset[str]:
     """For a server of which we know only its listing: a `command`, or one that already runs."""
     return Vllm.accepts if served.is_vllm else frozenset()
+
+
+def taking_adapters(launch: Launch) -> Launch:
+    """vLLM loads them at anyone's word, so only where nobody else can reach it."""
+    if not (enables_lora(launch.argv) and (launch.socket or launch.key)):
+        return launch
+    return dataclasses.replace(launch, env={"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"} | launch.env)
 
 
 async def traits_of(client: EngineClient) -> dict[str, Any]:

@@ -16,11 +16,12 @@ from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines import ENGINES, sleep
 from hotpool_endpoints.engines.engine import Host
 from hotpool_endpoints.engines.plugin import abilities_of, weights_of, with_hooks, with_plugin
-from hotpool_endpoints.engines.vllm import accepted_by, traits_of
+from hotpool_endpoints.engines.vllm import accepted_by, taking_adapters
 from hotpool_endpoints.node.allocation import Allocation
 from hotpool_endpoints.node.other_hosts import on_host
 from hotpool_endpoints.node.process import EngineProcess
 from hotpool_endpoints.recognition import recognise
+from hotpool_endpoints.trial import HealthTrial, Trial
 from hotpool_endpoints.watchdog import Watchdog
 
 Report = Callable[..., None]  # takes fields of the replica's `Status`
@@ -55,7 +56,8 @@ class EngineRun:
         self._extras = extras
         self._engine = ENGINES[assignment.engine]
         self._name = self._engine.own_name(assignment) or assignment.model
-        self._watchdog = Watchdog(client, self._name, assignment.stuck_after, self.process.pid)
+        self._trial = HealthTrial(client, assignment.health) if assignment.has_routes else Trial(client, self._name)
+        self._watchdog = Watchdog(client, self._trial, assignment.stuck_after, self.process.pid)
 
     @classmethod
     @asynccontextmanager
@@ -71,7 +73,7 @@ class EngineRun:
         async with AsyncExitStack() as stack:
             private = Path(stack.enter_context(_private_folder(assignment)))
             host = Host(private, 1 + len(allocation.other_hosts), allocation.address)
-            launch = ENGINES[assignment.engine].launch(assignment, host)
+            launch = taking_adapters(ENGINES[assignment.engine].launch(assignment, host))
             if assignment.engine == "vllm":
                 launch = with_hooks(launch, host, in_container=bool(assignment.container))
                 launch = sleep.with_sleep(launch, moves_weights=extras.moves_weights) if extras.sleep_routes else launch
@@ -110,13 +112,12 @@ class EngineRun:
         except TimeoutError:
             raise EngineFailed(f"The engine was not ready after {self._assignment.start_timeout:g} s") from None
         served = await self.client.describe(self._name)
+        expected = await asyncio.to_thread(self._engine.inspect, self._assignment)
         try:
-            traits = await traits_of(self.client) if served.is_vllm else {}
+            traits = await recognise(self.client, served, expected, self._trial.route)
         except UpstreamFailed as error:
             raise EngineFailed(f"The engine loaded, but did not say its version: {error}") from None
         return {
-            "server": await recognise(self.client),
-            "context_length": served.max_model_len,
             "accepts": self._engine.accepts | accepted_by(served),
             "own_name": self._engine.own_name(self._assignment),
             "concurrency": self._assignment.concurrency,
@@ -162,7 +163,9 @@ class EngineRun:
 
     async def _healthy(self) -> bool:
         try:
-            return (await self.client.get("/health"))[0] == 200
+            if self._assignment.has_routes:
+                return not await self._trial.refusals()
+            return (await self.client.get(self._assignment.health or "/health"))[0] == 200
         except UpstreamFailed:
             return False
 

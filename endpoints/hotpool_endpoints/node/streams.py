@@ -147,7 +147,8 @@ class Streams:
     async def _serve(self, stream: _Stream) -> None:
         request = stream.request
         try:
-            reply = await stream.replica.client().post(request.path, request.headers, b"".join(stream.pieces))
+            engine = stream.replica.client()
+            reply = await engine.post(request.path, request.headers, b"".join(stream.pieces), request.method)
             stream.pieces.clear()
             try:
                 await self._send_reply(stream, reply)

@@ -17,6 +17,7 @@ SLOW_REPLY = "application/x-hotpool-progress"
 DIVERGED = 409  # the status with which an engine refuses to continue an answer
 # GET: a fingerprint, as text. Engines that have the same one can continue each other's answers.
 WEIGHTS = "/hotpool/weights"
+ABOUT = "/hotpool/about"  # GET: what `about.py` finds, as JSON
 
 log = logging.getLogger("vllm.hotpool")
 

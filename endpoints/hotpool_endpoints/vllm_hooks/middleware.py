@@ -1,11 +1,12 @@
 """The entrance for journals: ASGI middleware around vLLM's whole application."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
-from . import JOURNAL_HEADER, WEIGHTS, log
+from . import ABOUT, JOURNAL_HEADER, WEIGHTS, log
 from .answer import Answer, Message, Send
 from .journal import Journal
 
@@ -37,9 +38,9 @@ class Journalling:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope.get("path") == WEIGHTS:
             self._trial = self._trial or asyncio.create_task(self._try())
-            weights = await asyncio.shield(self._trial)
-            await send({"type": "http.response.start", "status": 200 if weights else 501, "headers": []})
-            await send({"type": "http.response.body", "body": weights.encode()})
+            await _tell(send, await asyncio.shield(self._trial))
+        elif scope.get("path") == ABOUT:
+            await _tell(send, await self._about())
         elif size := dict(scope.get("headers", ())).get(JOURNAL_HEADER.encode()):
             await self._serve(scope, *await _split(receive, int(size)), send)
         else:
@@ -57,15 +58,25 @@ class Journalling:
         if answer.refusal:
             await answer.refuse()
 
+    async def _about(self) -> str:
+        try:
+            from .about import about
+
+            return json.dumps(await asyncio.to_thread(about, self._app))
+        except Exception as error:  # whatever a version of vLLM does differently
+            log.warning("This vLLM does not say what it has loaded: %r", error)
+            return ""
+
     async def _try(self) -> str:
         """Empty if this engine cannot continue answers."""
         try:
             from .weights import fingerprint
 
-            if self._client.model_config.runner_type != "generate":
+            model = self._client.model_config
+            if model.runner_type != "generate" or model.is_encoder_decoder:
                 return ""
             await self._intercept().trial()
-            return await asyncio.to_thread(fingerprint, self._client.model_config)
+            return await asyncio.to_thread(fingerprint, model)
         except Exception as error:  # whatever a version of vLLM does differently
             log.warning("This vLLM cannot continue answers that are cut: %r", error)
             return ""
@@ -76,6 +87,11 @@ class Journalling:
 
         self._generations = self._generations or Generations(self._client, _answer.get)
         return self._generations
+
+
+async def _tell(send: Send, text: str) -> None:
+    await send({"type": "http.response.start", "status": 200 if text else 501, "headers": []})
+    await send({"type": "http.response.body", "body": text.encode()})
 
 
 async def _split(receive: Receive, size: int) -> tuple[bytes, Receive]:

@@ -16,11 +16,14 @@ _SAMPLES, _SAMPLE_SIZE = 1024, 256
 
 def fingerprint(model: Any) -> str:
     """Of vLLM's `ModelConfig`. Where the files cannot be found, as in an object store, their name must do."""
-    digest = hashlib.sha256(f"{vllm.__version__.partition('+')[0]} {model.dtype} {model.quantization}".encode())
-    digest.update(Path(journal.__file__).read_bytes())  # another release of Hotpool may write journals differently
-    files = _files(model.model, model.revision)
-    if not files:
-        digest.update(f"{model.model} {model.revision}".encode())
+    start = f"{vllm.__version__.partition('+')[0]} {model.dtype} {model.quantization}".encode()
+    start += Path(journal.__file__).read_bytes()  # another release of Hotpool may write journals differently
+    files = files_of(model.model, model.revision)
+    return sampled(files, start if files else start + f"{model.model} {model.revision}".encode())
+
+
+def sampled(files: list[Path], start: bytes) -> str:
+    digest = hashlib.sha256(start)
     for path in files:
         size = path.stat().st_size
         with path.open("rb", buffering=0) as file:
@@ -30,7 +33,7 @@ def fingerprint(model: Any) -> str:
     return digest.hexdigest()[:16]
 
 
-def _files(name: str, revision: str | None) -> list[Path]:
+def files_of(name: str, revision: str | None) -> list[Path]:
     path = Path(name)
     if path.is_file():
         return [path]

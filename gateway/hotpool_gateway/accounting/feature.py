@@ -29,7 +29,8 @@ class AccountingFeature:
         """Follow it with `restore_budgets`."""
         self._settings = settings
         self.limiter.configure(settings)
-        self.metrics.keep_only(settings.models)
+        self.metrics.keep_only([*settings.models, *settings.bases])
+        self.reports.charging.bases = settings.bases
 
     def chores(self) -> Chores:
         return [
@@ -45,6 +46,7 @@ class AccountingFeature:
     async def restore_budgets(self) -> None:
         start, _ = month_of(time.time())
         apart = [name for name, model in self._settings.models.items() if has_budget(model.limits)]
+        apart += [adapter for adapter, base in self._settings.bases.items() if base in apart]
         if apart or has_budget(self._settings.limits):
             await self.recorder.flush()  # records that cannot be written must not be taken for tokens never spent
             self.limiter.restore_month(start, await self.reports.tokens_since(start, apart))

@@ -46,7 +46,7 @@ def history_router(catalog: Catalog, controller: Controller, reports: UsageRepor
     async def model_history(
         model: str, caller: CurrentCaller, seconds: Annotated[int, Query(ge=SLOT, le=DAYS_KEPT * DAY)] = DAY
     ) -> History:
-        name, now = catalog.find(model, caller).name, time.time()
+        name, now = catalog.find_base(model, caller).name, time.time()
         step = SLOT * math.ceil(seconds / SLOT / _MOST_POINTS)
         starts = range(int(now - seconds) // step * step, int(now) + 1, step)
         load = controller.load.histories.get(name) or LoadHistory()

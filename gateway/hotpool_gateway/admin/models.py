@@ -16,9 +16,10 @@ from hotpool_gateway.control.decisions import Action
 from hotpool_gateway.http.listings import converted
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
-from hotpool_gateway.routing.catalog import Catalog, Listing
+from hotpool_gateway.routing.cards import CARDS_AT_ONCE, ModelCard, model_card
+from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.fleet import FleetView
-from hotpool_gateway.routing.model_routes import CARDS_AT_ONCE, ModelCard, model_card
+from hotpool_gateway.routing.listing import Listing
 from hotpool_scheduler.fleet import Demand
 
 ReplicaCount = Annotated[int, Field(ge=0, le=1000, strict=True)]
@@ -90,16 +91,16 @@ def admin_models_router(catalog: Catalog, controller: Controller) -> APIRouter:
 
     @router.get("/models")
     async def list_models_scaling(caller: CurrentCaller) -> ModelViews:
-        return ModelViews(data=await views(*catalog.open_to(caller)))
+        return ModelViews(data=await views(*(model for model in catalog.open_to(caller) if not model.adapter)))
 
     @router.get("/models/{model:path}")
     async def model_scaling(model: str, caller: CurrentCaller) -> ModelView:
-        return (await views(catalog.find(model, caller)))[0]
+        return (await views(catalog.find_base(model, caller)))[0]
 
     @router.patch("/models/{model:path}")
     async def override_model(model: str, overrides: Overrides, caller: CurrentCaller) -> ModelView:
         """Overrides are stored, and hold over reloads and restarts until they are reset."""
-        listing = catalog.find(model, caller)
+        listing = catalog.find_base(model, caller)
         await controller.reread_overrides()
         _check(listing, controller.view().limits(listing.name), overrides)
         return await override(listing, overrides, "model.override", caller)
@@ -107,12 +108,12 @@ def admin_models_router(catalog: Catalog, controller: Controller) -> APIRouter:
     @router.delete("/models/{model:path}/overrides")
     async def reset_model(model: str, caller: CurrentCaller) -> ModelView:
         nothing = Overrides(**dict.fromkeys(Overrides.model_fields))
-        return await override(catalog.find(model, caller), nothing, "model.reset", caller)
+        return await override(catalog.find_base(model, caller), nothing, "model.reset", caller)
 
     @router.post("/models/{model:path}/retry")
     async def retry_roll_out(model: str, caller: CurrentCaller) -> ModelView:
         """Try again the settings that stopped a roll-out."""
-        listing = catalog.find(model, caller)
+        listing = catalog.find_base(model, caller)
         await controller.blueprints.retry(listing.name, audit.entry(caller, "model.retry", listing.name))
         return (await views(listing))[0]
 

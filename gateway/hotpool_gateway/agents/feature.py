@@ -7,13 +7,20 @@ from prometheus_client import CollectorRegistry
 
 from hotpool_core.settings import Settings
 from hotpool_core.tasks import Chores
+from hotpool_gateway.agents.background import Background
+from hotpool_gateway.agents.background_store import BackgroundStore
+from hotpool_gateway.agents.conversation_routes import conversations_router
+from hotpool_gateway.agents.conversations import Conversations
 from hotpool_gateway.agents.guesses import Guesses
+from hotpool_gateway.agents.inputs import Inputs
 from hotpool_gateway.agents.learner import Learner
-from hotpool_gateway.agents.routes import speculation_router, stored_router
+from hotpool_gateway.agents.response_routes import responses_router
 from hotpool_gateway.agents.service import Agents
 from hotpool_gateway.agents.speculation_counts import DailyCounts, SpeculationMetrics
+from hotpool_gateway.agents.speculation_routes import speculation_router
 from hotpool_gateway.agents.store import TurnStore
 from hotpool_gateway.agents.tool_cache import ToolCache, tool_cache_router
+from hotpool_gateway.http.requests import InFlight
 from hotpool_gateway.inference.admit import Inference
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.storage.database import Database
@@ -31,10 +38,12 @@ class AgentsFeature:
         expiring_store: Callable[[str], ExpiringStore],
         notifications: Notifications,
         registry: CollectorRegistry,
+        in_flight: InFlight,
     ) -> None:
         self.daily_counts = DailyCounts(database)
         self.learner = Learner(settings.data_dir / "patterns")
         self._database = database
+        self._background = Background(BackgroundStore(database), in_flight)
         self._notifications = notifications
         self._metrics = SpeculationMetrics(registry, self.daily_counts)
         self._tool_outputs = expiring_store("tools")
@@ -42,15 +51,21 @@ class AgentsFeature:
 
     def configure(self, settings: Settings, catalog: Catalog, inference: Inference) -> Agents:
         has_plugin = any(model.tool_cache == "engine" for model in settings.models.values())
-        self._cache = ToolCache(self._tool_outputs, self._guesses if has_plugin else None)
-        self._turns = TurnStore(self._database, settings.responses)
-        return Agents(settings, catalog, inference, self._cache, self._turns, self.learner, self._metrics)
-
-    def routers(self) -> list[APIRouter]:
-        return [tool_cache_router(self._cache), stored_router(self._turns), speculation_router(self.daily_counts)]
+        cache = ToolCache(self._tool_outputs, self._guesses if has_plugin else None)
+        turns = self._turns = self._background.store.turns = TurnStore(self._database, settings.responses)
+        conversations = Conversations(self._database, turns)
+        inputs = Inputs(turns, conversations)
+        self.routers: list[APIRouter] = [
+            tool_cache_router(cache),
+            responses_router(turns, self._background, settings.stream_heartbeat),
+            conversations_router(conversations, inputs),
+            speculation_router(self.daily_counts),
+        ]
+        return Agents(settings, catalog, inference, cache, turns, inputs, self._background, self.learner, self._metrics)
 
     def chores(self) -> Chores:
         return [
+            *self._background.chores(),
             (1, self._notifications.listen),
             (5, self.daily_counts.flush),
             (60, self.learner.save),

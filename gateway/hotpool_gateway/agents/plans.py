@@ -51,7 +51,7 @@ class Planner:
     def _server_for(self, entry: Json, caller: Caller, agents_own: Collection[McpServer]) -> McpServer:
         """A URL only picks one of the registered servers. Nothing is ever fetched from a client's."""
         label, url = entry.get("server_label"), str(entry.get("server_url") or "").rstrip("/")
-        found = [s for s in self._servers.values() if (s.settings.url == url if url else s.name == label)]
+        found = [s for s in self._servers.values() if (s.settings.url.rstrip("/") == url if url else s.name == label)]
         if not found:
             usable = [name for name, other in self._servers.items() if not _objection(other, caller)]
             message = "This service runs only its own tool servers. Name one in `server_label`, with no `server_url`."

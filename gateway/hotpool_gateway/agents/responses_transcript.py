@@ -1,10 +1,12 @@
 """The transcript of one of the Responses API's responses, which gets an id of the gateway's own."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
 from hotpool_gateway.agents.mcp_items import mcp_call
+from hotpool_gateway.agents.response_shapes import valid_item, valid_part, valid_response
 from hotpool_gateway.agents.transcript import Json, Origin, added, as_object
 from hotpool_gateway.http.sse import Event
 from hotpool_gateway.inference.call import Reply
@@ -13,24 +15,29 @@ from hotpool_speculation.calls import Message, ToolCall, as_messages
 from hotpool_speculation.speculator import ToolResult
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
+_NOT_FOR_THE_ENGINE = ("previous_response_id", "conversation", "background")
+_HOLDS_AN_OBJECT = re.compile(rb'"(?:response|item|part)":')
 
 
 class ResponsesTranscript:
     history_field = "input"
 
-    def __init__(self, body: Body, response_id: str, given: list[Json], edited: bool, model: str | None) -> None:
-        """`given` has all the items that the model is to see, and is `edited` if those are not the body's `input`."""
+    def __init__(self, body: Body, ours: Json, given: list[Json], edited: bool) -> None:
+        """`ours` has the response's fields that are the gateway's to set.
+
+        `given` has all the items that the model is to see, and is `edited` if those are not the body's `input`.
+        """
         self.tentative = False
         self.made: list[Json] = []  # the items that this response adds to the conversation
-        self.response_id = response_id
+        self.response_id: str = ours["id"]
         self.response: Json = {}  # the whole of it, once it is finished
         self._body = body
-        self._fields: Json = {name: raw for name, raw in body.fields.items() if name != "previous_response_id"}
-        self._model = model
+        self._fields: Json = {name: raw for name, raw in body.fields.items() if name not in _NOT_FOR_THE_ENGINE}
+        self._ours = ours
         self._given = given
         self._edited = edited
         self._opened = False  # by a turn before this one
-        self._rewrites = False  # whether every event must be, or only those that hold the response
+        self._rewrites = False  # whether every event must be, or only those that hold an object
         self._output: list[Json] = []  # of the turns before this one
         self._tool_turns: list[Message] = []
         self._usage: Json | None = None
@@ -92,7 +99,7 @@ class ResponsesTranscript:
         return [ToolCall.parse(str(item.get("name")), item.get("arguments"))] if item else []
 
     def outward(self, event: Event, hidden: Collection[str] = ()) -> list[Event]:
-        if not self._rewrites and b'"response":' not in event.data:
+        if not self._rewrites and not _HOLDS_AN_OBJECT.search(event.data):
             self._sequence += 1
             return [event]
         data = as_object(event.data)
@@ -105,6 +112,10 @@ class ResponsesTranscript:
             data["output_index"] = len(self._output) + index - sum(place < index for place in left_out)
         if isinstance(data.get("response"), dict):
             data["response"] = self._as_ours(data["response"])
+        if isinstance(data.get("item"), dict):
+            data["item"] = valid_item(data["item"])
+        if "part" in data:
+            data["part"] = valid_part(data["part"])
         return [self._event(data)] if data else [event]
 
     def end_turn(self, reply: Reply, output_tokens: int) -> None:
@@ -145,14 +156,13 @@ class ResponsesTranscript:
             return events, self._reply
         shown = [item for item in self._turn_items if not _calls(item, hidden)]
         self.made += shown
-        self.response = self._as_ours(self._turn) | {
-            "output": self._output + shown,
-            "usage": added(self._usage, self._turn.get("usage")),
-        }
+        usage = added(self._usage, self._turn.get("usage"))
+        self.response = self._as_ours(self._turn | {"output": self._output + shown, "usage": usage})
         if self._tool_turns:
             self.response["tool_turns"] = self._tool_turns
         if len(shown) < len(self._turn_items) and not any(item.get("type") == "function_call" for item in shown):
             self.response |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+            self.response["completed_at"] = None
             self._last["type"] = "response.incomplete"
         if not self._reply.streamed:
             return events, Reply(msgspec.json.encode(self.response))
@@ -169,11 +179,11 @@ class ResponsesTranscript:
         return [self._event({"type": f"response.output_item.{stage}", **place}) for stage in ("added", "done")]
 
     def _as_ours(self, response: Json) -> Json:
-        ours: Json = {"id": self.response_id, "previous_response_id": self._body.get("previous_response_id", str)}
+        ours = dict(self._ours)
         if self._rewrites:  # what was asked for, not what the engine was sent
             tools = [tool for tool in response.get("tools") or () if tool.get("name") in self._own_tools]
             ours |= {"tools": tools, "instructions": self._body.get("instructions", str)}
-        return response | ours | ({"model": self._model} if self._model else {})
+        return valid_response(response | ours, self._body)
 
     @property
     def _own_tools(self) -> set[str]:

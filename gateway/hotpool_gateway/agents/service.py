@@ -2,40 +2,47 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 
 from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
+from hotpool_gateway.agents import input_tokens
+from hotpool_gateway.agents.as_messages import answer_as_messages
+from hotpool_gateway.agents.background import Background, Save
 from hotpool_gateway.agents.chat_transcript import ChatTranscript
 from hotpool_gateway.agents.continuation import continue_from_cache
+from hotpool_gateway.agents.inputs import Inputs
 from hotpool_gateway.agents.learner import Learner
 from hotpool_gateway.agents.mcp_items import for_the_model
 from hotpool_gateway.agents.plans import Planner
 from hotpool_gateway.agents.recall import History
+from hotpool_gateway.agents.response_shapes import valid_response
 from hotpool_gateway.agents.responses_transcript import ResponsesTranscript
-from hotpool_gateway.agents.routes import not_found
 from hotpool_gateway.agents.speculation_counts import SpeculationMetrics
 from hotpool_gateway.agents.store import StoredTurn, TurnStore
-from hotpool_gateway.agents.tool_cache import RESPONSE_ID, ToolCache
+from hotpool_gateway.agents.tool_cache import ToolCache
 from hotpool_gateway.agents.tool_loop import Plan, ToolLoop
 from hotpool_gateway.agents.transcript import Json
 from hotpool_gateway.agents.turns import Turns
-from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.admit import Inference
-from hotpool_gateway.inference.call import Call, Reply
-from hotpool_gateway.inference.formats.dialects import DIALECTS
+from hotpool_gateway.inference.call import Call, Listener, Reply
+from hotpool_gateway.inference.formats.dialects import DIALECTS, FOR_AGENTS
 from hotpool_gateway.inference.formats.unsupported import refuse_unsupported
-from hotpool_gateway.inference.responder import Responder
 from hotpool_gateway.routing.catalog import Catalog
+from hotpool_gateway.routing.replica import Urgency
 from hotpool_gateway.storage.database import DatabaseUnavailable
 
 log = logging.getLogger(__name__)
 
 _CHAT, _RESPONSES = DIALECTS["/v1/chat/completions"], DIALECTS["/v1/responses"]
+_MESSAGES, _INPUT_TOKENS = DIALECTS["/v1/messages"], DIALECTS["/v1/responses/input_tokens"]
 _FEW_ITEMS = 10
+_UNSTARTED = "The response cannot be stored, because the database is unavailable. Try again shortly."
 _UNREAD = "The conversation's earlier turns cannot be read, because the database is unavailable. Try again shortly."
 _UNSTORED = "The answer could not be stored, because the database is unavailable. Try again, or set `store` to false."
 
@@ -48,21 +55,23 @@ class Agents:
         inference: Inference,
         cache: ToolCache,
         store: TurnStore,
+        inputs: Inputs,
+        background: Background,
         learner: Learner,
         metrics: SpeculationMetrics,
     ) -> None:
         self._agents = settings.agents
-        self._names = {each: name for name, model in settings.models.items() for each in (name, *model.aliases)}
-        self._models = {each: settings.models[name] for each, name in self._names.items()}
-        self._with_plugin = {name for name, model in self._models.items() if model.tool_cache == "engine"}
+        self._catalog = catalog
         self._planner = Planner(settings, catalog)
         self._inference = inference
         self._cache = cache
         self._store = store
+        self._inputs = inputs
+        self._background = background
         self._learner = learner
         self._metrics = metrics
 
-    def run(self, call: Call, client: Responder) -> Awaitable[Reply] | None:
+    def run(self, call: Call, client: Listener) -> Awaitable[Reply] | None:
         """None for a call that is one plain model turn."""
         body, agent = call.body, call.body.model if call.body.model in self._agents else None
         if call.dialect is _RESPONSES:
@@ -71,13 +80,15 @@ class Agents:
             if agent:
                 return self._chat_with(agent, call, client)
             return self._continue(call, Turns(call, client, self._inference, ChatTranscript(body)))
+        if agent and call.dialect is _MESSAGES:
+            return answer_as_messages(call, client, partial(self._chat_with, agent))
         if agent:
             raise ApiError(
-                400, f"{agent} is an agent: it serves chat completions with `n` of 1, and responses.", param="model"
+                400, f"{agent} is an agent: it serves {', '.join(FOR_AGENTS)}, with `n` of 1.", param="model"
             )
-        return None
+        return self._count(call, client) if call.dialect is _INPUT_TOKENS else None
 
-    async def _chat_with(self, agent: str, call: Call, client: Responder) -> Reply:
+    async def _chat_with(self, agent: str, call: Call, client: Listener) -> Reply:
         caller, plan = call.caller, await self._planner.plan(call)
         assert plan
         history, stores = History(call, call.body.get("messages", list[Json]) or []), _asks_to_store(call)
@@ -92,49 +103,79 @@ class Agents:
             turn = StoredTurn(call.id, transcript.tool_turns, marks=marks, recalled=history.recalled)
             # An answer without calls is kept only so that another conversation's are not taken for its own.
             with nullcontext() if turn.made else suppress(ApiError):
-                await self._save(caller, turn)
+                await _storing(self._store.save(caller, turn))
 
         return await self._run_tools(call, plan, turns, keep if stores else None)
 
-    async def _respond(self, call: Call, client: Responder, agent: str | None) -> Reply:
+    async def _respond(self, call: Call, client: Listener, agent: str | None) -> Reply:
         caller, body, stores = call.caller, call.body, _asks_to_store(call)
-        refuse_unsupported(body, self._models.get(body.model), runs_mcp=True)
-        plan, previous = await self._planner.plan(call), body.get("previous_response_id", str) or None
-        sent: str | list[Json] = body.get("input", str | list[Json]) or []  # type: ignore[arg-type]
-        own = [{"role": "user", "content": sent}] if isinstance(sent, str) else sent
-        given = for_the_model(own, plan.origins if plan else {})
-        history = History(call, given) if plan else None
+        model, goes_on_alone = self._catalog.get(body.model), _asks_for_background(call)
+        refuse_unsupported(body, model.settings if model else None)
+        plan = await self._planner.plan(call)
         with _needing_the_database(_UNREAD, "store_unavailable"):
-            earlier = await self._conversation(call, previous) if previous else []
+            asked = await self._inputs.of(call)
+            given = for_the_model([*asked.so_far, *asked.own], plan.origins if plan else {})
+            history = History(call, given) if plan else None
             given = await history.with_tool_turns(self._store, caller) if history and stores else given
-        if len(earlier) > _FEW_ITEMS or call.is_large:
+        if len(items := [*asked.earlier, *given]) > len(asked.sent) + _FEW_ITEMS or call.is_large:
             await call.take_turns()
-        if stores:
-            self._store.require_room_for(earlier, given)
-        items, response_id = [*earlier, *given], f"resp_{call.id.removeprefix('req_')}"
-        turns = Turns(call, client, self._inference, ResponsesTranscript(body, response_id, items, items != own, agent))
+        if stores or asked.conversation:
+            self._store.require_room_for(items)
+        response_id = f"resp_{call.id.removeprefix('req_')}"
+        ours: Json = {
+            "id": response_id,
+            "previous_response_id": asked.previous,
+            "store": stores,
+            "background": goes_on_alone,
+        }
+        ours |= {"model": agent} if agent else {}
+        ours |= {"conversation": {"id": asked.conversation}} if asked.conversation else {}
+        ours |= {"created_at": int(time.time())} if goes_on_alone else {}
 
-        async def keep(whole: bool) -> None:
-            transcript = turns.transcript  # which may be a snapshot of the first
-            assert isinstance(transcript, ResponsesTranscript)
-            if history and not whole:
-                await self._save(caller, StoredTurn(response_id, transcript.made, marks=history.marks_of_unfinished()))
-            elif transcript.response:
-                turn = StoredTurn(response_id, transcript.made, transcript.response, given, previous, earlier)
-                if history:
-                    without_ours = [item for item in transcript.response["output"] if item.get("type") != "mcp_call"]
-                    turn.marks, turn.recalled = history.marks_of(without_ours), history.recalled
-                await self._save(caller, turn)
+        async def answer(call: Call, client: Listener, save: Save) -> Reply:
+            turns = Turns(call, client, self._inference, ResponsesTranscript(body, ours, items, items != asked.sent))
 
-        if plan:
-            return await self._run_tools(call, plan, turns, keep if stores else None)
-        reply = await self._continue(call, turns)
-        if stores:
+            async def keep(whole: bool) -> None:
+                transcript = turns.transcript  # which may be a snapshot of the first
+                assert isinstance(transcript, ResponsesTranscript)
+                turn = StoredTurn(
+                    response_id, transcript.made, marks=history.marks_of_unfinished() if history else None
+                )
+                if whole and transcript.response:
+                    output = transcript.response["output"]
+                    await _storing(self._inputs.add_to_conversation(caller, asked, output))
+                    turn = StoredTurn(
+                        response_id, transcript.made, transcript.response, given, asked.previous, asked.earlier
+                    )
+                    if history:
+                        without_ours = [item for item in output if item.get("type") != "mcp_call"]
+                        turn.marks, turn.recalled = history.marks_of(without_ours), history.recalled
+                if stores and (turn.response or not whole):
+                    await _storing(save(turn))
+
+            if plan:
+                return await self._run_tools(call, plan, turns, keep)
+            reply = await self._continue(call, turns)
             await keep(True)
-        return reply
+            return reply
+
+        if not goes_on_alone:
+            return await answer(call, client, partial(self._store.save, caller))
+        queued = {"object": "response", "status": "queued", "model": self._catalog.name_of(body.model, caller)}
+        queued = valid_response(queued | ours, body)
+        with _needing_the_database(_UNSTARTED, "store_unavailable"):
+            first = StoredTurn(response_id, (), queued, given, asked.previous, asked.earlier)
+            return await self._background.start(call, client, first, answer)
+
+    async def _count(self, call: Call, client: Listener) -> Reply:
+        with _needing_the_database(_UNREAD, "store_unavailable"):
+            asked = await self._inputs.of(call)
+        items = [*asked.earlier, *for_the_model([*asked.so_far, *asked.own], {})]
+        return await input_tokens.count(call, items, self._inference, client)
 
     def _continue(self, call: Call, turns: Turns) -> Awaitable[Reply]:
-        in_engine = call.body.model in self._with_plugin
+        model = self._catalog.get(call.body.model)
+        in_engine = bool(model and not model.adapter and model.settings.tool_cache == "engine")
         return continue_from_cache(call, turns, self._cache, self._metrics, in_engine=in_engine)
 
     async def _run_tools(
@@ -142,7 +183,7 @@ class Agents:
     ) -> Reply:
         """`keep` is told whether the answer is whole."""
         if call.caller.models is not None:  # a key for an agent is one for its models
-            draft = self._names.get(plan.rules.draft_model or "", plan.model.name)
+            draft = self._catalog.canonical(plan.rules.draft_model or plan.model.name)
             call.caller = replace(call.caller, models=call.caller.models | {plan.model.name, draft})
         try:
             reply = await ToolLoop(call, plan, turns, self._inference).run(self._learner, self._metrics)
@@ -157,21 +198,24 @@ class Agents:
             await keep(True)
         return reply
 
-    async def _conversation(self, call: Call, previous: str) -> list[Json]:
-        await call.take_turns()  # making the query takes a millisecond
-        is_an_id = RESPONSE_ID.fullmatch(previous)
-        if not is_an_id or (items := await self._store.conversation(call.caller, previous, call.holding)) is None:
-            raise not_found(previous, "previous_response_id")
-        return items
 
-    async def _save(self, caller: Caller, turn: StoredTurn) -> None:
-        # It has been made and charged, and each retry would be too.
-        with _needing_the_database(_UNSTORED, "not_stored", {"x-should-retry": "false"}):
-            await asyncio.shield(self._store.save(caller, turn))  # some clients leave before a stream's last event
+async def _storing(work: Awaitable[None]) -> None:
+    # It has been made and charged, and each retry would be too.
+    with _needing_the_database(_UNSTORED, "not_stored", {"x-should-retry": "false"}):
+        await asyncio.shield(work)  # some clients leave before a stream's last event
 
 
 def _asks_to_store(call: Call) -> bool:
-    return call.body.get("store", bool) is not False
+    """A batch's results are in its files, and by their number would push out all of its person's others."""
+    return bool(asked) if (asked := call.body.get("store", bool)) is not None else call.urgency is not Urgency.BATCH
+
+
+def _asks_for_background(call: Call) -> bool:
+    if call.in_background or not call.body.get("background", bool):
+        return False
+    if not _asks_to_store(call):
+        raise ApiError(400, "A `background` response must be stored. Leave out `store`.", param="store")
+    return True
 
 
 @contextmanager

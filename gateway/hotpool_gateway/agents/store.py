@@ -18,6 +18,7 @@ from hotpool_gateway.agents.transcript import Json
 from hotpool_gateway.http.bodies import LARGE
 from hotpool_gateway.http.holdings import Holding
 from hotpool_gateway.http.json_size import has_more_than
+from hotpool_gateway.http.pacing import give_way
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.formats.body import MAX_CONTAINERS, MAX_VALUES
 from hotpool_gateway.storage.database import Database, metadata
@@ -48,6 +49,22 @@ turns = sa.Table(
     sa.Index("ix_stored_turns_person", "person", "expires_at", "size"),
 )
 
+# Which response has each item, for a client that sends only the item's id.
+item_places = sa.Table(
+    "stored_items",
+    metadata,
+    *(sa.Column(name, sa.Text, primary_key=True) for name in ("id", "turn")),
+    sa.Column("expires_at", sa.Double, nullable=False, index=True),
+)
+
+
+class _Output(msgspec.Struct):
+    output: list[msgspec.Raw]
+
+
+class _Named(msgspec.Struct):
+    id: Any = None
+
 
 class Marks(NamedTuple):
     """Digests of an answer: with all that came before it, and with only the message that it answers."""
@@ -73,31 +90,64 @@ class TurnStore:
 
     def __init__(self, database: Database, limits: Limits) -> None:
         self._database = database
-        self._limits = limits
+        self.limits = limits
 
     def require_room_for(self, *conversation: Sequence[Json]) -> None:
-        if len(_encode(conversation)) > self._limits.max_each:
+        if len(_encode(conversation)) > self.limits.max_each:
             raise self._too_large()
 
     async def save(self, caller: Caller, turn: StoredTurn) -> None:
         made, response = _encode(turn.made), turn.response and _encode(turn.response)
-        expires_at = time.time() + self._limits.keep
+        expires_at = time.time() + self.limits.keep
         history_mark, exchange_mark = turn.marks or (None, None)
-        async with self._writing_for(caller.person) as connection:
-            row = _row(caller, turn.id, await _add_given(connection, caller, turn), made, response or None)
+        async with self.writing_for(caller.person) as connection:
+            row = row_of(caller, turn.id, await _add_given(connection, caller, turn), made, response or None)
             marks = {"history_mark": history_mark, "exchange_mark": exchange_mark}
             await connection.execute(turns.insert(), row | marks | {"expires_at": expires_at})
+            await self._index(connection, turn.id, turn.response, expires_at)
             if turn.recalled:
                 recalled = turns.update().where(turns.c.id.in_(turn.recalled), turns.c.expires_at.is_not(None))
                 await connection.execute(recalled.values(expires_at=expires_at))
-            await self._make_room(connection, caller, turn.id)
+            await self.make_room(connection, caller, turn.id)
+
+    async def revise(self, person: str, turn: StoredTurn, guard: sa.Update) -> None:
+        """Lays the turn's response over the stored one, and sets its items, unless the `guard` changes no row."""
+        async with self.writing_for(person) as connection:
+            query = sa.select(turns.c.response, turns.c.entries).where(turns.c.id == turn.id)
+            if not (await connection.execute(guard)).rowcount:
+                return
+            if not (row := (await connection.execute(query.where(turns.c.response.is_not(None)))).first()):
+                return
+            response = _encode(msgspec.json.decode(row.response) | (turn.response or {}))
+            entries, expires_at = _encode(turn.made) if turn.made else row.entries, time.time() + self.limits.keep
+            values = {"response": response, "entries": entries, "size": len(response) + len(entries)}
+            values |= {"history_mark": turn.marks.history, "exchange_mark": turn.marks.exchange} if turn.marks else {}
+            await connection.execute(
+                turns.update().where(turns.c.id == turn.id).values(**values, expires_at=expires_at)
+            )
+            await self._index(connection, turn.id, turn.response, expires_at)
+
+    async def items(self, caller: Caller, ids: Sequence[str], holding: Holding | None) -> dict[str, Json]:
+        """Those of the caller's responses' output. Each counts in the holding as often as it is named."""
+        wanted, texts = [each for each in set(ids) if each.isprintable()], {}
+        for start in range(0, len(wanted), AT_ONCE):
+            places = sa.select(item_places.c.turn).where(item_places.c.id.in_(wanted[start : start + AT_ONCE]))
+            query = sa.select(turns.c.response).where(turns.c.id.in_(places), open_to(caller))
+            for row in await self._database.read(query.order_by(turns.c.expires_at)):
+                await (holding.turn() if holding else give_way())
+                for item in msgspec.json.decode(row.response, type=_Output).output:
+                    texts[str(msgspec.json.decode(item, type=_Named).id)] = b"[%b]" % bytes(item)
+        found = [each for each in ids if each in texts]
+        return dict(zip(found, await entries_of([texts[each] for each in found], holding), strict=True))
 
     async def response(self, caller: Caller, response_id: str) -> bytes | None:
         found = await self._database.read(sa.select(turns.c.response).where(_response_of(caller, response_id)))
         return found[0].response if found else None
 
-    async def conversation(self, caller: Caller, response_id: str, holding: Holding | None = None) -> list[Json] | None:
-        """All the items up to a response's last. They count in the holding, as if the client had sent them."""
+    async def chain(
+        self, caller: Caller, response_id: str, holding: Holding | None, *, skip: int = 0
+    ) -> list[Json] | None:
+        """All the items up to a response's last, or with `skip=1` its input's. They count in the holding."""
         last = sa.select(turns.c.id, turns.c.previous, sa.literal_column("0", sa.Integer).label("back"))
         chain = last.where(_response_of(caller, response_id)).cte(recursive=True)
         chain = chain.union_all(
@@ -106,13 +156,13 @@ class TurnStore:
         rows = await self._database.read(
             sa.select(turns.c.entries).join(chain, turns.c.id == chain.c.id).order_by(chain.c.back.desc())
         )
-        return await _entries_of([row.entries for row in rows], holding) if rows else None
+        return await entries_of([row.entries for row in rows[: len(rows) - skip]], holding) if rows else None
 
     async def marked(self, caller: Caller, exchanges: Collection[str]) -> dict[Marks, list[str]]:
         """The turns that have each pair of marks, the oldest first."""
         query = sa.select(turns.c.id, turns.c.history_mark, turns.c.exchange_mark).order_by(turns.c.expires_at)
         found: dict[Marks, list[str]] = {}
-        for row in await self._database.read(query.where(turns.c.exchange_mark.in_(exchanges), _open_to(caller))):
+        for row in await self._database.read(query.where(turns.c.exchange_mark.in_(exchanges), open_to(caller))):
             found.setdefault(Marks(row.history_mark, row.exchange_mark), []).append(row.id)
         return found
 
@@ -121,24 +171,25 @@ class TurnStore:
         return {row.id: _decode(row.entries) for row in rows}
 
     async def delete(self, caller: Caller, response_id: str) -> bool:
-        async with self._writing_for(caller.person) as connection:
-            return await _release(connection, caller.person, _response_of(caller, response_id))
+        async with self.writing_for(caller.person) as connection:
+            return await release(connection, caller.person, _response_of(caller, response_id))
 
     async def prune(self) -> None:
+        await self._database.change(item_places.delete().where(item_places.c.expires_at <= time.time()))
         expired = turns.c.expires_at <= time.time()
         for (person,) in await self._database.read(sa.select(turns.c.person).where(expired).distinct()):
-            async with self._writing_for(person) as connection:
-                await _release(connection, person, expired)
+            async with self.writing_for(person) as connection:
+                await release(connection, person, expired)
 
     @asynccontextmanager
-    async def _writing_for(self, person: str) -> AsyncIterator[AsyncConnection]:
+    async def writing_for(self, person: str) -> AsyncIterator[AsyncConnection]:
         """One at a time, or a row could be deleted just as another comes to need it."""
         async with self._database.write() as connection:
             if not self._database.is_sqlite:
                 await connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(person))))
             yield connection
 
-    async def _make_room(self, connection: AsyncConnection, caller: Caller, new: str) -> None:
+    async def make_room(self, connection: AsyncConnection, caller: Caller, new: str) -> None:
         """The oldest go, unless even that is not enough. A person's confined keys share a quota of their own."""
         kind = turns.c.key_id.is_not(None) if caller.confined_key else turns.c.key_id.is_(None)
         own = (turns.c.person == caller.person) & kind
@@ -158,21 +209,26 @@ class TurnStore:
         until = next((expires_at for goal in goals for expires_at, share in shares if share <= goal), None)
         if until is None:
             raise self._too_large()
-        await _release(connection, caller.person, own & may_go & (turns.c.expires_at <= until))
+        await release(connection, caller.person, own & may_go & (turns.c.expires_at <= until))
+
+    async def _index(self, connection: AsyncConnection, turn: str, response: Json | None, expires_at: float) -> None:
+        ids = {item.get("id") for item in (response or {}).get("output") or ()}
+        if rows := [{"id": each, "turn": turn, "expires_at": expires_at} for each in ids if isinstance(each, str)]:
+            await connection.execute(self._database.upsert(item_places).on_conflict_do_nothing(), rows)
 
     def _share(self, rows: int, size: int) -> float:
         """Of the quota."""
-        return max(rows / _MOST_ROWS, int(size) / max(1, self._limits.max_each))
+        return max(rows / _MOST_ROWS, int(size) / max(1, self.limits.max_each))
 
     def _too_large(self) -> ApiError:
         message = (
-            f"This conversation cannot be stored: one person may keep {self._limits.max_each:,} bytes "
+            f"This conversation cannot be stored: one person may keep {self.limits.max_each:,} bytes "
             f"(`responses.max_each`) and {_MOST_ROWS // 2:,} responses. Begin a new one, or set `store` to false."
         )
         return ApiError(413, message, param="store", code="too_large_to_store")
 
 
-async def _entries_of(texts: list[bytes], holding: Holding | None) -> list[Json]:
+async def entries_of(texts: list[bytes], holding: Holding | None) -> list[Json]:
     """A chain of responses may not grow past what one request may hold."""
     if (size := sum(map(len, texts))) <= _LONGEST_CHAIN:
         if holding:
@@ -183,7 +239,7 @@ async def _entries_of(texts: list[bytes], holding: Holding | None) -> list[Json]
         if not has_more_than(whole, values=MAX_VALUES, containers=MAX_CONTAINERS):
             return _decode(whole)
     message = "This conversation is too long to go on with. Begin a new one, with a summary of it."
-    raise ApiError(400, message, param="previous_response_id", code="context_length_exceeded")
+    raise ApiError(400, message, param="input", code="context_length_exceeded")
 
 
 def _reached_by(caller: Caller) -> sa.ColumnElement[bool]:
@@ -191,15 +247,17 @@ def _reached_by(caller: Caller) -> sa.ColumnElement[bool]:
     return own & (turns.c.key_id == caller.confined_key) if caller.confined_key else own
 
 
-def _open_to(caller: Caller) -> sa.ColumnElement[bool]:
+def open_to(caller: Caller) -> sa.ColumnElement[bool]:
     return _reached_by(caller) & (turns.c.expires_at > time.time())
 
 
 def _response_of(caller: Caller, response_id: str) -> sa.ColumnElement[bool]:
-    return (turns.c.id == response_id) & _open_to(caller) & turns.c.response.is_not(None)
+    if not (response_id.startswith("resp_") and response_id.isprintable()):
+        return sa.false()
+    return (turns.c.id == response_id) & open_to(caller) & turns.c.response.is_not(None)
 
 
-def _row(caller: Caller, row_id: str, previous: str | None, entries: bytes, response: bytes | None = None) -> Json:
+def row_of(caller: Caller, row_id: str, previous: str | None, entries: bytes, response: bytes | None = None) -> Json:
     owner = {"person": caller.person, "key_id": caller.confined_key}
     size = len(entries) + len(response or b"")
     return {"id": row_id, **owner, "previous": previous, "entries": entries, "response": response, "size": size}
@@ -225,7 +283,7 @@ async def _add_given(connection: AsyncConnection, caller: Caller, turn: StoredTu
     longest, whole = max(stored, key=ends.__getitem__, default=None), digest.hexdigest()
     if longest != whole:
         new = _encode(given[ends[longest] :] if longest else given)
-        await connection.execute(turns.insert(), _row(caller, whole, longest or previous, new))
+        await connection.execute(turns.insert(), row_of(caller, whole, longest or previous, new))
     return whole
 
 
@@ -243,7 +301,7 @@ def _evictions(rows: Sequence[sa.Row[Any]]) -> Iterator[tuple[float, int, int]]:
         yield turn.expires_at, count, size
 
 
-async def _release(connection: AsyncConnection, person: str, which: sa.ColumnElement[bool]) -> bool:
+async def release(connection: AsyncConnection, person: str, which: sa.ColumnElement[bool]) -> bool:
     """Ends these turns, and deletes each row that no living turn follows. Returns whether there were any."""
     own, follows = turns.c.person == person, turns.c.previous.is_not(None)
     ended = dict.fromkeys(("expires_at", "response", "history_mark", "exchange_mark"))

@@ -21,7 +21,7 @@ from hotpool_gateway.inference.admit import Inference
 from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import DIALECTS
-from hotpool_gateway.routing.catalog import Listing
+from hotpool_gateway.routing.listing import Listing
 from hotpool_gateway.routing.replica import Urgency
 from hotpool_speculation.calls import Message, ToolCall, ToolKind, as_output, binding_fields, calls_in
 from hotpool_speculation.predictors import DraftModel, FromTheStream

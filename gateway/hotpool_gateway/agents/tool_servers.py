@@ -6,10 +6,11 @@ import logging
 import ssl
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from hotpool_core.errors import unavailable
 from hotpool_core.settings.agents import ToolServer
@@ -114,15 +115,17 @@ class McpServer:
         # The SDK takes a second to import, which deployments without tool servers are spared.
         import httpx2
         import mcp
+        from mcp.client.sse import sse_client
         from mcp.client.streamable_http import streamable_http_client
 
-        headers = {name: value.get_secret_value() for name, value in self.settings.headers.items()}
-        async with (
-            httpx2.AsyncClient(headers=headers, timeout=None, verify=_trust()) as http,
-            mcp.Client(
-                streamable_http_client(self.settings.url, http_client=http), validate_tool_results=False
-            ) as session,
-        ):
+        url, headers = self.settings.url, {name: v.get_secret_value() for name, v in self.settings.headers.items()}
+        client = partial(httpx2.AsyncClient, headers=headers, timeout=None, verify=_trust())
+        async with AsyncExitStack() as stack:
+            if urlsplit(url).path.rstrip("/").endswith("/sse"):
+                transport = sse_client(url, httpx_client_factory=lambda *_, **__: client())
+            else:
+                transport = streamable_http_client(url, http_client=await stack.enter_async_context(client()))
+            session = await stack.enter_async_context(mcp.Client(transport, validate_tool_results=False))
             yield session
 
 

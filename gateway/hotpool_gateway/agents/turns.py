@@ -1,5 +1,6 @@
 """Runs the model turns of one response, and decides which of their events the client gets, and when."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 
@@ -13,15 +14,17 @@ from hotpool_gateway.http.sse import Event
 from hotpool_gateway.inference.admit import Inference
 from hotpool_gateway.inference.call import Call, Listener, Outcome, Reply
 from hotpool_gateway.inference.formats.body import Body
-from hotpool_gateway.inference.responder import Responder
-from hotpool_gateway.routing.replica import Replica
+from hotpool_gateway.routing.listing import Listing
+from hotpool_gateway.routing.replica import Replica, Urgency
 from hotpool_speculation.calls import ToolCall
+
+_PAUSE = 0.5
 
 
 class Turns(Listener):
     """It is each turn's `Listener`. Between turns it holds no slot."""
 
-    def __init__(self, call: Call, client: Responder, inference: Inference, transcript: Transcript) -> None:
+    def __init__(self, call: Call, client: Listener, inference: Inference, transcript: Transcript) -> None:
         self.transcript = transcript
         self.count = 0
         self.has_spoken = False  # in this turn
@@ -70,17 +73,20 @@ class Turns(Listener):
         events, self._announcement = self._announcement, ()
         await self.tell(events)
 
-    def admitted(self, headers: dict[str, str]) -> None:
-        self.client.admitted(headers)
+    def admitted(self, model: Listing, headers: dict[str, str]) -> None:
+        self.client.admitted(model, headers)
 
     def placed(self, replica: Replica) -> None:
         self.replica = replica
         self.client.placed(replica)
         self.on_placed()
 
+    def requeued(self) -> None:
+        self.client.requeued()
+
     def ended(self, outcome: Outcome, charged: UsageRecord) -> None:
         self._output_tokens = charged.output_tokens
-        self.client.ended(replace(outcome, replica=self.replica), charged)
+        self.client.ended(outcome if self._call.in_background else replace(outcome, replica=self.replica), charged)
 
     def expect_stream(self) -> None:
         self.client.expect_stream()
@@ -119,5 +125,14 @@ class Turns(Listener):
             deadline=self._call.deadline if first else now + self._patience,
             headers=self._call.headers | {"x-request-id": turn_id},
             replica=replica,
+            progress=self._call.progress if first else None,
         )
-        return await self._inference.run(turn, self)
+        while True:
+            try:
+                return await self._inference.run(turn, self)
+            except ApiError as error:
+                # A batch's line that gave way waits here, since beginning again would repeat its tool calls.
+                if first or turn.urgency is not Urgency.BATCH or error.code not in ("preempted", "model_not_ready"):
+                    raise
+            await asyncio.sleep(_PAUSE)
+            turn = replace(turn, started=(now := time.monotonic()), deadline=now + self._patience)

@@ -2,7 +2,9 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from weakref import WeakValueDictionary
 
@@ -18,7 +20,10 @@ from hotpool_gateway.batches.store import Batches
 from hotpool_gateway.identity.absent import AbsentCallers
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.admit import Inference
-from hotpool_gateway.routing.catalog import Catalog, Listing
+from hotpool_gateway.inference.call import AgentLoop
+from hotpool_gateway.inference.formats.dialects import FOR_AGENTS, Dialect
+from hotpool_gateway.routing.catalog import Catalog
+from hotpool_gateway.routing.listing import Listing
 from hotpool_gateway.routing.replica import Filter
 from hotpool_gateway.routing.replica_set import ReplicaSet
 from hotpool_gateway.storage.database import Database
@@ -26,7 +31,7 @@ from hotpool_gateway.storage.database import Database
 # How long a batch waits when the settings take away its model, or its owner's access: that may be a mistake.
 GRACE = 3600
 _RECENT, _RELOADS_KEPT = 600, 16
-_VALIDATIONS_AT_ONCE = 2
+_VALIDATIONS_AT_ONCE, _UPLOADS_EACH = 2, 8
 
 
 class BatchContext:
@@ -39,35 +44,63 @@ class BatchContext:
         self.file_tasks = FileTasks(database)
         self.output = Output(database, self.batches, self.files)
         self.validating = asyncio.Semaphore(_VALIDATIONS_AT_ONCE)
+        self._uploads: Counter[str] = Counter()
         self._allowances: WeakValueDictionary[str, Allowance] = WeakValueDictionary()
         self._catalogs: deque[tuple[float, Catalog]] = deque(maxlen=_RELOADS_KEPT)  # each with when it began
 
-    def configure(self, settings: Settings, catalog: Catalog, inference: Inference, absent: AbsentCallers) -> None:
+    def configure(
+        self, settings: Settings, catalog: Catalog, inference: Inference, agent_loop: AgentLoop, absent: AbsentCallers
+    ) -> None:
         self.settings = settings
         self.catalog = catalog
         self.inference = inference
+        self.agent_loop = agent_loop
         self.absent = absent
         self._catalogs.append((time.monotonic(), catalog))
 
-    def lately_open_to(self, caller: Caller) -> list[Listing]:
-        """With the models that a recent reload took away, first. Each line's access is checked when it runs."""
+    def lately_open_to(self, caller: Caller) -> dict[str, Listing]:
+        """Models, and agents with theirs: also those that a recent reload took away. Lines are checked anew."""
         since = time.monotonic() - _RECENT
         recent = [catalog for (_, catalog), (ended_at, _) in pairwise(self._catalogs) if ended_at > since]
-        return [model for catalog in (*recent, self.catalog) for model in catalog.open_to(caller)]
+        found: dict[str, Listing] = {}
+        for catalog in (*recent, self.catalog):
+            found |= {model.name: model for model in catalog.open_to(caller)} | catalog.agents_open_to(caller)
+        return found
+
+    def refusal(self, name: str, dialect: Dialect, caller: Caller) -> ApiError | None:
+        """Of every line for this model or agent."""
+        try:
+            model = self.catalog.find_behind(name, caller)
+        except ApiError as error:
+            return error
+        if self.catalog.is_agent(name) and dialect.path not in FOR_AGENTS:
+            return ApiError(400, f"{name} is an agent: it serves {', '.join(FOR_AGENTS)}.", code="unsupported_route")
+        return self.inference.wrong_route(dialect, model)
 
     def cold_model(self, name: str, caller: Caller) -> ReplicaSet | None:
         """If lines for it could only wait. None if they can run, or would be refused."""
         try:
-            replica_set = self.catalog.find(name, caller).replica_set
+            model = self.catalog.find_behind(name, caller)
         except ApiError:
             return None
-        is_hot = replica_set.is_hot(Filter(barred_clusters=self.catalog.barred_clusters(caller)))
-        return None if is_hot or self.inference.is_out_of_budget(caller, name) else replica_set
+        is_hot = model.replica_set.is_hot(Filter(barred_clusters=self.catalog.barred_clusters(caller)))
+        return None if is_hot or self.inference.is_out_of_budget(caller, model.name) else model.replica_set
 
     async def limits_of(self, person: str) -> BatchLimits:
         limits = self.settings.batches
         room = max(0, await self.files.room_left(person, limits.quota))
         return BatchLimits(limits.max_file_size, limits.max_lines, self.settings.max_body, room)
+
+    @contextmanager
+    def uploading(self, person: str) -> Iterator[None]:
+        if self._uploads[person] >= _UPLOADS_EACH:
+            message = f"You have {_UPLOADS_EACH} uploads running. Wait for one."
+            raise ApiError(429, message, code="too_many_uploads", headers={"retry-after": "5"})
+        self._uploads[person] += 1
+        try:
+            yield
+        finally:
+            self._uploads -= Counter([person])
 
     def allowance_of(self, person: str) -> Allowance:
         return self._allowances.setdefault(person, Allowance())

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -25,6 +26,7 @@ from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import Dialect
 from hotpool_gateway.inference.meter import usage_record
 from hotpool_gateway.inference.progress import Progress
+from hotpool_gateway.routing.listing import Listing
 from hotpool_gateway.routing.replica import Replica, Urgency
 
 log = logging.getLogger(__name__)
@@ -72,12 +74,16 @@ class Feeder:
     async def _see_through(self, line: Line) -> None:
         attempts, failed_on, progress = 0.0, frozenset[Replica](), Progress()
         while True:
-            attempt = _Attempt(partial(self._placed, line), partial(self._waiting.add, line.number))
+            attempt = _Attempt(
+                partial(self._placed, line), partial(self._waiting.add, line.number), partial(self._mark_of, line)
+            )
             answer = await self._try(line, attempt, failed_on, progress)
             if not isinstance(answer, ApiError):
                 break
             attempts += self._attempts_spent(answer, attempt.outcome)
-            if attempts >= self._context.settings.batches.attempts:
+            if attempt.aftermath:
+                answer.message += f" {attempt.aftermath}"
+            if attempt.aftermath or attempts >= self._context.settings.batches.attempts:
                 break
             if attempt.outcome.replica:
                 failed_on |= {attempt.outcome.replica}
@@ -133,15 +139,22 @@ class Feeder:
             attempts=1,
             progress=progress,
         )
+        context = self._context
         try:
             call.body = Body(line.body)
+            if b'"mcp"' in line.body or context.catalog.is_agent(call.body.model):
+                call.retried = await asyncio.to_thread(self._mark_of(line).exists)
+            return _on_one_line(
+                (await (context.agent_loop(call, attempt) or context.inference.run(call, attempt))).body
+            )
         except ApiError as error:
-            attempt.ended(refused := Outcome(error.status), usage_record(self._context.catalog, call, "", refused))
+            if not attempt.turns:
+                attempt.ended(refused := Outcome(error.status), usage_record(context.catalog, call, "", refused))
             return error
-        try:
-            return _on_one_line((await self._context.inference.run(call, attempt)).body)
-        except ApiError as error:
-            return error
+
+    def _mark_of(self, line: Line) -> Path:
+        """A file that shows, also after a crash, that the line's agent has called a tool that changes things."""
+        return self._context.batches.folder(self._batch) / f"wrote-{line.number}"
 
     def _result(self, line: Line, answer: Raw | ApiError, attempt: "_Attempt") -> LineResult:
         usage = replace(
@@ -153,7 +166,7 @@ class Feeder:
             waited=0,
             duration=attempt.seconds,
         )
-        response = {"status_code": usage.status, "request_id": usage.id}
+        response = {"status_code": usage.status, "request_id": usage.id} | attempt.provenance
         if isinstance(answer, ApiError):
             body = answer.openai()
             error = {"code": answer.code or body["error"]["type"], "message": answer.message}
@@ -168,7 +181,12 @@ class _Attempt(Listener):
     outcome: Outcome
     charged: UsageRecord
 
-    def __init__(self, on_placed: Callable[[], None], on_requeued: Callable[[], None]) -> None:
+    def __init__(
+        self, on_placed: Callable[[], None], on_requeued: Callable[[], None], mark: Callable[[], Path]
+    ) -> None:
+        self.turns = 0
+        self._mark = mark
+        self._model: Listing | None = None
         self._on_placed = on_placed
         self._on_requeued = on_requeued
         self._placed_at: float | None = None
@@ -177,15 +195,33 @@ class _Attempt(Listener):
     def seconds(self) -> float:
         return 0 if self._placed_at is None else time.monotonic() - self._placed_at
 
+    @property
+    def provenance(self) -> dict[str, str]:
+        found = self._model and self.outcome.replica and self._model.provenance_on(self.outcome.replica)
+        return {"provenance": found["id"]} if found else {}
+
+    def admitted(self, model: Listing, headers: dict[str, str]) -> None:
+        self._model = model
+
+    def forbid_retry(self, aftermath: str) -> None:
+        if not self.aftermath:
+            self._mark().touch()  # before the call is made, so it cannot wait for a thread
+        super().forbid_retry(aftermath)
+
     def placed(self, replica: Replica) -> None:
-        self._placed_at = time.monotonic()
+        self._placed_at = self._placed_at if self.turns else time.monotonic()
         self._on_placed()
 
     def requeued(self) -> None:
         self._on_requeued()
 
     def ended(self, outcome: Outcome, charged: UsageRecord) -> None:
-        self.outcome, self.charged = outcome, charged
+        if self.turns:  # of an agent
+            given, made = (self.charged.input_tokens, self.charged.output_tokens)
+            charged = replace(
+                charged, input_tokens=charged.input_tokens + given, output_tokens=charged.output_tokens + made
+            )
+        self.outcome, self.charged, self.turns = outcome, charged, self.turns + 1
 
 
 def _on_one_line(reply: bytes) -> Raw:

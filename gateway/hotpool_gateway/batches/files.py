@@ -24,7 +24,7 @@ class File(BaseModel):
     purpose: Literal["batch", "batch_output", "user_data"]
     bytes: int
     created_at: int
-    expires_at: int | None
+    expires_at: int | None = None
     status: Literal["uploaded", "processed"] = "processed"
 
 

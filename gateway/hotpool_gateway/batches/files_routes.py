@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -16,14 +15,14 @@ from hotpool_gateway.batches.output import batch_of, describe
 from hotpool_gateway.batches.output import file_id as id_of_output
 from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import FILE, SPOOLED, Status, batches, batches_open_to, new_id
-from hotpool_gateway.batches.upload import Form, receive_form
-from hotpool_gateway.batches.views import page
 from hotpool_gateway.http.bodies import pieces_of
+from hotpool_gateway.http.forms import Form, receive_form
 from hotpool_gateway.http.listings import After, in_pages, json_listing
+from hotpool_gateway.http.sdks import openai_page
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 
-_UPLOADS_AT_ONCE = 8
 _BYTES_TO_LIST = 500  # one file, until the client has read that far
+_HOW = "Send a multipart form with `file` and `purpose`, as `client.files.create` does."
 _BINARY = "application/octet-stream"
 _FORM = {
     "type": "object",
@@ -38,7 +37,6 @@ _FORM = {
 def files_router(context: BatchContext) -> APIRouter:
     files, store, output, limits = context.files, context.batches, context.output, context.settings.batches
     router = APIRouter(prefix="/v1/files", tags=["batches"])
-    uploading: Counter[str] = Counter()
 
     async def receive(request: Request, caller: Caller) -> File:
         file_id, room = new_id(FILE), await files.room_left(caller.person, limits.quota)
@@ -49,7 +47,7 @@ def files_router(context: BatchContext) -> APIRouter:
         with reporting_a_full_disk(), AtomicFile(files.path(file_id)) as upload:
             kind, most = request.headers.get("content-type", ""), min(room, limits.max_file_size)
             form = await receive_form(
-                kind, pieces_of(dict(request.scope["headers"]), request.receive), upload, most, too_large
+                kind, pieces_of(dict(request.scope["headers"]), request.receive), upload, most, too_large, _HOW
             )
             file = _described(file_id, form, upload.size, limits.keep)
             await asyncio.to_thread(upload.finish)
@@ -68,16 +66,8 @@ def files_router(context: BatchContext) -> APIRouter:
 
     @router.post("", openapi_extra={"requestBody": {"content": {"multipart/form-data": {"schema": _FORM}}}})
     async def upload_file(request: Request, caller: CurrentCaller) -> File:
-        if uploading[caller.person] >= _UPLOADS_AT_ONCE:
-            message = f"You have {_UPLOADS_AT_ONCE} uploads running. Wait for one."
-            raise ApiError(429, message, code="too_many_uploads", headers={"retry-after": "5"})
-        uploading[caller.person] += 1
-        try:
+        with context.uploading(caller.person):
             return await receive(request, caller)
-        finally:
-            uploading[caller.person] -= 1
-            if not uploading[caller.person]:
-                del uploading[caller.person]
 
     @router.get("")
     async def list_files(
@@ -90,10 +80,10 @@ def files_router(context: BatchContext) -> APIRouter:
     ) -> Response:
         found = await files.page(caller, purpose, after, limit + 1, ascending=order == "asc")
         request.state.holding.take(len(found) * _BYTES_TO_LIST)
-        listing = page(found, limit)
+        listing = openai_page(found, limit)
         return json_listing(in_pages(listing.pop("data")), **listing)
 
-    @router.get("/{file_id}")
+    @router.get("/{file_id}", response_model_exclude_none=True)
     async def retrieve_file(file_id: str, caller: CurrentCaller) -> File:
         if isinstance(found := await find(file_id, caller), File):
             return found

@@ -77,6 +77,7 @@ class Output:
         ending, errors = Status(batch.ending), without_full_disk(batch.errors)
         # It may have ended after the database was copied. Its working files are then gone because these were made.
         counts = {ok: await asyncio.to_thread(_count_lines, path) if damage else 0 for ok, path in paths.items()}
+        missing = 0
         if sum(counts.values()) != batch.total:
             counts, missing = await self._write(batch, damage, paths)
             ending = Status.FAILED if missing and ending is Status.COMPLETED else ending
@@ -86,7 +87,7 @@ class Output:
             row_for(batch.person, describe(batch, paths[ok].stat().st_size, ok=ok, finished=True))
             for ok in filter(counts.get, counts)
         ]
-        values = {"completed": counts[True], "failed": counts[False], "errors": errors or None}
+        values = {"completed": counts[True], "failed": counts[False], "never_ran": missing, "errors": errors or None}
         beside = keep_as_long_as_results(
             batch.person, (batch.labels or {}).values(), int(time.time()) + batch.keep_output
         )

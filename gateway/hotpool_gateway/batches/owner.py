@@ -74,5 +74,7 @@ class Owner:
             return
         for name in await batches.models_of(self._batch.id):
             with suppress(ApiError):
-                await batches.confine(self._batch.id, name, catalog.confinement(catalog.find(name, caller), caller))
+                await batches.confine(
+                    self._batch.id, name, catalog.confinement(catalog.find_behind(name, caller), caller)
+                )
         self._noted_for, self._noted_under = caller, catalog

@@ -22,6 +22,7 @@ from hotpool_gateway.batches.owner import RECHECK, RECHECK_WAITING, Owner
 from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import Status, is_spooled, results
 from hotpool_gateway.batches.validation import BatchError, Rules, validate
+from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.formats.dialects import DIALECTS
 from hotpool_gateway.storage.database import DatabaseUnavailable
 
@@ -130,17 +131,28 @@ class BatchRun:
         if await asyncio.to_thread(size_of, self._folder / "input") < self._batch.input_bytes:
             return (FILES_LOST,)
         usable = context.lately_open_to(caller)
-        names = {name: model.name for model in usable for name in (model.name, *model.settings.aliases)}
+        names = {alias: name for name, model in usable.items() if name == model.name for alias in model.aliases}
+        names |= {name: name for name in usable}
         limits = context.settings.batches
         async with self._allowance.validating:  # so that people take turns, however many batches each has sent
             room = await context.files.room_left(caller.person, limits.quota) + self._batch.input_bytes
             sizes = max(0, min(limits.max_file_size, room)), context.settings.max_body
-            rules = Rules(str(self._folder), self._batch.endpoint, names, limits.max_lines, *sizes)
+            rules = Rules(
+                str(self._folder), self._batch.endpoint, names, self._refusals(caller), limits.max_lines, *sizes
+            )
             validated = await validate(rules, context.validating)
             if not validated.errors:
-                confined_to = {model.name: context.catalog.confinement(model, caller) for model in usable}
+                confined_to = {name: context.catalog.confinement(model, caller) for name, model in usable.items()}
                 await context.batches.begin(self._batch.id, validated.lines, confined_to, validated.size)
         return tuple(validated.errors)
+
+    def _refusals(self, caller: Caller) -> dict[str, BatchError]:
+        """Those that no reload is likely to take back."""
+        context, dialect, found = self._context, DIALECTS[self._batch.endpoint], {}
+        for name in (*context.settings.names, *context.settings.agents):
+            if (error := context.refusal(name, dialect, caller)) and error.status in (400, 410):
+                found[name] = BatchError(error.code or "", error.message)
+        return found
 
     async def _lines_left(self, model: str) -> AsyncGenerator[Line, None]:
         name = model.encode()

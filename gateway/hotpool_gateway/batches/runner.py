@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -28,7 +29,11 @@ class Runner:
 
     async def report_backlogs(self) -> None:
         """Call it before the scheduler's first step, which would otherwise stop the batches' replicas."""
-        self._note_backlogs(await self._context.batches.backlogs())
+        backlogs = defaultdict[str, list[Backlog]](list)
+        for name, own in (await self._context.batches.backlogs()).items():  # a model's, an adapter's or an agent's
+            if model := self._context.catalog.get(name):
+                backlogs[model.base] += own
+        self._note_backlogs(dict(backlogs))
 
     async def run(self) -> None:
         store, self._runs = self._context.batches, {}

@@ -39,9 +39,11 @@ class Batches:
     def folder(self, batch: str) -> Path:
         return self._folder / batch
 
-    async def find(self, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Row]:
-        """The newest first."""
-        return await self._database.read(batches.select().where(*conditions).order_by(batches.c.id.desc()).limit(limit))
+    async def find(
+        self, *conditions: sa.ColumnElement[bool], limit: int | None = None, oldest_first: bool = False
+    ) -> list[Row]:
+        order = batches.c.id if oldest_first else batches.c.id.desc()
+        return await self._database.read(batches.select().where(*conditions).order_by(order).limit(limit))
 
     async def get(self, batch: str, *conditions: sa.ColumnElement[bool]) -> Row:
         if not batch.isprintable() or not (rows := await self.find(batches.c.id == batch, *conditions)):
@@ -148,13 +150,20 @@ class Batches:
     async def tidy(self) -> None:
         """Remove what ended batches no longer need."""
         for row in await self.find(~batches.c.tidied, batches.c.ended_at < time.time() - _TIDY_AFTER):
-            await asyncio.to_thread(shutil.rmtree, self.folder(row.id), ignore_errors=True)
-            for line in range(0, row.total, _DELETE_AT_ONCE):  # so that SQLite's write lock is never held for long
-                await self._database.change(
-                    results.delete().where(results.c.batch == row.id, results.c.line < line + _DELETE_AT_ONCE)
-                )
-            await self._database.change(work.delete().where(work.c.batch == row.id))
-            await self._database.change(batches.update().where(batches.c.id == row.id).values(tidied=True))
+            await self._tidy(row)
+
+    async def delete(self, ended: Row) -> None:
+        await self._tidy(ended)
+        await self._database.change(batches.delete().where(batches.c.id == ended.id))
+
+    async def _tidy(self, row: Row) -> None:
+        await asyncio.to_thread(shutil.rmtree, self.folder(row.id), ignore_errors=True)
+        for line in range(0, row.total, _DELETE_AT_ONCE):  # so that SQLite's write lock is never held for long
+            await self._database.change(
+                results.delete().where(results.c.batch == row.id, results.c.line < line + _DELETE_AT_ONCE)
+            )
+        await self._database.change(work.delete().where(work.c.batch == row.id))
+        await self._database.change(batches.update().where(batches.c.id == row.id).values(tidied=True))
 
     async def prune(self, keep: float) -> None:
         await self._database.change(batches.delete().where(batches.c.tidied, batches.c.ended_at < time.time() - keep))

@@ -54,6 +54,7 @@ batches = sa.Table(
     *(sa.Column(name, sa.BigInteger) for name in STAMPS),
     *(sa.Column(name, sa.BigInteger, nullable=False, server_default="0") for name in ("total", "completed", "failed")),
     *(sa.Column(name, sa.BigInteger, nullable=False, server_default="0") for name in TOKENS),
+    sa.Column("never_ran", sa.BigInteger, nullable=False, server_default="0"),  # of the failed
     sa.Column("ended_at", sa.Double),
     sa.Column("tidied", sa.Boolean, nullable=False, server_default=sa.false()),
 )

@@ -1,13 +1,8 @@
-"""Checks a batch's input, and rewrites it as `lines`: the model, the id and the body of one request on each.
-
-A large input is checked in a process of its own: a thread would take turns with the loop that carries tokens.
-"""
+"""Checks a batch's input, and rewrites it as `lines`: the model, the id and the body of one request on each."""
 
 import asyncio
-import os
-import sys
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
 
@@ -16,6 +11,7 @@ import msgspec
 from hotpool_core.batch_format import BadLine, SeenIds, parse_request
 from hotpool_core.settings.values import nearest
 from hotpool_core.textfiles import BadFile, read_lines
+from hotpool_gateway.batches.apart import as_that_process, in_a_process
 from hotpool_gateway.batches.disk import AtomicFile
 
 _SMALL, _FEW = 128 << 10, 1000  # bytes and lines
@@ -24,20 +20,21 @@ _MOST_ERRORS = 100
 _OF_THE_WHOLE_FILE = ("json_array", "pretty_json", "too_large")
 
 
-class Rules(msgspec.Struct):
-    folder: str
-    endpoint: str
-    models: dict[str, str]  # those that the owner may use, by name and alias
-    max_lines: int
-    max_size: int
-    max_line: int
-
-
 class BatchError(msgspec.Struct):
     code: str
     message: str
     line: int | None = None
     param: str | None = None
+
+
+class Rules(msgspec.Struct):
+    folder: str
+    endpoint: str
+    models: dict[str, str]  # those that the owner may use, by name and alias
+    refusals: dict[str, BatchError]  # likewise, for those that have retired or do not serve the endpoint
+    max_lines: int
+    max_size: int
+    max_line: int
 
 
 class Validated(msgspec.Struct):
@@ -53,22 +50,7 @@ async def validate(rules: Rules, processes: asyncio.Semaphore) -> Validated:
     if len(start) < _SMALL and start.count(b"\n") + start.count(b"\r") < _FEW and not start.startswith(b"\x1f\x8b"):
         return await asyncio.to_thread(_check, rules)
     async with processes:
-        return await _in_a_process(rules)
-
-
-async def _in_a_process(rules: Rules) -> Validated:
-    pipe = asyncio.subprocess.PIPE
-    child = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, stderr=pipe
-    )
-    try:
-        output, stderr = await child.communicate(msgspec.json.encode(rules))
-    finally:
-        with suppress(ProcessLookupError):
-            child.kill()
-    if child.returncode:
-        raise OSError(f"its validation ended with status {child.returncode}: {stderr.strip().splitlines()[-1:]}")
-    return msgspec.json.decode(output, type=Validated)
+        return await in_a_process(__name__, rules, Validated)
 
 
 def _check(rules: Rules) -> Validated:
@@ -122,6 +104,8 @@ class _Checker:
             raise BadLine("invalid_url", problem, "url")
         if not request.model:
             raise BadLine("missing_model", "`body.model` is required.", "body.model")
+        if refusal := rules.refusals.get(request.model):
+            raise BadLine(refusal.code, refusal.message, "body.model")
         if not (model := rules.models.get(request.model)):
             name = request.model[:200]
             raise BadLine("model_not_found", f"You may use no model `{name}`. {self._nearest(name)}", "body.model")
@@ -134,6 +118,4 @@ class _Checker:
 
 
 if __name__ == "__main__":
-    if sys.platform != "win32":
-        os.nice(5)  # streams go first
-    sys.stdout.buffer.write(msgspec.json.encode(_check(msgspec.json.decode(sys.stdin.buffer.read(), type=Rules))))
+    as_that_process(_check, Rules)

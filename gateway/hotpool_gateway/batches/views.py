@@ -1,6 +1,5 @@
-"""A batch, and a page of a listing, as OpenAI's API shows them."""
+"""A batch as OpenAI's API shows it."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from hotpool_gateway.batches.output import file_id
@@ -11,7 +10,8 @@ _AS_STORED = ("id", "status", "endpoint", "model", "input_file_id", "completion_
 
 
 def batch_view(row: Row) -> dict[str, Any]:
-    return {
+    """What it does not have yet is left out, since the API allows no null there."""
+    view = {
         "object": "batch",
         **{name: getattr(row, name) for name in _AS_STORED + STAMPS},
         "output_file_id": file_id(row.id, ok=True) if row.completed else None,
@@ -25,12 +25,5 @@ def batch_view(row: Row) -> dict[str, Any]:
             "output_tokens_details": {"reasoning_tokens": row.reasoning_tokens},
             "total_tokens": row.input_tokens + row.output_tokens,
         },
-        "metadata": row.labels,
     }
-
-
-def page(items: Sequence[dict[str, Any]], limit: int) -> dict[str, Any]:
-    """`items` has one more than `limit` if there is another page."""
-    shown = items[:limit]
-    first, last = (shown[0]["id"], shown[-1]["id"]) if shown else (None, None)
-    return {"object": "list", "data": shown, "first_id": first, "last_id": last, "has_more": len(items) > limit}
+    return {name: value for name, value in view.items() if value is not None} | {"metadata": row.labels}

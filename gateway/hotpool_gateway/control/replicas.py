@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -155,4 +156,5 @@ def _times(row: sa.Row[Any], state: State, report: Status | None) -> dict[str, f
 
 def _measures(report: Status | None) -> dict[str, Any]:
     told = {name: getattr(report, name, None) for name in ("context_length", "sleeps", "weights_size")}
+    told["about"] = msgspec.json.encode(report.about).decode() if report and report.about else None
     return {name: value for name, value in told.items() if value is not None}

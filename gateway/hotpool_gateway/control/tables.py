@@ -44,7 +44,7 @@ replicas = sa.Table(
     sa.Column("job", sa.Text, nullable=False, index=True),
     *(sa.Column(name, sa.Text, nullable=False) for name in ("model", "state", "message")),
     sa.Column("created_at", sa.Double, nullable=False),
-    *_columns(sa.Text, "", "version gpu_ids"),
+    *_columns(sa.Text, "", "version gpu_ids about"),
     *_columns(sa.Integer, "0", "placement"),
     *_columns(sa.Text, None, "replaces races"),
     *_columns(sa.Boolean, sa.false(), "restart wanted_asleep sleeps"),

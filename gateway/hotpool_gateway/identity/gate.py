@@ -48,6 +48,7 @@ class Gate:
     def secret(self, headers: Headers) -> str:
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         secret = (token.strip() if scheme.lower() == b"bearer" else b"") or headers.get(b"x-api-key")
+        secret = secret or headers.get(b"api-key") or (b"" if token or scheme.lower() == b"bearer" else scheme)
         if not secret:
             message = f"No API key or token was sent. Send one as `Authorization: Bearer <key>`. {self._how_to_log_in}"
             raise unauthenticated(message.strip(), "missing_api_key")

@@ -16,15 +16,15 @@ from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.attempts import Attempts
 from hotpool_gateway.inference.call import Call, Listener, Outcome, Reply
 from hotpool_gateway.inference.formats import estimate
+from hotpool_gateway.inference.formats.abilities import refuse_the_hopeless, wrong_route
+from hotpool_gateway.inference.formats.dialects import Dialect
 from hotpool_gateway.inference.formats.media import check_media
-from hotpool_gateway.inference.formats.unsupported import refuse_unsupported
 from hotpool_gateway.inference.meter import Meter
 from hotpool_gateway.inference.owned_fields import OwnedFields
 from hotpool_gateway.inference.slot import claim_of
-from hotpool_gateway.routing.catalog import Catalog, Listing
+from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.fleet import FleetView
-from hotpool_gateway.routing.model_routes import context_length
-from hotpool_gateway.routing.replica import Urgency
+from hotpool_gateway.routing.listing import Listing
 
 
 class Inference:
@@ -54,7 +54,7 @@ class Inference:
             self._check(call, model)
             wish = Wish(call.caller, model.name, partial(self._tokens, call, model), call.only_budgets, call.started)
             reservation = self._limiter.reserve(wish) or await self._limiter.reserve_in_turn(wish, call.deadline)
-            listener.admitted(reservation.headers)
+            listener.admitted(model, reservation.headers)
             claim, fields = claim_of(call, model, self._catalog), self._owned_fields.of(call, model)
             attempts = Attempts(call, model, claim, fields, self._fleet, listener)
             if call.body.stream:
@@ -78,12 +78,20 @@ class Inference:
     def is_out_of_budget(self, caller: Caller, model: str) -> bool:
         return self._limiter.is_spent(caller, model)
 
+    def wrong_route(self, dialect: Dialect, model: Listing) -> ApiError | None:
+        about = model.certain(self._fleet()) if model.only is None else model.about(self._fleet())
+        return wrong_route(dialect, model, about)
+
     def _tokens(self, call: Call, model: Listing) -> Tokens:
-        return estimate.reservation(call.body, call.dialect, context_length(model, self._fleet()))
+        return estimate.reservation(call.body, call.dialect, model.context_length(self._fleet()))
 
     def _check(self, call: Call, model: Listing) -> None:
         if call.cluster:
             self._catalog.check_cluster(model, call.cluster, call.caller)
         call.body.media = check_media(call.body, self._media_hosts)
-        if call.urgency is Urgency.BATCH and call.dialect.path == "/v1/responses":  # a live one was checked on its way
-            refuse_unsupported(call.body, model.settings, runs_mcp=False)
+        if call.own_route:
+            return
+        if model.only is not None and (refusal := self.wrong_route(call.dialect, model)):
+            raise refusal
+        if not model.replica_set.has_a_ready_one:
+            refuse_the_hopeless(call.dialect, call.body, model, model.certain(self._fleet()))

@@ -1,6 +1,5 @@
 """The URLs of Argonne's FIRST, so that its users' scripts keep working."""
 
-import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -10,21 +9,15 @@ from fastapi import APIRouter
 from hotpool_core.errors import ApiError
 from hotpool_core.replicas import State
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
-from hotpool_gateway.inference.formats.dialects import DIALECTS, Dialect
-from hotpool_gateway.routing.catalog import Catalog, Listing
+from hotpool_gateway.inference.formats.dialects import DIALECTS
+from hotpool_gateway.routing.cards import ModelCard, ModelList, locate, model_card
+from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.fleet import FleetView
-from hotpool_gateway.routing.model_routes import ModelList, locate, model_card
+from hotpool_gateway.routing.listing import Listing
 
 PREFIX = "/resource_server/{cluster}/{framework}"
 FRAMEWORK = "vllm"  # what listings say. In a URL any name is taken, since a model has one engine
-_INFERENCE = re.compile(r"/resource_server/([\w.-]+)/[^/]+(/v1/.+?)/?", re.ASCII)
 ENDPOINTS = [path for path in DIALECTS if path.startswith("/v1/")]
-
-
-def match_argonne_url(path: str) -> tuple[Dialect, str] | None:
-    """The dialect and the cluster that one of FIRST's inference URLs stands for."""
-    found = _INFERENCE.fullmatch(path)
-    return (DIALECTS[found[2]], found[1]) if found and found[2] in DIALECTS else None
 
 
 def argonne_router(catalog: Catalog, fleet: Callable[[], FleetView]) -> APIRouter:
@@ -61,7 +54,7 @@ def argonne_router(catalog: Catalog, fleet: Callable[[], FleetView]) -> APIRoute
         jobs: dict[str, Any] = {name: [] for name in lists}
         for model in models_on(cluster, caller):
             [location] = locate(model, [cluster], fleet())
-            loading = any(r.cluster == cluster and r.state is not State.QUEUED for r in fleet().starting(model.name))
+            loading = any(r.cluster == cluster and r.state is not State.QUEUED for r in fleet().starting(model.base))
             status = {"hot": "running", "starting": "starting" if loading else "queued", "cold": "stopped"}[
                 location.status
             ]
@@ -73,12 +66,34 @@ def argonne_router(catalog: Catalog, fleet: Callable[[], FleetView]) -> APIRoute
         return jobs | {"cluster_status": {"cluster": cluster, "state": state, "free_nodes": contact.free_nodes}}
 
     @router.get("/{cluster}/models")
-    async def first_models(cluster: str, caller: CurrentCaller) -> list[dict[str, Any]]:
-        cards = [model_card(model, [cluster], fleet()) for model in models_on(cluster, caller)]
-        return [card.model_dump() | {"cluster": cluster, "framework": FRAMEWORK} for card in cards]
+    async def first_models(cluster: str, caller: CurrentCaller, model_id: str | None = None) -> list[dict[str, Any]]:
+        """Empty for an unknown cluster, since FIRST's tools ask for each of its own."""
+        models = by_cluster(caller).get(cluster, [])
+        if model_id:
+            models = [catalog.find(model_id, caller)]
+            catalog.check_cluster(models[0], cluster, caller)
+        return [_as_firsts(model_card(model, [cluster], fleet()), cluster) for model in models]
 
     @router.get("/{cluster}/{framework}/v1/models")
     async def first_openai_models(cluster: str, framework: str, caller: CurrentCaller) -> ModelList:
         return ModelList(data=[model_card(model, [cluster], fleet()) for model in models_on(cluster, caller)])
 
     return router
+
+
+def _as_firsts(card: ModelCard, cluster: str) -> dict[str, Any]:
+    """Its `capabilities` are an object, which leaves out what is not known."""
+    can = card.capabilities
+    protocols = ["chat_completions", "responses", *(["messages"] if card.provenance.engine == "vllm" else [])]
+    known = {
+        "schema_version": 1,
+        "api_protocols": protocols if "chat" in can else None,
+        "context_window_tokens": card.max_model_len,
+        "input_modalities": ["text", *(["image"] if "vision" in can else [])] if "chat" in can else None,
+        "streaming": "chat" in can,
+        "reasoning": {"supported": True} if "reasoning" in can else None,
+        "tool_calling": {"supported": True} if "tools" in can else None,
+    }
+    capabilities = {name: value for name, value in known.items() if value}
+    theirs = {"cluster": cluster, "framework": FRAMEWORK, "display_name": card.id, "capabilities": capabilities}
+    return card.model_dump() | theirs

@@ -23,8 +23,8 @@ from hotpool_gateway.inference.formats import ignored_fields
 from hotpool_gateway.inference.progress import Moved
 from hotpool_gateway.inference.slot import wait_for_slot
 from hotpool_gateway.inference.transport import NoRoom, Transfer
-from hotpool_gateway.routing.catalog import Listing
 from hotpool_gateway.routing.fleet import FleetView
+from hotpool_gateway.routing.listing import Listing
 from hotpool_gateway.routing.replica import Claim, Replica
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Attempts:
         self._failures = 0
         self._waited = 0.0
         self._unreached = self._was_busy = self._preempted = False
-        self._transfer = Transfer(call, model.name, listener)
+        self._transfer = Transfer(call, model, listener)
         self._at_work: Replica | None = None  # None while nothing is done for the call that could be charged
         self._moving_to: Replica | None = None  # whose slot it holds already
         self._cut_on: Replica | None = None
@@ -72,7 +72,7 @@ class Attempts:
                 self._moving_to = None
                 try:
                     if reply := await self._attempt(replica):
-                        return self.outcome(200, reply)
+                        return self.outcome(reply.status, reply)
                 finally:
                     replica_set.release(replica, claim)
                 self._at_work = replica if self._transfer.events else None

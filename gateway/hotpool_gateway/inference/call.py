@@ -1,5 +1,7 @@
 """One model turn: what is asked, who hears of its progress, and what came of it."""
 
+from collections.abc import Awaitable, Callable
+
 from msgspec import Struct
 
 from hotpool_core.errors import ApiError
@@ -12,6 +14,7 @@ from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import Dialect, Usage
 from hotpool_gateway.inference.progress import Progress
+from hotpool_gateway.routing.listing import Listing
 from hotpool_gateway.routing.replica import Replica, Urgency
 
 
@@ -26,6 +29,7 @@ class Call(Struct, kw_only=True):
     deadline: float
     holding: Holding | None = None  # of a client's request, in which its answer counts too
     headers: dict[str, str] = {}  # for the engine
+    own_route: tuple[str, str] | None = None  # its method and URL, in place of the dialect's
     urgency: Urgency = Urgency.INTERACTIVE
     cluster: str | None = None
     replica: str | None = None
@@ -61,6 +65,7 @@ class Reply(Struct, gc=False):
     body: bytes
     content_type: str = "application/json"
     streamed: bool = False
+    status: int = 200  # a model's own route may have any
 
 
 class Outcome(Struct, frozen=True):
@@ -83,7 +88,9 @@ class Outcome(Struct, frozen=True):
 class Listener:
     """Whoever makes a call is told of its progress, in this order. This one ignores it all."""
 
-    def admitted(self, headers: dict[str, str]) -> None:
+    aftermath = ""  # what the call has changed, which any error must tell
+
+    def admitted(self, model: Listing, headers: dict[str, str]) -> None:
         """The call is within its person's limits. The headers say how much is left of those."""
 
     def placed(self, replica: Replica) -> None:
@@ -102,5 +109,12 @@ class Listener:
     async def send(self, events: list[Event]) -> None:
         """Those that `send_at_once` did not take."""
 
+    def forbid_retry(self, aftermath: str) -> None:
+        self.aftermath = aftermath
+
     def ended(self, outcome: Outcome, charged: UsageRecord) -> None:
         """However the call ends."""
+
+
+# Takes the calls that have tools or are stored, and runs each of their turns through `admit.py`. None for any other.
+AgentLoop = Callable[[Call, Listener], Awaitable[Reply] | None]

@@ -61,6 +61,7 @@ def usage_record(catalog: Catalog, call: Call, model: str, outcome: Outcome) -> 
         first_token_after=outcome.first_token_after,
         moves=outcome.moves,
         paused=outcome.paused,
+        seconds=duration - outcome.waited if call.dialect.by_time and outcome.replica else 0,
     )
 
 
@@ -69,7 +70,7 @@ def _estimated_usage(call: Call, outcome: Outcome, duration: float) -> Usage | N
     # A batch's line that is stopped is not charged for its time, since it may run again.
     left = outcome.status == CLIENT_LEFT and call.urgency is not Urgency.BATCH
     worked = outcome.events or (outcome.replica and (outcome.status == 200 or outcome.answered or left))
-    if not (worked and call.dialect.uses_model):
+    if not (worked and call.dialect.uses_model) or call.dialect.by_time:
         return None
     told = outcome.usage or Usage(estimate.input_tokens(call.body), 0)
     unseen = 0 if call.body.stream else estimate.unseen_output(call.body, call.dialect, duration - outcome.waited)

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from hotpool_gateway.inference.call import Call
-from hotpool_gateway.routing.catalog import Listing
+from hotpool_gateway.routing.listing import Listing
 
 _PRIORITY_STEP = 1000
 
@@ -18,7 +18,7 @@ class OwnedFields:
     def of(self, call: Call, model: Listing) -> dict[str, Any]:
         """Each is sent only to an engine that accepts it."""
         fields: dict[str, Any] = {}
-        if not call.dialect.uses_model:
+        if not call.dialect.uses_model or call.dialect.by_time:
             return fields
         # With a shared prefix cache, the time to the first token tells whether someone else has sent a prompt.
         # A key made for certain models is handed out, so its holder counts as someone else.

@@ -19,11 +19,12 @@ from hotpool_gateway.http.pacing import give_way
 from hotpool_gateway.http.requests import LogLine
 from hotpool_gateway.inference.call import Listener, Outcome, Reply
 from hotpool_gateway.inference.formats.dialects import Dialect
+from hotpool_gateway.routing.listing import Listing
 from hotpool_gateway.routing.replica import Replica
 
 PIECE = 256 << 10  # a longer reply is written in pieces, each when the client has taken the last
 _STALLED_HEARTBEATS = 20
-_STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
+STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
 class Responder(Listener):
@@ -36,7 +37,7 @@ class Responder(Listener):
         self.client_left = False
         self.model = ""
         self.replica: Replica | None = None
-        self.aftermath = ""  # what the request has changed, which any error must tell
+        self._listing: Listing | None = None
         self._connection: ClientConnection = scope["state"][CONNECTION]
         self._direct = WRAPPED not in scope["state"]
         self._send = send
@@ -64,13 +65,18 @@ class Responder(Listener):
         silent_until = time.monotonic() + (begin_within or math.inf)
         self._heartbeats = spawn(self._beat(min(heartbeat, begin_within or heartbeat), silent_until))
 
+    def also_name_the_request(self, header: str) -> None:
+        self._headers[header] = self._request_id
+
     def forbid_retry(self, aftermath: str) -> None:
         self._headers["x-should-retry"], self.aftermath = "false", aftermath
 
     # As a call's listener.
 
-    def admitted(self, headers: dict[str, str]) -> None:
+    def admitted(self, model: Listing, headers: dict[str, str]) -> None:
+        self._listing = model
         self._headers |= headers
+        self._headers |= model.headers
 
     def placed(self, replica: Replica) -> None:
         self.replica = replica
@@ -109,8 +115,8 @@ class Responder(Listener):
             headers = self._begin()
             headers["content-type"], headers["content-length"] = reply.content_type, f"{len(reply.body)}"
             at_once = self._direct and len(reply.body) <= PIECE
-            if not (at_once and self._connection.write_whole(200, headers, reply.body)):
-                await self._write_whole(200, headers, reply.body)
+            if not (at_once and self._connection.write_whole(reply.status, headers, reply.body)):
+                await self._write_whole(reply.status, headers, reply.body)
 
     async def fail(self, dialect: Dialect, error: ApiError) -> None:
         if self.aftermath:
@@ -124,14 +130,14 @@ class Responder(Listener):
             own = {"content-type": "application/json", "content-length": f"{len(body)}"}
             await self._write_whole(error.status, self._begin() | error.headers | own, body)
 
-    def log_line(self, path: str, status: int, person: str | None, started: float) -> LogLine:
+    def log_line(self, scope: Scope, status: int, person: str | None, started: float) -> LogLine:
         counted = self._input_tokens or self._output_tokens
         return LogLine(
             level="info",
             message="request",
             request_id=self._request_id,
-            method="POST",
-            path=path,
+            method=scope["method"],
+            path=scope["path"][:200],
             status=status,
             duration_ms=int((time.monotonic() - started) * 10_000) / 10,
             person=person,
@@ -146,6 +152,8 @@ class Responder(Listener):
         self._begun, headers = True, self._headers
         if self.replica:
             headers["x-hotpool-cluster"], headers["x-hotpool-replica"] = self.replica.cluster, self.replica.id
+            if self._listing and (provenance := self._listing.provenance_on(self.replica)):
+                headers["x-hotpool-provenance"] = provenance["id"]
         return headers
 
     async def _write_whole(self, status: int, headers: dict[str, str], body: bytes) -> None:
@@ -163,7 +171,7 @@ class Responder(Listener):
     async def _write(self, body: bytes, *, more: bool = True) -> None:
         self._writing = True
         if not self._begun:
-            await self._start(200, self._begin() | _STREAM_HEADERS)
+            await self._start(200, self._begin() | STREAM_HEADERS)
         if more:  # in one write, so that no heartbeat can come in the middle of an event
             await self._send({"type": "http.response.body", "body": body, "more_body": True})
         else:

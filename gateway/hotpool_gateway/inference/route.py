@@ -8,7 +8,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -20,18 +20,19 @@ from hotpool_gateway.http.requests import CLIENT_LEFT, InFlight, RequestLog, int
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.identity.gate import Gate
 from hotpool_gateway.inference.admit import Inference
-from hotpool_gateway.inference.argonne_routes import match_argonne_url
-from hotpool_gateway.inference.call import Call, Reply
+from hotpool_gateway.inference.call import AgentLoop, Call
 from hotpool_gateway.inference.formats.body import Body
 from hotpool_gateway.inference.formats.dialects import DIALECTS, Dialect
+from hotpool_gateway.inference.formats.uploads import Upload
+from hotpool_gateway.inference.intake import Intake, own_url
 from hotpool_gateway.inference.responder import PIECE, Responder
+from hotpool_gateway.inference.urls import Target, target_of
+from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.replica import Urgency
 
 log = logging.getLogger(__name__)
 
-# Takes the calls that have tools or are stored, and runs each of their turns through `Inference`. None for any other.
-AgentLoop = Callable[[Call, Responder], Awaitable[Reply] | None]
-
+_USUAL = {(dialect.method, path): Target(dialect) for path, dialect in DIALECTS.items()}
 _PASSED_HEADERS = frozenset({b"anthropic-beta", b"anthropic-version", b"openai-beta", b"traceparent", b"tracestate"})
 _READ_HEADERS = _PASSED_HEADERS.union(
     (b"prefer", b"x-hotpool-class", b"x-hotpool-cluster", b"x-response-id", b"x-stainless-retry-count")
@@ -45,6 +46,7 @@ class InferenceRoutes:
     def __init__(
         self,
         settings: Settings,
+        catalog: Catalog,
         gate: Gate,
         inference: Inference,
         agent_loop: AgentLoop,
@@ -54,6 +56,8 @@ class InferenceRoutes:
         others: ASGIApp,
     ) -> None:
         self._settings = settings
+        self._catalog = catalog
+        self._intake = Intake(catalog, settings.max_upload)
         self._gate = gate
         self._inference = inference
         self._agent_loop = agent_loop
@@ -64,35 +68,41 @@ class InferenceRoutes:
         self._loop = asyncio.get_running_loop()  # kept, since before Python 3.12 each look-up is a system call
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        if scope.get("method") == "POST":
-            if dialect := DIALECTS.get(scope["path"]):
-                return self._serve(dialect, scope, receive, send)
-            if first := match_argonne_url(scope["path"]):
-                dialect, cluster = first
-                scope["headers"] = [*scope["headers"], (b"x-hotpool-cluster", cluster.encode())]
-                return self._serve(dialect, scope, receive, send)
+        if scope["type"] == "http":
+            target = _USUAL.get((scope["method"], scope["path"])) or target_of(scope, self._catalog)
+            if target:
+                return self._serve(target, scope, receive, send)
         return self._others(scope, receive, send)
 
-    async def _serve(self, dialect: Dialect, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(self, target: Target, scope: Scope, receive: Receive, send: Send) -> None:
+        dialect = target.dialect
         started, request_id, headers = time.monotonic(), new_request_id(), dict(scope["headers"])
         status, person, holding, task = CLIENT_LEFT, None, None, asyncio.current_task(self._loop)
         assert task
         responder = Responder(scope, send, request_id, task)
+        if b"anthropic-version" in headers:
+            responder.also_name_the_request("request-id")
         self._in_flight.add(task)
         try:
             caller = await self._gate.authenticate(scope, headers)
-            person = caller.person
-            raw = await read_body(headers, receive, holding := Holding(self._holdings, person))
-            if len(raw) > LARGE:
-                await holding.turn()
-            call = self._call_of(request_id, caller, dialect, headers, Body(raw), holding, started)
+            person, holding = caller.person, Holding(self._holdings, caller.person)
+            if dialect.by_time or not dialect.uses_model:
+                read = self._intake.upload if dialect.by_time else self._intake.for_the_tokenizer
+                body = await read(target, scope, headers, receive, caller, holding)
+            else:
+                if len(raw := await read_body(headers, receive, holding)) > LARGE:
+                    await holding.turn()
+                body = Body(raw, target.model)
+            call = self._call_of(request_id, caller, dialect, headers, body, holding, started)
+            if isinstance(body, Upload):
+                _describe_upload(call, body, target, scope, headers)
             with responder:  # which cancels this block if the client leaves
                 if call.is_streamed:
                     responder.keep_alive(self._settings.stream_heartbeat, self._settings.max_silent_wait)
                 reply = await (self._agent_loop(call, responder) or self._inference.run(call, responder))
             if responder.client_left:
                 return
-            status = 200
+            status = reply.status
             if len(reply.body) <= PIECE:
                 await responder.finish(reply)
             else:
@@ -108,7 +118,7 @@ class InferenceRoutes:
             self._in_flight.discard(task)
             if holding:
                 holding.close()
-            self._request_log.add(responder.log_line(scope["path"], status, person, started))
+            self._request_log.add(responder.log_line(scope, status, person, started))
 
     def _call_of(
         self,
@@ -133,6 +143,14 @@ class InferenceRoutes:
         if not _READ_HEADERS.isdisjoint(headers):
             _read_headers(call, headers)
         return call
+
+
+def _describe_upload(call: Call, body: Upload, target: Target, scope: Scope, headers: Headers) -> None:
+    call.started = time.monotonic()  # the time that it took to arrive is not charged
+    call.headers["content-type"] = body.content_type
+    if target.own_path:
+        call.own_route = scope["method"], own_url(target, scope)
+        call.headers["accept"] = headers.get(b"accept", b"*/*").decode("ascii", "ignore")
 
 
 def _read_headers(call: Call, headers: Headers) -> None:

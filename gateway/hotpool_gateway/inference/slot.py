@@ -14,8 +14,9 @@ from msgspec.structs import replace
 from hotpool_core.errors import LONGEST_RETRY_AFTER, SDK_TRIES, ApiError, unavailable
 from hotpool_gateway.inference.call import Call
 from hotpool_gateway.inference.formats.conversation import conversation_of
-from hotpool_gateway.routing.catalog import Catalog, Listing
+from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.fleet import FleetView
+from hotpool_gateway.routing.listing import Listing
 from hotpool_gateway.routing.replica import Claim, Filter, Replica, Urgency
 from hotpool_scheduler.decisions import span, why_it_waits
 from hotpool_scheduler.wait_estimates import Wait
@@ -27,7 +28,7 @@ _REPLACED_WITHIN = 10.0  # by then, a lost link is back or the scheduler has ord
 def claim_of(call: Call, model: Listing, catalog: Catalog) -> Claim:
     barred = catalog.barred_clusters(call.caller)
     claim = Claim(call.caller.person, call.urgency, Filter(call.cluster, call.replica, barred))
-    if len(model.replica_set.replicas) > 1 and call.dialect.reader and call.urgency is not Urgency.BATCH:
+    if len(model.replica_set.replicas) > 1 and call.dialect.generates and call.urgency is not Urgency.BATCH:
         claim.conversation = conversation_of(call.body, call.caller.person)
     if call.avoid and model.replica_set.is_hot(elsewhere := claim.filter.without(call.avoid)):
         claim.filter = elsewhere
@@ -64,25 +65,25 @@ def _ask_for_start(model: Listing, claim: Claim, fleet: FleetView) -> Wait | Non
     if claim.filter.replica:
         raise unavailable("Its replica has gone. Try again.", code="replica_gone")
     own = (replica.status for replica in model.replica_set.replicas if claim.filter.passes(replica))
-    if not fleet.expects_nodes(model.name) and all(status.state.ended or status.suspended for status in own):
+    if not fleet.expects_nodes(model.base) and all(status.state.ended or status.suspended for status in own):
         raise unavailable(f"No replica of {model.name} is running. Try again later.", code="model_unavailable")
     model.replica_set.demand_of(claim).note_miss(claim.confined_to)
-    return fleet.expected_wait(model.name, claim.confined_to or model.clusters)
+    return fleet.expected_wait(model.base, claim.confined_to or model.clusters)
 
 
 def _is_stuck(call: Call, model: Listing, claim: Claim, fleet: FleetView) -> bool:
     """A batch's line, or half an answer, is worth keeping until somebody has mended the cause."""
-    return not call.in_background and not claim.was_cut and fleet.cannot_start(model.name)
+    return not call.in_background and not claim.was_cut and fleet.cannot_start(model.base)
 
 
 def _refuse_other_weights(model: Listing, claim: Claim, fleet: FleetView) -> None:
-    if model.replica_set.is_hot(replace(claim.filter, weights=None)) and not fleet.starting(model.name):
+    if model.replica_set.is_hot(replace(claim.filter, weights=None)) and not fleet.starting(model.base):
         raise unavailable("those that are ready have other weights, or another engine.", code="model_unavailable")
 
 
 def _not_ready(model: Listing, wait: Wait | None, limit: float, fleet: FleetView) -> ApiError:
-    starting = fleet.starting(model.name)
-    holds = [] if starting else fleet.holds.get(model.name, [])
+    starting = fleet.starting(model.base)
+    holds = [] if starting else fleet.holds.get(model.base, [])
     if starting and all(replica.job.stalled for replica in starting):
         holds = [why_it_waits(starting[0].job)]
     why = f": {holds[0]}" if holds else ""

@@ -1,7 +1,7 @@
 """Step 5 of 6: send a call to one replica, and read its answer. After the last attempt comes `meter.py`.
 
 A replica's `upstream` carries the bytes: over its node's link, or straight to a server in `urls`. Either way the engine
-gets a POST to the route that the client called, and its answer arrives as an `Exchange`.
+is asked on the route that the client called, and its answer arrives as an `Exchange`.
 """
 
 import asyncio
@@ -15,22 +15,26 @@ from typing import Any
 import msgspec
 
 from hotpool_core.errors import ApiError
-from hotpool_core.exchange import AnswerTooLarge, Exchange, UpstreamFailed
+from hotpool_core.exchange import AnswerTooLarge, Exchange, UpstreamBusy, UpstreamFailed
 from hotpool_core.link.frames import Status
 from hotpool_endpoints.recognition import TRANSFORMERS
 from hotpool_endpoints.vllm_hooks import JOURNAL_HEADER, SLOW_REPLY
 from hotpool_gateway.http import sse
 from hotpool_gateway.http.bodies import LARGE
+from hotpool_gateway.inference import adapters
 from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.formats import ignored_fields
+from hotpool_gateway.inference.formats.arguments import ArgumentMender
 from hotpool_gateway.inference.formats.dialects import SlowReplyReader, StreamReader, Usage, engine_error, usage_of
 from hotpool_gateway.inference.progress import Progress
+from hotpool_gateway.routing.listing import Listing
 from hotpool_gateway.routing.replica import Replica, UpstreamRequest
 
 MAX_EVENT = 32 << 20
 EVENT_STREAM = "text/event-stream"
+_OF_THE_REPLICA = (401, 429, 502, 503, 504)  # any other status of a model's own route is its answer
 
-Rename = Callable[[bytes], bytes]
+Edit = Callable[[bytes], bytes]
 
 
 class NoRoom(Exception):
@@ -43,17 +47,18 @@ class NoRoom(Exception):
 class Transfer:
     """One call's answer, from one replica after another. However `run` ends, the attributes say how far it got."""
 
-    def __init__(self, call: Call, model: str, listener: Listener) -> None:
+    def __init__(self, call: Call, model: Listing, listener: Listener) -> None:
         self.usage: Usage | None = None
         self.answered, self.events = False, 0
         self.first_token_after: float | None = None
         self.progress = call.progress
         self.journalled: Exchange | None = None  # this run's, if its engine sends a journal
         self._call = call
-        self._received = 0
+        self._received, self._reloaded = 0, False
         self._model = model
         self._listener = listener
         self._reader: StreamReader | None = None
+        self._mend: Edit | None = None
         self._unsent: list[sse.Event] = []  # until the listener has room for them
 
     @property
@@ -68,19 +73,25 @@ class Transfer:
         if not self.events:
             self.usage = None
             self._reader = call.dialect.reader(call.body) if call.body.stream and call.dialect.reader else None
-        headers, body, reader = call.headers, self._body(engine, owned_fields), self._reader
+            self._mend = ArgumentMender() if "tools" in call.body.fields else None
+        name = await adapters.loaded(self._model, replica, call) if self._model.adapter else engine.own_name
+        method, path = call.own_route or (call.dialect.method, call.dialect.path)
+        headers, reader = call.headers, self._reader
+        body = self._body(engine, name, owned_fields) if method != "GET" else b""
         journal = self.progress.journal_for(engine.weights) if self.progress else b""
         assert journal or not self.events, "an answer that has begun is continued, never begun again"
-        if engine.weights and call.dialect.reader:
+        if journals := engine.weights and call.dialect.generates:
             headers, body = headers | {JOURNAL_HEADER: f"{len(journal)}"}, journal + body
         exchange = await replica.upstream.send(
-            UpstreamRequest(call.dialect.path, headers, body, call.caller.person, call.urgency)
+            UpstreamRequest(path, headers, body, call.caller.person, call.urgency, method)
         )
         try:
-            if exchange.status != 200:
-                raise engine_error(await exchange.read_all(), exchange.status, exchange.headers)
-            rename = _renamer(engine.own_name, self._model) if engine.own_name else None
             content_type = exchange.headers.get("content-type", "application/json")
+            if call.own_route and exchange.status not in _OF_THE_REPLICA:
+                return Reply(await exchange.read_all(self._hold), content_type, status=exchange.status)
+            if exchange.status != 200:
+                raise self._refusal(replica, name, await exchange.read_all(), exchange)
+            edit = self._editor(name) if name else self._mend
             if streams := reader is not None and content_type.startswith(EVENT_STREAM):
                 self._listener.expect_stream()
             elif content_type != SLOW_REPLY:
@@ -88,12 +99,12 @@ class Transfer:
                 self.usage, self.answered = usage_of(reply), True
                 if journal and self.progress:
                     self.progress.note_continued()  # so little was left that it came with no report
-                return Reply(rename(reply) if rename else reply, content_type)
-            if engine.weights:
+                return Reply(edit(reply) if edit else reply, content_type)
+            if journals:
                 self.progress, self.journalled = self.progress or Progress(), exchange
                 self.progress.weights = engine.weights
                 on_journal(replica)
-            last = await self._stream(exchange, reader or SlowReplyReader(call.body), rename)
+            last = await self._stream(exchange, reader or SlowReplyReader(call.body), edit)
             if len(last.data) > LARGE:
                 await self._hold(len(last.data))
             return Reply(last.encode(), EVENT_STREAM, streamed=True) if streams else Reply(last.data)
@@ -117,19 +128,30 @@ class Transfer:
         if self._received > LARGE:
             await self._call.take_turns()
 
-    def _body(self, engine: Status, owned_fields: dict[str, Any]) -> bytes:
+    def _refusal(self, replica: Replica, name: str | None, reply: bytes, exchange: Exchange) -> Exception:
+        if exchange.status == 404 and name in replica.adapters and not self._reloaded:  # a server may have restarted
+            replica.adapters.clear()
+            self._reloaded = True
+            return UpstreamBusy()
+        return engine_error(reply, exchange.status, exchange.headers)
+
+    def _editor(self, engines_name: str) -> Edit:
+        rename, mend = _renamer(engines_name, self._model.name), self._mend
+        return (lambda data: mend(rename(data))) if mend else rename
+
+    def _body(self, engine: Status, name: str | None, owned_fields: dict[str, Any]) -> bytes:
         body = self._call.body
-        fields = {name: owned_fields[name] for name in engine.accepts.intersection(owned_fields)}
-        fields["model"] = engine.own_name or self._model
+        fields = {each: owned_fields[each] for each in engine.accepts.intersection(owned_fields)}
+        fields["model"] = name or self._model.name
         if self._reader:
             fields |= self._reader.owned_fields()
         if engine.server == TRANSFORMERS:
             fields |= ignored_fields.substitutes(body)
         return body.for_engine(fields)
 
-    async def _stream(self, exchange: Exchange, reader: StreamReader, rename: Rename | None) -> sse.Event:
+    async def _stream(self, exchange: Exchange, reader: StreamReader, edit: Edit | None) -> sse.Event:
         """Passes each event on as it comes, but for the last, which it returns."""
-        pass_on = partial(self._pass_on, sse.Decoder(MAX_EVENT), reader, rename)
+        pass_on = partial(self._pass_on, sse.Decoder(MAX_EVENT), reader, edit)
         while reader.last is None and not exchange.finished:
             try:
                 await exchange.hand_over(pass_on)
@@ -147,13 +169,13 @@ class Transfer:
         await _let_finish(exchange)
         return reader.last
 
-    def _pass_on(self, decoder: sse.Decoder, reader: StreamReader, rename: Rename | None, piece: bytes) -> bool:
+    def _pass_on(self, decoder: sse.Decoder, reader: StreamReader, edit: Edit | None, piece: bytes) -> bool:
         """Returns whether the next piece may come at once."""
         passed, progress = [], self.progress
         try:
             for event in decoder.feed(piece):
-                if rename:
-                    event.data = rename(event.data)
+                if edit:
+                    event.data = edit(event.data)
                 if reader.last is None and reader.passes(event):
                     passed.append(event)
                 if progress and progress.weights:
@@ -180,7 +202,7 @@ async def _let_finish(exchange: Exchange) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _renamer(served: str, public: str) -> Rename:
+def _renamer(served: str, public: str) -> Edit:
     """Gives a reply the model's name here. An unescaped `"model":` cannot be inside a string."""
     theirs = re.escape(msgspec.json.encode(served)[:-1])
     ours = b'"model":' + msgspec.json.encode(public).replace(b"\\", b"\\\\")

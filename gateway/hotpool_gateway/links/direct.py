@@ -9,6 +9,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from hotpool_core.about import About
 from hotpool_core.exchange import Exchange, UpstreamFailed, UpstreamUnreached
 from hotpool_core.link.frames import Status
 from hotpool_core.replicas import State
@@ -17,8 +18,9 @@ from hotpool_core.settings import Server
 from hotpool_core.tasks import first_of
 from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.engines.plugin import weights_of
-from hotpool_endpoints.engines.vllm import accepted_by, traits_of
+from hotpool_endpoints.engines.vllm import accepted_by
 from hotpool_endpoints.recognition import recognise
+from hotpool_endpoints.trial import HealthTrial, Trial
 from hotpool_endpoints.watchdog import Watchdog
 from hotpool_gateway.links.served_model import ServedModelCheck
 from hotpool_gateway.routing.replica import Replica, UpstreamRequest
@@ -31,16 +33,19 @@ _CHECKS_TO_FAIL = 3
 
 
 class DirectUpstream:
-    def __init__(self, server: Server, model: str) -> None:
+    def __init__(self, server: Server, model: str, *, has_routes: bool = False) -> None:
+        """A server that `has_routes` of its own need not know OpenAI's."""
         self._served_name = server.model or model
         self._server = server
         self._client = EngineClient(server.root, api_key=server.api_key.get_secret_value() if server.api_key else None)
-        self._served = ServedModelCheck(self._client, self._served_name)
+        self._served = None if has_routes else ServedModelCheck(self._client, self._served_name)
+        self._trial = HealthTrial(self._client, server.health) if has_routes else Trial(self._client, self._served_name)
+        self._knows_its_api = has_routes
         self._take_out: Callable[[str], None] = lambda problem: None
         self._owes_weights = False
 
     async def send(self, request: UpstreamRequest) -> Exchange:
-        reply = await self._client.post(request.path, request.headers, request.body)
+        reply = await self._client.post(request.path, request.headers, request.body, request.method)
         if reply.status in (400, 404):  # how servers refuse a model that they do not have
             try:
                 if problem := await self._other_model(suspected=reply.status == 404):
@@ -56,23 +61,26 @@ class DirectUpstream:
         return await self._ill_health() or await self._other_model()
 
     async def _other_model(self, *, suspected: bool = False) -> str | None:
-        if not (problem := await self._served.problem(suspected=suspected)):
+        if not (self._served and (problem := await self._served.problem(suspected=suspected))):
             return None
         return f"{without_credentials(self._server.url)} {problem}. Check the server, and this entry's `model`."
 
     async def _ill_health(self) -> str | None:
         path = self._server.health or "/health"
         try:
+            if not self._knows_its_api:
+                await self._client.find_api()
             status, _ = await self._client.get(path)
-            if status == 404 and not self._server.health:
-                status, _ = await self._client.get(path := "/v1/models")
+            if 400 <= status < 500 and not self._server.health:  # it has no such route
+                status = (await self._client.get(path := "/v1/models"))[0] if self._served else 200
+            self._knows_its_api |= status == 200
         except UpstreamFailed as error:
             return f"{without_credentials(self._server.url)} does not answer: {error}"
         return None if 200 <= status < 300 else f"{without_credentials(self._server.root)}{path} answered {status}"
 
     async def watch(self, replica_set: ReplicaSet, replica: Replica, concurrency: int, stuck_after: float) -> None:
         """Keep the replica's status true."""
-        watchdog = Watchdog(self._client, self._served_name, stuck_after)
+        watchdog = Watchdog(self._client, self._trial, stuck_after)
         self._take_out = partial(_take_out, replica_set, replica)
 
         def suspend(reason: str | None) -> None:
@@ -115,13 +123,11 @@ class DirectUpstream:
         served = await self._client.describe(self._served_name)
         return Status(
             State.READY,
-            context_length=served.max_model_len,
             accepts=accepted_by(served),
             own_name=self._server.model,
             concurrency=concurrency,
-            server=await recognise(self._client),
             weights=await self._weights() if served.is_vllm else "",
-            **(await traits_of(self._client) if served.is_vllm else {}),
+            **await recognise(self._client, served, About(), None),
         )
 
     async def _weights(self) -> str:

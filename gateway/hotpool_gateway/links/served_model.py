@@ -2,11 +2,9 @@
 
 import asyncio
 
-import msgspec
-
 from hotpool_core.exchange import UpstreamFailed
 from hotpool_core.tasks import wait_for
-from hotpool_endpoints.engine_client import EngineClient, ModelListing
+from hotpool_endpoints.engine_client import EngineClient
 from hotpool_endpoints.trial import Trial
 
 _PATIENCE = 3  # a refusal comes at once, but an answer may have to wait its turn
@@ -50,10 +48,10 @@ class ServedModelCheck:
 
     async def _listing(self) -> frozenset[str] | None:
         try:
-            listing = msgspec.json.decode((await self._client.get("/v1/models"))[1], type=ModelListing)
-        except (UpstreamFailed, msgspec.DecodeError):
+            listing = await self._client.listing()
+        except UpstreamFailed:
             return None
-        return frozenset(entry.id for entry in listing.data)
+        return None if listing is None else frozenset(entry.id for entry in listing)
 
     async def _refuses(self) -> bool:
         try:

@@ -20,6 +20,7 @@ class _Entry(NamedTuple):
     server: Server
     concurrency: int
     stuck_after: float
+    has_routes: bool
 
 
 class Servers:
@@ -36,6 +37,7 @@ class Servers:
                 server,
                 model.replicas.concurrency,
                 model.stuck_after,
+                bool(model.routes),
             )
             for name, model in settings.models.items()
             for index, server in enumerate(model.urls)
@@ -53,7 +55,7 @@ class Servers:
 
     def _add(self, entry: _Entry, replica_set: ReplicaSet) -> None:
         removed = self._removed[entry] = asyncio.Event()
-        upstream = DirectUpstream(entry.server, entry.model)
+        upstream = DirectUpstream(entry.server, entry.model, has_routes=entry.has_routes)
         replica = Replica(entry.id, entry.server.cluster, upstream)
         self.models[replica] = entry.model
         replica_set.add(replica)

@@ -35,7 +35,15 @@ class LinkUpstream:
             first, more = piece_of(body, 0), len(body) > frames.PIECE
             self.put(
                 frames.Request(
-                    number, request.path, request.headers, first, more, request.person, request.urgency, replica
+                    number,
+                    request.path,
+                    request.headers,
+                    first,
+                    more,
+                    request.person,
+                    request.urgency,
+                    replica,
+                    request.method,
                 )
             )
             if more:

@@ -24,6 +24,7 @@ from hotpool_gateway.http.bodies import ClientLeft, Headers, read_body
 from hotpool_gateway.http.holdings import Holding, Holdings
 from hotpool_gateway.http.json_size import has_more_than
 from hotpool_gateway.http.requests import CLIENT_LEFT, InFlight, LogLine, RequestLog, internal_error, new_request_id
+from hotpool_gateway.http.sdks import error_body, is_anthropic
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.identity.gate import METRICS, Gate
 from hotpool_gateway.inference.formats.dialects import DIALECTS
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 
 # A route that is not named here needs a caller, so a new one is closed until someone opens it.
 PUBLIC = frozenset({"/", "/health", "/ready", "/docs", "/openapi.json", "/v1/login"})
-_UPLOAD = ("POST", "/v1/files")  # it reads its own body, and bounds it
+_UPLOADS = {("POST", "/v1/files"), ("POST", "/v1/messages/batches")}  # they read their own bodies, and bound them
 _ERRANDS = f"{file_tasks.ROUTE}/"  # these check a token of their own, and then bound their bodies
 _DOCS_FILES = "/docs/static"
 _TOOL_CACHE = ("/cache-tool-output/", "/v1/cache-tool-output/")  # it bounds what it decodes
@@ -61,12 +62,13 @@ class GuardedApi:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, path, status, caller, holding = time.monotonic(), scope["path"], CLIENT_LEFT, None, None
         request_id = scope["state"]["request_id"] = new_request_id()
+        id_headers = [b"x-request-id", *([b"request-id"] if is_anthropic(scope) else [])]
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+                message["headers"] = [*message["headers"], *((name, request_id.encode()) for name in id_headers)]
             await send(message)
 
         task = asyncio.current_task()
@@ -80,13 +82,15 @@ class GuardedApi:
                 caller = scope["state"]["caller"] = await self._gate.authenticate(scope, headers)
                 if path.startswith("/admin/") and not caller.admin:
                     raise ApiError(403, "This route is for admins.", code="admin_required")
+                if path.startswith("/v1/files") and is_anthropic(scope):
+                    raise ApiError(404, "This service lacks Anthropic's Files API. Put the file's data in the message.")
                 holding = scope["state"]["holding"] = Holding(self._holdings, caller.person)
-                if (scope["method"], path) != _UPLOAD:
+                if (scope["method"], path) not in _UPLOADS:
                     receive = await self._read(scope, headers, receive, holding)
             async with holding.seat() if holding else nullcontext():
                 await self._api(scope, receive, send_with_id)
         except ApiError as error:
-            await _render(path, error)(scope, receive, send_with_id)
+            await _render(scope, error)(scope, receive, send_with_id)
         except ClientLeft:
             pass
         except Exception:  # FastAPI has answered 500 by now, unless the guard itself failed
@@ -160,7 +164,7 @@ def _completed(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 async def _handle(request: Request, error: Exception) -> JSONResponse:
-    return _render(request.scope["path"], _as_api_error(request, error))
+    return _render(request.scope, _as_api_error(request, error))
 
 
 def _as_api_error(request: Request, error: Exception) -> ApiError:
@@ -171,7 +175,9 @@ def _as_api_error(request: Request, error: Exception) -> ApiError:
         case ClientLeft():
             return ApiError(CLIENT_LEFT, "The client left.")
         case HTTPException() if path in DIALECTS:
-            return ApiError(405, f"{path} takes only POST.", headers={"allow": "POST"})
+            return ApiError(
+                405, f"{path} takes only {DIALECTS[path].method}.", headers={"allow": DIALECTS[path].method}
+            )
         case HTTPException(status_code=404):
             return ApiError(404, f"There is no route {path[:200]}. /docs lists them.", code="unknown_route")
         case HTTPException():
@@ -188,9 +194,8 @@ def _as_api_error(request: Request, error: Exception) -> ApiError:
     return internal_error(request.state.request_id)
 
 
-def _render(path: str, error: ApiError) -> JSONResponse:
-    body = DIALECTS[path].error_body(error) if path in DIALECTS else error.openai()
-    return JSONResponse(body, error.status, error.headers)
+def _render(scope: Scope, error: ApiError) -> JSONResponse:
+    return JSONResponse(error_body(scope, error), error.status, error.headers)
 
 
 def status_router(controller: Controller, member: Member, metrics: Callable[[], Awaitable[bytes]]) -> APIRouter:

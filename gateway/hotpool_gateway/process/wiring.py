@@ -32,6 +32,7 @@ from hotpool_gateway.console.sessions import Sessions
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.member import Member
 from hotpool_gateway.control.peers import Peers
+from hotpool_gateway.control.provenances import Provenances
 from hotpool_gateway.control.scheduling import ScheduledFleet
 from hotpool_gateway.http.cors import open_to
 from hotpool_gateway.http.holdings import Holdings
@@ -100,12 +101,14 @@ class Parts:
 
         self.identity = IdentityFeature(settings, database, vault, public_url, cleanup)
         notifications = RedisNotifications(redis, deployment) if redis else Notifications()
-        self.agents = AgentsFeature(settings, database, self._expiring_store, notifications, registry)
+        self.agents = AgentsFeature(settings, database, self._expiring_store, notifications, registry, self.in_flight)
         cleanup.push_async_callback(self.agents.learner.aclose)
         self._batches = BatchContext(database, settings)
         self._batch_runner = Runner(self._batches, self.controller.note_backlogs)
         self._reach = Reach(self._sites.runner, public_url, vault.derive("errands"))
         self.sessions = Sessions(database)
+        self._provenances = Provenances(database)
+        self._own_chores.append((1, self._provenances.store))
 
         ProcessCollector(registry=registry)
         registry.register(self.accounting.metrics)
@@ -143,17 +146,18 @@ class Parts:
 
     def _make_app(self, settings: Settings) -> None:
         self.settings, controller, identity, accounting = settings, self.controller, self.identity, self.accounting
-        catalog = Catalog(settings, controller.replica_sets)
+        catalog = self._provenances.catalog = Catalog(settings, controller.replica_sets)
         meter = Meter(catalog, accounting.limiter, accounting.recorder, accounting.metrics)
         owned = OwnedFields(self._vault.derive("cache salts"))
         inference = Inference(catalog, controller.view, accounting.limiter, meter, owned, settings.media_hosts)
         agents = self.agents.configure(settings, catalog, inference)
-        self._batches.configure(settings, catalog, inference, identity.absent)
+        self._batches.configure(settings, catalog, inference, agents.run, identity.absent)
         routers = [
             models_router(catalog, controller.view),
+            self._provenances.router(),
             *identity.routers(catalog.name_of),
             own_usage_router(accounting.reports, accounting.limiter, catalog.names_open_to, catalog.behind_agents_of),
-            *self.agents.routers(),
+            *self.agents.routers,
             *batch_routers(self._batches),
             errand_router(self._batches, self._reach.key),
             argonne_router(catalog, controller.view),
@@ -173,7 +177,15 @@ class Parts:
         console = Console(self, self.sessions, identity.globus, self._public_url)
         others = partial(_dispatch, LinkRoute(controller), console, api)
         routes = InferenceRoutes(
-            settings, identity.gate, inference, agents.run, self.request_log, self.in_flight, self._holdings, others
+            settings,
+            catalog,
+            identity.gate,
+            inference,
+            agents.run,
+            self.request_log,
+            self.in_flight,
+            self._holdings,
+            others,
         )
         self._app = open_to(settings.cors_origins, routes)
 

@@ -1,50 +1,35 @@
 """The models by name and alias, and who may use each."""
 
 import difflib
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 
 from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
-from hotpool_core.settings import Model, Settings
+from hotpool_core.settings import Settings
 from hotpool_gateway.identity.caller import Caller, forbidden, may_use
+from hotpool_gateway.routing.listing import Listing
 from hotpool_gateway.routing.replica_set import ReplicaSet
-
-
-@dataclass(frozen=True, slots=True)
-class Listing:
-    name: str
-    settings: Model
-    replica_set: ReplicaSet
-    configured_clusters: frozenset[str]
-
-    @property
-    def clusters(self) -> frozenset[str]:
-        """With those of the nodes that operators have started."""
-        return self.configured_clusters.union(replica.cluster for replica in self.replica_set.replicas)
 
 
 class Catalog:
     def __init__(self, settings: Settings, replica_sets: Mapping[str, ReplicaSet]) -> None:
-        self._models = [
-            Listing(
-                name,
-                model,
-                replica_sets[name],
-                frozenset([*settings.placements(name), *(s.cluster for s in model.urls)]),
-            )
-            for name, model in settings.models.items()
-        ]
-        self._by_name = {name: model for model in self._models for name in (model.name, *model.settings.aliases)}
+        listings = {
+            name: Listing(name, settings, replica_sets[base])
+            for base, model in settings.models.items()
+            for name in (base, *model.all_adapters)
+        }
+        self.listings = list(listings.values())
+        self._by_name = {each: listings[name] for each, name in settings.names.items()}
         self._cluster_rules = {name: c.allow for name, c in settings.clusters.items() if c.allow is not None}
         self._agents = settings.agents
         self._server_rules = {name: server.allow for name, server in settings.tool_servers.items()}
         self._service_rule = settings.auth.allow or []
 
     def open_to(self, caller: Caller) -> list[Listing]:
-        return [model for model in self._models if not self._objection(model, caller)]
+        return [model for model in self.listings if not self._objection(model, caller)]
 
     def find(self, name: str, caller: Caller) -> Listing:
         if not (model := self._by_name.get(name)):
@@ -52,6 +37,17 @@ class Catalog:
         if objection := self._objection(model, caller):
             raise objection
         return model
+
+    def find_base(self, name: str, caller: Caller) -> Listing:
+        return self._by_name[self.find(name, caller).base]
+
+    def find_behind(self, name: str, caller: Caller) -> Listing:
+        """A model, or an agent's."""
+        return self.find_agent(name, caller) if name in self._agents else self.find(name, caller)
+
+    def get(self, name: str) -> Listing | None:
+        """A model or an agent's, whoever may use it."""
+        return self._by_name.get(self._agents[name].model if name in self._agents else name)
 
     def names_open_to(self, caller: Caller) -> list[str]:
         return [model.name for model in self.open_to(caller)]
@@ -103,15 +99,22 @@ class Catalog:
     def charged_group(self, caller: Caller, model: str | None, cluster: str | None) -> str:
         """Of a person's groups, the first that the model's, the cluster's or else the service's rule names."""
         if len(caller.groups) > 1:
-            own = self._by_name[model].settings.allow if model in self._by_name else None
-            for group in (*(own or ()), *self._cluster_rules.get(cluster or "", ()), *self._service_rule):
+            own = _rules_of(self._by_name[model]) if model in self._by_name else ()
+            for group in (
+                *(who for rule in own for who in rule or ()),
+                *self._cluster_rules.get(cluster or "", ()),
+                *self._service_rule,
+            ):
                 if group in caller.groups:
                     return group
         return min(caller.groups, default="")
 
     def _objection(self, model: Listing, caller: Caller) -> ApiError | None:
-        if not may_use(caller, model.settings.allow):
-            return forbidden(model.name, model.settings.allow or ())
+        for allow in _rules_of(model):
+            if not may_use(caller, allow):
+                return forbidden(model.name, allow or ())
+        if model.retires_at is not None and time.time() >= model.retires_at:
+            return _retired(model)
         if caller.models is not None and model.name not in caller.models:
             return _only_for(caller.models)
         if self._cluster_rules and model.clusters and model.clusters <= self.barred_clusters(caller):
@@ -128,11 +131,22 @@ class Catalog:
         return self._objection(self._by_name[agent.model], replace(caller, models=None))
 
     def _not_found(self, name: str, caller: Caller) -> ApiError:
-        known = [other for model in self.open_to(caller) for other in (model.name, *model.settings.aliases)]
+        known = [other for model in self.open_to(caller) for other in (model.name, *model.aliases)]
         close = _close_names(name, (*known, *self.agents_open_to(caller)))
         hint = f"Did you mean {' or '.join(f'`{other}`' for other in close)}? " if close else ""
         message = f"The model `{name}` does not exist. {hint}GET /v1/models lists them."
         return ApiError(404, message, param="model", code="model_not_found")
+
+
+def _rules_of(model: Listing) -> tuple[list[str] | None, ...]:
+    """An adapter gives the use of its base's weights, so that one's rule holds too."""
+    return (model.adapter.allow, model.settings.allow) if model.adapter else (model.settings.allow,)
+
+
+def _retired(model: Listing) -> ApiError:
+    advice = f"Use {model.settings.successor}." if model.settings.successor else "GET /v1/models lists the others."
+    message = f"{model.name} was retired on {model.settings.retires}. {advice}"
+    return ApiError(410, message, param="model", code="model_retired", headers=model.headers)
 
 
 def _only_for(models: frozenset[str]) -> ApiError:

@@ -55,7 +55,7 @@ class FleetView:
         return len(causes) == len(jobs) and any(hold.endswith(tuple(causes)) for hold in self.holds.get(model, ()))
 
     def limits(self, model: str) -> Replicas:
-        return limits_of(self.settings, self.snapshot, model)
+        return limits_of(self.settings, self.snapshot, model, time.time())
 
     def expects_nodes(self, model: str) -> bool:
         if model not in self.settings.models or self.limits(model).max == 0:

@@ -27,6 +27,7 @@ class UpstreamRequest(Struct, gc=False):
     body: bytes
     person: str
     urgency: Urgency
+    method: str = "POST"
 
 
 class Upstream(Protocol):
@@ -47,6 +48,7 @@ class Replica:
     busy: bool = False
     suspect_until: float = 0
     last_picked: float = 0
+    adapters: set[str] = field(default_factory=set)  # that its engine has loaded, by their names there
 
     @property
     def ready(self) -> bool:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from operator import attrgetter
 
 from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.link.frames import Status
@@ -18,6 +19,7 @@ from hotpool_scheduler.fleet import MISS_COUNTS_FOR, Demand
 _SUSPECT_FOR = 2.0
 _BUSY_FOR = 0.1
 _FIRST_MARK_WITHIN = 1.0
+_is_ready = attrgetter("ready")
 
 # Asks a request to leave its replica. It is given a way to take its next slot, and stays if there is none.
 Move = Callable[[Callable[[], Replica | None]], None]
@@ -80,6 +82,10 @@ class ReplicaSet:
     @property
     def waiting(self) -> int:
         return len(self._queue)
+
+    @property
+    def has_a_ready_one(self) -> bool:
+        return any(map(_is_ready, self.replicas))
 
     def demand_of(self, claim: Claim) -> DemandTracker:
         return self._background if claim.urgency else self.demand

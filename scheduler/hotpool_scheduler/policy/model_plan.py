@@ -26,7 +26,7 @@ class ModelPlan:
     def __init__(self, model: str, records: Sequence[ReplicaRecord], context: StepContext) -> None:
         self.model = model
         self.records = records  # with those that ended lately
-        self.limits = limits_of(context.settings, context.snapshot, model)
+        self.limits = limits_of(context.settings, context.snapshot, model, context.now)
         self._backlogs = context.snapshot.backlogs.get(model, ())
         self.demand = context.snapshot.demand.get(model, _NO_DEMAND)
         # When the last request was that was confined to each set of clusters; None while one waits, or a batch does.

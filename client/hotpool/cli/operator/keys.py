@@ -21,8 +21,7 @@ class StoredKeys:
         self._settings = load(config)
 
     def create(self, fields: dict[str, Any]) -> str:
-        names = {alias: name for name, model in self._settings.models.items() for alias in (name, *model.aliases)}
-        names |= {name: name for name in self._settings.agents}
+        names = self._settings.names | {name: name for name in self._settings.agents}
         try:
             request = ServiceKeyRequest(**fields)
             request.models = request.models and [names[model] for model in request.models]

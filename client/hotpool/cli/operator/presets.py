@@ -15,6 +15,7 @@ from hotpool_core.addresses import is_http_url
 from hotpool_core.errors import HotpoolError
 from hotpool_core.exchange import UpstreamFailed
 from hotpool_core.secrets import without_credentials
+from hotpool_core.settings import Server
 from hotpool_endpoints.engine_client import EngineClient, ModelListing
 from hotpool_endpoints.engines.install import TRANSFORMERS, VLLM_CPU, VLLM_GPU, VenvSpec, download, has_nvidia_gpu
 
@@ -94,8 +95,9 @@ def fronting(url: str, model: str | None) -> Models:
 
 async def _listed_models(url: str, key: str | None) -> list[str]:
     shown = without_credentials(url)
-    async with aclosing(EngineClient(url.rstrip("/").removesuffix("/v1"), api_key=key)) as client:
+    async with aclosing(EngineClient(Server(url=url).root, api_key=key)) as client:
         try:
+            await client.find_api()
             status, body = await client.get("/v1/models")
             names = [entry.id for entry in msgspec.json.decode(body, type=ModelListing).data] if status == 200 else []
         except UpstreamFailed as error:

@@ -49,7 +49,8 @@ def simulate(
     if usage_days is not None:
         scenario, arrivals = run(_own_history(scenario.settings, usage_days))
     elif trace:
-        names = {alias: name for name, model in models.items() for alias in (name, *model.aliases)}
+        bases = scenario.settings.bases
+        names = {each: bases.get(name, name) for each, name in scenario.settings.names.items()}
         arrivals = traces.read(trace, names if config else None)
         scenario = scenario if config else _example_for(arrivals)
     else:

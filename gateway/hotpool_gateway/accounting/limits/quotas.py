@@ -24,7 +24,8 @@ class Quota(NamedTuple):
 
 
 def quotas(settings: Settings, groups: frozenset[str], model: str | None) -> Iterator[Quota]:
-    """A model's own limit replaces the general one, and is counted apart."""
+    """A model's own limit replaces the general one, and is counted apart. Its adapters count towards it."""
+    model = settings.bases.get(model or "", model)
     for kind in Kind:
         limit = _limit(settings.models[model].limits, groups, kind) if model and model in settings.models else None
         scope = model if model and limit is not None else ""

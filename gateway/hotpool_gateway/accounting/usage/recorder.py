@@ -140,8 +140,8 @@ def _by_hour(batch: list[UsageRecord]) -> list[dict[str, Any]]:
     keys = ((int(each.time) // 3600 * 3600, each.person, each.group, each.model, each.cluster) for each in batch)
     return [
         dict(zip(DIMENSIONS, key, strict=True), name=group[0].name)
-        | _sums(group, "estimated", "input_tokens", "output_tokens", "waited")
-        | {"failed": sum(each.status != 200 for each in group)}
+        | _sums(group, "estimated", "input_tokens", "output_tokens", "waited", "seconds")
+        | {"failed": sum(each.status >= 400 for each in group)}
         for key, group in _grouped(keys, batch)
     ]
 

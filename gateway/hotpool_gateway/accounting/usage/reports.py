@@ -171,7 +171,8 @@ def epoch(moment: datetime) -> float:
 
 def _with_means(row: Json) -> Json:
     row |= {name: int(row[name]) for name in COUNTS} | {"gpu_hours": round(float(row["gpu_hours"]), 6)}
+    seconds = round(float(row.pop("seconds")), 3)
     waited, first_token, streams = row.pop("waited"), row.pop("first_token_after"), row.pop("streams")
     row["mean_wait"] = round(waited / row["requests"], 3) if row["requests"] else None
     row["mean_time_to_first_token"] = round(first_token / streams, 3) if streams else None
-    return row
+    return row | {"seconds": seconds}

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from hotpool_gateway.accounting.limits.limiter import Limiter
 from hotpool_gateway.accounting.limits.quotas import Kind, month_of
@@ -22,6 +22,7 @@ class Sums(BaseModel):
     estimated: int
     input_tokens: int
     output_tokens: int
+    seconds: float = Field(description="At the engine, on routes that are charged by time.")
     gpu_hours: float
 
 

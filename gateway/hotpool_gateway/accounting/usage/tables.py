@@ -8,7 +8,7 @@ from hotpool_gateway.storage.database import metadata
 BATCH_ROUTE = "/v1/batches"
 DIMENSIONS = ("hour", "person", "group", "model", "cluster")
 COUNTS = ("requests", "failed", "estimated", "input_tokens", "output_tokens", "streams")
-SECONDS = ("waited", "first_token_after")
+SECONDS = ("waited", "first_token_after", "seconds")
 AMOUNTS = (*COUNTS, *SECONDS, "gpu_hours")
 LATENCY_SUMS = ("requests", "streams", "duration", "waited", "first_token_after")
 
@@ -42,6 +42,7 @@ class UsageRecord(Struct, gc=False):
     first_token_after: float | None
     moves: int = 0
     paused: float = 0
+    seconds: float = 0  # at the engine, on a route that is charged by time
 
 
 requests = sa.Table(
@@ -59,6 +60,7 @@ requests = sa.Table(
     sa.Column("first_token_after", sa.Double),
     sa.Column("moves", sa.Integer, nullable=False, server_default="0"),
     sa.Column("paused", sa.Double, nullable=False, server_default="0"),
+    sa.Column("seconds", sa.Double, nullable=False, server_default="0"),
     sa.Index("ix_usage_requests_person", "person", "time"),
 )
 
@@ -69,7 +71,8 @@ hours = sa.Table(
     *(sa.Column(name, sa.Text, primary_key=True) for name in DIMENSIONS[1:]),
     sa.Column("name", sa.Text, nullable=False),
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in COUNTS),
-    *(sa.Column(name, sa.Double, nullable=False) for name in SECONDS),
+    *(sa.Column(name, sa.Double, nullable=False) for name in SECONDS[:2]),
+    sa.Column("seconds", sa.Double, nullable=False, server_default="0"),
     *(sa.Index(f"ix_usage_hours_{name}", name, "hour") for name in ("person", "name", "model")),
 )
 
@@ -83,7 +86,9 @@ days = sa.Table(
     *(sa.Column(name, sa.Text, primary_key=True) for name in DIMENSIONS[1:]),
     sa.Column("name", sa.Text, nullable=False),
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in COUNTS),
-    *(sa.Column(name, sa.Double, nullable=False) for name in (*SECONDS, "gpu_hours")),
+    *(sa.Column(name, sa.Double, nullable=False) for name in SECONDS[:2]),
+    sa.Column("seconds", sa.Double, nullable=False, server_default="0"),
+    sa.Column("gpu_hours", sa.Double, nullable=False),
 )
 
 # The GPU time that jobs have held. It outlives their records.

@@ -16,8 +16,8 @@ from hotpool_gateway.batches.file_tasks.roots import require_open
 from hotpool_gateway.batches.file_tasks.store import RUNNING, UNFINISHED, tasks
 from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import batches, batches_open_to
-from hotpool_gateway.batches.views import page
 from hotpool_gateway.http.listings import After, Limit
+from hotpool_gateway.http.sdks import openai_page
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 
 ClusterPath = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$", max_length=1024)]
@@ -42,32 +42,35 @@ class FileTaskRequest(BaseModel):
         return self
 
 
+async def order(context: BatchContext, wanted: FileTaskRequest, caller: Caller, request: Request) -> str:
+    require_open(wanted.cluster, caller, context.settings)
+    found = await context.batches.find(batches.c.id.in_(wanted.batches), batches_open_to(caller))
+    if missing := set(wanted.batches) - {row.id for row in found}:
+        raise ApiError(404, f"You have no batch `{min(missing)}`.", param="batches", code="batch_not_found")
+    await context.absent.enrol(caller, request, until=max([time.time(), *(row.expires_at for row in found)]) + 7 * DAY)
+    return await context.file_tasks.create(
+        caller,
+        cluster=wanted.cluster,
+        action=wanted.action,
+        path=wanted.paths[0] if wanted.action == "read" else wanted.output or "",
+        batches=sorted(set(wanted.batches)),
+        request=wanted.model_dump(include={"paths", "output", "options"}),
+    )
+
+
 def file_tasks_router(context: BatchContext) -> APIRouter:
-    store, settings, absent = context.file_tasks, context.settings, context.absent
+    store = context.file_tasks
     router = APIRouter(prefix="/v1/file-tasks", tags=["batches"])
 
     @router.post("")
     async def create_file_task(wanted: FileTaskRequest, caller: CurrentCaller, request: Request) -> dict[str, Any]:
         """Turn files on a cluster into batch files, or write batches' results there when they have ended."""
-        require_open(wanted.cluster, caller, settings)
-        found = await context.batches.find(batches.c.id.in_(wanted.batches), batches_open_to(caller))
-        if missing := set(wanted.batches) - {row.id for row in found}:
-            raise ApiError(404, f"You have no batch `{min(missing)}`.", param="batches", code="batch_not_found")
-        await absent.enrol(caller, request, until=max([time.time(), *(row.expires_at for row in found)]) + 7 * DAY)
-        task = await store.create(
-            caller,
-            cluster=wanted.cluster,
-            action=wanted.action,
-            path=wanted.paths[0] if wanted.action == "read" else wanted.output or "",
-            batches=sorted(set(wanted.batches)),
-            request=wanted.model_dump(include={"paths", "output", "options"}),
-        )
-        return _whole_view(await store.get(task))
+        return _whole_view(await store.get(await order(context, wanted, caller, request)))
 
     @router.get("")
     async def list_file_tasks(caller: CurrentCaller, after: After = None, limit: Limit = 20) -> dict[str, Any]:
         rows = await store.find(_open_to(caller), *([tasks.c.id < after] if after else []), limit=limit + 1)
-        return page(list(map(_view, rows)), limit)
+        return openai_page(list(map(_view, rows)), limit)
 
     @router.get("/{task_id}")
     async def retrieve_file_task(task_id: str, caller: CurrentCaller) -> dict[str, Any]:

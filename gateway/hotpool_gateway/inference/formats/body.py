@@ -44,7 +44,8 @@ _encode = msgspec.json.Encoder().encode
 class Body:
     __slots__ = ("fields", "media", "model", "raw", "stream")
 
-    def __init__(self, raw: bytes) -> None:
+    def __init__(self, raw: bytes, model: str | None = None) -> None:
+        """A `model` that the URL names replaces the body's."""
         self.raw = raw
         self.media: Sequence[int] = ()  # the size of each image or other medium in it, once they have been checked
         self.fields: dict[str, Raw] = {}
@@ -52,9 +53,10 @@ class Body:
             if key.name == "model" and "model" in self.fields:
                 raise ApiError(400, "`model` is given twice.", param="model", code="invalid_json")
             self.fields[key.name] = value
-        model = self.get("model", str)
-        if not model:
-            raise ApiError(400, "`model` is required. GET /v1/models lists them.", param="model", code="missing_model")
+        if model:
+            self.fields["model"] = Raw(_encode(model))
+        elif not (model := self.get("model", str)):
+            raise missing_model()
         self.model = model
         self.stream = "stream" in self.fields and bool(self.get("stream", bool))
 
@@ -76,12 +78,16 @@ class Body:
 
     def for_engine(self, owned: dict[str, Any]) -> bytes:
         """The one place where a body is edited: the gateway's own fields are dropped, then set from `owned`."""
-        kept = {
-            name: value
-            for name, value in self.fields.items()
-            if name not in _OWNED and not name.endswith("_transfer_params")
-        }
+        kept = {name: value for name, value in self.fields.items() if not is_owned(name)}
         return _encode(kept | owned)
+
+
+def is_owned(name: str) -> bool:
+    return name in _OWNED or name.endswith("_transfer_params")
+
+
+def missing_model() -> ApiError:
+    return ApiError(400, "`model` is required. GET /v1/models lists them.", param="model", code="missing_model")
 
 
 def _top_level(raw: bytes) -> dict[_Key, Raw]:

@@ -1,12 +1,15 @@
 """What differs between the APIs: where usage is, how errors look, and which event ends a stream."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from hotpool_core.about import Capability
 from hotpool_core.errors import ApiError
 from hotpool_core.exchange import UpstreamFailed
 from hotpool_gateway.http.sse import Event
@@ -14,6 +17,9 @@ from hotpool_gateway.inference.formats.body import Body, StreamOptions
 
 _ABORTED = "the engine gave up its answer, as it does when it is stopped"
 _MESSAGE_LENGTH = 4000
+NO_SUCH_ROUTE = "This model's engine does not serve this route."
+TOO_LONG = "context_length_exceeded"
+_OVERFLOW = re.compile(r"maximum (context|model) length|max_model_len|exceeds? the (available )?context")
 
 
 class Usage(Struct, frozen=True, gc=False):
@@ -139,6 +145,15 @@ class ChunkReader(StreamReader):
             self.last = Event(b"[DONE]")
 
 
+class TranscriptReader(StreamReader):
+    """vLLM ends one as it does a chat, and other servers as OpenAI does."""
+
+    def passes(self, event: Event) -> bool:
+        if event.data == b"[DONE]" or _envelope(event.data).type == "transcript.text.done":
+            self.last = event
+        return self.last is None
+
+
 class ResponsesReader(StreamReader):
     def passes(self, event: Event) -> bool:
         envelope = _envelope(event.data)
@@ -188,8 +203,16 @@ class Dialect:
     path: str
     summary: str
     example: Mapping[str, Any]
-    reader: type[StreamReader] | None = None  # for those that generate
-    uses_model: bool = True  # false for those that only count tokens
+    needs: Capability | None = None
+    reader: type[StreamReader] | None = None  # for those that may stream
+    uses_model: bool = True  # false for those that need only its tokenizer
+    by_time: bool = False  # its body is an upload, and it is charged by the second
+    method: str = "POST"
+
+    @cached_property
+    def generates(self) -> bool:
+        """Text, from a prompt in JSON."""
+        return self.reader is not None and not self.by_time
 
     def error_body(self, error: ApiError) -> dict[str, Any]:
         return error.openai()
@@ -216,20 +239,47 @@ class MessagesDialect(Dialect):
 
 _HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
 
+_CHAT = Capability.CHAT
+
 DIALECTS = {
     dialect.path: dialect
     for dialect in (
-        Dialect("/v1/chat/completions", "Chat (OpenAI)", _HELLO, ChunkReader),
-        Dialect("/v1/completions", "Complete a text (OpenAI)", {"prompt": "Paris is"}, ChunkReader),
-        Dialect("/v1/embeddings", "Embed texts (OpenAI)", {"input": ["Paris"]}),
-        ResponsesDialect("/v1/responses", "Respond (OpenAI)", {"input": "Hello"}, ResponsesReader),
-        MessagesDialect("/v1/messages", "Chat (Anthropic)", _HELLO | {"max_tokens": 100}, MessagesReader),
-        MessagesDialect("/v1/messages/count_tokens", "Count a chat's tokens (Anthropic)", _HELLO, uses_model=False),
-        Dialect("/v1/rerank", "Rank documents (vLLM)", {"query": "France", "documents": ["Paris", "Rome"]}),
-        Dialect("/v1/score", "Score pairs of texts (vLLM)", {"queries": "France", "documents": ["Paris"]}),
+        Dialect("/v1/chat/completions", "Chat (OpenAI)", _HELLO, _CHAT, ChunkReader),
+        Dialect(
+            "/v1/completions", "Complete a text (OpenAI)", {"prompt": "Paris is"}, Capability.COMPLETIONS, ChunkReader
+        ),
+        Dialect("/v1/embeddings", "Embed texts (OpenAI)", {"input": ["Paris"]}, Capability.EMBEDDINGS),
+        ResponsesDialect("/v1/responses", "Respond (OpenAI)", {"input": "Hello"}, _CHAT, ResponsesReader),
+        Dialect("/v1/responses/input_tokens", "Count tokens (OpenAI)", {"input": "Hello"}, _CHAT, uses_model=False),
+        Dialect(
+            "/v1/audio/transcriptions",
+            "Transcribe (OpenAI)",
+            {},
+            Capability.TRANSCRIPTION,
+            TranscriptReader,
+            by_time=True,
+        ),
+        Dialect(
+            "/v1/audio/translations",
+            "Translate speech (OpenAI)",
+            {},
+            Capability.TRANSLATION,
+            TranscriptReader,
+            by_time=True,
+        ),
+        MessagesDialect("/v1/messages", "Chat (Anthropic)", _HELLO | {"max_tokens": 100}, _CHAT, MessagesReader),
+        MessagesDialect("/v1/messages/count_tokens", "Count tokens (Anthropic)", _HELLO, _CHAT, uses_model=False),
+        Dialect("/v1/rerank", "Rank documents (vLLM)", {"query": "France", "documents": ["Rome"]}, Capability.RERANK),
+        Dialect("/v1/score", "Score pairs (vLLM)", {"queries": "France", "documents": ["Rome"]}, Capability.RERANK),
+        Dialect("/classify", "Classify texts (vLLM)", {"input": ["A fine film."]}, Capability.CLASSIFY),
+        Dialect("/pooling", "Get a pooling model's raw output (vLLM)", {"input": ["Paris"]}, Capability.POOLING),
         Dialect("/tokenize", "Tokenize a text or a chat (vLLM)", {"prompt": "Paris is"}, uses_model=False),
+        Dialect("/detokenize", "Turn tokens into text (vLLM)", {"tokens": [504, 3575]}, uses_model=False),
+        Dialect("/tokenizer_info", "Describe the tokenizer (vLLM)", {}, uses_model=False, method="GET"),
     )
 }
+FOR_AGENTS = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
+OWN_ROUTE = Dialect("/models/{model}/{route}", "One of a model's own routes", {}, by_time=True)
 
 
 def engine_error(body: bytes, status: int | None = None, headers: Mapping[str, str] | None = None) -> ApiError:
@@ -242,13 +292,13 @@ def engine_error(body: bytes, status: int | None = None, headers: Mapping[str, s
         # Passed on, a 401 would tell the client that its own key is wrong.
         return ApiError(502, f"The model's server refused the gateway with status {status}.", code="upstream_error")
     if status in (404, 405) and detail.keys() == {"detail"}:
-        message = "This model's engine does not serve this route."
+        message = NO_SUCH_ROUTE
     if not isinstance(message, str):
         message = msgspec.json.encode(message).decode() if message else f"The engine answered with status {status}."
     return ApiError(
         status,
         message[:_MESSAGE_LENGTH],
-        code=code if isinstance(code, str) else None,
+        code=TOO_LONG if status == 400 and _OVERFLOW.search(message) else code if isinstance(code, str) else None,
         param=param if isinstance(param, str) else None,
         headers={name: value for name, value in (headers or {}).items() if name == "retry-after" and value.isdecimal()},
     )

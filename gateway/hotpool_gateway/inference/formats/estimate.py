@@ -25,8 +25,8 @@ def input_tokens(body: Body) -> int:
 
 
 def reservation(body: Body, dialect: Dialect, context_length: int | None) -> Tokens:
-    given = input_tokens(body) if dialect.uses_model else 0
-    if not dialect.reader:
+    given = input_tokens(body) if dialect.uses_model and not dialect.by_time else 0
+    if not dialect.generates:
         return Tokens(given, given, given)
     stated, answers = _answers(body)
     likely, most = (stated, stated) if stated else (_UNSTATED_OUTPUT, max(context_length or 0, _LONG_ANSWER))

@@ -41,7 +41,7 @@ _IGNORED: dict[str, dict[str, _Asks]] = {
     "/v1/responses": {
         "text": _its("format", _A_FORMAT),
         **_TOOL_USE,
-        **dict.fromkeys(("top_logprobs", "background", "prompt", "conversation", "previous_response_id"), bool),
+        **dict.fromkeys(("top_logprobs", "prompt"), bool),
         "include": lambda value: isinstance(value, list) and "message.output_text.logprobs" in value,
         "reasoning": _its("effort", _ANYTHING),
     },

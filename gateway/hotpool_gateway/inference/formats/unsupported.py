@@ -9,9 +9,7 @@ from hotpool_gateway.inference.formats.body import Body
 _VLLMS_OWN_TOOLS = ("web_search_preview", "code_interpreter", "container")  # with `--tool-server`
 _TOOLS = ("function", "namespace", "custom")
 _ADVICE = {
-    "conversation": "Use `previous_response_id`, or send the history in `input`.",
     "prompt": "Send the text in `instructions` or `input`.",
-    "background": "Stream the response, or use a batch.",
     "context_management": "Shorten the history yourself, or set `truncation` to `auto`.",
     "moderation": "This service runs no moderation.",
     # These belong to chat completions.
@@ -25,7 +23,7 @@ _LONGEST_METADATA = 64 << 10
 _FOR_OTHER_SERVERS = ("authorization", "headers", "connector_id", "tunnel_id")
 
 
-def refuse_unsupported(body: Body, model: Model | None, *, runs_mcp: bool) -> None:
+def refuse_unsupported(body: Body, model: Model | None) -> None:
     for name, advice in _ADVICE.items():
         if name in body.fields and body.get(name, object) not in (None, False, "", [], {}):
             raise _refusal(f"`{name}` is not supported in a response. {advice}", name)
@@ -36,18 +34,16 @@ def refuse_unsupported(body: Body, model: Model | None, *, runs_mcp: bool) -> No
     if body.get("top_logprobs", float) and "message.output_text.logprobs" not in (body.get("include", list[str]) or ()):
         raise _refusal("`top_logprobs` needs `message.output_text.logprobs` in `include`.", "top_logprobs")
     for tool in body.get("tools", list[dict[str, Any]]) or ():
-        _check_tool(tool, model, runs_mcp)
+        _check_tool(tool, model)
     choice = body.get("tool_choice", object)
     if isinstance(choice, dict) and (kind := str(choice.get("type"))[:100]) not in ("function", "custom"):
         message = f"A `tool_choice` of type `{kind}` is not supported. Offer only the tools that may be called."
         raise _refusal(message, "tool_choice")
 
 
-def _check_tool(tool: dict[str, Any], model: Model | None, runs_mcp: bool) -> None:
+def _check_tool(tool: dict[str, Any], model: Model | None) -> None:
     kind = str(tool.get("type"))[:100]
     if kind == "mcp":
-        if not runs_mcp:
-            raise _refusal("The gateway runs no `mcp` tools for a batch. Send it as a request of its own.", "tools")
         if given := next(filter(tool.get, _FOR_OTHER_SERVERS), None):
             message = f"This service calls only its own tool servers, with its own credentials. Remove `{given}`."
             raise _refusal(message, "tools")

@@ -13,7 +13,7 @@ from hotpool_core.environment import filled
 from hotpool_core.errors import ApiError, HotpoolError
 from hotpool_core.replicas import Assignment
 from hotpool_core.secrets import without_credentials
-from hotpool_core.settings import Server, Settings
+from hotpool_core.settings import Model, Server, Settings
 from hotpool_endpoints.engines.install import find_program
 from hotpool_gateway.accounting.limits.counters import CountersUnavailable, Fill, Share
 from hotpool_gateway.accounting.limits.redis_counters import NO_RETRIES, RedisCounters
@@ -90,7 +90,7 @@ async def _check_without_the_database(settings: Settings) -> AsyncIterator[Findi
         yield await attempt("TLS", _tls(settings))
     for name, model in settings.models.items():
         for server in model.urls:
-            yield await attempt(f"{name} at {without_credentials(server.url)}", _server(server, name))
+            yield await attempt(f"{name} at {without_credentials(server.url)}", _server(server, name, model))
         for cluster, index in settings.every_placement(name):
             assignment, subject = (
                 settings.assignment("check", name, cluster, index=index),
@@ -170,8 +170,8 @@ async def _tls(settings: Settings) -> str:
     return "the certificate and its key match"
 
 
-async def _server(server: Server, model: str) -> str:
-    async with aclosing(DirectUpstream(server, model)) as upstream:
+async def _server(server: Server, name: str, model: Model) -> str:
+    async with aclosing(DirectUpstream(server, name, has_routes=bool(model.routes))) as upstream:
         if problem := await upstream.problem():
             raise HotpoolError(problem)
     return "healthy"

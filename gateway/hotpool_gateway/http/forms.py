@@ -3,34 +3,39 @@
 import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.batches.disk import AtomicFile
 
 _WRITE_AT = 1 << 20
 _LONGEST_TEXT = 16_384  # all headers and fields but the file, together
-_HOW = "Send a multipart form with `file` and `purpose`, as `client.files.create` does."
+
+
+class Sink(Protocol):
+    size: int
+
+    def write(self, data: bytearray, /) -> None: ...
 
 
 @dataclass
 class Form:
     filename: str | None = None
-    fields: dict[str, bytearray] = field(default_factory=dict)
+    fields: list[tuple[str, bytearray]] = field(default_factory=list)
 
     def text(self, name: str) -> str | None:
-        return self.fields[name].decode(errors="replace").strip() if name in self.fields else None
+        return next((value.decode(errors="replace").strip() for key, value in self.fields if key == name), None)
 
 
 async def receive_form(
-    content_type: str, body: AsyncIterator[bytes], file: AtomicFile, most: int, too_large: ApiError
+    content_type: str, body: AsyncIterator[bytes], file: Sink, most: int, too_large: ApiError, how: str
 ) -> Form:
-    """The part named `file` goes to `file`, and may have `most` bytes."""
+    """The part named `file` goes to `file`, and may have `most` bytes. `how` tells what to send."""
     kind, options = parse_options_header(content_type)
     if kind != b"multipart/form-data" or not options.get(b"boundary"):
-        raise ApiError(400, _HOW, code="invalid_upload")
+        raise ApiError(400, how, code="invalid_upload")
     reader, received = _Reader(), 0
     try:
         parser = MultipartParser(
@@ -50,16 +55,16 @@ async def receive_form(
             if file.size + len(reader.unwritten) > most:
                 raise too_large
             if received - file.size - len(reader.unwritten) > _LONGEST_TEXT:
-                raise ApiError(400, f"Too much was sent beside the file. {_HOW}", code="invalid_upload")
+                raise ApiError(400, f"Too much was sent beside the file. {how}", code="invalid_upload")
             if len(reader.unwritten) >= _WRITE_AT or reader.ended:
                 await asyncio.to_thread(file.write, reader.unwritten)
                 reader.unwritten = bytearray()
     except FormParserError as error:
-        raise ApiError(400, f"The form is malformed: {error}. {_HOW}", code="invalid_upload") from None
+        raise ApiError(400, f"The form is malformed: {error}. {how}", code="invalid_upload") from None
     if not reader.ended:
         raise ApiError(400, "The upload was cut short, so nothing was stored. Send it again.", code="invalid_upload")
     if reader.form.filename is None:
-        raise ApiError(400, f"`file` is missing. {_HOW}", param="file", code="invalid_upload")
+        raise ApiError(400, f"`file` is missing. {how}", param="file", code="invalid_upload")
     return reader.form
 
 
@@ -86,11 +91,15 @@ class _Reader:
                     raise ApiError(400, "Send one file at a time.", param="file", code="invalid_upload")
                 name = options.get(b"filename", b"").decode(errors="replace")
                 self.form.filename = "".join(filter(str.isprintable, name))[:255] or "upload"
+            else:
+                self.form.fields.append((self._part, bytearray()))
         self._name = self._value = b""
 
     def data(self, data: bytes, start: int, end: int) -> None:
-        target = self.unwritten if self._part == "file" else self.form.fields.setdefault(self._part or "", bytearray())
-        target += data[start:end]
+        if self._part == "file":
+            self.unwritten += data[start:end]
+        elif self._part is not None:
+            self.form.fields[-1][1].extend(data[start:end])
 
     def part_end(self) -> None:
         self._part = None

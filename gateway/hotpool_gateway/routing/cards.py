@@ -1,0 +1,131 @@
+"""A model's card: what it is, and where it is hot, starting or cold."""
+
+import time
+from collections.abc import Sequence
+from datetime import date
+from functools import lru_cache
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from hotpool_gateway.routing.fleet import FleetView
+from hotpool_gateway.routing.listing import Listing
+from hotpool_scheduler.decisions import why_it_waits
+
+Heat = Literal["hot", "starting", "cold"]
+
+CARDS_AT_ONCE = 50
+_SOONEST = 5
+
+
+class Location(BaseModel, frozen=True):
+    cluster: str
+    status: Heat
+    expected_ready_at: int | None = Field(default=None, description="While it is starting; epoch seconds.")
+
+
+def locate(model: Listing, clusters: Sequence[str], fleet: FleetView) -> list[Location]:
+    hot = {replica.cluster for replica in model.replica_set.replicas if replica.ready}
+    starting = {record.cluster for record in fleet.starting(model.base) if not record.job.never_starts} - hot
+    return [
+        _starting(model, cluster, fleet)
+        if cluster in starting
+        else _settled(cluster, "hot" if cluster in hot else "cold")
+        for cluster in clusters
+    ]
+
+
+@lru_cache(maxsize=1024)
+def _settled(cluster: str, status: Heat) -> Location:
+    return Location(cluster=cluster, status=status)
+
+
+def _starting(model: Listing, cluster: str, fleet: FleetView) -> Location:
+    if not (wait := fleet.expected_wait(model.base, frozenset([cluster]))):
+        return Location(cluster=cluster, status="starting")
+    return Location(
+        cluster=cluster, status="starting", expected_ready_at=int(time.time() + max(wait.expected, _SOONEST))
+    )
+
+
+def progress(model: Listing, clusters: Sequence[str], fleet: FleetView) -> str:
+    """What a model that is not hot is waiting for. An engine's own output is left out: that is for admins."""
+    coming = [record for record in fleet.starting(model.base) if record.cluster in clusters]
+    if loading := next((record for record in coming if record.running_since), None):
+        return f"{'waking' if loading.ready_at else 'loading'} on {loading.cluster}"
+    if coming:
+        job = min((record.job for record in coming), key=lambda job: job.stalled)
+        if job.stalled:
+            return why_it_waits(job)
+        why = "it waits for its GPUs" if job.pooled and job.running_since else job.job_reason
+        return f"queued on {job.cluster}" + (f" ({why})" if why else "")
+    asleep = [f"asleep on {record.cluster}" for record in fleet.asleep(model.base) if record.cluster in clusters]
+    return next(iter([*fleet.holds.get(model.base, []), *asleep]), "")
+
+
+class ProvenanceView(BaseModel):
+    """Null is for what is not known, as before a model has first run."""
+
+    id: str = Field(description="Replies have it in `x-hotpool-provenance`.")
+    model: str
+    weights: str | None
+    revision: str | None
+    fingerprint: str | None = Field(description="A digest of samples from the weights' files.")
+    adapter: str | None
+    engine: str | None
+    engine_version: str | None
+    dtype: str | None
+    quantization: str | None
+
+
+class ModelCard(BaseModel):
+    id: str
+    object: Literal["model"] = "model"
+    created: int
+    owned_by: str = "hotpool"
+    aliases: list[str]
+    status: Heat
+    progress: str = Field(description="While it is not hot: what it waits for.")
+    expected_ready_at: int | None
+    clusters: list[str]
+    locations: list[Location]
+    context_length: int | None
+    max_model_len: int | None = Field(description="The same, under vLLM's name.")
+    capabilities: list[str] = Field(description="What it is known to be able to do.")
+    provenance: ProvenanceView
+    routes: list[str] = Field(description="Its own, under `/models/{id}`.")
+    retires: date | None
+    shutdown_date: date | None = Field(description="The same, under OpenAI's name.")
+    successor: str | None
+    parent: str | None = Field(description="For a LoRA adapter: its base model.")
+    agent_of: str | None = Field(default=None, description="For an agent: its model.")
+
+
+class ModelList(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[ModelCard]
+
+
+def model_card(model: Listing, clusters: list[str], fleet: FleetView) -> ModelCard:
+    locations = locate(model, clusters, fleet)
+    hot = any(location.status == "hot" for location in locations)
+    ready_at = None if hot else min(filter(None, (location.expected_ready_at for location in locations)), default=None)
+    return ModelCard(
+        id=model.name,
+        created=int(fleet.started_at),
+        aliases=model.aliases,
+        status="hot" if hot else "starting" if any(each.status == "starting" for each in locations) else "cold",
+        progress="" if hot else progress(model, clusters, fleet),
+        expected_ready_at=ready_at,
+        clusters=clusters,
+        locations=locations,
+        context_length=(length := model.context_length(fleet)),
+        max_model_len=length,
+        capabilities=sorted(model.about(fleet).can),
+        provenance=ProvenanceView(**model.provenance(fleet)),
+        routes=model.settings.routes,
+        retires=model.settings.retires,
+        shutdown_date=model.settings.retires,
+        successor=model.settings.successor,
+        parent=model.base if model.adapter else None,
+    )
