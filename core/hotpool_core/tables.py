@@ -88,7 +88,7 @@ class Table:
         top = list(itertools.islice(lines, HEADER_WITHIN))
         candidates = [_as_header(number, line, is_header, delimiter) for number, line in enumerate(top, 1)]
         if not any(candidates):
-            first = next((line.strip() for line in top if line.strip()), None)
+            first = next((line.strip().replace("\t", ", ") for line in top if line.strip()), None)
             raise BadFile(f"No header has {wanted}. It begins: {first[:100]}" if first else "The file is empty.")
         self.header = header_among(*filter(None, candidates))
         self.delimiter, self.columns = self.header.delimiter, self.header.columns

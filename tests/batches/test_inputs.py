@@ -1,13 +1,20 @@
 """How files become requests."""
 
 import gzip
+import io
 import json
 import sys
+import zipfile
 from datetime import datetime
 
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from hotpool.batch.formats.parquet import write as write_parquet
 from hotpool.batch.options import Options
+from hotpool.batch.records import Column
 from hotpool_core.errors import HotpoolError
 from tests.support.batches import jsonl
 from tests.support.documents import items_in, parquet, pdf, prompts_in, put_files, workbook
@@ -62,6 +69,8 @@ def test_plain_text_is_a_prompt_a_line_and_is_never_taken_for_a_template(tmp_pat
     ("content", "problem"),
     [
         (b"id,title\n1,x", "No header has `title`, `abstract`, `id`. It begins: id,title"),
+        (b"id\ttitle\n1\tx", "It begins: id, title"),
+        (b'{"title": "a", "abstract": "b"}', "line 1: This record has no `id`, for its id"),
         (b"id,title,abstract\n1,a,b\n1,c,d", "line 3: The id `1` is already used on line 2"),
         (b"id,title,abstract\n1,a,b\nTotal", "line 3: This record is empty"),
         (b"id,title,abstract\n,a,b", "line 2: `id` is required"),
@@ -211,3 +220,51 @@ def test_a_missing_library_is_named_with_its_extra(tmp_path, monkeypatch, name, 
     monkeypatch.delitem(sys.modules, f"hotpool.batch.formats.{extra}", raising=False)
     with pytest.raises(HotpoolError, match=rf"hotpool-client\[{extra}\]"):
         prompts(tmp_path / name, b"any", PLAIN)
+
+
+def test_an_array_under_a_comment_has_one_problem(tmp_path):
+    with pytest.raises(HotpoolError, match=r"^\S+, line 1: This is neither a JSON array nor JSON Lines[^\n]*$"):
+        prompts(tmp_path / "a.json", b'// Owls\n[\n{"text": "a"},\n{"text": "b"}\n]', PLAIN)
+
+
+@pytest.mark.parametrize("name", ["a.pdf.gz", "a.png.gz"])
+def test_a_gzipped_pdf_or_image_is_to_be_unpacked(tmp_path, name):
+    with pytest.raises(HotpoolError, match="Unpack this one"):
+        prompts(tmp_path / name, gzip.compress(pdf("Owls")), PLAIN)
+
+
+def test_a_formula_that_was_never_calculated_is_not_taken_for_an_empty_cell(tmp_path):
+    rows = [["text", "unused"], [(None, "0.0")], ["Owls", "=1+1"], [], ['=A3&"!"']]
+    with pytest.raises(HotpoolError, match=r"^\S+, row 5: `text` is a formula that was never calculated"):
+        prompts(tmp_path / "a.xlsx", workbook(Data=rows), PLAIN)
+
+
+def test_a_formula_whose_result_is_no_text_is_an_empty_cell(tmp_path):
+    written = zipfile.ZipFile(io.BytesIO(workbook(Data=[["text"], ["Owls"], ['=""']])))
+    with written, zipfile.ZipFile(tmp_path / "a.xlsx", "w") as saved:
+        for name in written.namelist():
+            saved.writestr(name, written.read(name).replace(b'<c r="A3"', b'<c r="A3" t="str"'))
+    assert prompts_in(tmp_path / "a.xlsx", PLAIN) == [("1", "Owls")]
+
+
+def test_a_named_index_that_pandas_stores_as_a_range_is_a_column(tmp_path):
+    pd.DataFrame({"text": ["Owls"] * 200}, pd.RangeIndex(100, 500, 2, name="site")).to_parquet(tmp_path / "a.parquet")
+    found = prompts_in(tmp_path / "a.parquet", Options(model="m", id_column="site"))
+    assert found == [(str(site), "Owls") for site in range(100, 500, 2)]
+
+
+def test_pandas_periods_are_not_read_as_numbers(tmp_path):
+    content = pd.DataFrame({"text": ["Owls"], "month": [pd.Period("2024-01")]}).to_parquet()
+    assert prompts(tmp_path / "a.parquet", content, PLAIN) == [("1", "Owls")]
+    with pytest.raises(HotpoolError, match="`month` has pandas periods"):
+        prompts_in(tmp_path / "a.parquet", Options(model="m", template="{text} in {month}"))
+
+
+def test_a_duration_shows_its_unit_and_is_kept_exactly(tmp_path):
+    took = pa.array([3600 * 10**9, -1, 0, None, 2**63 - 1], pa.duration("ns"))
+    (tmp_path / "a.parquet").write_bytes(parquet(text=["Owls"] * 5, took=took))
+    records = [item.record for item in items_in(tmp_path / "a.parquet", Options(model="m", keep=["took"]))]
+    rows = [[record.values["took"]] for record in records]
+    assert rows[:4] == [["3600 s"], ["-0.000000001 s"], ["0 s"], [None]]
+    write_parquet(file := io.BytesIO(), [Column("took", records[0].kinds["took"])], rows)
+    assert pq.read_table(file)["took"].combine_chunks().equals(took)

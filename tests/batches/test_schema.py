@@ -83,3 +83,16 @@ def test_a_reference_is_never_fetched(tmp_path):
             with pytest.raises(HotpoolError, match="must stay within"):
                 Schema({"$ref": address})
     assert not server.requests
+
+
+@pytest.mark.parametrize(
+    ("field", "problem"),
+    [
+        ({"type": "float"}, "at `properties.size.type`: a type is string, integer, number"),
+        ({"type": ["integer", None]}, "at `properties.size.type`: a type is string, integer, number"),
+        ({"description": None}, "at `properties.size.description`: null is not"),
+    ],
+)
+def test_a_fault_in_a_schema_is_named_with_its_place(field, problem):
+    with pytest.raises(HotpoolError, match=problem):
+        Schema({"properties": {"size": field}})

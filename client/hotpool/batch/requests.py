@@ -68,6 +68,8 @@ class RequestMaker:
 
     def id_of(self, record: Record, number: int) -> str:
         column = "custom_id" if record.request else self._wanted.id or ("custom_id" if record.row else "path")
+        if self._wanted.id and not record.request and column not in map(key_of, record.values):
+            raise BadFile(f"This record has no `{self._options.id_column}`, for its id.")
         unless_given = None if self._wanted.id or record.request else number
         given = next((value for name, value in record.values.items() if key_of(name) == column), unless_given)
         if isinstance(given, str):

@@ -37,7 +37,7 @@ class Schema:
                 raise HotpoolError(f"The schema is over {_LARGEST:,} characters long.")
             self._validator = jsonschema_rs.validator_for(given, validate_formats=True, retriever=_refuse_to_fetch)
         except (ValueError, TypeError, RecursionError) as error:
-            raise HotpoolError(f"The schema is not valid: {str(error).splitlines()[0][:300]}.") from None
+            raise HotpoolError(_fault_in_schema(error)) from None
         # An engine forces the answer into this shape, but does not show the model what the fields mean.
         self.instruction = f"Answer in JSON that follows this schema: {text}"
         self._fields_left = _MOST_FIELDS
@@ -85,6 +85,14 @@ class Schema:
         for name in reference.split("/")[1:]:
             part = part.get(name.replace("~1", "/").replace("~0", "~")) if isinstance(part, dict) else None
         return part if reference.startswith("#/") else None
+
+
+def _fault_in_schema(error: Exception) -> str:
+    path = error.instance_path if isinstance(error, jsonschema_rs.ValidationError) else []
+    where, problem = ".".join(map(str, path))[:300], str(error).splitlines()[0][:300]
+    if path[-1:] == ["type"] and "anyOf" in problem:
+        problem = "a type is string, integer, number, boolean, array, object or null, each in quotes"
+    return f"The schema is not valid{where and f' at `{where}`'}: {problem}."
 
 
 def _refuse_to_fetch(address: str) -> Any:

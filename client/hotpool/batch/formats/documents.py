@@ -36,6 +36,8 @@ def read(file: InputFile, options: Options, *, alone: bool) -> Record:
 def _load(file: InputFile, encoding: str | None, record: Record) -> None:
     try:
         with file.open() as raw:
+            if file.suffix in ALWAYS and file.path.lower().endswith(".gz"):
+                raise BadFile("Only text is read from a .gz file. Unpack this one with `gunzip`.")
             if file.suffix in _IMAGES:
                 record.image = _as_url(raw, _IMAGES[file.suffix])
             else:

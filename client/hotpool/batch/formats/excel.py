@@ -5,13 +5,13 @@ import math
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta
 from typing import IO, Any
 
 import openpyxl
-from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell import ReadOnlyCell, WriteOnlyCell
 
 from hotpool.batch.disks import InputFile
 from hotpool.batch.formats import SHEET_ROWS, parsing
@@ -25,6 +25,7 @@ from hotpool_core.textfiles import BadFile
 _LONGEST_CELL = 32_767  # Excel's own
 _LARGEST_UNPACKED = 2 << 30
 _EXACT_BELOW = 10**15
+_NOT_CALCULATED = "is a formula that was never calculated. Open the workbook in a spreadsheet program, and save it."
 # A character that XML cannot hold is written as _x000B_, and so is an underscore that would begin such a code.
 _CODE = re.compile("_x([0-9A-Fa-f]{4})_")
 _NEEDS_A_CODE = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
@@ -39,13 +40,45 @@ def read(file: InputFile, options: Options, wanted: Wanted) -> Iterator[Record]:
         with closing(openpyxl.load_workbook(raw, read_only=True, data_only=True, keep_links=False)) as book:
             sheet, header = _table_in(book, options.sheet, wanted)
             header.require_once(wanted)
-            columns = header.columns[: header.width]
-            read = [(place, name) for place, name in enumerate(header.names) if column_key(name) in wanted]
-            for number, cells in itertools.islice(enumerate(_rows(sheet), 1), header.line, SHEET_ROWS):
-                cells += [None] * (len(header.names) - len(cells))
-                texts = list(map(as_text, cells[: header.width]))
-                if "".join(texts).strip() and not repeats(columns, texts):
-                    yield Record(file.path, f"row {number}", {name: cells[place] for place, name in read})
+            with closing(_Formulas(file, sheet.title)) as formulas:
+                yield from _records(file.path, sheet, header, wanted, formulas)
+
+
+def _records(path: str, sheet: Any, header: Header, wanted: Wanted, formulas: "_Formulas") -> Iterator[Record]:
+    columns = header.columns[: header.width]
+    read = {place: name for place, name in enumerate(header.names) if column_key(name) in wanted}
+    for number, row in itertools.islice(enumerate(_rows(sheet), 1), header.line, SHEET_ROWS):
+        cells = [*map(_value_of, row), *[None] * (len(header.names) - len(row))]
+        texts = list(map(as_text, cells[: header.width]))
+        lacking = [name for place, name in read.items() if place < len(row) and formulas.lacks_result(row[place])]
+        problem = f"`{lacking[0]}` {_NOT_CALCULATED}" if lacking else None
+        if problem or ("".join(texts).strip() and not repeats(columns, texts)):
+            yield Record(path, f"row {number}", {name: cells[place] for place, name in read.items()}, problem)
+
+
+class _Formulas:
+    """A script saves formulas without their results. Only a second reading tells those from empty cells."""
+
+    def __init__(self, file: InputFile, title: str) -> None:
+        self._rows = self._read(file, title)
+        self._row: Sequence[Any] = ()
+        self._number = 0
+
+    def lacks_result(self, cell: Any) -> bool:
+        """For cells in the order of their rows."""
+        if cell.value is not None or not isinstance(cell, ReadOnlyCell) or cell.data_type != "n":
+            return False
+        while self._number < cell.row:
+            self._number, self._row = self._number + 1, next(self._rows, ())
+        return any(twin.data_type == "f" for twin in self._row[cell.column - 1 : cell.column])
+
+    def close(self) -> None:
+        self._rows.close()
+
+    @staticmethod
+    def _read(file: InputFile, title: str) -> Generator[Sequence[Any], None, None]:
+        with file.open() as raw, closing(openpyxl.load_workbook(raw, read_only=True, keep_links=False)) as book:
+            yield from _rows(book[title])
 
 
 def _table_in(book: Any, name: str | None, wanted: Wanted) -> tuple[Any, Header]:
@@ -56,7 +89,7 @@ def _table_in(book: Any, name: str | None, wanted: Wanted) -> tuple[Any, Header]
     found, first_row = [], ""
     for sheet in sheets:
         top = enumerate(itertools.islice(_rows(sheet), HEADER_WITHIN), 1)
-        rows = [Header(number, [as_text(cell).strip() for cell in cells]) for number, cells in top]
+        rows = [Header(number, [as_text(_value_of(cell)).strip() for cell in cells]) for number, cells in top]
         first_row = first_row or next((", ".join(row.names[: row.width]) for row in rows if row.width), "")
         if headers := [row for row in rows if wanted.is_header(row.columns)]:
             found.append((sheet, header_among(*headers)))
@@ -70,9 +103,9 @@ def _table_in(book: Any, name: str | None, wanted: Wanted) -> tuple[Any, Header]
     return found[0]
 
 
-def _rows(sheet: Any) -> Iterator[list[Any]]:
+def _rows(sheet: Any) -> Iterator[Sequence[Any]]:
     sheet.reset_dimensions()  # some programs state too small a size, and the rest would go unread
-    return ([_value_of(cell) for cell in row] for row in sheet.iter_rows())
+    yield from sheet.iter_rows()
 
 
 def _value_of(cell: Any) -> Any:

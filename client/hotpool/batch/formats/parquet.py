@@ -8,6 +8,7 @@ import base64
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import IO, Any
 
 import pyarrow as pa
@@ -25,6 +26,7 @@ from hotpool_core.textfiles import BadFile
 _ROWS_AT_ONCE = 128  # few, since each may be a whole paper
 _GROUP_BYTES = 16 << 20
 _ARROW = "arrow:"
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _TYPES = {
     "text": pa.string(),
     "integer": pa.int64(),
@@ -40,18 +42,39 @@ _TYPES = {
 def read(file: InputFile, options: Options, wanted: Wanted) -> Iterator[Record]:
     with file.open() as raw, parsing("a Parquet file"):
         table, number = pq.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False), 0
-        header = Header(0, table.schema_arrow.names)
+        indexes = _counted_indexes(table)
+        header = Header(0, [*table.schema_arrow.names, *indexes])
         is_chat = options.template is None and {"messages", *wanted.required} <= set(header.columns)
         if not (is_chat or wanted.is_header(header.columns)):
             raise BadFile(f"It needs {wanted}. Its columns are: {', '.join(header.names)[:500]}")
         header.require_once(wanted)
         fields = [field for field in table.schema_arrow if column_key(field.name) in wanted]
-        kinds = {field.name: _kind_of(field.type) for field in fields}
-        for page in table.iter_batches(_ROWS_AT_ONCE, columns=list(kinds), use_threads=False):
-            for cells in zip(*(_as_plain(page[name]) for name in kinds), strict=True):
+        if period := next(filter(_is_period, fields), None):
+            raise BadFile(f"`{period.name}` has pandas periods, which only pandas can read. Save it with .astype(str).")
+        stored = [field.name for field in fields]
+        indexes = {name: index for name, index in indexes.items() if column_key(name) in wanted}
+        kinds = {field.name: _kind_of(field.type) for field in fields} | dict.fromkeys(indexes, _kind_of(pa.int64()))
+        for page in table.iter_batches(_ROWS_AT_ONCE, columns=stored, use_threads=False):
+            counted = [index[number : number + len(page)] for index in indexes.values()]
+            for cells in zip(*(_as_plain(page[name]) for name in stored), *counted, strict=True):
                 yield Record(
                     file.path, f"row {(number := number + 1)}", dict(zip(kinds, cells, strict=True)), kinds=kinds
                 )
+
+
+def _counted_indexes(table: pq.ParquetFile) -> dict[str, range]:
+    """pandas stores an index such as 101, 102, 103 as its ends, and not as a column. One with a name is data."""
+    found = {}
+    for index in (table.schema_arrow.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index.get("name") not in (None, *table.schema_arrow.names):
+            found[str(index["name"])] = range(index["start"], index["stop"], index["step"])
+    return {name: index for name, index in found.items() if len(index) == table.metadata.num_rows}
+
+
+def _is_period(field: pa.Field) -> bool:
+    """January 2024 is stored as 648. Arrow knows the type only once pandas has told it."""
+    name = getattr(field.type, "extension_name", (field.metadata or {}).get(b"ARROW:extension:name"))
+    return name in ("pandas.period", b"pandas.period")
 
 
 def write(file: IO[bytes], columns: Sequence[Column], rows: Iterable[Sequence[Any]]) -> None:
@@ -102,6 +125,9 @@ def _plain_type(kind: pa.DataType, *, nested: bool = False) -> pa.DataType:
 
 def _as_plain(array: pa.Array) -> list[Any]:
     plain = array.cast(_plain_type(array.type))
+    if pa.types.is_duration(array.type):  # as a bare number, it would not show its unit
+        unit = _PER_SECOND[array.type.unit]
+        return [None if count is None else f"{Decimal(count) / unit:f} s" for count in plain.to_pylist()]
     if pa.types.is_timestamp(array.type) or pa.types.is_time(array.type):
         plain = pc.replace_substring_regex(plain, r"\.0+($|[Z+-])", r"\1")
     elif pa.types.is_float32(array.type):  # or 0.1 would become 0.10000000149
@@ -121,6 +147,9 @@ def _as_array(values: Sequence[Any], column: Column, kind: pa.DataType) -> pa.Ar
                 .cast("timestamp[ns]")
                 .cast(kind)
             )
+        if pa.types.is_duration(kind):
+            unit = _PER_SECOND[kind.unit]
+            return pa.array([value and int(Decimal(str(value).removesuffix(" s")) * unit) for value in values], kind)
         if pa.types.is_map(kind):
             return pa.array(values, pa.map_(_plain_type(kind.key_type), _plain_type(kind.item_type))).cast(kind)
         return pa.array(values, _plain_type(kind)).cast(kind)

@@ -25,7 +25,7 @@ def read(file: InputFile, options: Options, wanted: Wanted) -> Iterator[Record]:
         start = [*itertools.islice(lines, 100)]
         first_line = next((line.strip() for line in start if line.strip()), "")
         kind, lines = options.format or _format_of(file, first_line, wanted), itertools.chain(start, lines)
-        if kind == "json" and (first_line.startswith("[") or first_line == "{"):
+        if kind == "json" and _is_one_value(first_line, start):
             yield from _array(file.path, lines, options)
         elif kind in ("json", "jsonl"):
             yield from (_object(file.path, f"line {number}", line, options) for number, line in _numbered(lines))
@@ -46,6 +46,13 @@ def _format_of(file: InputFile, first_line: str, wanted: Wanted) -> str:
         return "json"
     has_header = "\t" in first_line and wanted.template.fits(list(map(column_key, first_line.split("\t"))))
     return named or ("csv" if has_header or wanted.id or set(wanted.required) - {"text"} else "text")
+
+
+def _is_one_value(first_line: str, start: Iterable[str]) -> bool:
+    """Rather than one on each line. An array under a comment has one problem, and not one for each of its lines."""
+    if first_line.startswith("{"):
+        return first_line == "{"
+    return first_line.startswith("[") or "[" in map(str.strip, start)
 
 
 def _numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
