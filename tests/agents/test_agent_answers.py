@@ -274,7 +274,7 @@ def test_two_servers_tools_of_one_name_are_both_offered(lab, model):
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
-        ({"conversation": "conv_1"}, "previous_response_id"),
+        ({"conversation": "conv_1", "previous_response_id": "resp_1"}, "not both"),
         ({"context_management": [{"type": "compaction"}]}, "context_management"),
         ({"max_tokens": 5}, "max_output_tokens"),
         ({"response_format": {"type": "json_object"}}, "text.format"),
@@ -292,7 +292,7 @@ def test_what_a_response_would_ignore_is_refused(gateway, fields, named):
 
 
 def test_what_a_batchs_response_would_ignore_fails_its_line(client):
-    tools = {"web_search": {"type": "web_search"}, "mcp": mcp("catalog")}
+    tools = {"web_search": {"type": "web_search"}, "authorization": mcp("catalog", authorization="secret")}
     lines = [batches.request(name, "m", "/v1/responses", input="Go", tools=[tool]) for name, tool in tools.items()]
     batch = batches.ended(client, batches.submit(client, lines, "/v1/responses"))
     assert batch.request_counts.failed == 2

@@ -113,14 +113,14 @@ def store_in(database, **limits):
 
 
 async def say(store, name, previous=None, caller=ALICE, padding=0):
-    earlier = await store.conversation(caller, previous) if previous else []
+    earlier = await store.chain(caller, previous) if previous else []
     turn = StoredTurn(name, [{"made": name}], response={"id": name}, given=[{"given": name + " " * padding}])
     turn.previous, turn.earlier = previous, earlier
     await store.save(caller, turn)
 
 
 async def words(store, name):
-    return "".join(text.strip() for entry in await store.conversation(ALICE, name) for text in entry.values())
+    return "".join(text.strip() for entry in await store.chain(ALICE, name) for text in entry.values())
 
 
 async def rows(database):
@@ -144,7 +144,7 @@ async def test_a_turn_is_kept_for_as_long_as_a_later_one_needs_it_and_no_longer(
 
 async def test_a_response_is_whole_though_the_one_before_it_was_deleted_meanwhile(database):
     await say(store := store_in(database), "a")
-    earlier = await store.conversation(ALICE, "a")
+    earlier = await store.chain(ALICE, "a")
     await store.delete(ALICE, "a")
     await store.save(ALICE, StoredTurn("b", [{"made": "b"}], response={"id": "b"}, previous="a", earlier=earlier))
     assert await words(store, "b") == "aab"

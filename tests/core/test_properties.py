@@ -81,7 +81,7 @@ def test_any_bytes_give_the_same_events_however_they_are_cut(parts, size):
 def validated(content):
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "input").write_bytes(content)
-        report = asyncio.run(validate(Rules(folder, CHAT, {"m": "m"}, 100, 1 << 20, 1 << 20), asyncio.Semaphore()))
+        report = asyncio.run(validate(Rules(folder, CHAT, {"m": "m"}, {}, 100, 1 << 20, 1 << 20), asyncio.Semaphore()))
         lines = Path(folder) / "lines"
         return report, [line.split(b"\t") for line in lines.read_bytes().split(b"\n")[:-1]] if lines.exists() else None
 

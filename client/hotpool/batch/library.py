@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import PurePath
 from typing import Any
 
 import openai
@@ -56,6 +57,8 @@ def run_batch(
     With `retry`, its failed rows run again.
     """
     is_frame = hasattr(records, "iloc") and hasattr(records, "columns")
+    if isinstance(schema, str | PurePath):
+        raise HotpoolError("`schema` must be a dict or a pydantic model. For a file, use `json.load`.")
     given = records if is_frame else _as_dicts(records)
     names = list(records.columns) if is_frame else list({name: None for record in given for name in record})
     kept = _kept(names, [keep] if isinstance(keep, str) else list(keep))
@@ -111,6 +114,8 @@ def _kept(names: list[Any], keep: list[str]) -> list[Any]:
 
 def _rows_of(frame: Any, options: Options) -> Iterator[dict[Any, Any]]:
     wanted = Wanted(options)
+    if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(named)
     read = frame.loc[:, [key_of(str(name)) in wanted for name in frame.columns]]
     if read.columns.has_duplicates:
         raise HotpoolError(f"The data frame has `{read.columns[read.columns.duplicated()][0]}` twice.")

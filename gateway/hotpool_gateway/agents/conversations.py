@@ -10,7 +10,7 @@ import msgspec
 import sqlalchemy as sa
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.agents.store import TurnStore, entries_of, open_to, release, row_of, turns
+from hotpool_gateway.agents.store import CONVERSATION, TurnStore, entries_of, open_to, release, row_of, turns
 from hotpool_gateway.agents.transcript import Json
 from hotpool_gateway.http.holdings import Holding
 from hotpool_gateway.identity.caller import Caller
@@ -35,7 +35,7 @@ class Conversations:
         self._store = store
 
     async def create(self, caller: Caller, labels: dict[str, str], items: Sequence[Json]) -> Json:
-        name = f"conv_{secrets.token_hex(16)}"
+        name = f"{CONVERSATION}{secrets.token_hex(16)}"
         about = {"id": name, "object": "conversation", "created_at": int(time.time()), "metadata": labels}
         async with self._store.writing_for(caller.person) as connection:
             await connection.execute(turns.insert(), self._row(caller, Conversation(about, with_ids(items))))
@@ -68,7 +68,7 @@ class Conversations:
 
 
 def _named(caller: Caller, name: str) -> sa.ColumnElement[bool]:
-    return (turns.c.id == name) & open_to(caller) if name.startswith("conv_") and name.isprintable() else sa.false()
+    return (turns.c.id == name) & open_to(caller) if name.startswith(CONVERSATION) and name.isprintable() else sa.false()
 
 
 def _query(caller: Caller, name: str) -> sa.Select[bytes, bytes]:

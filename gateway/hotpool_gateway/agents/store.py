@@ -23,6 +23,7 @@ from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.formats.body import MAX_CONTAINERS, MAX_VALUES
 from hotpool_gateway.storage.database import Database, metadata
 
+CONVERSATION = "conv_"  # how the ids of such rows begin
 AT_ONCE = 500  # ids in one query
 _MOST_ROWS = 20_000  # for one person; a response takes two
 _LONGEST_CHAIN = 32 << 20
@@ -145,7 +146,7 @@ class TurnStore:
         return found[0].response if found else None
 
     async def chain(
-        self, caller: Caller, response_id: str, holding: Holding | None, *, skip: int = 0
+        self, caller: Caller, response_id: str, holding: Holding | None = None, *, skip: int = 0
     ) -> list[Json] | None:
         """All the items up to a response's last, or with `skip=1` its input's. They count in the holding."""
         last = sa.select(turns.c.id, turns.c.previous, sa.literal_column("0", sa.Integer).label("back"))
@@ -252,7 +253,7 @@ def open_to(caller: Caller) -> sa.ColumnElement[bool]:
 
 
 def _response_of(caller: Caller, response_id: str) -> sa.ColumnElement[bool]:
-    if not (response_id.startswith("resp_") and response_id.isprintable()):
+    if response_id.startswith(CONVERSATION) or not response_id.isprintable():
         return sa.false()
     return (turns.c.id == response_id) & open_to(caller) & turns.c.response.is_not(None)
 
