@@ -33,7 +33,7 @@ settings.load_profile("seeded")
 SLOW_FIXTURES = {"browser", "compute", "other_slurm", "postgresql", "slurm"}
 # Each list runs in one worker, file after file. All the real engines at once would not fit in 24 GB of memory.
 ENGINE_FILES = [
-    ["test_vllm_agents.py", "test_vllm_resuming.py"],
+    ["test_vllm_agents.py", "test_vllm_resuming.py", "test_vllm_models.py"],
     ["test_vllm.py", "test_vllm_in_slurm.py", "test_transformers.py"],
 ]
 EXTENDED_FILES = {

@@ -73,6 +73,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
     gpu_share: float | None = None  # in a pool: how much it has of each of its GPUs
     sleep: bool | None = False  # None: if the engine turns out to be able to
     health: str | None = None
+    has_adapters: bool = False
     has_routes: bool = False  # of its own, so it need not know OpenAI's
 
     @property

@@ -50,11 +50,12 @@ async def recognise(client: EngineClient, served: ServedModel, expected: About, 
 
 
 async def _of_vllm(client: EngineClient, routes: Set[str], about: About) -> About:
-    """It has only the routes that its model serves."""
+    """It has only the routes that its model serves, unless it is an old one that has all."""
     told = _Told(frozenset(routes), {}, {})
     with suppress(UpstreamFailed, msgspec.DecodeError):
         told = msgspec.json.decode((await client.get(ABOUT, patience=_PATIENCE))[1], type=_Told)
-    able = {capability: route in told.routes for route, capability in ROUTES.items() if told.routes} | told.can
+    shows_its_kind = told.routes and not told.routes >= {"/v1/chat/completions", "/v1/embeddings"}
+    able = {capability: route in told.routes for route, capability in ROUTES.items() if shows_its_kind} | told.can
     can, cannot = ({name for name in able if able[name] is verdict} for verdict in (True, False))
     facts = {
         name: told.facts[name] for name in ("revision", "fingerprint", "dtype", "quantization") if told.facts.get(name)

@@ -123,3 +123,22 @@ def test_a_task_is_only_for_ones_own_batches_clusters_and_folder(gateway, client
 )
 def test_a_drive_or_a_time_is_not_taken_for_a_cluster(typed, cluster):
     assert Place.of(typed).cluster == cluster
+
+
+@pytest.mark.slow
+def test_firsts_batch_routes_read_and_write_on_the_cluster(gateway, client, root):
+    def get(path, **params):
+        return gateway.ask(client.api_key, "GET", f"/resource_server/v1/batches{path}", params=params).json()
+
+    (root / "in.jsonl").write_bytes(jsonl(echo(1), echo(2)))
+    url, wanted = "/resource_server/here/vllm/v1/batches", {"model": "m", "input_file": str(root / "in.jsonl")}
+    outside = gateway.ask(client.api_key, "POST", url, json=wanted | {"output_folder_path": str(root.parent)})
+    assert (outside.status_code, get("")) == (400, [])
+    batch = gateway.ask(client.api_key, "POST", url, json=wanted).json()["batch_id"]
+    eventually(lambda: get(f"/{batch}") == "completed")
+    assert [(each["batch_id"], each["input_file"]) for each in get("", status="completed")] == [
+        (batch, wanted["input_file"])
+    ]
+    result = get(f"/{batch}/result")
+    assert [line["custom_id"] for line in json_lines(Path(result["results_file"]))] == ["1", "2"]
+    assert (result["metrics"]["num_responses"], get("", status="failed")) == (2, [])

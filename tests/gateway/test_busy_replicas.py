@@ -44,6 +44,7 @@ class FullReplica:
         self._node = Streams(upstream.handle, {"": SimpleNamespace(client=lambda: engine, slots=self.slots)})
         self.replica_set.add(Replica("r", "c", upstream, status=Status(State.READY, concurrency=1)))
         self.catalog = Catalog(self.settings, {"m": self.replica_set})
+        self.agent_loop = lambda call, listener: None
         accounting = AccountingFeature(self.settings, None, MemoryCounters(), "process")
         meter = Meter(self.catalog, accounting.limiter, accounting.recorder, accounting.metrics)
         self.charged = accounting.metrics.interactive

@@ -38,7 +38,7 @@ def begin(gateway, key, length):
 
 
 def code_of(reply):
-    return reply.json().get("error", {}).get("code")
+    return (reply.json().get("error") or {}).get("code")
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ async def ask_of(replica_set, scripted, client=None, age=0):
     caller, dialect = SimpleNamespace(person="p"), DIALECTS[scripted.path]
     call = Call(id="req", caller=caller, dialect=dialect, body=body, started=began, deadline=began + 60)
     outcome = await Attempts(
-        call, SimpleNamespace(name="m", replica_set=replica_set), Claim("p"), {}, None, client
+        call, SimpleNamespace(name="m", adapter=None, replica_set=replica_set), Claim("p"), {}, None, client
     ).run()
     assert replica_set.running == 0
     return outcome, client.received + (outcome.reply.body if outcome.reply else b"")

@@ -1,17 +1,40 @@
 """Walks every route in the OpenAPI page as nobody, as a user and as another user. A new route must be added here."""
 
+from hotpool_core.about import Capability
 from hotpool_gateway.inference.formats.dialects import DIALECTS
 from tests.support.batches import CHAT, jsonl, request
 
 PUBLIC, MEMBER, OWNER, ADMIN = (200, 200, 200), (401, 200, 200), (401, 200, 404), (401, 403, 403)
 
 ROUTES = {
-    **{f"POST {path}": MEMBER for path in DIALECTS},
-    **{f"POST /resource_server/{{cluster}}/{{framework}}{path}": MEMBER for path in DIALECTS if path != "/tokenize"},
+    **{f"{dialect.method} {path}": MEMBER for path, dialect in DIALECTS.items()},
+    "POST /models/{model}/{route}": MEMBER,
+    **{
+        f"POST /resource_server/{{cluster}}/{{framework}}{path}": MEMBER for path in DIALECTS if path.startswith("/v1/")
+    },
     "GET /resource_server/{cluster}/{framework}/v1/models": MEMBER,
     "GET /resource_server/list-endpoints": MEMBER,
     "GET /resource_server/{cluster}/jobs": MEMBER,
     "GET /resource_server/{cluster}/models": MEMBER,
+    "POST /resource_server/{cluster}/{framework}/v1/batches": OWNER,
+    "GET /resource_server/v1/batches": MEMBER,
+    "GET /resource_server/v1/batches/{batch_id}": OWNER,
+    "GET /resource_server/v1/batches/{batch_id}/result": (401, 400, 404),
+    "GET /v1/provenance/{provenance_id}": MEMBER,
+    "POST /v1/messages/batches": MEMBER,
+    "GET /v1/messages/batches": MEMBER,
+    "GET /v1/messages/batches/{batch_id}": OWNER,
+    "GET /v1/messages/batches/{batch_id}/results": (401, 400, 404),
+    "DELETE /v1/messages/batches/{batch_id}": (401, 400, 404),
+    "POST /v1/messages/batches/{batch_id}/cancel": OWNER,
+    "POST /v1/conversations": MEMBER,
+    "GET /v1/conversations/{conversation_id}": OWNER,
+    "POST /v1/conversations/{conversation_id}": OWNER,
+    "POST /v1/conversations/{conversation_id}/items": OWNER,
+    "GET /v1/conversations/{conversation_id}/items": OWNER,
+    "GET /v1/conversations/{conversation_id}/items/{item_id}": OWNER,
+    "DELETE /v1/conversations/{conversation_id}/items/{item_id}": OWNER,
+    "DELETE /v1/conversations/{conversation_id}": OWNER,
     "GET /health": PUBLIC,
     "GET /ready": PUBLIC,
     "GET /metrics": ADMIN,
@@ -27,6 +50,8 @@ ROUTES = {
     "POST /cache-tool-output/{response_id}": MEMBER,
     "POST /v1/cache-tool-output/{response_id}": MEMBER,
     "GET /v1/responses/{response_id}": OWNER,
+    "GET /v1/responses/{response_id}/input_items": OWNER,
+    "POST /v1/responses/{response_id}/cancel": OWNER,
     "DELETE /v1/responses/{response_id}": OWNER,
     "POST /v1/files": MEMBER,
     "GET /v1/files": MEMBER,
@@ -78,7 +103,12 @@ ROUTES = {
 
 def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
     clusters = {"local": {"data": {"root": f"{lab.folder}/{{person}}"}}}
-    gateway = lab.serve(env=globus.env, auth=globus.settings(), clusters=clusters, models={"m": lab.model()})
+    gateway = lab.serve(
+        env=globus.env,
+        auth=globus.settings(),
+        clusters=clusters,
+        models={"m": lab.model(routes=["POST /own/a"], capabilities=list(Capability))},
+    )
     paths = gateway.get("/openapi.json")["paths"]
     assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == ROUTES.keys()
 
@@ -95,7 +125,13 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
     task = {"cluster": "local", "action": "write", "batches": [user.post("/v1/batches", json=batch).json()["id"]]}
     names = {
         "task_id": user.post("/v1/file-tasks", json=task | {"output": "out.csv"}).json()["id"],
-        "response_id": user.post("/v1/responses", json={"model": "m"}).json()["id"],
+        "response_id": user.post("/v1/responses", json={"model": "m", "background": True}).json()["id"],
+        "conversation_id": user.post("/v1/conversations", json={"items": [{"id": "msg_1", "role": "user"}]}).json()[
+            "id"
+        ],
+        "item_id": "msg_1",
+        "provenance_id": gateway.get("/v1/models/m")["provenance"]["id"],
+        "route": "own/a",
         "file_id": file_id,
         "batch_id": user.post("/v1/batches", json=batch).json()["id"],
         "model": "m",
@@ -105,10 +141,18 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
         "cluster": "local",
         "framework": "vllm",
     }
+    messages = {"requests": [{"custom_id": "a", "params": {"model": "m", "script": {"gate": "never"}}}]}
+    of_messages = user.post("/v1/messages/batches", json=messages).json()["id"]
     private = (owner.id, owner.username, key_id, "private-name", names["batch_id"] + '"', file_id + '"')
 
     def call(client, route):
-        method, path = route.format(**names).split()
+        method, path = route.format(**names | ({"batch_id": of_messages} if "/messages/" in route else {})).split()
+        if "/audio/" in path:
+            return client.post(path, data={"model": "m"}, files={"file": b"sound"})
+        if "/conversations" in path or path == "/v1/messages/batches":
+            return client.request(method, path, json={"items": [], "metadata": {}} | messages)
+        if path.endswith("vllm/v1/batches"):
+            return client.post(path, json=batch)
         if route in ("POST /v1/files", "POST /v1/batches"):
             return client.post(path, **upload if "files" in path else {"json": batch})
         if route == "POST /v1/file-tasks":

@@ -39,7 +39,7 @@ class Answer:
     """`plain()` is a whole reply; `stream()` gives the events before, of and after the text."""
 
     def __init__(self, path, request, tokens, prompt_tokens):
-        self.kind = path.removeprefix("/v1").strip("/").replace("/", "_")
+        self.kind = path.removeprefix("/v1").removeprefix("beta/openai").strip("/").replace("/", "_")
         self.request, self.tokens, self.prompt_tokens = request, tokens, prompt_tokens
         self.text, self.model = "".join(tokens), request["model"]
 
@@ -79,6 +79,15 @@ class Answer:
         packed = base64.b64encode(struct.pack("<3f", *EMBEDDING)).decode()
         vector = packed if self.request.get("encoding_format") == "base64" else EMBEDDING
         return self._pooled(object="list", data=[{"index": 0, "object": "embedding", "embedding": vector}])
+
+    def classify(self):
+        return self._counted(reply("classify"))
+
+    def pooling(self):
+        return self._pooled(object="list", data=[{"index": 0, "object": "pooling", "data": EMBEDDING}])
+
+    def detokenize(self):
+        return {"prompt": self.text}
 
     def rerank(self):
         return self._pooled(results=[{"index": 0, "relevance_score": 0.9}])

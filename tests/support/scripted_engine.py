@@ -19,13 +19,14 @@ import uvloop
 from aiohttp import web
 
 from hotpool_endpoints.vllm_hooks import JOURNAL_HEADER, WEIGHTS
-from tests.support import recordings, tool_calls
+from tests.support import recordings, scripted_kinds, tool_calls
 from tests.support.journalled import answer_with_journal
 
 TOKENS = ["The", " capital", " of", " France", " is", " Paris", "."]
 ROUTES = [
     *("/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses"),
     *("/v1/messages", "/v1/messages/count_tokens", "/v1/rerank", "/v1/score", "/tokenize"),
+    *("/classify", "/pooling", "/detokenize"),
 ]
 
 
@@ -135,7 +136,14 @@ class Engine:
             script = Script()
         if script.fails_on not in (None, self.options.name):
             script.fault = None
-        self.note("request", id=identity, path=request.path, headers=dict(request.headers), body=body)
+        self.note(
+            "request",
+            id=identity,
+            path=request.path,
+            query=request.query_string,
+            headers=dict(request.headers),
+            body=body,
+        )
         self.running += 1
         try:
             async with self.capacity:
@@ -256,15 +264,16 @@ async def main(options):
         sys.exit(f"Loading weights\n{options.fail_start}")
     app = web.Application(client_max_size=1 << 30)
     app.router.add_get(options.health, engine.health)
-    app.router.add_get("/v1/models", engine.models)
+    app.router.add_get(f"{options.prefix or '/v1'}/models", engine.models)
     if not options.no_metrics:
         app.router.add_get("/metrics", engine.metrics)
     if options.version:
         app.router.add_get("/version", lambda request: web.json_response({"version": options.version}))
     if options.weights:
         app.router.add_get(WEIGHTS, engine.weights)
-    for path in ROUTES:
-        app.router.add_post(path, engine.infer)
+    for path in () if options.no_openai else ROUTES:
+        app.router.add_post(options.prefix + path.removeprefix("/v1") if options.prefix else path, engine.infer)
+    scripted_kinds.add_routes(app, engine)
     if options.sleeps or os.environ.get("VLLM_SERVER_DEV_MODE") == "1":
         for path in ("/sleep", "/wake_up"):
             app.router.add_post(path, engine.switch)
@@ -297,6 +306,9 @@ if __name__ == "__main__":
     parser.add_argument("--fail-start", help="exit at once, with these words")
     parser.add_argument("--close-reused", action="store_true", help="drop each connection's second request")
     parser.add_argument("--weights", help="keep journals, and continue those of engines with the same word here")
+    parser.add_argument("--about", help="JSON: what vLLM's hooks would say of it")
+    parser.add_argument("--prefix", help="in place of /v1")
+    parser.add_argument("--no-openai", action="store_true", help="have only routes of its own")
     parser.add_argument("--sleeps", action="store_true")
     parser.add_argument("--no-sleep-mode", action="store_true", help="refuse it, as vLLM's CPU build does")
     parser.add_argument("--fail", choices=["sleep", "wake"])

@@ -75,4 +75,4 @@ async def misbehave(how: str) -> str:
     raise ValueError("the shelf fell over")
 
 
-server.run("streamable-http", port=port)
+server.run(sys.argv[3] if sys.argv[3:] else "streamable-http", port=port)

@@ -29,6 +29,7 @@ from hotpool_core.settings.values import (
     Section,
     Size,
     UrlPath,
+    Word,
 )
 
 _AFTER_THE_ROOT = re.compile(r"(/v1)?(/(chat/completions|completions|embeddings|responses|models))?/*$")
@@ -74,6 +75,7 @@ class Adapter(Section):
 
     path: Folder | None = None
     paths: dict[Name, Folder] = {}  # by cluster
+    revision: Word | None = None  # a label, to change when the files at the path do
     aliases: list[ModelName] = []
     allow: Members | None = None
 

@@ -123,6 +123,14 @@ class Settings(Section):
                     if each in owners:
                         raise Misplaced(f"`{each}` already names {owners[each]}", "models", name, "adapters", own)
                     owners[each] = own
+                clusters = {*self.placements(name), *(server.cluster for server in model.urls)}
+                if adapter.paths.keys() - clusters or (
+                    adapter.paths and not adapter.path and clusters - adapter.paths.keys()
+                ):
+                    problem = (
+                        f"must name only the model's clusters, and without `path` all: {', '.join(sorted(clusters))}"
+                    )
+                    raise Misplaced(problem, "models", name, "adapters", own, "paths")
         for name, model in self.models.items():
             if model.successor and owners.get(model.successor, name) == name:
                 problem = f"no such other model. {nearest(model.successor, owners.keys() - {name})}"
@@ -253,6 +261,7 @@ class Settings(Section):
             draft_tokens=model.draft_tokens,
             longest_drain=self.longest_drain,
             health=model.health,
+            has_adapters=model.adapters is not None,
             has_routes=bool(model.routes),
         )
         if self.pooled(name, cluster, index):

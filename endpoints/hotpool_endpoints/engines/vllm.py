@@ -98,11 +98,16 @@ def accepted_by(served: ServedModel) -> frozenset[str]:
     return Vllm.accepts if served.is_vllm else frozenset()
 
 
-def taking_adapters(launch: Launch) -> Launch:
-    """vLLM loads them at anyone's word, so only where nobody else can reach it."""
-    if not (enables_lora(launch.argv) and (launch.socket or launch.key)):
+def taking_adapters(launch: Launch, assignment: Assignment) -> Launch:
+    """vLLM loads them at anyone's word, so only where nobody else can reach it. It must then have one API server."""
+    argv, servers = launch.argv, flag(launch.argv, "--api-server-count", "-asc")
+    if (servers or flag(argv, "--data-parallel-size", "-dp") or "1") != "1":
+        if servers or assignment.command or not assignment.has_adapters:
+            return launch
+        argv = [*argv, "--api-server-count", "1"]
+    if not (enables_lora(argv) and (launch.socket or launch.key)):
         return launch
-    return dataclasses.replace(launch, env={"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"} | launch.env)
+    return dataclasses.replace(launch, argv=argv, env={"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"} | launch.env)
 
 
 async def traits_of(client: EngineClient) -> dict[str, Any]:

@@ -73,7 +73,7 @@ class EngineRun:
         async with AsyncExitStack() as stack:
             private = Path(stack.enter_context(_private_folder(assignment)))
             host = Host(private, 1 + len(allocation.other_hosts), allocation.address)
-            launch = taking_adapters(ENGINES[assignment.engine].launch(assignment, host))
+            launch = taking_adapters(ENGINES[assignment.engine].launch(assignment, host), assignment)
             if assignment.engine == "vllm":
                 launch = with_hooks(launch, host, in_container=bool(assignment.container))
                 launch = sleep.with_sleep(launch, moves_weights=extras.moves_weights) if extras.sleep_routes else launch

@@ -30,6 +30,7 @@ Answer = Callable[[Call, Listener, Save], Awaitable[Reply]]
 
 _LONGEST_WAIT = 6 * 3600  # for a model that is cold or busy
 _REFUSED_WITHIN = 2
+_LONGEST_OUTAGE = 600  # of the database, for which a finished answer waits
 _ENDS = (b"response.completed", b"response.incomplete", b"response.failed")
 
 
@@ -93,7 +94,7 @@ class Background:
         await asyncio.wait([run.admission], timeout=_REFUSED_WITHIN)
         if run.admission.done():
             if isinstance(admission := run.admission.result(), ApiError):
-                await self.store.turns.delete(call.caller, run.name)
+                await self.store.delete(call.caller, run.name)
                 raise admission.copy()
             client.admitted(*admission)
         return (
@@ -123,10 +124,17 @@ class Background:
             await self._flush()  # whoever sees its end must find all of its events
             await (self.store.end if turn.response else self.store.revise)(run.person, turn)
 
+        async def save_in_time(turn: StoredTurn) -> None:
+            for _ in range(_LONGEST_OUTAGE):
+                with suppress(DatabaseUnavailable):
+                    return await save(turn)
+                await asyncio.sleep(1)
+            return await save(turn)
+
         ending = STOPPED
         try:
             with closing(holding):
-                await answer(call, run, save)
+                await answer(call, run, save_in_time)
         except ApiError as error:
             error.message = f"{error.message} {run.aftermath}".strip()
             ending = failure(error)

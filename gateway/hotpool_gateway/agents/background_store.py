@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Collection, Sequence
 
 import msgspec
 import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.agents.inputs import UNFINISHED, no_such_response
@@ -19,7 +20,8 @@ from hotpool_gateway.storage.database import Database, metadata
 MOST_EACH = 100  # that one person may have running, and may be following
 FLUSH_INTERVAL = 0.2
 _SILENT_FOR = 60  # then its gateway process is taken to have died
-_KEEP_EVENTS = 600
+_KEEP_EVENTS, _MOST_ENDED = 600, 100  # seconds; and of how many of one person's responses
+_LARGEST_ECHO = 256 << 10
 _LONGEST_PAUSE, _ROWS = 1, 20
 
 runs = sa.Table(
@@ -59,8 +61,12 @@ class BackgroundStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._followers: Counter[str] = Counter()
+        self._silent: set[str] = set()
 
     async def add(self, caller: Caller, queued: StoredTurn, *, streams: bool) -> None:
+        if streams and len(msgspec.json.encode(queued.response)) > _LARGEST_ECHO:  # several events repeat it
+            message = f"A background stream's `instructions` and `tools` may have {_LARGEST_ECHO:,} bytes. Use `input`."
+            raise ApiError(413, message, code="request_too_large")
         async with self.turns.writing_for(caller.person) as connection:
             running = await connection.scalar(
                 sa.select(sa.func.count()).where(runs.c.person == caller.person, _RUNNING)
@@ -70,6 +76,10 @@ class BackgroundStore:
                 raise ApiError(429, message, code="too_many_background_responses", headers={"retry-after": "5"})
             row = {"id": queued.id, "person": caller.person, "streams": streams, "heard_at": time.time()}
             await connection.execute(runs.insert(), row)
+            ended = (
+                sa.select(runs.c.id).where(runs.c.person == caller.person, ~_RUNNING).order_by(runs.c.ended_at.desc())
+            )
+            await _forget(connection, list(await connection.scalars(ended.offset(_MOST_ENDED))))
         try:
             await self.turns.save(caller, queued)
         except ApiError:
@@ -82,6 +92,13 @@ class BackgroundStore:
     async def end(self, person: str, turn: StoredTurn) -> None:
         """The first to end a response decides how."""
         await self.turns.revise(person, turn, _while_running(turn.id).values(ended_at=time.time()))
+
+    async def delete(self, caller: Caller, name: str) -> bool:
+        """Any stored response, with its events. If it is running, its process stops it within a second."""
+        if found := await self.turns.delete(caller, name):
+            async with self._database.write() as connection:
+                await _forget(connection, [name])
+        return found
 
     async def add_events(self, due: Sequence[tuple[str, int, list[bytes]]]) -> None:
         """For each response, the last event's number and the events."""
@@ -120,15 +137,17 @@ class BackgroundStore:
             self._followers -= Counter([caller.person])
 
     async def prune(self) -> None:
-        for row in await self._database.read(
-            runs.select().where(_RUNNING, runs.c.heard_at < time.time() - _SILENT_FOR)
-        ):
-            await self.end(row.person, StoredTurn(row.id, (), STOPPED))
-        if await self._database.read(
-            sa.select(runs.c.id).where(old := runs.c.ended_at < time.time() - _KEEP_EVENTS).limit(1)
-        ):
-            await self._database.change(runs.delete().where(old))
-            await self._database.change(events.delete().where(events.c.response.not_in(sa.select(runs.c.id))))
+        """A run must be silent at two looks, since after an outage of the database all are."""
+        silent = await self._database.read(runs.select().where(_RUNNING, runs.c.heard_at < time.time() - _SILENT_FOR))
+        for row in silent:
+            if row.id in self._silent:
+                await self.end(row.person, StoredTurn(row.id, (), STOPPED))
+        self._silent = {row.id for row in silent}
+        old = sa.select(runs.c.id).where(runs.c.ended_at < time.time() - _KEEP_EVENTS)
+        late = sa.select(events.c.response).where(events.c.response.not_in(sa.select(runs.c.id)))
+        while rows := await self._database.read(old.union(late).limit(AT_ONCE)):
+            async with self._database.write() as connection:
+                await _forget(connection, [name for (name,) in rows])
 
     async def _events(self, name: str, after: int) -> AsyncGenerator[list[Event], None]:
         pause = FLUSH_INTERVAL
@@ -151,6 +170,12 @@ class BackgroundStore:
         [(last,)] = await self._database.read(sa.select(sa.func.max(events.c.last)).where(events.c.response == name))
         event = {"type": f"response.{response['status']}", "sequence_number": (last or 0) + 1, "response": response}
         return [_event(msgspec.json.encode(event))] if (last or 0) >= after else []
+
+
+async def _forget(connection: AsyncConnection, names: Sequence[str]) -> None:
+    if names:
+        await connection.execute(runs.delete().where(runs.c.id.in_(names)))
+        await connection.execute(events.delete().where(events.c.response.in_(names)))
 
 
 def _while_running(name: str) -> sa.Update:

@@ -2,9 +2,11 @@
 
 from typing import Annotated
 
+import msgspec
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
+from hotpool_core.batch_format import HALF_A_CHARACTER
 from hotpool_core.errors import ApiError
 from hotpool_gateway.agents.conversations import Conversations, with_ids
 from hotpool_gateway.agents.inputs import Inputs
@@ -17,8 +19,19 @@ from hotpool_gateway.identity.caller import CurrentCaller
 _AT_ONCE = 100
 
 
+def _storable(item: Json) -> Json:
+    try:
+        msgspec.json.encode(item)
+    except UnicodeEncodeError:
+        raise ApiError(400, HALF_A_CHARACTER, param="items", code="invalid_value") from None
+    return item
+
+
+Item = Annotated[Json, AfterValidator(_storable)]
+
+
 class NewConversation(BaseModel):
-    items: list[Json] | None = Field(default=None, max_length=_AT_ONCE)
+    items: list[Item] | None = Field(default=None, max_length=_AT_ONCE)
     metadata: Metadata | None = None
 
 
@@ -27,7 +40,7 @@ class ConversationUpdate(BaseModel):
 
 
 class NewItems(BaseModel):
-    items: list[Json] = Field(max_length=_AT_ONCE)
+    items: list[Item] = Field(max_length=_AT_ONCE)
 
 
 def conversations_router(conversations: Conversations, inputs: Inputs) -> APIRouter:

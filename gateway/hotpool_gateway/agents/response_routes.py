@@ -72,9 +72,8 @@ def responses_router(store: TurnStore, background: Background, heartbeat: float)
 
     @router.delete("/{response_id}")
     async def delete_response(response_id: str, caller: CurrentCaller) -> dict[str, Any]:
-        if not await store.delete(caller, response_id):
+        if not await background.store.delete(caller, response_id):
             raise no_such_response(response_id)
-        await background.cancel(caller.person, response_id)
         return {"id": response_id, "object": "response", "deleted": True}
 
     return router

@@ -15,7 +15,7 @@ from hotpool_gateway.agents.speculation_counts import SpeculationMetrics
 from hotpool_gateway.agents.tool_servers import Tool
 from hotpool_gateway.agents.transcript import Origin, as_object, snapshot
 from hotpool_gateway.agents.truncation import ToolOutputs, cut
-from hotpool_gateway.agents.turns import Turns
+from hotpool_gateway.agents.turns import Clock, Turns
 from hotpool_gateway.http.requests import new_request_id
 from hotpool_gateway.inference.admit import Inference
 from hotpool_gateway.inference.call import Call, Listener, Reply
@@ -71,7 +71,9 @@ class ToolLoop:
         )
         self._turns.on_call = speculator.streamed
         try:
-            async with speculator, asyncio.timeout(plan.rules.timeout):
+            async with speculator, asyncio.timeout(plan.rules.timeout) as limit:
+                if self._call.in_background or self._call.body.get("background", bool):  # nobody waits for it
+                    self._turns.clock = Clock(limit)
                 await self._loop(speculator)
         except TimeoutError:
             message = f"The agent was not done in {plan.rules.timeout:g} s."

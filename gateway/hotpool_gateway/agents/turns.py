@@ -21,6 +21,24 @@ from hotpool_speculation.calls import ToolCall
 _PAUSE = 0.5
 
 
+class Clock:
+    """A time limit, which stands still while a turn waits for a slot."""
+
+    def __init__(self, limit: asyncio.Timeout) -> None:
+        self._limit = limit
+        self._left: float | None = None
+
+    def stop(self) -> None:
+        if (end := self._limit.when()) is not None and not self._limit.expired():
+            self._left = end - asyncio.get_running_loop().time()
+            self._limit.reschedule(None)
+
+    def start(self) -> None:
+        if self._left is not None:
+            self._limit.reschedule(asyncio.get_running_loop().time() + self._left)
+            self._left = None
+
+
 class Turns(Listener):
     """It is each turn's `Listener`. Between turns it holds no slot."""
 
@@ -32,6 +50,7 @@ class Turns(Listener):
         self.on_call: Callable[[ToolCall], None] = lambda call: None
         self.on_placed: Callable[[], None] = lambda: None
         self.client = client
+        self.clock: Clock | None = None
         self.replica: Replica | None = None  # of the latest turn that had one
         self._call = call
         self._output_tokens = 0  # of this turn
@@ -79,10 +98,14 @@ class Turns(Listener):
     def placed(self, replica: Replica) -> None:
         self.replica = replica
         self.client.placed(replica)
+        if self.clock:
+            self.clock.start()
         self.on_placed()
 
     def requeued(self) -> None:
         self.client.requeued()
+        if self.clock:
+            self.clock.stop()
 
     def ended(self, outcome: Outcome, charged: UsageRecord) -> None:
         self._output_tokens = charged.output_tokens
@@ -128,6 +151,8 @@ class Turns(Listener):
             progress=self._call.progress if first else None,
         )
         while True:
+            if self.clock:
+                self.clock.stop()
             try:
                 return await self._inference.run(turn, self)
             except ApiError as error:

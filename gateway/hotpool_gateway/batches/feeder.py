@@ -77,14 +77,19 @@ class Feeder:
             attempt = _Attempt(
                 partial(self._placed, line), partial(self._waiting.add, line.number), partial(self._mark_of, line)
             )
-            answer = await self._try(line, attempt, failed_on, progress)
+            try:
+                answer = await self._try(line, attempt, failed_on, progress)
+            except asyncio.CancelledError:
+                self._charge_apart(attempt)
+                raise
             if not isinstance(answer, ApiError):
                 break
-            attempts += self._attempts_spent(answer, attempt.outcome)
+            attempts += self._attempts_spent(answer, attempt)
             if attempt.aftermath:
                 answer.message += f" {attempt.aftermath}"
             if attempt.aftermath or attempts >= self._context.settings.batches.attempts:
                 break
+            self._charge_apart(attempt)
             if attempt.outcome.replica:
                 failed_on |= {attempt.outcome.replica}
             if line.number not in self._waiting:
@@ -93,9 +98,14 @@ class Feeder:
                 await asyncio.sleep(min(_FIRST_PAUSE * 2.0 ** min(max(0, attempts - 1), 10), _LONGEST_PAUSE))
         self._journal.add(self._result(line, answer, attempt))
 
-    def _attempts_spent(self, error: ApiError, outcome: Outcome) -> float:
-        if outcome.replica is None:
-            if error.code in ("model_not_found", "not_allowed"):
+    def _charge_apart(self, attempt: "_Attempt") -> None:
+        """An agent's finished turns, where no result will carry their usage."""
+        for turn in attempt.finished:
+            self._context.inference.record(replace(turn, route=BATCH_ROUTE))
+
+    def _attempts_spent(self, error: ApiError, attempt: "_Attempt") -> float:
+        if (outcome := attempt.outcome).replica is None:
+            if attempt.is_shut_out:
                 return 0 if self._may_be_a_mistake(error) else math.inf
             return 0 if error.status == 503 else math.inf  # on a 503 it has not been the line's turn
         if outcome.unreached:
@@ -148,6 +158,8 @@ class Feeder:
                 (await (context.agent_loop(call, attempt) or context.inference.run(call, attempt))).body
             )
         except ApiError as error:
+            if error.code in ("model_not_found", "not_allowed"):  # of its model, and not of a tool server that it names
+                attempt.is_shut_out = context.refusal(call.body.model, self._dialect, caller) is not None
             if not attempt.turns:
                 attempt.ended(refused := Outcome(error.status), usage_record(context.catalog, call, "", refused))
             return error
@@ -185,6 +197,8 @@ class _Attempt(Listener):
         self, on_placed: Callable[[], None], on_requeued: Callable[[], None], mark: Callable[[], Path]
     ) -> None:
         self.turns = 0
+        self.finished: list[UsageRecord] = []
+        self.is_shut_out = False
         self._mark = mark
         self._model: Listing | None = None
         self._on_placed = on_placed
@@ -216,6 +230,8 @@ class _Attempt(Listener):
         self._on_requeued()
 
     def ended(self, outcome: Outcome, charged: UsageRecord) -> None:
+        if outcome.reply:
+            self.finished.append(charged)
         if self.turns:  # of an agent
             given, made = (self.charged.input_tokens, self.charged.output_tokens)
             charged = replace(

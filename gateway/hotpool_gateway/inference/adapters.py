@@ -16,11 +16,11 @@ log = logging.getLogger(__name__)
 
 
 async def loaded(model: Listing, replica: Replica, call: Call) -> str:
-    """Returns the engine's name for it. That changes with its path, so no engine goes on with the old weights."""
+    """Returns the engine's name for it. That changes with its path and revision, so no engine goes on with the old weights."""
     assert model.adapter
     if not (path := model.adapter.path_on(replica.cluster)):
         return model.name
-    if (name := f"{model.name}@{version_of(path)}") in replica.adapters:
+    if (name := f"{model.name}@{version_of([path, model.adapter.revision])}") in replica.adapters:
         return name
     order = msgspec.json.encode({"lora_name": name, "lora_path": path})
     request = UpstreamRequest("/v1/load_lora_adapter", {}, order, call.caller.person, call.urgency)

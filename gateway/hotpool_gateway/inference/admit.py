@@ -11,6 +11,7 @@ from functools import partial
 from hotpool_core.errors import ApiError
 from hotpool_gateway.accounting.limits.limit import Tokens
 from hotpool_gateway.accounting.limits.limiter import Limiter, Wish
+from hotpool_gateway.accounting.usage.tables import UsageRecord
 from hotpool_gateway.http.requests import CLIENT_LEFT
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.attempts import Attempts
@@ -74,6 +75,10 @@ class Inference:
     def still_open(self, caller: Caller, model: str) -> AbstractContextManager[None]:
         """A call whose reply its client has not taken yet counts as running."""
         return self._limiter.one_more_at_once(caller, model)
+
+    def record(self, usage: UsageRecord) -> None:
+        """Of a batch's call that `run` left to its caller to store."""
+        self._meter.recorder.add(usage)
 
     def is_out_of_budget(self, caller: Caller, model: str) -> bool:
         return self._limiter.is_spent(caller, model)

@@ -20,7 +20,7 @@ class Meter:
     def __init__(self, catalog: Catalog, limiter: Limiter, recorder: UsageRecorder, metrics: RequestMetrics) -> None:
         self._catalog = catalog
         self._limiter = limiter
-        self._recorder = recorder
+        self.recorder = recorder
         self._metrics = metrics
 
     def charge(self, call: Call, model: str, outcome: Outcome, reservation: Reservation | None) -> UsageRecord:
@@ -29,7 +29,7 @@ class Meter:
             self._limiter.settle(reservation, record.input_tokens + record.output_tokens)
         # A line's usage is stored with its result. One that is stopped has none.
         if call.urgency is not Urgency.BATCH or (outcome.status == CLIENT_LEFT and outcome.usage):
-            self._recorder.add(record)
+            self.recorder.add(record)
         if not call.in_background:
             self._metrics.interactive.append(record)
         elif outcome.replica or outcome.status != 503:  # or else it only goes on waiting

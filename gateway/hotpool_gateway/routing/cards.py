@@ -72,6 +72,7 @@ class ProvenanceView(BaseModel):
     revision: str | None
     fingerprint: str | None = Field(description="A digest of samples from the weights' files.")
     adapter: str | None
+    adapter_revision: str | None
     engine: str | None
     engine_version: str | None
     dtype: str | None

@@ -73,6 +73,7 @@ class Listing:
         if not (found := self._provenances.get((about, cluster))):
             path = self.adapter and (self.adapter.path_on(cluster) or self.name)
             facts = {"model": self.name, **{name: getattr(about, name) for name in _FACTS}}
+            facts["adapter_revision"] = self.adapter.revision if self.adapter else None
             found = {"id": f"prov_{version_of([facts, path])}", **facts, "adapter": path and public_name(path)}
             self._provenances[about, cluster] = found
         return found

@@ -76,4 +76,11 @@ def _for_anthropic(card: ModelCard) -> dict[str, Any]:
     """Beside ours, but for `capabilities`, which is another thing there."""
     created_at = datetime.fromtimestamp(card.created, UTC).isoformat()
     theirs = {"type": "model", "display_name": card.id, "created_at": created_at, "capabilities": None}
-    return card.model_dump(mode="json") | theirs | dict.fromkeys(("max_input_tokens", "max_tokens"), card.max_model_len)
+    retires_at = card.retires and f"{card.retires}T00:00:00Z"
+    ending = {"lifecycle": "deprecated" if retires_at else "active", "retires_at": retires_at}
+    return (
+        card.model_dump(mode="json")
+        | theirs
+        | ending
+        | dict.fromkeys(("max_input_tokens", "max_tokens"), card.max_model_len)
+    )

@@ -46,7 +46,8 @@ def convert(order: Order) -> Converted:
         requests = msgspec.json.decode(body, type=_Body).requests
     except (ValueError, RecursionError) as error:
         return Converted(f"The body must be JSON with `requests`, each with `custom_id` and `params`: {error}.")
-    if not 0 < len(requests) <= (most := min(order.max_lines, MOST_REQUESTS)):
+    most = min(order.max_lines, MOST_REQUESTS)
+    if not 0 < len(requests) <= most:
         return Converted(f"`requests` must have from 1 to {most:,} entries.")
     done = Converted(count=len(requests), digest=hashlib.sha256(body).hexdigest()[:32])
     with AtomicFile(Path(order.target)) as output, closing(SeenIds()) as ids:

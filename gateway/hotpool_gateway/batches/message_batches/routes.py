@@ -90,7 +90,7 @@ def message_batches_router(context: BatchContext) -> APIRouter:
         for each in (row.input_file_id, file_id(row.id, ok=True), file_id(row.id, ok=False)):
             await files.delete(each)
         await store.delete(row)
-        return {"id": batch_id, "type": "message_batch_deleted"}
+        return {"id": batch_id, "message_batch_id": batch_id, "type": "message_batch_deleted"}
 
     return router
 
