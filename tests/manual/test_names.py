@@ -17,7 +17,7 @@ from tests.support.lab import ROOT
 
 CLI = typer.main.get_command(app)
 FLAGS_OF_VLLM = {
-    "--gpu-memory-utilization",
+    *("--enable-lora", "--gpu-memory-utilization", "--lora-modules"),
     *("--compilation-config", "--enable-auto-tool-choice", "--enforce-eager", "--max-num-seqs"),
     *("--scheduler-cls", "--scheduling-policy", "--speculative-config", "--tool-call-parser", "--tool-server"),
 }
