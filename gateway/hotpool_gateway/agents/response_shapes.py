@@ -44,7 +44,7 @@ def valid_response(given: Json, request: Body) -> Json:
         "output": list(map(valid_item, response.get("output") or ())),
         "tools": list(map(_valid_tool, response["tools"] or ())),
         "tool_choice": _without_nulls(choice) if isinstance(choice := response["tool_choice"], dict) else choice,
-        "text": text | {"format": _without_nulls(text.get("format")) or {"type": "text"}},
+        "text": text | {"format": _valid_format(_without_nulls(text.get("format")))},
     }
 
 
@@ -65,6 +65,11 @@ def valid_part(given: Any) -> Any:
     return {"annotations": [], "logprobs": []} | _without_nulls(given) if given.get("type") == "output_text" else given
 
 
+def valid_logprob(given: Json) -> Json:
+    others = {"top_logprobs": list(map(valid_logprob, top))} if (top := given.get("top_logprobs")) else {}
+    return {"bytes": list(str(given.get("token", "")).encode(errors="replace"))} | _without_nulls(given) | others
+
+
 def as_listed(given: Json) -> Json:
     """A client's item in full, where it may have sent it in short."""
     item = {"type": "message", "status": "completed"} | _without_nulls(given)
@@ -75,6 +80,10 @@ def as_listed(given: Json) -> Json:
 
 def _valid_tool(given: Json) -> Json:
     return (_OF_A_FUNCTION if given.get("type") == "function" else {}) | _without_nulls(given)
+
+
+def _valid_format(given: Json) -> Json:
+    return ({"description": "", "strict": False} if given.get("type") == "json_schema" else {"type": "text"}) | given
 
 
 def _valid_usage(usage: Json) -> Json:
