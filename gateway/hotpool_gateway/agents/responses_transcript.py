@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import msgspec
 
 from hotpool_gateway.agents.mcp_items import mcp_call
-from hotpool_gateway.agents.response_shapes import valid_item, valid_part, valid_response
+from hotpool_gateway.agents.response_shapes import valid_item, valid_logprob, valid_part, valid_response
 from hotpool_gateway.agents.transcript import Json, Origin, added, as_object
 from hotpool_gateway.http.sse import Event
 from hotpool_gateway.inference.call import Reply
@@ -16,7 +16,7 @@ from hotpool_speculation.speculator import ToolResult
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _NOT_FOR_THE_ENGINE = ("previous_response_id", "conversation", "background")
-_HOLDS_AN_OBJECT = re.compile(rb'"(?:response|item|part)":')
+_HOLDS_AN_OBJECT = re.compile(rb'"(?:response|item|part)":|"logprobs": ?\[\{')
 
 
 class ResponsesTranscript:
@@ -116,6 +116,8 @@ class ResponsesTranscript:
             data["item"] = valid_item(data["item"])
         if "part" in data:
             data["part"] = valid_part(data["part"])
+        if data.get("logprobs"):
+            data["logprobs"] = list(map(valid_logprob, data["logprobs"]))
         return [self._event(data)] if data else [event]
 
     def end_turn(self, reply: Reply, output_tokens: int) -> None:
