@@ -68,7 +68,9 @@ class Conversations:
 
 
 def _named(caller: Caller, name: str) -> sa.ColumnElement[bool]:
-    return (turns.c.id == name) & open_to(caller) if name.startswith(CONVERSATION) and name.isprintable() else sa.false()
+    return (
+        (turns.c.id == name) & open_to(caller) if name.startswith(CONVERSATION) and name.isprintable() else sa.false()
+    )
 
 
 def _query(caller: Caller, name: str) -> sa.Select[bytes, bytes]:
