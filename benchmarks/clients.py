@@ -36,7 +36,7 @@ INSPECT_MODES = {
     "chat, batch": "openai/granite -M responses_api=false --batch 4",
     "responses": "openai/granite -M responses_api=true",
     "responses streamed": "openai/granite -M responses_api=true -M streaming=true",
-    "responses, background": "openai/granite -M responses_api=true -M background=true -M responses_store=true",
+    "responses, background": "openai/granite -M responses_api=true -M background=true",
     "responses, batch": "openai/granite -M responses_api=true --batch 4",
     "openai-api": "openai-api/hotpool/granite",
     "openai-api streamed": "openai-api/hotpool/granite -M stream=true",

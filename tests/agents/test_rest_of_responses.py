@@ -3,13 +3,15 @@
 import asyncio
 import itertools
 import signal
+import sqlite3
+from contextlib import closing
 
 import openai
 import pytest
 from openai.types.responses import Response
 
 from hotpool_gateway.agents.turns import Clock
-from tests.support import batches
+from tests.support import batches, recordings
 from tests.support.lab import ANSWER, QUESTION, data_of
 from tests.support.waiting import eventually
 
@@ -216,3 +218,24 @@ async def test_an_agents_clock_stands_still_while_it_waits_for_a_slot():
         assert limit.when() is None
         clock.start()
         assert 0 < limit.when() - asyncio.get_running_loop().time() <= 600
+
+
+def test_a_background_response_that_is_not_to_be_stored_is_kept_only_until_it_can_be_fetched(gateway, client):
+    done = until(client, client.responses.create(model="m", input="Hi", background=True, store=False), "completed")
+    with closing(sqlite3.connect(gateway.lab.folder / "state" / "hotpool.db")) as database:
+        [(expires_at,)] = database.execute("SELECT expires_at FROM stored_turns WHERE id = ?", [done.id])
+    assert (done.store, expires_at - done.created_at < 3600) == (False, True)
+
+
+def test_a_count_keeps_a_messages_parts_apart_and_streamed_logprobs_have_their_bytes(gateway):
+    parts = [{"type": "input_text", "text": text} for text in ("One", "Two")]
+    count = gateway.http.post(
+        "/v1/responses/input_tokens", json={"model": "m", "input": [{"role": "user", "content": parts}]}
+    )
+    [asked] = gateway.lab.journal("request", id=count.headers["x-request-id"])
+    assert "OneTwo" not in str(asked["body"]["messages"])
+    events = recordings.events("responses_stream")
+    events[4]["logprobs"] = [{"token": "é", "logprob": -1.0, "top_logprobs": []}]
+    script = {"pieces": [b"".join(map(recordings.sse, events)).decode("latin-1")]}
+    body = {"model": "m", "stream": True, "include": ["message.output_text.logprobs"], "script": script}
+    assert data_of(gateway.http.post("/v1/responses", json=body).text)[4]["logprobs"][0]["bytes"] == [*"é".encode()]

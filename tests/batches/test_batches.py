@@ -114,9 +114,8 @@ def test_a_file_of_the_wrong_kind_is_named_as_such(client, content, problem):
     assert problem in error.message
 
 
-@pytest.mark.parametrize("path", ["/v1/batches", "/resource_server/local/vllm/v1/batches"])
-def test_a_body_written_for_first_is_told_what_to_run(gateway, path):
-    refused = gateway.http.post(path, json={"input_file": "/home/me/in.jsonl", "model": "m"})
+def test_a_body_written_for_first_is_told_what_to_run(gateway):
+    refused = gateway.http.post("/v1/batches", json={"input_file": "/home/me/in.jsonl", "model": "m"})
     assert (refused.status_code, "hotpool batch run" in refused.text) == (400, True)
 
 

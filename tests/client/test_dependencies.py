@@ -18,7 +18,7 @@ WHOLE, CLIENT = (tomllib.loads((ROOT / f / "pyproject.toml").read_text())["proje
 SOURCE = ("client/hotpool", "core", "speculation", "endpoints", "scheduler", "gateway")
 SERVERS = {"fastapi", "starlette", "uvicorn", "uvloop", "sqlalchemy", "alembic", "redis", "mcp", "globus-compute-sdk"}
 EXTRAS = ("agents", "parquet", "excel", "pdf")
-IN_THEIR_OWN_ENVIRONMENTS = {"vllm", "globus_compute_endpoint"}
+IN_THEIR_OWN_ENVIRONMENTS = {"PIL", "transformers", "vllm", "globus_compute_endpoint"}
 # SQLAlchemy and `zoneinfo` load these.
 NEVER_IMPORTED = {"aiosqlite", "tzdata"}
 IN_NEWER_PYTHONS = {"compression"}

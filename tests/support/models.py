@@ -1,9 +1,10 @@
 """Small real models of other kinds than chat. Run as a program, it downloads them."""
 
 import json
+import random
+import struct
 from pathlib import Path
 
-import numpy as np
 from huggingface_hub import try_to_load_from_cache
 
 from hotpool_endpoints.engines.install import download
@@ -20,10 +21,10 @@ def require_weights(name):
 def make_adapter(folder, base, seed, rank=4):
     """A LoRA adapter of random weights, in PEFT's layout, for a model of Llama's kind."""
     config = json.loads(Path(require_weights(base)).read_text())
-    draw, width, header, data = np.random.default_rng(seed), config["hidden_size"], {}, b""
+    draw, width, header, data = random.Random(seed), config["hidden_size"], {}, b""
     for layer in range(config["num_hidden_layers"]):
         for matrix, shape in (("A", [rank, width]), ("B", [width, rank])):
-            values = draw.normal(0, 0.2, shape).astype("<f4").tobytes()
+            values = struct.pack(f"<{rank * width}f", *(draw.gauss(0, 0.2) for _ in range(rank * width)))
             name = f"base_model.model.model.layers.{layer}.self_attn.o_proj.lora_{matrix}.weight"
             header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [len(data), len(data) + len(values)]}
             data += values

@@ -104,8 +104,6 @@ def say_problems(run: Run) -> None:
 
 
 def _say_more(tally: outputs.Tally) -> None:
-    for provenance, count in tally.provenances.items():
-        say(f"For what exactly gave {count:,} of the answers: hotpool models {provenance}")
     if tally.cut:
         say(f"Failed because the answer was cut at its limit: {tally.cut:,}. A retry raises that limit.")
     if tally.never_sent:
@@ -119,3 +117,5 @@ def _say_more(tally: outputs.Tally) -> None:
         )
     if tally.lacks_rows:
         say("The file with its kept columns, schema and unsent records is gone, so these are the plain answers.")
+    for provenance, count in tally.provenances.items():
+        say(f"For what exactly gave {count:,} of the answers: hotpool models {provenance}")

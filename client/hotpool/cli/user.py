@@ -122,12 +122,15 @@ def chat(
 def _showing_its_start(model: str) -> Iterator[None]:
     """Only the request itself starts the model, so one that it cannot serve starts nothing."""
     path, over = f"/v1/models/{quote(model, safe='')}", threading.Event()
-    if (card := call("get", path)).get("retires"):
+    card: dict[str, Any] = {}
+    with suppress(HotpoolError):  # the request will say what is wrong
+        card = call("get", path)
+    if card.get("retires"):
         say(
             f"{card['id']} retires on {card['retires']}."
             + (f" Then use {card['successor']}." if card["successor"] else "")
         )
-    if card["status"] == "hot":
+    if card.get("status", "hot") == "hot":
         yield
         return
     with progress(f"{card['id']} is {card['status']}. Waiting for it to be ready.") as report:

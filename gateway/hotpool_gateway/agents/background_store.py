@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from hotpool_core.errors import ApiError
-from hotpool_gateway.agents.inputs import UNFINISHED, no_such_response
-from hotpool_gateway.agents.store import AT_ONCE, StoredTurn, TurnStore
+from hotpool_gateway.agents.inputs import no_such_response
+from hotpool_gateway.agents.store import AT_ONCE, FETCHED_WITHIN, UNFINISHED, StoredTurn, TurnStore
 from hotpool_gateway.agents.transcript import Json, as_object
 from hotpool_gateway.http.sse import Event
 from hotpool_gateway.identity.caller import Caller
@@ -20,7 +20,7 @@ from hotpool_gateway.storage.database import Database, metadata
 MOST_EACH = 100  # that one person may have running, and may be following
 FLUSH_INTERVAL = 0.2
 _SILENT_FOR = 60  # then its gateway process is taken to have died
-_KEEP_EVENTS, _MOST_ENDED = 600, 100  # seconds; and of how many of one person's responses
+_MOST_ENDED = 100  # of one person's responses, whose events are kept
 _LARGEST_ECHO = 256 << 10
 _LONGEST_PAUSE, _ROWS = 1, 20
 
@@ -143,7 +143,7 @@ class BackgroundStore:
             if row.id in self._silent:
                 await self.end(row.person, StoredTurn(row.id, (), STOPPED))
         self._silent = {row.id for row in silent}
-        old = sa.select(runs.c.id).where(runs.c.ended_at < time.time() - _KEEP_EVENTS)
+        old = sa.select(runs.c.id).where(runs.c.ended_at < time.time() - FETCHED_WITHIN)
         late = sa.select(events.c.response).where(events.c.response.not_in(sa.select(runs.c.id)))
         while rows := await self._database.read(old.union(late).limit(AT_ONCE)):
             async with self._database.write() as connection:

@@ -6,13 +6,11 @@ import msgspec
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.agents.conversations import OUR_ITEM, Conversations, with_ids
-from hotpool_gateway.agents.store import TurnStore
+from hotpool_gateway.agents.store import UNFINISHED, TurnStore
 from hotpool_gateway.agents.transcript import Json
 from hotpool_gateway.http.holdings import Holding
 from hotpool_gateway.identity.caller import Caller
 from hotpool_gateway.inference.call import Call
-
-UNFINISHED = ("queued", "in_progress")
 
 _MOST_REFERENCES = 2000
 

@@ -108,8 +108,9 @@ class Agents:
         return await self._run_tools(call, plan, turns, keep if stores else None)
 
     async def _respond(self, call: Call, client: Listener, agent: str | None) -> Reply:
-        caller, body, stores = call.caller, call.body, _asks_to_store(call)
-        model, goes_on_alone = self._catalog.get(body.model), _asks_for_background(call)
+        caller, body, model = call.caller, call.body, self._catalog.get(call.body.model)
+        goes_on_alone = not call.in_background and bool(body.get("background", bool))
+        stores = goes_on_alone or _asks_to_store(call)
         refuse_unsupported(body, model.settings if model else None)
         plan = await self._planner.plan(call)
         with _needing_the_database(_UNREAD, "store_unavailable"):
@@ -125,7 +126,7 @@ class Agents:
         ours: Json = {
             "id": response_id,
             "previous_response_id": asked.previous,
-            "store": stores,
+            "store": _asks_to_store(call),
             "background": goes_on_alone,
         }
         ours |= {"model": agent} if agent else {}
@@ -208,14 +209,6 @@ async def _storing(work: Awaitable[None]) -> None:
 def _asks_to_store(call: Call) -> bool:
     """A batch's results are in its files, and by their number would push out all of its person's others."""
     return bool(asked) if (asked := call.body.get("store", bool)) is not None else call.urgency is not Urgency.BATCH
-
-
-def _asks_for_background(call: Call) -> bool:
-    if call.in_background or not call.body.get("background", bool):
-        return False
-    if not _asks_to_store(call):
-        raise ApiError(400, "A `background` response must be stored. Leave out `store`.", param="store")
-    return True
 
 
 @contextmanager

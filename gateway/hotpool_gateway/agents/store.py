@@ -24,6 +24,8 @@ from hotpool_gateway.inference.formats.body import MAX_CONTAINERS, MAX_VALUES
 from hotpool_gateway.storage.database import Database, metadata
 
 CONVERSATION = "conv_"  # how the ids of such rows begin
+UNFINISHED = ("queued", "in_progress")
+FETCHED_WITHIN = 600  # seconds from a background response's end
 AT_ONCE = 500  # ids in one query
 _MOST_ROWS = 20_000  # for one person; a response takes two
 _LONGEST_CHAIN = 32 << 20
@@ -119,8 +121,12 @@ class TurnStore:
                 return
             if not (row := (await connection.execute(query.where(turns.c.response.is_not(None)))).first()):
                 return
-            response = _encode(msgspec.json.decode(row.response) | (turn.response or {}))
-            entries, expires_at = _encode(turn.made) if turn.made else row.entries, time.time() + self.limits.keep
+            whole = msgspec.json.decode(row.response) | (turn.response or {})
+            is_only_for_fetching = not whole.get("store") and whole.get("status") not in UNFINISHED
+            expires_at = time.time() + (
+                min(FETCHED_WITHIN, self.limits.keep) if is_only_for_fetching else self.limits.keep
+            )
+            response, entries = _encode(whole), _encode(turn.made) if turn.made else row.entries
             values = {"response": response, "entries": entries, "size": len(response) + len(entries)}
             values |= {"history_mark": turn.marks.history, "exchange_mark": turn.marks.exchange} if turn.marks else {}
             await connection.execute(

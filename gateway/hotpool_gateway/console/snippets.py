@@ -49,8 +49,9 @@ def snippets_of(url: str, card: Json, task: str) -> dict[str, list[str]]:
 
 def _python(url: str, route: str, arguments: dict[str, str], answer: str) -> str:
     lines = "".join(f"    {name}={value},\n" for name, value in arguments.items())
+    call = route.removeprefix("/v1").replace("/", ".")
     return (
         f"from openai import OpenAI\n\nclient = OpenAI(\n    base_url={json.dumps(f'{url}/v1')},\n"
-        f'    api_key="{_KEY_SLOT}",\n)\nreply = client{route.removeprefix("/v1").replace("/", ".")}.create(\n{lines})\n'
+        f'    api_key="{_KEY_SLOT}",\n)\nreply = client{call}.create(\n{lines})\n'
         f"print(reply.{answer})"
     )
