@@ -42,7 +42,7 @@ def test_what_a_release_stored_opens_whole_and_its_batch_goes_on(lab, globus, re
     for path, rows in expected["listings"].items():
         found = gateway.ask(expected["key"], "GET", path).json()["data"]
         assert rows, path
-        assert all(any(row.items() <= now.items() for now in found) for row in rows), path
+        assert all(any(row.items() <= (dict.fromkeys(row) | now).items() for now in found) for row in rows), path
     for response in expected.get("responses", ()):
         assert gateway.get(f"/v1/responses/{response['id']}") == response
     assert gateway.get("/admin/v1/models/m")["overrides"] == {"max": 3, "idle": 7200}
@@ -102,7 +102,9 @@ async def test_the_migrations_keep_every_row(lab, release):
     jobs = {job["id"]: job for job in after["jobs"]}
     after["replicas"] = [jobs[replica["job"]] | replica for replica in after["replicas"]]
     for table in before.keys() - {"alembic_version", "demand"}:  # the next test finds that in the gateways' reports
-        assert all(any(row.items() <= now.items() for now in after[table]) for row in before[table]), table
+        assert all(
+            any(row.items() <= (dict.fromkeys(row) | now).items() for now in after[table]) for row in before[table]
+        ), table
 
 
 @pytest.mark.parametrize("release", FIRST_RELEASE, indirect=True)

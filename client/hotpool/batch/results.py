@@ -186,8 +186,8 @@ class Results:
             except BadAnswer as bad:
                 error = {"code": "schema_broken", "message": str(bad)}
         text = json.dumps(whole | {"error": error}).encode() + b"\n" if error else line.text
-        cells, provenance = nothing if error and self._schema else cells, whole["response"].get("provenance")
-        return Result(line.custom_id, kept, cells, reason, given, made, error, text, provenance)
+        shown, provenance = nothing if error and self._schema else cells, whole["response"].get("provenance")
+        return Result(line.custom_id, kept, shown, reason, given, made, error, text, provenance)
 
 
 def _more_room(result: Result, window: int | None) -> int:

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 async def loaded(model: Listing, replica: Replica, call: Call) -> str:
-    """Returns the engine's name for it. That changes with its path and revision, so no engine goes on with the old weights."""
+    """Returns the engine's name for it. That changes with its path and revision, so that new weights are loaded."""
     assert model.adapter
     if not (path := model.adapter.path_on(replica.cluster)):
         return model.name
