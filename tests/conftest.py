@@ -37,7 +37,8 @@ ENGINE_FILES = [
     ["test_vllm.py", "test_vllm_in_slurm.py", "test_transformers.py"],
 ]
 EXTENDED_FILES = {
-    f"test_{name}.py" for name in ("vllm_agents", "vllm_resuming", "vllm_in_slurm", "vllm_models", "faults")
+    f"test_{name}.py"
+    for name in ("vllm_agents", "vllm_resuming", "vllm_in_slurm", "vllm_models", "faults", "fuzzed_api")
 }
 # These start first, so that no worker is left alone with one at the end.
 LONGEST_FILES = [

@@ -15,6 +15,8 @@ def gateway(module_lab):
     script.write_text("{}")
     cold = module_lab.model("--healthy-when", module_lab.folder / "loaded", replicas={"min": 0})
     models = {"m": module_lab.model("--script", script), "cold": cold}
+    routes = {"routes": ["POST /segment"], "revision": "v2", "retires": "2999-06-01", "replicas": {"min": 0}}
+    models["segmenter"] = module_lab.model(**routes)
     gateway = module_lab.serve(hot=False, models=models, limits={"tokens_per_month": 1_000_000})
     gateway.until_replicas("ready")
     return gateway
@@ -154,3 +156,13 @@ def test_the_theme_follows_the_system_until_it_is_switched(admin):
     admin.get_by_role("button", name="Switch between").click()
     admin.reload()
     assert background() == light
+
+
+def test_a_models_page_says_what_it_is_and_only_language_models_are_offered_for_a_chat(user):
+    user.goto("models?model=segmenter")
+    expect(user.locator("#model-segmenter")).to_contain_text("Retires on 2999-06-01")
+    for text in ("/models/segmenter/segment", "POST /segment", "v2"):
+        expect(user.locator("#snippets")).to_contain_text(text)
+    user.goto("chat")
+    expect(user.locator("option", has_text="cold").first).to_be_attached()
+    expect(user.locator("option", has_text="segmenter")).to_have_count(0)

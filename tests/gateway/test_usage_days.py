@@ -3,6 +3,7 @@ import time
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
 from hotpool_core.calendar import DAY, HOUR, day_of, month_start
 from hotpool_core.settings.access import Usage
@@ -92,3 +93,20 @@ async def test_pages_of_requests_neither_repeat_nor_drop_those_of_one_moment(dat
     pages = UsageReports(database, recorder).requests(Selection(), 1200)
     found = [(row["time"], row["id"]) async for page in pages for row in page]
     assert (len(set(found)), [moment for moment, _ in found]) == (1200, [FIRST_DAY + 1] * 600 + [FIRST_DAY] * 600)
+
+
+async def test_an_adapter_and_a_call_that_is_charged_by_time_get_their_share_of_gpu_hours(usage):
+    recorder, reports = usage
+    reports.charging.bases = {"adapter": "m"}
+    recorder.add(record(FIRST_DAY, "tuner", 39, "adapter"))
+    recorder.add(replace(record(FIRST_DAY, "listener", 0), seconds=0.79))
+    for _ in range(2):
+        for by in (["person"], ["person", "hour"]):
+            rows = await reports.sums(Selection(until=FIRST_DAY + DAY), by)
+            assert {row["person"]: row["gpu_hours"] for row in rows} == {
+                "a": 0.75,
+                "b": 0.25,
+                "tuner": 1,
+                "listener": 2,
+            }
+        await reports.charging.settle()

@@ -69,6 +69,19 @@ def test_the_tool_cache_and_stored_responses_are_shared(pair):
     assert second.openai.responses.create(model="m", input="More", previous_response_id=stored.id).output_text == ANSWER
 
 
+def test_either_follows_or_cancels_a_background_response_of_the_other(pair):
+    first, second = (gateway.openai.responses for gateway in pair)
+    asked = {"model": "m", "input": "Hello", "background": True}
+    with first.create(**asked, stream=True, conversation=pair[1].openai.conversations.create().id) as stream:
+        name = next(stream).response.id
+    *_, last = second.retrieve(name, stream=True)
+    assert second.create(model="m", input=[{"id": last.response.output[0].id}]).output_text == ANSWER
+    held = first.create(**asked, extra_body={"script": {"gate": "never"}})
+    eventually(lambda: pair[0].lab.journal("request", id=held.id.replace("resp_", "req_")))
+    assert second.cancel(held.id).status == "cancelled"
+    eventually(lambda: pair[0].lab.journal("abandoned", id=held.id.replace("resp_", "req_")))
+
+
 def test_either_gives_the_metrics_of_both(pair):
     for gateway in pair:
         gateway.http.post("/tokenize", json={"model": "m"})
