@@ -107,7 +107,7 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
         env=globus.env,
         auth=globus.settings(),
         clusters=clusters,
-        models={"m": lab.model(routes=["POST /own/a"], capabilities=list(Capability))},
+        models={"m": lab.model("--audio", routes=["POST /own/a"], capabilities=list(Capability))},
     )
     paths = gateway.get("/openapi.json")["paths"]
     assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == ROUTES.keys()

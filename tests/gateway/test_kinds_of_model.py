@@ -22,7 +22,7 @@ ABOUT = {"routes": ["/v1/chat/completions", "/v1/completions"], "can": {"tools":
 
 @pytest.fixture(scope="module")
 def gateway(module_lab):
-    lab, url = module_lab, module_lab.engine().url
+    lab, url = module_lab, module_lab.engine("--audio").url
     adapters = {"org/chem": "/models/chem", "org/secret": {"path": "/models/secret", "allow": ["physics"]}}
     routes = ["POST /own/segment", "get /own/results/{id}", "POST /{any}/{other}"]
     gateway = lab.serve(

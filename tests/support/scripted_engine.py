@@ -307,6 +307,7 @@ if __name__ == "__main__":
     parser.add_argument("--close-reused", action="store_true", help="drop each connection's second request")
     parser.add_argument("--weights", help="keep journals, and continue those of engines with the same word here")
     parser.add_argument("--about", help="JSON: what vLLM's hooks would say of it")
+    parser.add_argument("--audio", action="store_true", help="take recordings too")
     parser.add_argument("--prefix", help="in place of /v1")
     parser.add_argument("--no-openai", action="store_true", help="have only routes of its own")
     parser.add_argument("--sleeps", action="store_true")

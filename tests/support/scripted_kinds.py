@@ -32,8 +32,8 @@ def add_routes(app, engine):
         )
 
     app.router.add_post("/v1/load_lora_adapter", load_adapter)
-    app.router.add_post("/v1/audio/transcriptions", transcribe)
-    app.router.add_post("/v1/audio/translations", transcribe)
+    for task in ("transcriptions", "translations") if engine.options.audio else ():
+        app.router.add_post(f"/v1/audio/{task}", transcribe)
     app.router.add_get("/tokenizer_info", lambda request: web.json_response({"eos_token": "<|im_end|>"}))
     app.router.add_route("*", "/own/{rest:.*}", own)
     if engine.options.about:
