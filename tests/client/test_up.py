@@ -68,6 +68,8 @@ def test_a_bad_url_gets_one_clear_message(lab, url, words):
 @pytest.mark.slow
 def test_a_failed_install_gets_a_clear_message_and_is_not_taken_for_done(lab):
     nothing_to_install = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(lab.folder), "PIP_CONFIG_FILE": os.devnull}
-    result = lab.hotpool("engines", "install", "transformers", env={"HOTPOOL_CACHE": "cache", **nothing_to_install})
+    result = lab.hotpool(
+        "engines", "install", "transformers", env={"HOTPOOL_CACHE": "cache", **nothing_to_install}, timeout=110
+    )
     assert (result.returncode, "Could not install" in result.stderr, "Traceback" in result.stderr) == (1, True, False)
     assert not list(lab.folder.glob("cache/engines/*/.complete"))

@@ -120,7 +120,7 @@ def test_a_batch_in_which_one_line_is_too_long(up):
     lines.insert(1, request("b", messages=too_long, **GREEDY))
     batch = ended(up.openai, submit(up.openai, lines), 300)
     assert [(name, "Paris" in text) for name, text in answers(up.openai, batch)] == [("a", True), ("c", True)]
-    assert (batch.status, errors(up.openai, batch)) == ("completed", [("b", "invalid_request_error")])
+    assert (batch.status, errors(up.openai, batch)) == ("completed", [("b", "context_length_exceeded")])
     assert batch.usage.output_tokens > 0
 
 

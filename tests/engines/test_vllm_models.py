@@ -43,7 +43,8 @@ def test_an_adapter_answers_differently_from_its_base_and_a_new_one_restarts_not
     assert gateway.reload(models={SMOLLM: gateway.settings["models"][SMOLLM] | {"adapters": adapters}}) is None
     with pytest.raises(openai.InternalServerError, match="could not be loaded"):
         answer("lost")
-    assert ("Paris" in answers[0], len({*answers, answer("second")})) == (True, 3)
+    second_answer = answer("second")
+    assert ("Paris" in answers[0], len({*answers, second_answer})) == (True, 3), (answers, second_answer)
     assert [answer(SMOLLM), answer("first")] == answers
     assert [each["id"] for each in gateway.replicas()] == [replica]
 

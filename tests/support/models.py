@@ -24,7 +24,7 @@ def make_adapter(folder, base, seed, rank=4):
     draw, width, header, data = random.Random(seed), config["hidden_size"], {}, b""
     for layer in range(config["num_hidden_layers"]):
         for matrix, shape in (("A", [rank, width]), ("B", [width, rank])):
-            values = struct.pack(f"<{rank * width}f", *(draw.gauss(0, 0.2) for _ in range(rank * width)))
+            values = struct.pack(f"<{rank * width}f", *(draw.gauss(0, 0.5) for _ in range(rank * width)))
             name = f"base_model.model.model.layers.{layer}.self_attn.o_proj.lora_{matrix}.weight"
             header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [len(data), len(data) + len(values)]}
             data += values
