@@ -102,7 +102,9 @@ ROUTES = {
 
 
 def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
-    clusters = {"local": {"data": {"root": f"{lab.folder}/{{person}}"}}}
+    clusters = {
+        "local": {"folder": lab.folder / "site", "env": lab.job_env, "data": {"root": f"{lab.folder}/{{person}}"}}
+    }
     gateway = lab.serve(
         env=globus.env,
         auth=globus.settings(),
