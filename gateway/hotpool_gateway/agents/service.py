@@ -144,7 +144,7 @@ class Agents:
                 )
                 if whole and transcript.response:
                     output = transcript.response["output"]
-                    await _storing(self._inputs.add_to_conversation(caller, asked, output))
+                    await self._inputs.add_to_conversation(caller, asked, output)
                     turn = StoredTurn(
                         response_id, transcript.made, transcript.response, given, asked.previous, asked.earlier
                     )
@@ -152,12 +152,12 @@ class Agents:
                         without_ours = [item for item in output if item.get("type") != "mcp_call"]
                         turn.marks, turn.recalled = history.marks_of(without_ours), history.recalled
                 if stores and (turn.response or not whole):
-                    await _storing(save(turn))
+                    await save(turn)
 
             if plan:
-                return await self._run_tools(call, plan, turns, keep)
+                return await self._run_tools(call, plan, turns, lambda whole: _storing(keep(whole)))
             reply = await self._continue(call, turns)
-            await keep(True)
+            await _storing(keep(True))
             return reply
 
         if not goes_on_alone:
