@@ -14,7 +14,6 @@ import uvloop
 import hotpool
 from hotpool_core.charts import Panel, svg
 from hotpool_speculation.calls import ToolKind
-from hotpool_speculation.patterns import Patterns
 from hotpool_speculation.replay import Replay, Totals
 from tests.support.lab import ANSWER, QUESTION, Lab
 
@@ -82,18 +81,19 @@ async def grid(gateway, chart):
     )
 
 
-def two_fold(path, read_only, pure):
-    """Each line has a `task` number and `messages`. Even tasks are replayed with what odd ones taught, and back."""
-    conversations = [json.loads(line) for line in path.read_text().splitlines()]
+def cross_validate(path, read_only, pure, folds):
+    """Each line has a `task` and `messages`. Tasks are dealt to the folds in the order in which they first appear."""
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    fold_of = {task: number % folds for number, task in enumerate(dict.fromkeys(line["task"] for line in lines))}
     kinds = dict.fromkeys(read_only.split(","), ToolKind.READ) | dict.fromkeys(pure.split(","), ToolKind.PURE)
-    for tool_time in (1, 3):
-        replay, totals = Replay(kinds, 1, tool_time), Totals()
-        for parity in (0, 1):
-            patterns = Patterns()
-            for lesson in (c["messages"] for c in conversations if c["task"] % 2 != parity):
-                patterns.learn(lesson, replay.kind)
-            replay.run([c["messages"] for c in conversations if c["task"] % 2 == parity], patterns, totals, learn=False)
-        print(f"T = {tool_time}G: {totals.figures()}")
+    replays = [(Replay(kinds, 1, tool_time), Totals()) for tool_time in (1, 3)]
+    for fold in range(folds):
+        patterns = replays[0][0].train(line["messages"] for line in lines if fold_of[line["task"]] != fold)
+        for replay, totals in replays:
+            held_out = [line["messages"] for line in lines if fold_of[line["task"]] == fold]
+            replay.run(held_out, patterns, totals, learn=False)
+    for replay, totals in replays:
+        print(f"T = {replay.tool}G: {totals.figures()}")
 
 
 if __name__ == "__main__":
@@ -101,10 +101,11 @@ if __name__ == "__main__":
     parser.add_argument("--conversations", type=Path, help="replay these, in place of the grid")
     parser.add_argument("--read-only", default="")
     parser.add_argument("--pure", default="")
+    parser.add_argument("--folds", type=int, default=5)
     parser.add_argument("--chart", type=Path, default=Path("docs/speculation.svg"))
     options = parser.parse_args()
     if options.conversations:
-        two_fold(options.conversations, options.read_only, options.pure)
+        cross_validate(options.conversations, options.read_only, options.pure, options.folds)
     else:
         with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
             models = {name: lab.model("--journal", "") for name in ("m", "draft")}

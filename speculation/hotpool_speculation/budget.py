@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 
+from hotpool_speculation.timings import Timings
+
 _SAVED_AT_MOST = 100
-_BOLD, _CAREFUL = 0.05, 0.4  # the least chance that is worth a launch, with much in hand and with nothing
+_CAREFUL, _BOLD = 0.35, 0.01  # the least worth for which a guess is launched, with nothing in hand and with much
+_HALVED_BY = 9  # so many guesses in hand
 
 
 @dataclass
 class Counts:
     reads: int = 0  # calls that the model made to tools that may be guessed
     hits: int = 0  # those of them for which a guess was there
+    early: int = 0  # those that were not guessed, but started from the model's stream before its turn was over
     guesses: int = 0
-    wasted: int = 0
-    seconds_saved: float = 0  # of tools' running time, which had passed when they were called
+    wasted: int = 0  # guesses that were never used
+    seconds_saved: float = 0  # by the clock: calls that would have run side by side make one wait
 
 
 class Budget:
@@ -22,12 +26,13 @@ class Budget:
     """
 
     def __init__(self, max_launches: float, advance: float = 8) -> None:
+        self.timings = Timings()
         self._per_read = max_launches - 1
         self._credit = advance if max_launches > 1 else 0
 
-    def spend(self, chance: float) -> bool:
-        plenty = min(1, self._credit / _SAVED_AT_MOST * 5)
-        if self._credit < 1 or chance < _CAREFUL + (_BOLD - _CAREFUL) * plenty**0.5:
+    def spend(self, worth: float) -> bool:
+        """The less is in hand, the more a guess must be worth, so that there is always some left for a sure one."""
+        if self._credit < 1 or worth < max(_BOLD, _CAREFUL * 0.5 ** (self._credit / _HALVED_BY)):
             return False
         self._credit -= 1
         return True

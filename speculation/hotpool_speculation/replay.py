@@ -3,13 +3,14 @@
 import asyncio
 import itertools
 import selectors
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from hotpool_speculation.budget import Budget
 from hotpool_speculation.calls import Message, ToolCall, ToolKind, calls_in, text_of
 from hotpool_speculation.patterns import FromPatterns, Patterns
+from hotpool_speculation.patterns.study import Study
 from hotpool_speculation.speculator import KEEP_ALIVE, Speculator
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ class Totals:
     reads: int = 0
     hits: int = 0
     launches: int = 0
+    wasted: int = 0
     read_wait: float = 0  # as it would be without speculation
     hidden: float = 0
     total_time: float = 0  # without speculation
@@ -37,6 +39,7 @@ class Totals:
             "read_wait_hidden": ratio(self.hidden, self.read_wait),
             "time_saved": ratio(self.hidden, self.total_time),
             "launches_per_read": ratio(self.launches, self.reads),
+            "wasted": self.wasted,
             "conversations": self.conversations,
             "reads": self.reads,
         }
@@ -55,6 +58,12 @@ class Replay:
     def kind(self, name: str) -> ToolKind:
         return self.kinds.get(name, ToolKind.WRITE)
 
+    def train(self, conversations: Iterable[Conversation]) -> Patterns:
+        patterns = Patterns()
+        for messages in conversations:
+            Study(patterns, self.kind).read(messages)
+        return patterns
+
     def run(
         self,
         conversations: Sequence[Conversation],
@@ -71,7 +80,7 @@ class Replay:
             totals.total_time += plain
             totals.hidden += plain - guessed
             if learn:
-                patterns.learn(messages, self.kind)
+                Study(patterns, self.kind).read(messages)
         return totals
 
     async def _one(self, messages: Conversation, patterns: Patterns | None, budget: Budget, totals: Totals) -> float:
@@ -99,6 +108,7 @@ class Replay:
         totals.conversations += 1
         totals.reads += counts.reads
         totals.hits += counts.hits
+        totals.wasted += counts.wasted
         totals.launches += counts.guesses + counts.reads - counts.hits
         return asyncio.get_running_loop().time()
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hotpool.agent.run import converse
-from hotpool_speculation.budget import Budget
+from hotpool_speculation.budget import Budget, Counts
 from hotpool_speculation.calls import ToolCall, ToolKind
 from hotpool_speculation.predictors import DraftModel, FromTheStream
 from hotpool_speculation.replay import run_in_virtual_time
@@ -24,7 +24,7 @@ def saying(calls):
     return {"role": "assistant", "content": None, "tool_calls": entries}
 
 
-def play(turns, *, speculate, tool_times=(1,), guesses_fail=False, keep_alive=60, budget=None):
+def play(turns, *, speculate, tool_times=(1,), guesses_fail=False, keep_alive=60, budget=None, counts=None):
     """A turn is its calls and time, and the draft's calls and time. Returns the history, the writes and the time."""
     store, writes, runs, messages = Counter(), [], Counter(), []
 
@@ -59,7 +59,7 @@ def play(turns, *, speculate, tool_times=(1,), guesses_fail=False, keep_alive=60
 
         predictors = [DraftModel(draft), FromTheStream()] if speculate else []
         async with Speculator(
-            run_tool, KINDS, predictors, budget=budget or Budget(99, 99), keep_alive=keep_alive
+            run_tool, KINDS, predictors, budget=budget or Budget(99, 99), keep_alive=keep_alive, counts=counts
         ) as speculator:
             await converse(model, speculator, messages, 100)
         assert speculator.counts.guesses == speculator.counts.hits + speculator.counts.wasted
@@ -83,6 +83,19 @@ def test_the_conversation_is_the_same_and_no_write_runs_on_a_guess(turns, tool_t
     guessed = play(turns, speculate=True, tool_times=tool_times, guesses_fail=guesses_fail)
     assert guessed[:2] == plain[:2]
     assert not any(is_guess for *_, is_guess in guessed[1])
+
+
+@settings(max_examples=200)
+@given(st.lists(st.tuples(calls, times, calls, times), max_size=6), times, st.booleans())
+def test_the_time_saved_is_what_the_clock_says(turns, tool, guesses_fail):
+    counts, options = Counts(), {"tool_times": [tool], "guesses_fail": guesses_fail}
+    plain, guessed = play(turns, speculate=False, **options), play(turns, speculate=True, counts=counts, **options)
+    assert counts.seconds_saved == pytest.approx(plain[2] - guessed[2], abs=1e-6)
+
+
+def test_calls_started_from_the_stream_are_no_hits():
+    play([([("read", 0), ("read", 1), ("add", 0)], 3, [], 0)], speculate=True, counts=(counts := Counts()))
+    assert (counts.reads, counts.early, counts.hits, counts.guesses) == (2, 2, 0, 0)
 
 
 @pytest.mark.parametrize("tool", [0.5, 1, 3])

@@ -29,7 +29,6 @@ def report(
     """Replay recorded conversations through the real speculation code, on a virtual clock."""
     from hotpool_core.settings.values import nearest
     from hotpool_speculation.calls import ToolKind, calls_in
-    from hotpool_speculation.patterns import Patterns
     from hotpool_speculation.replay import Replay
     from hotpool_speculation.speculator import KEEP_ALIVE
 
@@ -49,9 +48,7 @@ def report(
     for name in sorted((reads | pures) - called):
         say(f"{name} is never called in {file}.")
 
-    patterns = Patterns()
-    for messages in lessons:
-        patterns.learn(messages, replay.kind)
+    patterns = replay.train(lessons)
     figures = replay.run(conversations, patterns, learn=online).figures()
     if as_json:
         print(json.dumps(figures, indent=2))
@@ -59,6 +56,7 @@ def report(
         print(f"Simulated: {figures['conversations']} conversations with {figures['reads']} reads.")
         for name in ("hit_rate", "read_wait_hidden", "time_saved", "launches_per_read"):
             print(f"{name:18} {figures[name]:.3f}")
+        print(f"{'wasted':18} {figures['wasted']}")
     if save:
         try:
             patterns.save(save)

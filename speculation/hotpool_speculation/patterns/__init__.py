@@ -1,8 +1,10 @@
-"""Guesses calls from where agents have copied their arguments before. It needs no model.
+"""Guesses calls from where agents have taken their arguments before. It needs no model.
 
-`state` holds a conversation's values, a `pattern` makes calls of them, and `learner` learns their chances.
+`values` finds the values in a message, and `state` holds a conversation's. `candidates` makes calls of them, with the
+`clues` that speak for each, and `learned` has their chances. `study` learns those, and `predictor` uses them.
 """
 
-from hotpool_speculation.patterns.learner import FromPatterns, Patterns
+from hotpool_speculation.patterns.learned import Patterns
+from hotpool_speculation.patterns.predictor import FromPatterns
 
 __all__ = ["FromPatterns", "Patterns"]
