@@ -5,6 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
+from pydantic_ai import Agent, MCPServerTool
+from pydantic_ai.capabilities import NativeTool
+from pydantic_ai.models.openai import OpenAIResponsesModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 from tests.support.asking import ask, each_way
 from tests.support.lab import ANSWER
@@ -151,3 +155,59 @@ def test_no_tool_runs_for_a_draft_and_no_more_than_max_tool_calls(gateway, clien
         ask(client, "chat", "librarian", turns, extra_headers={"x-hotpool-class": "speculative"})
     assert ask(client, "responses", "librarian", turns, max_tool_calls=1).text == ANSWER
     assert len(gateway.lab.journal("tool", record="capped")) == 1
+
+
+@pytest.mark.parametrize("role", ["system", "developer"])
+def test_an_agents_instructions_and_the_clients_make_one_system_message(gateway, client, role):
+    history = [{"role": role, "content": [{"type": "text", "text": "Be kind."}]}, {"role": "user", "content": "Hi"}]
+    replies = [
+        client.chat.completions.with_raw_response.create(model="librarian", messages=history),
+        client.responses.with_raw_response.create(model="librarian", input=history),
+    ]
+    chat, response = (gateway.lab.journal("request", id=each.headers["x-request-id"])[0]["body"] for each in replies)
+    assert chat["messages"] == [{"role": "system", "content": "Be brief.\n\nBe kind."}, history[1]]
+    assert (response["instructions"], [item["role"] for item in response["input"]]) == (
+        "Be brief.\n\nBe kind.",
+        ["user"],
+    )
+
+
+def test_tool_choice_can_name_an_mcp_tool_or_its_server(gateway, client):
+    def sent(**choice):
+        choice = {"type": "mcp", "server_label": "catalog"} | choice
+        options = {"tool_choice": choice, "tools": [{"type": "function", "name": "mine"}]}
+        script = {"script": {"turns": research("elk")[::2]}}
+        reply = client.responses.with_raw_response.create(model="librarian", input="Go", extra_body=script, **options)
+        assert (reply.parse().tool_choice.to_dict(), reply.parse().output[0].name) == (choice, "search")
+        first, second = (
+            gateway.lab.journal("request", id=reply.headers["x-request-id"] + n)[0]["body"] for n in ("", "-2")
+        )
+        assert (second["tool_choice"], second["tools"][0]["name"]) == ("auto", "mine")
+        return first["tool_choice"], first["tools"][0]["name"]
+
+    assert [sent(name="search"), sent()] == [({"type": "function", "name": "search"}, "mine"), ("required", "search")]
+    with pytest.raises(openai.BadRequestError, match="does not offer"):
+        sent(name="serach")
+
+
+@each_way
+def test_with_tool_choice_none_nothing_is_guessed(gateway, client, way):
+    def guesses():
+        return gateway.metric("hotpool_speculation_guesses_total", agent="drafted")
+
+    before = guesses()
+    assert ask(client, way, "drafted", {"think": 0.3}, tool_choice="none").text == ANSWER
+    assert guesses() == before
+
+
+async def test_pydantic_ai_reads_the_stream_of_an_mcp_call(gateway, client):
+    own = openai.AsyncOpenAI(base_url=client.base_url, api_key=client.api_key)
+    tool = MCPServerTool(id="catalog", url=gateway.settings["tool_servers"]["catalog"]["url"])
+    agent = Agent(
+        OpenAIResponsesModel("m", provider=OpenAIProvider(openai_client=own)), capabilities=[NativeTool(tool)]
+    )
+    script = {"extra_body": {"script": {"turns": research("elk")[::2]}}}
+    async with own, agent.run_stream("Go", model_settings=script) as run:
+        assert await run.get_output() == ANSWER
+    call, result, _ = run.all_messages()[-1].parts
+    assert (call.args_as_dict()["tool_args"], "elk-1" in result.content["output"]) == ({"topic": "elk"}, True)

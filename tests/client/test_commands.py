@@ -86,12 +86,14 @@ def test_check_finds_a_tool_server_that_is_down_or_open_to_nobody_and_a_misspelt
     servers = {
         "good": {"url": url, "tools": ["search", "borrow"], "speculate": ["search"]},
         "misspelt": {"url": url, "speculate": ["serach"]},
+        "among_few": {"url": url, "tools": ["get_record"], "speculate": ["get_records"]},
         "down": {"url": f"http://127.0.0.1:{free_port()}/mcp"},
     }
     servers = {name: server | {"allow": ["*"]} for name, server in servers.items()} | {"unused": {"url": url}}
     (lab.folder / "tools.yaml").write_text(json.dumps({"models": {}, "tool_servers": servers}))
     result = lab.hotpool("check", "-c", "tools.yaml")
-    assert re.findall(r"^FAILED +tool server (\w+)", result.stdout, re.M) == ["misspelt", "down", "unused"]
+    assert re.findall(r"^FAILED +tool server (\w+)", result.stdout, re.M) == ["misspelt", "among_few", "down", "unused"]
+    assert "get_records. Did you mean `get_record`?" in result.stdout
     assert ("tools offered: 2" in result.stdout, "serach" in result.stdout, result.returncode) == (True, True, 1)
 
 

@@ -49,6 +49,9 @@ ROUTES = {
     "DELETE /v1/keys/{key_id}": OWNER,
     "POST /cache-tool-output/{response_id}": MEMBER,
     "POST /v1/cache-tool-output/{response_id}": MEMBER,
+    "GET /v1/tool-servers": MEMBER,
+    "POST /mcp/{tool_server}": MEMBER,
+    "DELETE /mcp/{tool_server}": (401, 204, 204),
     "GET /v1/responses/{response_id}": OWNER,
     "GET /v1/responses/{response_id}/input_items": OWNER,
     "POST /v1/responses/{response_id}/cancel": OWNER,
@@ -109,6 +112,7 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
         env=globus.env,
         auth=globus.settings(),
         clusters=clusters,
+        tool_servers={"s": {"url": lab.tool_server().url, "allow": ["*"]}},
         models={"m": lab.model("--audio", routes=["POST /own/a"], capabilities=list(Capability))},
     )
     paths = gateway.get("/openapi.json")["paths"]
@@ -142,6 +146,7 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
         "job": gateway.jobs()[0]["id"],
         "cluster": "local",
         "framework": "vllm",
+        "tool_server": "s",
     }
     messages = {"requests": [{"custom_id": "a", "params": {"model": "m", "script": {"gate": "never"}}}]}
     of_messages = user.post("/v1/messages/batches", json=messages).json()["id"]
@@ -161,6 +166,8 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
             return client.post(path, json={"cluster": "local", "action": "check", "output": "other.csv"})
         if path.endswith(("history", "maintenance")):
             return client.request(method, path, params={"model": "m"}, json={"windows": []})
+        if route == "POST /mcp/{tool_server}":
+            return client.post(path, json={"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
         if "cache-tool-output" in path:
             return client.post(path, json=[])
         return client.request(

@@ -185,9 +185,9 @@ class Lab:
         child.url = f"http://127.0.0.1:{port}/v1"
         return child
 
-    def tool_server(self, *transport):
-        port = free_port()
-        child = self.start_module("tests.support.tool_server", port, self.journal_file, *transport, log="tools.log")
+    def tool_server(self, *args, module="tool_server", port=None):
+        port = port or free_port()
+        child = self.start_module(f"tests.support.{module}", port, self.journal_file, *args, log="tools.log")
         eventually(lambda: listens(port))
         child.url = f"http://127.0.0.1:{port}/mcp"
         return child

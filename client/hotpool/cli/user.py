@@ -32,6 +32,7 @@ def models(
     if name:
         card = call("get", f"/v1/{'provenance' if name.startswith('prov_') else 'models'}/{quote(name, safe='')}")
         facts = {field: card[field] for field in _OF_A_CARD if card.get(field)} | card.get("provenance", card)
+        facts |= {"tools": [tool["name"] for tool in card["tools"]]} if card.get("tools") else {}
         if as_json:
             print(json.dumps(card, indent=2))
         else:
@@ -45,6 +46,13 @@ def models(
         rows = [model.to_dict() for model in client.models.list()]
     columns = ["id", "status", "expected_ready_at", "context_length", "clusters", "aliases", "capabilities"]
     show(rows, columns + ["retires"] * any(row.get("retires") for row in rows), as_json=as_json)
+
+
+def tools(as_json: AsJson = False) -> None:
+    """List the tool servers that you may use with an MCP client."""
+    servers = call("get", "/v1/tool-servers")["data"]
+    named = [server | {"tools": [tool["name"] for tool in server["tools"] or ()]} for server in servers]
+    show(servers if as_json else named, ["id", "url", "tools"], as_json=as_json)
 
 
 def warm(

@@ -7,12 +7,25 @@ from pydantic import Field, SecretStr, field_validator
 from hotpool_core.settings.access import Members
 from hotpool_core.settings.values import ExactUrl, Interval, ModelName, Name, Positive, Section, Size
 
+MCP_ROUTE = "/mcp/"
+_SHORTEST_SECRET = 32  # as RFC 7518 asks of HS256
 
-class ToolServer(Section):
+
+def mcp_path(tool_server: str) -> str:
+    return f"{MCP_ROUTE}{tool_server}"
+
+
+class Guessing(Section):
+    max_launches: Annotated[float, Field(ge=1, le=100)] = 2
+    keep_alive: Annotated[Interval, Field(le=600)] = 60
+
+
+class ToolServer(Guessing):
     """An MCP server, over streamable HTTP or, if its address ends in `/sse`, the older transport."""
 
     url: ExactUrl
     headers: dict[Name, SecretStr] = {}
+    caller_secret: Annotated[SecretStr, Field(min_length=_SHORTEST_SECRET)] | None = None
     allow: Members | None = None
     tools: list[str] | None = None
     speculate: list[str] = []
@@ -30,13 +43,11 @@ class ToolServer(Section):
         return {name: SecretStr(text) for name, text in texts.items()}
 
 
-class Looping(Section):
+class Looping(Guessing):
     """How the gateway runs a tool loop."""
 
     max_turns: Annotated[int, Field(ge=2)] = 12
     timeout: Interval = 600
-    max_launches: Annotated[float, Field(ge=1, le=100)] = 2
-    keep_alive: Annotated[Interval, Field(le=600)] = 60
     draft_model: ModelName | None = None
     draft_samples: Annotated[Positive, Field(le=16)] = 1
 

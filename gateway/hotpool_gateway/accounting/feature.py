@@ -3,6 +3,7 @@
 import time
 
 from hotpool_core.settings import Settings
+from hotpool_core.settings.agents import mcp_path
 from hotpool_core.tasks import Chores
 from hotpool_gateway.accounting.limits.counters import Counters
 from hotpool_gateway.accounting.limits.ledger import SYNC_INTERVAL, Ledger
@@ -29,7 +30,7 @@ class AccountingFeature:
         """Follow it with `restore_budgets`."""
         self._settings = settings
         self.limiter.configure(settings)
-        self.metrics.keep_only([*settings.models, *settings.bases])
+        self.metrics.keep_only([*settings.models, *settings.bases, *map(mcp_path, settings.tool_servers)])
         self.reports.charging.bases = settings.bases
 
     def chores(self) -> Chores:

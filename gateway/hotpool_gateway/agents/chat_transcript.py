@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
-from hotpool_gateway.agents.transcript import Json, Origin, added, as_object
+from hotpool_gateway.agents.transcript import Json, Origin, added, as_object, one_system_text
 from hotpool_gateway.http.sse import Event
 from hotpool_gateway.inference.call import Reply
 from hotpool_gateway.inference.formats.body import Body
@@ -31,7 +31,7 @@ class ChatTranscript:
         self._body = body
         self._fields: Json = dict(body.fields)
         self._model = model
-        self._prefix: list[Message] = []
+        self._instructions: str | None = None
         self._tool_turns: list[Message] = []
         self._usage: Json | None = None  # of the turns before this one
         self._spent = 0
@@ -46,7 +46,11 @@ class ChatTranscript:
 
     @property
     def messages(self) -> list[Message]:
-        return [*self._prefix, *(self._history or self._body.get("messages", list[Message]) or ()), *self._tool_turns]
+        given = self._history or self._body.get("messages", list[Message]) or []
+        if not self._instructions:
+            return [*given, *self._tool_turns]
+        system, rest = one_system_text([self._instructions], given)
+        return [{"role": "system", "content": system}, *rest, *self._tool_turns]
 
     @property
     def message(self) -> Message:
@@ -85,7 +89,7 @@ class ChatTranscript:
     def offer(self, tools: Sequence[Json], instructions: str | None) -> None:
         own = self._body.get("tools", list[Json]) or []
         self._fields["tools"] = [*own, *({"type": "function", "function": tool} for tool in tools)]
-        self._prefix = [{"role": "system", "content": instructions}] if instructions else []
+        self._instructions = instructions
 
     def request(self, *, last: bool = False) -> Json:
         fields = dict(self._fields)

@@ -25,7 +25,7 @@ async def continue_from_cache(
 
     if not (in_engine and cache.guesses and "tools" in call.body.fields and (call.body.stream or call.response_id)):
         return await _continue(call, turns, cache, metrics, ids)
-    async with cache.guesses.passed_on(call, turns, ids):
+    with cache.guesses.passed_on(call, turns, ids):
         return await _continue(call, turns, cache, metrics, ids)
 
 

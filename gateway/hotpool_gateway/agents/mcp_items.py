@@ -17,6 +17,20 @@ def mcp_call(call: Json, origin: Origin, result: ToolResult) -> Json:
     return item | {"status": "failed", "output": None, "error": error}
 
 
+def events_of(item: Json) -> list[Json]:
+    """A finished call, as OpenAI streams one. Some clients put it together from these."""
+    begun = item | {"arguments": "", "status": "in_progress", "output": None, "error": None}
+    own, arguments = {"item_id": item["id"]}, item["arguments"]
+    return [
+        {"type": "response.output_item.added", "item": begun},
+        {"type": "response.mcp_call.in_progress", **own},
+        {"type": "response.mcp_call_arguments.delta", **own, "delta": arguments},
+        {"type": "response.mcp_call_arguments.done", **own, "arguments": arguments},
+        {"type": f"response.mcp_call.{item['status']}", **own},
+        {"type": "response.output_item.done", "item": item},
+    ]
+
+
 def for_the_model(given: Sequence[Json], origins: Mapping[str, Origin]) -> list[Json]:
     """`mcp_call` items and `tool_turns` become function calls: once, if a client sends both."""
     names = {origin: name for name, origin in origins.items()}

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
-from hotpool_gateway.agents.mcp_items import mcp_call
+from hotpool_gateway.agents.mcp_items import events_of, mcp_call
 from hotpool_gateway.agents.response_shapes import valid_item, valid_logprob, valid_part, valid_response
-from hotpool_gateway.agents.transcript import Json, Origin, added, as_object
+from hotpool_gateway.agents.transcript import Json, Origin, added, as_object, one_system_text
 from hotpool_gateway.http.sse import Event
 from hotpool_gateway.inference.call import Reply
 from hotpool_gateway.inference.formats.body import Body
@@ -22,7 +22,7 @@ _HOLDS_AN_OBJECT = re.compile(rb'"(?:response|item|part)":|"logprobs": ?\[\{')
 class ResponsesTranscript:
     history_field = "input"
 
-    def __init__(self, body: Body, ours: Json, given: list[Json], edited: bool) -> None:
+    def __init__(self, body: Body, ours: Json, given: Sequence[Json], edited: bool) -> None:
         """`ours` has the response's fields that are the gateway's to set.
 
         `given` has all the items that the model is to see, and is `edited` if those are not the body's `input`.
@@ -76,9 +76,8 @@ class ResponsesTranscript:
         own = [tool for tool in self._body.get("tools", list[Json]) or () if tool.get("type") != "mcp"]
         self._fields["tools"] = [*own, *({"type": "function", **tool} for tool in tools)]
         if instructions:
-            self._fields["instructions"] = "\n\n".join(
-                filter(None, [instructions, self._body.get("instructions", str)])
-            )
+            both = instructions, self._body.get("instructions", str)
+            self._fields["instructions"], self._given = one_system_text(both, self._given)
         self._rewrites = self._edited = True
 
     def request(self, *, last: bool = False) -> Json:
@@ -176,15 +175,16 @@ class ResponsesTranscript:
         return list(self._turn.get("output") or ())
 
     def _show(self, item: Json) -> list[Event]:
-        place = {"output_index": len(self._output), "item": item}
+        place = {"output_index": len(self._output)}
         self._output.append(item)
-        return [self._event({"type": f"response.output_item.{stage}", **place}) for stage in ("added", "done")]
+        return [self._event(event | place) for event in events_of(item)]
 
     def _as_ours(self, response: Json) -> Json:
         ours = dict(self._ours)
         if self._rewrites:  # what was asked for, not what the engine was sent
             tools = [tool for tool in response.get("tools") or () if tool.get("name") in self._own_tools]
             ours |= {"tools": tools, "instructions": self._body.get("instructions", str)}
+            ours["tool_choice"] = self._body.get("tool_choice", object)
         return valid_response(response | ours, self._body)
 
     @property

@@ -16,20 +16,18 @@ from hotpool_gateway.agents.as_messages import answer_as_messages
 from hotpool_gateway.agents.background import Background, Save
 from hotpool_gateway.agents.chat_transcript import ChatTranscript
 from hotpool_gateway.agents.continuation import continue_from_cache
+from hotpool_gateway.agents.couriers import may_have_plugin
 from hotpool_gateway.agents.inputs import Inputs
-from hotpool_gateway.agents.learner import Learner
 from hotpool_gateway.agents.mcp_items import for_the_model
 from hotpool_gateway.agents.plans import Planner
 from hotpool_gateway.agents.recall import History
 from hotpool_gateway.agents.response_shapes import valid_response
 from hotpool_gateway.agents.responses_transcript import ResponsesTranscript
-from hotpool_gateway.agents.speculation_counts import SpeculationMetrics
 from hotpool_gateway.agents.store import StoredTurn, TurnStore
 from hotpool_gateway.agents.tool_cache import ToolCache
-from hotpool_gateway.agents.tool_loop import Plan, ToolLoop
+from hotpool_gateway.agents.tool_loop import Plan, Services, ToolLoop
 from hotpool_gateway.agents.transcript import Json
 from hotpool_gateway.agents.turns import Turns
-from hotpool_gateway.inference.admit import Inference
 from hotpool_gateway.inference.call import Call, Listener, Reply
 from hotpool_gateway.inference.formats.dialects import DIALECTS, FOR_AGENTS
 from hotpool_gateway.inference.formats.unsupported import refuse_unsupported
@@ -52,24 +50,22 @@ class Agents:
         self,
         settings: Settings,
         catalog: Catalog,
-        inference: Inference,
+        planner: Planner,
         cache: ToolCache,
         store: TurnStore,
         inputs: Inputs,
         background: Background,
-        learner: Learner,
-        metrics: SpeculationMetrics,
+        services: Services,
     ) -> None:
         self._agents = settings.agents
         self._catalog = catalog
-        self._planner = Planner(settings, catalog)
-        self._inference = inference
+        self._planner = planner
+        self._inference = services.inference
         self._cache = cache
         self._store = store
         self._inputs = inputs
         self._background = background
-        self._learner = learner
-        self._metrics = metrics
+        self._services = services
 
     def run(self, call: Call, client: Listener) -> Awaitable[Reply] | None:
         """None for a call that is one plain model turn."""
@@ -176,8 +172,8 @@ class Agents:
 
     def _continue(self, call: Call, turns: Turns) -> Awaitable[Reply]:
         model = self._catalog.get(call.body.model)
-        in_engine = bool(model and not model.adapter and model.settings.tool_cache == "engine")
-        return continue_from_cache(call, turns, self._cache, self._metrics, in_engine=in_engine)
+        in_engine = bool(model and may_have_plugin(model))
+        return continue_from_cache(call, turns, self._cache, self._services.metrics, in_engine=in_engine)
 
     async def _run_tools(
         self, call: Call, plan: Plan, turns: Turns, keep: Callable[[bool], Awaitable[None]] | None
@@ -187,7 +183,7 @@ class Agents:
             draft = self._catalog.canonical(plan.rules.draft_model or plan.model.name)
             call.caller = replace(call.caller, models=call.caller.models | {plan.model.name, draft})
         try:
-            reply = await ToolLoop(call, plan, turns, self._inference).run(self._learner, self._metrics)
+            reply = await ToolLoop(call, plan, turns, self._services).run()
         except (ApiError, asyncio.CancelledError) as error:
             if keep and turns.client.aftermath:  # or the model might repeat its writes in the next turn
                 with suppress(ApiError):

@@ -19,7 +19,8 @@ _MEANINGS = {
     "hits": "Those for which a guess was there.",
     "guesses": "Calls that were started on a guess.",
     "wasted": "Guesses that were never used.",
-    "seconds_saved": "Tools' running time that had passed when they were called.",
+    "seconds_saved": "Waiting for tools that was saved, by the clock.",
+    "early": "Calls that were not guessed, but started from the model's stream.",
 }
 _AMOUNTS = tuple(_MEANINGS)
 
@@ -28,8 +29,9 @@ speculation = sa.Table(
     metadata,
     sa.Column("day", sa.BigInteger, primary_key=True),
     sa.Column("agent", sa.Text, primary_key=True),
-    *(sa.Column(name, sa.BigInteger, nullable=False) for name in _AMOUNTS[:-1]),
+    *(sa.Column(name, sa.BigInteger, nullable=False) for name in _AMOUNTS[:-2]),
     sa.Column("seconds_saved", sa.Double, nullable=False),
+    sa.Column("early", sa.BigInteger, nullable=False, server_default="0"),
 )
 
 
@@ -41,7 +43,7 @@ class DailyCounts:
 
     def add(self, agent: str, counts: Counts) -> None:
         for name in _AMOUNTS:
-            self._unwritten[agent][name] += max(0, getattr(counts, name))
+            self._unwritten[agent][name] += getattr(counts, name)
 
     async def flush(self) -> None:
         async with self._flushing:
@@ -75,7 +77,7 @@ class SpeculationMetrics:
 
     def count(self, agent: str, counts: Counts) -> None:
         for name, counter in self._agents.items():
-            counter.labels(agent).inc(max(0, getattr(counts, name)))
+            counter.labels(agent).inc(max(0, getattr(counts, name)))  # a counter cannot show a loss of time
         self._daily_counts.add(agent, counts)
 
     def count_cached(self, *, calls: int, hit: bool) -> None:

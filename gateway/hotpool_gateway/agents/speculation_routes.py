@@ -14,7 +14,7 @@ def speculation_router(daily_counts: DailyCounts) -> APIRouter:
 
     @router.get("/speculation")
     async def speculation_sums(period: Annotated[Period, Query()]) -> dict[str, list[dict[str, Any]]]:
-        """By agent. Of `tool cache`, whose guesses are the clients' own, only `reads` and `hits` are known."""
+        """By agent or MCP route. Of `tool cache`, which holds clients' guesses, only `reads` and `hits` are known."""
         since, until = epoch(period.since) if period.since else 0, epoch(period.until) if period.until else FOR_EVER
         return {"data": await daily_counts.sums(since, until)}
 

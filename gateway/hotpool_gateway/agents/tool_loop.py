@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import msgspec
@@ -10,10 +11,14 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings.agents import Looping
+from hotpool_gateway.agents.couriers import Couriers, may_have_plugin
 from hotpool_gateway.agents.learner import Learner
 from hotpool_gateway.agents.speculation_counts import SpeculationMetrics
-from hotpool_gateway.agents.tool_servers import Tool
-from hotpool_gateway.agents.transcript import Origin, as_object, snapshot
+from hotpool_gateway.agents.tools.results import as_text, capped
+from hotpool_gateway.agents.tools.servers import Tool
+from hotpool_gateway.agents.tools.sessions import Session
+from hotpool_gateway.agents.tools.writes import Writes
+from hotpool_gateway.agents.transcript import Json, Origin, as_object, snapshot
 from hotpool_gateway.agents.truncation import ToolOutputs, cut
 from hotpool_gateway.agents.turns import Clock, Turns
 from hotpool_gateway.http.requests import new_request_id
@@ -40,20 +45,31 @@ class Plan:
     tools: Mapping[str, Tool]
     instructions: str | None
     origins: Mapping[str, Origin]  # of each of the tools
+    first_choice: Json  # the request's fields for its first turn, if its `tool_choice` names a server's tools
+
+
+@dataclass(frozen=True)
+class Services:
+    inference: Inference
+    learner: Learner
+    writes: Writes
+    couriers: Couriers
+    metrics: SpeculationMetrics
 
 
 class ToolLoop:
-    def __init__(self, call: Call, plan: Plan, turns: Turns, inference: Inference) -> None:
+    def __init__(self, call: Call, plan: Plan, turns: Turns, services: Services) -> None:
         self._call = call
         self._plan = plan
         self._turns = turns
-        self._inference = inference
+        self._services = services
+        self._sessions = {tool.server: Session(tool.server, call.caller) for tool in plan.tools.values()}
         self._kinds = {name: tool.kind for name, tool in plan.tools.items()}
         self._binding = binding_fields(lambda name: call.body.get(name, object))
         self._writes: list[str] = []
 
-    async def run(self, learner: Learner, metrics: SpeculationMetrics) -> Reply:
-        plan, transcript = self._plan, self._turns.transcript
+    async def run(self) -> Reply:
+        plan, transcript, learner = self._plan, self._turns.transcript, self._services.learner
         if self._call.urgency is Urgency.SPECULATIVE:
             raise ApiError(400, "The gateway runs no tools for a draft. Name a model.", param="model")
         if self._call.retried and ToolKind.WRITE in self._kinds.values():
@@ -74,15 +90,26 @@ class ToolLoop:
             async with speculator, asyncio.timeout(plan.rules.timeout) as limit:
                 if self._call.in_background or self._call.body.get("background", bool):  # nobody waits for it
                     self._turns.clock = Clock(limit)
-                await self._loop(speculator)
+                with self._told_to_the_engine(speculator):
+                    await self._loop(speculator)
         except TimeoutError:
             message = f"The agent was not done in {plan.rules.timeout:g} s."
             raise ApiError(504, message, code="agent_timeout", headers={"x-should-retry": "false"}) from None
         finally:
-            metrics.count(plan.name, speculator.counts)
+            self._services.metrics.count(plan.name, speculator.counts)
+            for session in self._sessions.values():
+                session.close()
         transcript = self._turns.transcript  # each turn has its own snapshot
-        learner.learn(plan.name, [*transcript.messages, transcript.message], speculator.kind, start)
+        learner.learn(plan.name, plan.tools, [*transcript.messages, transcript.message], start)
         return await self._turns.finish(hidden=plan.tools)
+
+    def _told_to_the_engine(self, speculator: Speculator) -> AbstractContextManager[None]:
+        async def guessed() -> list[Json]:
+            return [{"name": call.name, "arguments": call.arguments} for call in speculator.guessed]
+
+        if not may_have_plugin(self._plan.model):
+            return nullcontext()
+        return self._services.couriers.sent_with(self._call, self._turns, guessed, speculator.changed)
 
     async def _loop(self, speculator: Speculator) -> None:
         turns, body = self._turns, self._call.body
@@ -124,6 +151,7 @@ class ToolLoop:
             if most:
                 fields[transcript.history_field] = ToolOutputs(history, messages, plan.tools).cut_to(most)
             if not last:
+                fields |= {} if turns.count else plan.first_choice
                 speculator.begin_turn(messages)
             try:
                 return await turns.next(fields | {"model": plan.model.name}, _always, announcement)
@@ -135,9 +163,21 @@ class ToolLoop:
     async def _run_tool(self, call: ToolCall) -> str:
         if not (tool := self._plan.tools.get(call.name)):
             raise ToolFailed(f"there is no tool `{call.name}`.")
-        if tool.kind is ToolKind.WRITE:
+        if tool.kind is not ToolKind.WRITE:
+            return await self._output_of(tool, call)
+        async with self._services.writes.recorded(self._call.caller, tool, self._call.id):
             self._note_write(call)
-        return await tool.server.call(tool.name, call.arguments)
+            return await self._output_of(tool, call)
+
+    async def _output_of(self, tool: Tool, call: ToolCall) -> str:
+        most = tool.server.settings.max_output
+        try:
+            result = await self._sessions[tool.server].call(tool.name, call.arguments)
+        except ToolFailed as failure:
+            raise ToolFailed(capped(str(failure), most)) from None
+        if result.is_error:
+            raise ToolFailed(capped(as_text(result), most))
+        return capped(as_text(result), most)
 
     def _note_write(self, call: ToolCall) -> None:
         """Whatever goes wrong from here on, a retry would repeat it."""
@@ -169,7 +209,7 @@ class ToolLoop:
             only_budgets=True,
         )
         try:
-            reply = await self._inference.run(draft, Listener())
+            reply = await self._services.inference.run(draft, Listener())
         except ApiError:  # it is cold, busy, or not for this person
             return None
         message: Message = as_object(reply.body)["choices"][0]["message"]

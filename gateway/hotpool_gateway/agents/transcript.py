@@ -1,14 +1,15 @@
 """A transcript holds a response's model turns in one API's dialect, and makes one response of them."""
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from hotpool_gateway.http.sse import Event
 from hotpool_gateway.inference.call import Reply
-from hotpool_speculation.calls import Message, ToolCall
+from hotpool_speculation.calls import Message, ToolCall, text_of
 from hotpool_speculation.speculator import ToolResult
 
 Json = dict[str, Any]
@@ -78,6 +79,13 @@ class Transcript(Protocol):
 
     def finish(self, held: Sequence[Event], hidden: Collection[str] = ()) -> tuple[list[Event], Reply]:
         """End the response with this turn."""
+
+
+def one_system_text(instructions: Iterable[str | None], history: Sequence[Json]) -> tuple[str, Sequence[Json]]:
+    """Those and the system messages that the history begins with, and the rest of it. Some templates take only one."""
+    own = list(takewhile(lambda entry: entry.get("role") in ("system", "developer"), history))
+    texts = [*instructions, *(text_of(entry.get("content")) for entry in own)]
+    return "\n\n".join(filter(None, texts)), history[len(own) :]
 
 
 def added(total: Any, more: Any) -> Any:

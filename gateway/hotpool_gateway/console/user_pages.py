@@ -27,11 +27,13 @@ async def refused(api: SessionApi) -> Response:
 @router.get("/models")
 async def models(api: SessionApi, model: str = "", task: str = "") -> Response:
     listed, chosen = await _models(api, model)
+    tool_servers = await api.rows("/v1/tool-servers")
     if not (card := next((each for each in listed if each["id"] == chosen), None)):
-        return await show(api, "models", models=[])
+        return await show(api, "models", models=[], tool_servers=tool_servers)
     task = task if task in (tasks := tasks_of(card)) else tasks[0]
     shown = {
         "card": card,
+        "tool_servers": tool_servers,
         "tasks": tasks,
         "task": task,
         "snippets": snippets_of(api.request.app.state.public_url, card, task),

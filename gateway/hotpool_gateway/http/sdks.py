@@ -1,4 +1,4 @@
-"""Where OpenAI's and Anthropic's APIs differ on routes that both have."""
+"""Where the SDKs' protocols differ in what all routes have: errors and pages."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -7,6 +7,7 @@ from pydantic import Field
 from starlette.types import Scope
 
 from hotpool_core.errors import ApiError
+from hotpool_core.settings.agents import MCP_ROUTE
 
 Metadata = Annotated[
     dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]], Field(max_length=16)
@@ -18,6 +19,8 @@ def is_anthropic(scope: Scope) -> bool:
 
 
 def error_body(scope: Scope, error: ApiError) -> dict[str, Any]:
+    if scope["path"].startswith(MCP_ROUTE):  # JSON-RPC, whose codes of its own are all negative
+        return {"jsonrpc": "2.0", "id": None, "error": {"code": error.status, "message": error.message}}
     return error.anthropic() if is_anthropic(scope) else error.openai()
 
 

@@ -59,9 +59,13 @@ async def _current(request: Request) -> Caller:
 CurrentCaller = Annotated[Caller, Depends(_current)]
 
 
+def vouched_name(caller: Caller) -> str | None:
+    """Only Globus vouches for a name. A service key's, or its end user's, is whatever someone typed."""
+    return caller.name.lower() if caller.person.startswith("globus:") else None
+
+
 def is_listed(caller: Caller, members: Sequence[str]) -> bool:
-    # Only Globus vouches for a name. A service key's, or its end user's, is whatever someone typed.
-    username = caller.name.lower() if caller.person.startswith("globus:") else None
+    username = vouched_name(caller)
     return any(member in caller.groups or member == EVERYONE or member.lower() == username for member in members)
 
 

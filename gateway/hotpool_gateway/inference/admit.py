@@ -4,8 +4,10 @@ An admitted call goes on to `attempts.py`. However a call ends, it then goes to 
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager
+from dataclasses import dataclass, field
 from functools import partial
 
 from hotpool_core.errors import ApiError
@@ -26,6 +28,12 @@ from hotpool_gateway.inference.slot import claim_of
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.fleet import FleetView
 from hotpool_gateway.routing.listing import Listing
+
+
+@dataclass
+class Use:
+    status: int  # for its usage record
+    headers: dict[str, str] = field(default_factory=dict)  # which say how much is left of the limits
 
 
 class Inference:
@@ -71,6 +79,21 @@ class Inference:
         if outcome.reply:
             return outcome.reply
         raise outcome.error.copy() if outcome.error else asyncio.CancelledError
+
+    @asynccontextmanager
+    async def without_a_model(self, caller: Caller, route: str, request_id: str) -> AsyncIterator[Use]:
+        """Admits and meters a request that takes no tokens. In usage, its route stands for the model."""
+        wish, reservation = Wish(caller, route, Tokens, made_at=time.monotonic()), None
+        use = Use(CLIENT_LEFT)
+        try:
+            reservation = self._limiter.reserve(wish) or await self._limiter.reserve_in_turn(wish, wish.made_at)
+            use.headers = reservation.headers
+            yield use
+        except ApiError as refusal:
+            use.status = refusal.status
+            raise
+        finally:
+            self._meter.charge_plainly(wish, request_id, use.status, reservation)
 
     def still_open(self, caller: Caller, model: str) -> AbstractContextManager[None]:
         """A call whose reply its client has not taken yet counts as running."""

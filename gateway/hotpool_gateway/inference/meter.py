@@ -2,7 +2,7 @@
 
 import time
 
-from hotpool_gateway.accounting.limits.limiter import Limiter, Reservation
+from hotpool_gateway.accounting.limits.limiter import Limiter, Reservation, Wish
 from hotpool_gateway.accounting.metrics import RequestMetrics
 from hotpool_gateway.accounting.usage.recorder import UsageRecorder
 from hotpool_gateway.accounting.usage.tables import UsageRecord
@@ -35,6 +35,32 @@ class Meter:
         elif outcome.replica or outcome.status != 503:  # or else it only goes on waiting
             self._metrics.background.append(record)
         return record
+
+    def charge_plainly(self, wish: Wish, request_id: str, status: int, reservation: Reservation | None) -> None:
+        """For a request without a model, which counts as that and nothing more."""
+        caller, route = wish.caller, wish.model
+        record = UsageRecord(
+            time=time.time(),
+            id=request_id,
+            person=caller.person,
+            name=caller.name,
+            group=self._catalog.charged_group(caller, None, None),
+            model=route,
+            cluster="",
+            route=route,
+            key_id=caller.key_id,
+            status=status,
+            input_tokens=0,
+            output_tokens=0,
+            estimated=False,
+            waited=0,
+            duration=time.monotonic() - wish.made_at,
+            first_token_after=None,
+        )
+        if reservation:
+            self._limiter.settle(reservation, 0)
+        self.recorder.add(record)
+        self._metrics.interactive.append(record)
 
 
 def usage_record(catalog: Catalog, call: Call, model: str, outcome: Outcome) -> UsageRecord:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from starlette.types import Scope
 
+from hotpool_core.settings.agents import MCP_ROUTE
 from hotpool_gateway.inference.formats.dialects import DIALECTS, OWN_ROUTE, Dialect
 from hotpool_gateway.routing.catalog import Catalog
 
@@ -60,4 +61,4 @@ def _usual(path: str) -> str | None:
         return bare
     if f"/v1{bare}" in DIALECTS or bare[1:].partition("/")[0] in _UNDER_V1:
         return f"/v1{bare}"
-    return path.rstrip("/") if path.startswith(("/v1/", "/resource_server/")) else None
+    return path.rstrip("/") if path.startswith(("/v1/", "/resource_server/", MCP_ROUTE)) else None

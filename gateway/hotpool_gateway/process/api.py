@@ -18,6 +18,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from hotpool_core import file_tasks
 from hotpool_core.errors import ApiError, unavailable
+from hotpool_core.settings.agents import MCP_ROUTE
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.member import Member
 from hotpool_gateway.http.bodies import ClientLeft, Headers, read_body
@@ -39,7 +40,7 @@ _UPLOADS = {("POST", "/v1/files"), ("POST", "/v1/messages/batches")}  # they rea
 _ERRANDS = f"{file_tasks.ROUTE}/"  # these check a token of their own, and then bound their bodies
 _DOCS_FILES = "/docs/static"
 _TOOL_CACHE = ("/cache-tool-output/", "/v1/cache-tool-output/")  # it bounds what it decodes
-_MOST_VALUES = 2000
+_MOST_VALUES, _MOST_FOR_A_TOOL = 2000, 20_000
 
 
 def api_holdings() -> Holdings:
@@ -87,7 +88,10 @@ class GuardedApi:
                 holding = scope["state"]["holding"] = Holding(self._holdings, caller.person)
                 if (scope["method"], path) not in _UPLOADS:
                     receive = await self._read(scope, headers, receive, holding)
-            async with holding.seat() if holding else nullcontext():
+            # A tool's call only waits, and those that a client makes side by side must run so.
+            if holding and path.startswith(MCP_ROUTE):
+                await holding.turn()
+            async with holding.seat() if holding and not path.startswith(MCP_ROUTE) else nullcontext():
                 await self._api(scope, receive, send_with_id)
         except ApiError as error:
             await _render(scope, error)(scope, receive, send_with_id)
@@ -117,10 +121,9 @@ class GuardedApi:
         body = await read_body(headers, receive, holding)
         if body:  # which may have been held back until after a revocation
             await self._gate.authenticate(scope, headers)
-        if not scope["path"].startswith(_TOOL_CACHE) and has_more_than(
-            body, values=_MOST_VALUES, containers=_MOST_VALUES
-        ):
-            raise ApiError(400, f"The body has more than {_MOST_VALUES:,} values.", code="invalid_json")
+        most = _MOST_FOR_A_TOOL if scope["path"].startswith(MCP_ROUTE) else _MOST_VALUES
+        if not scope["path"].startswith(_TOOL_CACHE) and has_more_than(body, values=most, containers=most):
+            raise ApiError(400, f"The body has more than {most:,} values.", code="invalid_json")
         return _replay(body, receive)
 
 

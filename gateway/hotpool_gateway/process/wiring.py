@@ -101,8 +101,10 @@ class Parts:
 
         self.identity = IdentityFeature(settings, database, vault, public_url, cleanup)
         notifications = RedisNotifications(redis, deployment) if redis else Notifications()
-        self.agents = AgentsFeature(settings, database, self._expiring_store, notifications, registry, self.in_flight)
-        cleanup.push_async_callback(self.agents.learner.aclose)
+        self.agents = AgentsFeature(
+            settings, database, self._expiring_store, notifications, registry, self.in_flight, public_url
+        )
+        cleanup.push_async_callback(self.agents.aclose)
         self._batches = BatchContext(database, settings)
         self._batch_runner = Runner(self._batches, self.controller.note_backlogs)
         self._reach = Reach(self._sites.runner, public_url, vault.derive("errands"))
@@ -153,7 +155,7 @@ class Parts:
         agents = self.agents.configure(settings, catalog, inference)
         self._batches.configure(settings, catalog, inference, agents.run, identity.absent)
         routers = [
-            models_router(catalog, controller.view),
+            models_router(catalog, controller.view, self.agents.planner.tools_of),
             self._provenances.router(),
             *identity.routers(catalog.name_of),
             own_usage_router(accounting.reports, accounting.limiter, catalog.names_open_to, catalog.behind_agents_of),

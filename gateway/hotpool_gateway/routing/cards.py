@@ -79,6 +79,12 @@ class ProvenanceView(BaseModel):
     quantization: str | None
 
 
+class ToolCard(BaseModel):
+    name: str
+    description: str
+    read_only: bool = Field(description="As the service's settings have it.")
+
+
 class ModelCard(BaseModel):
     id: str
     object: Literal["model"] = "model"
@@ -100,6 +106,7 @@ class ModelCard(BaseModel):
     successor: str | None
     parent: str | None = Field(description="For a LoRA adapter: its base model.")
     agent_of: str | None = Field(default=None, description="For an agent: its model.")
+    tools: list[ToolCard] | None = Field(default=None, description="For an agent, once its tool servers have answered.")
 
 
 class ModelList(BaseModel):

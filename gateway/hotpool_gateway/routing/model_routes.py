@@ -1,6 +1,7 @@
 """`/v1/models`, in OpenAI's shape or in Anthropic's."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any
@@ -12,23 +13,24 @@ from hotpool_core.errors import ApiError
 from hotpool_gateway.http.listings import converted
 from hotpool_gateway.http.sdks import anthropic_page, is_anthropic
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
-from hotpool_gateway.routing.cards import CARDS_AT_ONCE, ModelCard, ModelList, model_card
+from hotpool_gateway.routing.cards import CARDS_AT_ONCE, ModelCard, ModelList, ToolCard, model_card
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.fleet import FleetView
 from hotpool_gateway.routing.listing import Listing
 
+ToolsOf = Callable[[str], Awaitable[list[ToolCard] | None]]
 ForAnthropic = Annotated[str | None, Query(include_in_schema=False)]
 
 
-def models_router(catalog: Catalog, fleet: Callable[[], FleetView]) -> APIRouter:
+def models_router(catalog: Catalog, fleet: Callable[[], FleetView], tools_of: ToolsOf) -> APIRouter:
     router = APIRouter(tags=["models"])
 
     def card(model: Listing, caller: Caller) -> ModelCard:
         return model_card(model, sorted(model.clusters - catalog.barred_clusters(caller)), fleet())
 
-    def agent_card(name: str, model: Listing, caller: Caller) -> ModelCard:
+    async def agent_card(name: str, model: Listing, caller: Caller) -> ModelCard:
         own = {"id": name, "aliases": [], "agent_of": model.name, "parent": None, "capabilities": ["chat", "tools"]}
-        return card(model, caller).model_copy(update=own)
+        return card(model, caller).model_copy(update=own | {"tools": await tools_of(name)})
 
     @router.get("/v1/models", response_model=ModelList)
     async def list_models(
@@ -38,7 +40,7 @@ def models_router(catalog: Catalog, fleet: Callable[[], FleetView]) -> APIRouter
         before_id: ForAnthropic = None,
         limit: Annotated[int, Query(ge=1, include_in_schema=False)] = 1000,
     ) -> ModelList | Response:
-        agents = [agent_card(name, model, caller) for name, model in catalog.agents_open_to(caller).items()]
+        agents = await asyncio.gather(*(agent_card(*pair, caller) for pair in catalog.agents_open_to(caller).items()))
         cards = await converted(partial(card, caller=caller), catalog.open_to(caller), CARDS_AT_ONCE) + agents
         if not is_anthropic(request.scope):
             return ModelList(data=cards)
@@ -49,7 +51,7 @@ def models_router(catalog: Catalog, fleet: Callable[[], FleetView]) -> APIRouter
     @router.get("/v1/models/{model:path}", response_model=ModelCard)
     async def retrieve_model(model: str, caller: CurrentCaller, request: Request) -> Response:
         listing = catalog.find_behind(model, caller)
-        found = agent_card(model, listing, caller) if catalog.is_agent(model) else card(listing, caller)
+        found = await agent_card(model, listing, caller) if catalog.is_agent(model) else card(listing, caller)
         body = _for_anthropic(found) if is_anthropic(request.scope) else found.model_dump(mode="json")
         return JSONResponse(body, headers=listing.headers)
 

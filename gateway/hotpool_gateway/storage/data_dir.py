@@ -19,13 +19,14 @@ STAGING = ".staging"
 RESTORING = ".restoring"  # it exists while a restore has replaced only some of the deployment
 # With the database, these are the deployment. All else in the folder can be made again.
 KEPT = (FOLDER_ID, SECRET_KEY, "files", "batches", "patterns")
+PATTERNS_LOCK = "patterns.lock"
 PATTERNS = f"patterns/{'[0-9a-f]' * 16}.json"
 
 _LEAST_FREE = 100 << 20
 _OURS = (
     *KEPT,
     *(STAGING, RESTORING, "replaced-????????-??????*", "jobs", "hotpool.db*", "hotpool.log", "admin.key", "up.yaml"),
-    *(IN_USE, TRANSFERS, "migrate.lock", "secret.lock", "serve.lock"),
+    *(IN_USE, TRANSFERS, PATTERNS_LOCK, "migrate.lock", "secret.lock", "serve.lock"),
 )
 
 

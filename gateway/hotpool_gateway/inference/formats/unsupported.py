@@ -36,7 +36,7 @@ def refuse_unsupported(body: Body, model: Model | None) -> None:
     for tool in body.get("tools", list[dict[str, Any]]) or ():
         _check_tool(tool, model)
     choice = body.get("tool_choice", object)
-    if isinstance(choice, dict) and (kind := str(choice.get("type"))[:100]) not in ("function", "custom"):
+    if isinstance(choice, dict) and (kind := str(choice.get("type"))[:100]) not in ("function", "custom", "mcp"):
         message = f"A `tool_choice` of type `{kind}` is not supported. Offer only the tools that may be called."
         raise _refusal(message, "tool_choice")
 

@@ -14,10 +14,11 @@ from hotpool_core.errors import ApiError, HotpoolError
 from hotpool_core.replicas import Assignment
 from hotpool_core.secrets import without_credentials
 from hotpool_core.settings import Model, Server, Settings
+from hotpool_core.settings.values import nearest
 from hotpool_endpoints.engines.install import find_program
 from hotpool_gateway.accounting.limits.counters import CountersUnavailable, Fill, Share
 from hotpool_gateway.accounting.limits.redis_counters import NO_RETRIES, RedisCounters
-from hotpool_gateway.agents.tool_servers import McpServer
+from hotpool_gateway.agents.tools.servers import McpServer
 from hotpool_gateway.control.jobs import JobRecords
 from hotpool_gateway.control.joining import redis_conflict, redis_mark
 from hotpool_gateway.control.peers import Peers
@@ -183,9 +184,9 @@ async def _tool_server(server: McpServer) -> str:
     except ApiError:
         raise HotpoolError("It does not list its tools. Check `url` and `headers`.") from None
     settings = server.settings
-    named = [*settings.speculate, *settings.pure] if settings.tools is None else settings.tools
-    if missing := sorted(named - tools.keys()):
-        raise HotpoolError(f"The settings name tools that it does not offer: {', '.join(missing)}.")
+    if missing := sorted([*(settings.tools or ()), *settings.speculate, *settings.pure] - tools.keys()):
+        hint = nearest(missing[0], tools)
+        raise HotpoolError(f"The settings name tools that it does not offer: {', '.join(missing)}. {hint}".strip())
     return f"tools offered: {len(tools)}"
 
 
