@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hotpool.agent.run import AgentResult, run_agent, run_agent_async
+    from hotpool.agent.speculate import speculate
     from hotpool.agent.toolbox import Toolbox
     from hotpool.batch.library import run_batch
     from hotpool.service import connect, connect_async
@@ -22,6 +23,7 @@ __all__ = [
     "run_agent",
     "run_agent_async",
     "run_batch",
+    "speculate",
 ]
 
 # Loaded on first use: the node agent imports this package too, and has no use for the OpenAI SDK.
@@ -29,6 +31,7 @@ _HOMES = {
     **dict.fromkeys(["AgentResult", "run_agent", "run_agent_async"], "hotpool.agent.run"),
     **dict.fromkeys(["connect", "connect_async"], "hotpool.service"),
     "run_batch": "hotpool.batch.library",
+    "speculate": "hotpool.agent.speculate",
     "HotpoolError": "hotpool_core.errors",
     "Patterns": "hotpool_speculation.patterns",
     "Toolbox": "hotpool.agent.toolbox",

@@ -41,7 +41,7 @@ class Speculation(RunHooks[Any]):
     def __init__(self, toolbox: Toolbox, predictors: Sequence[Predictor] = ()) -> None:
         chosen = [FromPatterns(toolbox.patterns, toolbox.thread), *predictors]
         self._speculator = Speculator(
-            toolbox.run, toolbox.kinds, chosen, budget=toolbox.budget, keep_alive=toolbox.keep_alive
+            self._run_tool, toolbox.kinds, chosen, budget=toolbox.budget, keep_alive=toolbox.keep_alive
         )
         self.counts = self._speculator.counts
         self.tools: list[Tool] = [
@@ -49,6 +49,7 @@ class Speculation(RunHooks[Any]):
             for f in (schema["function"] for schema in toolbox.schemas)
         ]
         self._toolbox = toolbox
+        self._context: Any = None
         self._messages: list[Message] = []
         self._order: list[str] = []  # the ids of this turn's calls
         self._begun: dict[str, tuple[ToolKind, asyncio.Event]] = {}
@@ -61,7 +62,7 @@ class Speculation(RunHooks[Any]):
         await self._toolbox.learn(self._messages)
 
     async def on_llm_start(self, context: Any, agent: Any, system_prompt: str | None, input_items: list[Any]) -> None:
-        self._messages = as_messages(input_items)
+        self._context, self._messages = context, as_messages(input_items)
         self._speculator.begin_turn(self._messages)
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
@@ -75,6 +76,9 @@ class Speculation(RunHooks[Any]):
         )
         if not all(harmless):  # another tool of the agent's, which may write
             self._speculator.discard()
+
+    async def _run_tool(self, call: ToolCall) -> str:
+        return await self._toolbox.run(call, self._context)
 
     async def _invoke(self, context: ToolContext[Any], arguments: str) -> str:
         """The SDK starts a turn's calls together, but for those that await approval. Here none passes a write."""

@@ -3,8 +3,10 @@ import threading
 from typing import Annotated, Literal
 
 import agents
+import langchain_core.tools
 import openai
 import pydantic
+import pydantic_ai
 import pytest
 
 import hotpool
@@ -164,3 +166,42 @@ async def test_a_default_that_is_a_field_is_passed_as_its_value():
         return limit
 
     assert await tools.run(ToolCall.of("count", {})) == "5"
+
+
+def lookup(shelf: str) -> str:
+    """Look at a shelf."""
+    return f"Books of {shelf}"
+
+
+def with_context(ctx: agents.RunContextWrapper, shelf: str) -> str:
+    """Look at a shelf."""
+    return f"{ctx.context or 'Books'} of {shelf}"
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        agents.function_tool(lookup),
+        agents.function_tool(with_context),
+        with_context,
+        langchain_core.tools.tool(lookup),
+        pydantic_ai.Tool(lookup),
+    ],
+    ids=["Agents SDK", "Agents SDK with a context", "a context", "LangChain", "pydantic-ai"],
+)
+def test_a_toolbox_takes_other_frameworks_tools(client, tool):
+    (tools := hotpool.Toolbox()).add(tool, speculate=True)
+    [function] = [entry["function"] for entry in tools.schemas]
+    assert (function["description"], [*function["parameters"]["properties"]]) == ("Look at a shelf.", ["shelf"])
+    assert outputs(run(client, tools, [{"calls": [[function["name"], {"shelf": "A1"}]]}, {}])) == ["Books of A1"]
+
+
+async def test_in_the_agents_sdk_a_toolboxs_tool_gets_the_runs_context(client):
+    agents.set_tracing_disabled(True)
+    (tools := hotpool.Toolbox()).add(with_context, name="look")
+    model = agents.OpenAIResponsesModel("m", openai.AsyncOpenAI(base_url=client.base_url, api_key=client.api_key))
+    settings = agents.ModelSettings(extra_body={"script": {"turns": [{"calls": [LOOK]}, {}]}})
+    async with Speculation(tools) as speculation:
+        agent = agents.Agent(name="a", model=model, tools=speculation.tools, model_settings=settings)
+        result = await agents.Runner.run(agent, "Go", hooks=speculation, context="Maps")
+    assert result.new_items[1].output == "Maps of A1"

@@ -21,6 +21,8 @@ EXTRAS = ("agents", "parquet", "excel", "pdf")
 IN_THEIR_OWN_ENVIRONMENTS = {"PIL", "transformers", "vllm", "globus_compute_endpoint"}
 # SQLAlchemy and `zoneinfo` load these.
 NEVER_IMPORTED = {"aiosqlite", "tzdata"}
+# Their tools are wrapped for programs that have imported them already.
+FRAMEWORKS = {"langchain-core", "langgraph", "pydantic-ai-slim"}
 IN_NEWER_PYTHONS = {"compression"}
 
 providers = cache(packages_distributions)
@@ -51,11 +53,14 @@ def imported(*folders, but=None):
 
 
 def test_hotpool_declares_just_what_it_imports():
-    assert imported(*SOURCE) == declared(WHOLE, "agents").keys() - NEVER_IMPORTED
+    assert imported(*SOURCE) - FRAMEWORKS == declared(WHOLE, "agents").keys() - NEVER_IMPORTED
 
 
 def test_the_client_declares_just_what_it_imports():
-    assert imported("client/hotpool", "core", "speculation", but="operator") == declared(CLIENT, *EXTRAS).keys()
+    assert (
+        imported("client/hotpool", "core", "speculation", but="operator") - FRAMEWORKS
+        == declared(CLIENT, *EXTRAS).keys()
+    )
 
 
 def test_what_the_tests_and_benchmarks_import_is_declared():

@@ -9,6 +9,7 @@ import pytest
 
 import hotpool
 from hotpool_endpoints.vllm_plugin import GUESSES, TAG_HEADER
+from tests.support.frameworks import langgraph_sync
 from tests.support.granite import CHAIN, CHAIN_QUESTION, OwnSocket, granite, tool
 from tests.support.waiting import eventually
 
@@ -183,14 +184,26 @@ def test_a_response_goes_on_from_the_tool_cache_and_can_be_followed(gateway, eng
     assert followed.usage.input_tokens > reply.usage.input_tokens / 2
 
 
-def test_an_mcp_agent_finishes_its_task_and_then_guesses_it(gateway):
+def test_an_mcp_agent_finishes_its_task_and_then_guesses_it_with_the_plugin(gateway, engine):
     for city in ("Paris", "Rome"):
         question = [{"role": "user", "content": f"What is the weather in {city}?"}]
-        reply = gateway.openai.chat.completions.create(
-            model="forecaster", messages=question, temperature=0, max_tokens=80
-        )
+        with counting(engine) as counts:
+            reply = gateway.openai.chat.completions.create(
+                model="forecaster", messages=question, temperature=0, max_tokens=80
+            )
         assert "17" in reply.choices[0].message.content
     assert gateway.metric("hotpool_speculation_hits_total") == 1
+    assert (counts["requests"], counts["accepted"] > 15) == (1, True)
+
+
+def test_a_langgraph_agent_gets_a_hit_and_the_same_conversation(gateway):
+    def read_file(path: str) -> str:
+        """Read a file"""
+        return CHAIN[path]
+
+    tools, options = hotpool.speculate([read_file], read_only=[read_file]), {"temperature": 0, "max_tokens": 60}
+    plain, guessed = (langgraph_sync(gateway.openai, each, CHAIN_QUESTION, **options) for each in ([read_file], tools))
+    assert (guessed, guessed[:3], tools.counts.hits) == (plain, list(CHAIN.values()), 1)
 
 
 def test_with_a_schema_an_agent_uses_its_tools_and_then_answers_in_it(gateway):

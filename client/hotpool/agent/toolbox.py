@@ -2,38 +2,33 @@
 
 import asyncio
 import copy
-import inspect
 import logging
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
-import pydantic
-from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
-from hotpool.agent.threads import in_own_thread
+from hotpool.agent.frameworks import Described, framework_of
+from hotpool.agent.plain import described_function
 from hotpool_core.errors import HotpoolError
 from hotpool_speculation.budget import Budget
 from hotpool_speculation.calls import Message, ToolCall, ToolKind, as_output
 from hotpool_speculation.patterns import Patterns
+from hotpool_speculation.patterns.study import Study
 from hotpool_speculation.speculator import KEEP_ALIVE, ToolFailed
 
 log = logging.getLogger(__name__)
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+Function = TypeVar("Function")  # or another framework's tool
 
 
 @dataclass(frozen=True)
 class _Tool:
-    function: Callable[..., Any]
-    arguments: type[pydantic.BaseModel]
-    description: str
+    described: Described
     kind: ToolKind
     timeout: float | None
 
@@ -83,18 +78,26 @@ class Toolbox:
     ) -> Function | Callable[[Function], Function]:
         """A decorator for a plain or async function. Its signature is the schema, and its docstring the description.
 
+        It also takes a tool of the Agents SDK's, LangChain's or pydantic-ai's.
+
         `speculate=True` says that it changes nothing, is cheap, and may run at any time, beside others.
         `pure=True` says that it changes nothing, but is not worth guessing. Any other tool counts as a write.
         """
 
         def register(function: Function) -> Function:
-            own_name = name or getattr(function, "__name__", "")
+            framework = framework_of(function)
+            own_name = name or getattr(function, "name" if framework else "__name__", "")
+            if not (framework or callable(function)):
+                raise HotpoolError(f"A {type(function).__name__} is not a function, nor a tool that wraps one.")
             if not re.fullmatch(r"[\w-]{1,64}", own_name, re.ASCII) or own_name in self._tools:
                 raise HotpoolError(f"`{own_name}` is taken, or cannot name a tool. Give another, as `name=`.")
-            kind = ToolKind.READ if speculate else ToolKind.PURE if pure else ToolKind.WRITE
-            self._tools[own_name] = _Tool(
-                function, _arguments_of(function, own_name), inspect.getdoc(function) or "", kind, timeout
+            if framework and framework.is_guarded(function):
+                raise HotpoolError(f"`{own_name}` needs an approval or a check, which a toolbox would skip.")
+            described = (
+                framework.described(function) if framework else described_function(cast(Any, function), own_name)
             )
+            kind = ToolKind.READ if speculate else ToolKind.PURE if pure else ToolKind.WRITE
+            self._tools[own_name] = _Tool(described, kind, timeout)
             return function
 
         return register(function) if function else register
@@ -111,8 +114,8 @@ class Toolbox:
                 "type": "function",
                 "function": {
                     "name": name,
-                    "description": tool.description,
-                    "parameters": tool.arguments.model_json_schema(schema_generator=_Untitled),
+                    "description": tool.described.description,
+                    "parameters": tool.described.parameters,
                 },
             }
             for name, tool in self._tools.items()
@@ -121,27 +124,23 @@ class Toolbox:
     async def learn(self, messages: Sequence[Message], *, start: int = 0) -> None:
         """From the model's turns in a conversation, at `start` and after."""
         kinds = self.kinds
-        lesson = partial(self.patterns.learn, messages, lambda name: kinds.get(name, ToolKind.WRITE), start=start)
+        study = Study(self.patterns, lambda name: kinds.get(name, ToolKind.WRITE), self._declares)
+        lesson = partial(study.read, messages, start=start)
         try:
             await asyncio.get_running_loop().run_in_executor(self.thread, lesson)
         except Exception as error:  # which must not cost a finished run
             log.warning("nothing was learned from a conversation: %s", type(error).__name__)
 
-    async def run(self, call: ToolCall) -> str:
+    async def run(self, call: ToolCall, context: Any = None) -> str:
+        """`context` is the Agents SDK's, for the tools that take it."""
         if not (tool := self._tools.get(call.name)):
             raise ToolFailed(f"there is no tool `{call.name}`. There are: {', '.join(self._tools)}.")
         try:
-            checked = tool.arguments.model_validate(copy.deepcopy(call.arguments))
-        except pydantic.ValidationError as invalid:
-            problems = (f"`{'.'.join(map(str, error['loc']))}`: {error['msg']}" for error in invalid.errors())
-            raise ToolFailed(f"wrong arguments. {'; '.join(problems)}.") from None
-        arguments = {str(field.alias): getattr(checked, key) for key, field in tool.arguments.model_fields.items()}
-        try:
             async with asyncio.timeout(tool.timeout) as limit:
-                call_it = partial(tool.function, **arguments)
-                result = call_it() if inspect.iscoroutinefunction(tool.function) else await in_own_thread(call_it)
-                result = await result if inspect.isawaitable(result) else result
+                result = await tool.described.run(copy.deepcopy(call.arguments or {}), context)
             return as_output(to_jsonable_python(result, fallback=str))
+        except ToolFailed:
+            raise
         except Exception as error:  # the model is told, and may try something else
             raise ToolFailed(
                 f"the tool gave no answer in {tool.timeout:g} s."
@@ -149,24 +148,5 @@ class Toolbox:
                 else f"{type(error).__name__}: {error}"
             ) from error
 
-
-class _Untitled(GenerateJsonSchema):
-    """Titles only repeat the names, at the cost of tokens."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-    def generate(self, schema: Any, mode: Any = "validation") -> dict[str, Any]:
-        return {key: value for key, value in super().generate(schema, mode).items() if key != "title"}
-
-
-def _arguments_of(function: Callable[..., Any], name: str) -> type[pydantic.BaseModel]:
-    fields: dict[str, Any] = {}
-    for number, parameter in enumerate(inspect.signature(function, eval_str=True).parameters.values()):
-        if parameter.kind not in _BY_NAME:
-            raise HotpoolError(f"A model passes arguments by name, so `{name}` cannot take `{parameter}`.")
-        kind = Any if parameter.annotation is parameter.empty else parameter.annotation
-        default = ... if parameter.default is parameter.empty else parameter.default
-        # By alias, because a model's field cannot have every name that a parameter can.
-        fields[f"p{number}"] = Annotated[kind, pydantic.Field(alias=parameter.name)], default
-    return pydantic.create_model(name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)
+    def _declares(self, call: ToolCall) -> bool:
+        return set(call.arguments or ()) <= set(self._tools[call.name].described.parameters.get("properties", ()))
