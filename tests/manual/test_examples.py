@@ -19,7 +19,7 @@ def gateway(module_lab):
     """It has the model and the agent that the examples name."""
     return module_lab.serve(
         models={"gpt-oss": {"urls": [module_lab.engine().url]}},
-        tool_servers={"catalog": {"url": module_lab.tool_server().url}},
+        tool_servers={"catalog": {"url": module_lab.tool_server().url, "allow": ["*"]}},
         agents={"librarian": {"model": "gpt-oss", "tool_servers": ["catalog"]}},
     )
 
@@ -33,7 +33,8 @@ def signed_in(gateway, monkeypatch):
 
 
 def routes(page):
-    shown = r"(?:([A-Z]+) )?(/(?:v1/|admin/|resource_server/|cache-tool|tokenize|health|ready|metrics)[^?]*)(?:\?.*)?"
+    beginnings = r"v1/|admin/|mcp/\{|resource_server/|cache-tool|tokenize|health|ready|metrics"
+    shown = rf"(?:([A-Z]+) )?(/(?:{beginnings})[^?]*)(?:\?.*)?"
     return [found.groups() for span in spans(page) if (found := re.fullmatch(shown, span))]
 
 
@@ -58,7 +59,9 @@ def test_the_list_of_metrics_is_what_a_gateway_reports(gateway):
     assert listed - {"hotpool_redis_up"} == set(reported)  # this gateway has no Redis
 
 
-@pytest.mark.parametrize("name", ["getting-started", "api", "errors", "responses", "agents", "speculation", "tables"])
+@pytest.mark.parametrize(
+    "name", ["getting-started", "api", "errors", "responses", "agents", "speculation", "run-agent", "tables"]
+)
 def test_a_pages_first_python_example_prints_the_answer(name, signed_in, capsys):
     exec(blocks(f"docs/using/{name}.md", "python")[0], {})
     assert capsys.readouterr().out.strip() == ANSWER
@@ -66,8 +69,13 @@ def test_a_pages_first_python_example_prints_the_answer(name, signed_in, capsys)
 
 async def test_the_example_for_the_agents_sdk_gets_the_answer(signed_in):
     names = {}
-    exec("\n".join(blocks("docs/using/speculation.md", "python")), names)
+    exec("\n".join(blocks("docs/using/run-agent.md", "python")), names)
     assert (await names["ask"]("What is record A-17 about?")).final_output == ANSWER
+
+
+def test_the_example_for_an_mcp_client_calls_a_tool(gateway, signed_in, capsys):
+    exec(blocks("docs/using/mcp.md", "python")[0].replace("https://hotpool.example.org", gateway.url), {})
+    assert "owls-1" in capsys.readouterr().out
 
 
 def run_opening_example(page, lab, env):

@@ -114,7 +114,9 @@ def test_each_flag_that_is_named_alone_belongs_to_a_command():
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")])
 def test_the_example_settings_load(page):
     for text in blocks(page, "yaml"):
-        assert parse(text, source=page, environ={"GLOBUS_COMPUTE_CLIENT_SECRET": "secret"}).models
+        secrets = dict.fromkeys(re.findall(r"\$\{(\w+_SECRET)\}", text), "s" * 32)
+        settings = parse(text, source=page, environ=secrets)
+        assert settings.models or settings.tool_servers
 
 
 def keys_of(kind):
