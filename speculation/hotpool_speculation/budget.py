@@ -27,8 +27,9 @@ class Budget:
 
     def __init__(self, max_launches: float, advance: float = 8) -> None:
         self.timings = Timings()
+        self.is_off = max_launches <= 1
         self._per_read = max_launches - 1
-        self._credit = advance if max_launches > 1 else 0
+        self._credit = 0 if self.is_off else advance
 
     def spend(self, worth: float) -> bool:
         """The less is in hand, the more a guess must be worth, so that there is always some left for a sure one."""

@@ -38,6 +38,7 @@ class Follower:
             guess, kinds, [self], budget=budget, keep_alive=keep_alive, may_guess=may_guess, counts=counts
         )
         self.running = 0
+        self._is_off = budget.is_off
         self._may_write = ToolKind.WRITE in kinds.values()
         self._study, self._executor = study, executor
         self._loop = asyncio.get_running_loop()
@@ -53,12 +54,12 @@ class Follower:
             if self._may_write and call in self.speculator.guessed:
                 await asyncio.sleep(_OVERTAKING)
             result = await self.speculator.run_one(call, really)
-            if len(self._results) < _MOST_A_TURN:
+            if len(self._results) < _MOST_A_TURN and not self._is_off:
                 self._results.append((call, result.text))
             return result
         finally:
             self.running -= 1
-            if not self.running:
+            if not (self.running or self._is_off):
                 self._timer = self._loop.call_later(QUIET, self._begin_turn)
 
     async def predict(self, turn: TurnContext) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import math
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
@@ -101,6 +102,7 @@ class Speculator:
         self._made: set[ToolCall] = set()  # by the model, in this turn
         self._thinking_since: float | None = None
         self._wait = _Wait()
+        self._unsettled_until = -math.inf
 
     async def __aenter__(self) -> Self:
         return self
@@ -132,6 +134,7 @@ class Speculator:
             or call.arguments is None
             or self.kind(call.name) is not ToolKind.READ
             or call in self._made
+            or self._now() < self._unsettled_until
         ):
             return None
         self._expire()
@@ -184,7 +187,7 @@ class Speculator:
             # With no turn, nothing is guessed while it runs, so there is nothing to discard at its end.
             self.discard()
             self._wait = _Wait()
-            return await self._really(call, run_tool)
+            return await self._write(call, run_tool)
         guess = self._claim(call) if kind is ToolKind.READ else None
         if guess and (result := await guess.task):
             seconds = guess.seconds(self._now())
@@ -232,6 +235,16 @@ class Speculator:
         except ToolFailed as failure:
             return ToolResult(f"Error: {failure}", failed=True)
         return ToolResult(result) if isinstance(result, str) else result
+
+    async def _write(self, call: ToolCall, run_tool: RunTool) -> ToolResult:
+        """One that failed or was given up may yet take effect, as somebody else's might."""
+        result = None
+        try:
+            result = await self._really(call, run_tool)
+        finally:
+            if not result or result.failed:
+                self._unsettled_until = self._now() + self.keep_alive
+        return result
 
     async def _try(self, call: ToolCall) -> ToolResult | None:
         result = await self._really(call, self._run_tool)

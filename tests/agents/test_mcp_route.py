@@ -33,6 +33,7 @@ def gateway(module_lab):
         tool_servers={
             "stock": stock | {"caller_secret": SECRET},
             "eager": stock | {"max_launches": 20},
+            "hasty": stock | {"timeout": "2s"},
             "plain": stock | {"max_launches": 1},
             "older": {"url": older, "allow": ["*"]},
             "few": {"url": url, "allow": ["*"], "tools": ["shelf"]},
@@ -157,6 +158,23 @@ async def test_each_client_of_a_server_with_sessions_has_its_own(gateway, key, m
     async with connected(gateway, "older", key, mode) as one, connected(gateway, "older", key, mode) as other:
         await said(one, "drawer", put="a pen")
         assert [await said(client, "drawer") for client in (one, other)] == ["a pen", "nothing"]
+
+
+def test_a_session_that_has_ended_gets_a_404(gateway, key):
+    headers = {"authorization": f"Bearer {key}", "accept": "application/json, text/event-stream", "mcp-session-id": "1"}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "drawer"}}
+    methods, url = ("POST", "DELETE", "POST"), f"{gateway.url}/mcp/older"
+    assert [httpx2.request(each, url, json=call, headers=headers).status_code for each in methods] == [200, 204, 404]
+
+
+async def test_after_a_write_that_got_no_answer_no_client_of_its_person_gets_a_guess(gateway, key):
+    async with connected(gateway, "hasty", key) as one, connected(gateway, "stock", key) as other:
+        await until_guessed(gateway, other)
+        assert await said(one, "meet", place="nowhere", people=2) == "failed"
+        for item in await said(other, "shelf", name=uuid.uuid4().hex):
+            await asyncio.sleep(3 * QUIET)
+            assert not gateway.lab.journal("tool", item=item)
+            await said(other, "count", item=item)
 
 
 def test_an_agents_response_has_one_session_and_the_next_another(gateway, key):

@@ -4,11 +4,13 @@ import asyncio
 import contextvars
 import json
 import threading
+import typing
 from datetime import date, timedelta
 
 import agents
 import langchain_core.tools
 import openai
+import pydantic
 import pydantic_ai
 import pytest
 from langgraph.prebuilt import ToolRuntime
@@ -224,7 +226,7 @@ async def test_a_guess_cannot_read_the_state_of_an_earlier_step(engine, tmp_path
     def count(item: str, runtime: ToolRuntime) -> str:
         """Say how long the conversation is."""
         (tmp_path / item).touch()
-        return str(len(runtime.state["messages"]))
+        return str(len((runtime.state or {}).get("messages", ())))
 
     tools = hotpool.speculate([shelf, count, stock.plain[2]], read_only=READS)
     await frameworks.langgraph(engine, tools, "Go", **stock.lesson())
@@ -245,3 +247,109 @@ async def test_a_guess_cannot_read_the_state_of_an_earlier_step(engine, tmp_path
 def test_what_cannot_be_guessed_safely_is_refused(tools, read_only, words):
     with pytest.raises(hotpool.HotpoolError, match=words):
         hotpool.speculate(tools, read_only=read_only)
+
+
+@pytest.mark.parametrize("option", [{"patterns": "patterns.json"}, {"keep_alive": "60s"}, {"max_launches": 0}])
+def test_an_option_of_the_wrong_kind_is_named(option):
+    with pytest.raises(hotpool.HotpoolError, match=next(iter(option))):
+        hotpool.speculate([], read_only=[], **option)
+
+
+async def test_runs_in_one_trace_share_no_guess(engine, tmp_path):
+    user, stock = contextvars.ContextVar("user"), Stock(tmp_path)
+
+    def count(item: str) -> str:
+        (tmp_path / item).touch()
+        return user.get()
+
+    tools = hotpool.speculate(map(agents.function_tool, (stock.plain[0], count)), read_only=[stock.plain[0], count])
+    turns = {
+        "ada": [{"calls": [["shelf", {"name": "b"}]]}, {"gate": str(tmp_path / "b-0")}],
+        "bob": [{"calls": [["count", {"item": "b-0"}]]}, {}],
+    }
+    user.set("ada")
+    await frameworks.agents_sdk(engine, tools, "Go", **stock.lesson())
+    with agents.trace("both"):
+        for name in turns:
+            user.set(name)
+            said = await frameworks.agents_sdk(engine, tools, "Go", extra_body={"script": {"turns": turns[name]}})
+    assert said == ["bob", ANSWER]
+
+
+def test_langchains_tools_are_guessed_in_a_loop_of_ones_own_for_the_same_settings(tmp_path):
+    stock = Stock(tmp_path)
+    shelf, count = tools = hotpool.speculate(map(langchain_core.tools.tool, stock.plain[:2]), read_only=READS)
+    ada, bob = ({"configurable": {"user": name}} for name in ("ada", "bob"))
+    taught(tools, lambda name: shelf.invoke({"name": name}, ada), lambda item: count.invoke({"item": item}, ada))
+    shelf.invoke({"name": "c"}, ada)
+    eventually(lambda: "c-0" in stock.counted)
+    count.invoke({"item": "c-0"}, ada)
+    assert stock.counted.count("c-0") == 1
+    eventually(lambda: "c-1" in stock.counted)
+    count.invoke({"item": "c-1"}, bob)
+    assert stock.counted.count("c-1") == 2
+
+
+class RunContext(pydantic.BaseModel):
+    """A program's own."""
+
+    item: str
+    detail: typing.Literal["Callbacks", "none"] = "none"
+
+
+def test_a_lone_model_is_guessed_by_its_fields_whatever_its_class_is_called(tmp_path):
+    stock = Stock(tmp_path)
+
+    def count(query: RunContext):
+        return stock.plain[1](query.item)
+
+    shelf, count = tools = hotpool.speculate([stock.plain[0], count], read_only=READS)
+    taught(tools, shelf, lambda item: count(RunContext(item=item)))
+    shelf("c")
+    eventually(lambda: {"c-0", "c-1"} <= set(stock.counted))
+    assert (count(RunContext(item="c-1")), stock.counted.count("c-1")) == ("0 of c-1", 1)
+
+
+def test_the_name_of_an_undeclared_argument_is_not_learned(tmp_path):
+    tools = hotpool.speculate({"find": lambda topic="", **filters: "a-1"}, read_only="find")
+    for arguments in ({"topic": "owls"}, {"topic": "a-1"}, {"ada_lovelace": "a-1"}):
+        in_its_own_turn(tools["find"], **arguments)
+    tools.save(saved := tmp_path / "patterns.json")
+    assert ("topic" in saved.read_text(), "ada_lovelace" in saved.read_text()) == (True, False)
+
+
+@pytest.mark.parametrize("how", ["as a coroutine", "after an error"])
+def test_a_write_that_takes_effect_after_its_call_has_returned_is_seen(tmp_path, how):
+    stock = Stock(tmp_path)
+
+    async def later(item):
+        stock.plain[2](item)
+
+    def add(item: str):
+        if how == "after an error":
+            raise TimeoutError
+        return later(item)
+
+    shelf, count, add = tools = hotpool.speculate([*stock.plain[:2], add], read_only=READS)
+    taught(tools, shelf, count)
+    try:
+        rest = in_its_own_turn(add, "c-0")
+    except TimeoutError:
+        rest = later("c-0")
+    in_its_own_turn(shelf, "c")
+    asyncio.run(rest)
+    assert count("c-0") == "1 of c-0"
+
+
+def test_a_program_is_told_once_that_its_guesses_keep_failing(tmp_path, caplog):
+    main = threading.current_thread()
+
+    def count(item: str):
+        if threading.current_thread() is not main:
+            raise LookupError(item)
+
+    shelf, count = tools = hotpool.speculate([Stock(tmp_path).plain[0], count], read_only=READS)
+    for _ in range(3):
+        taught(tools, shelf, count)
+    eventually(lambda: caplog.messages)
+    assert ["`count` keep failing, the last with LookupError" in each for each in caplog.messages] == [True]

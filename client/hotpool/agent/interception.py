@@ -24,7 +24,11 @@ Contexts = Mapping[str, Any]  # by kind
 # A tool that another one calls is no call of the model's.
 INSIDE_A_TOOL: ContextVar[bool] = ContextVar("hotpool_inside_a_tool", default=False)
 
-_OF_ONE_STEP = ("state", "messages", "tool_call_id")
+_OF_ONE_STEP = ("state", "messages", "tool_call_id", "run_step", "usage", "retry", "retries")
+
+
+class ReadsTheStep(BaseException):
+    """It is no `Exception`, lest the tool catch it and answer without what it wanted."""
 
 
 def _uncancellable() -> "Future[Any]":
@@ -57,8 +61,9 @@ class Ticket:
 
 
 class Interceptor:
-    def __init__(self, name: str, kind: ToolKind, submit: Callable[[str, Ticket], None]) -> None:
+    def __init__(self, name: str, kind: ToolKind, submit: Callable[[str, Ticket], "Future[None]"]) -> None:
         self.name, self.kind = name, kind
+        self.declared: set[str] = set()  # arguments. Any other name is a user's text, and must not be learned
         self.guess_sync: Callable[[dict[str, Any], Contexts], Any] | None = None
         self.guess_async: Callable[[dict[str, Any], Contexts], Awaitable[Any]] | None = None
         self._submit = submit
@@ -68,23 +73,32 @@ class Interceptor:
             return really()
         self._submit(self.name, ticket := Ticket(arguments, contexts))
         with ticket:
-            return hit.original if (hit := ticket.verdict.result()) else ticket.ran(really())
+            result = hit.original if (hit := ticket.verdict.result()) else ticket.ran(really())
+        if self.kind is ToolKind.WRITE and inspect.iscoroutine(result):  # it has not written yet
+            return self.call_async(None, contexts, lambda: result)
+        return result
 
     async def call_async(self, arguments: Arguments, contexts: Contexts, really: Callable[[], Awaitable[Any]]) -> Any:
         if INSIDE_A_TOOL.get():
             return await really()
-        self._submit(self.name, ticket := Ticket(arguments, contexts, asyncio.get_running_loop()))
+        answering = self._submit(self.name, ticket := Ticket(arguments, contexts, asyncio.get_running_loop()))
         with ticket:
-            return hit.original if (hit := await asyncio.wrap_future(ticket.verdict)) else ticket.ran(await really())
+            try:
+                hit = await asyncio.wrap_future(ticket.verdict)
+            except asyncio.CancelledError:
+                answering.cancel()  # and with it the guess that it waits for
+                raise
+            return hit.original if hit else ticket.ran(await really())
 
     def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """It keeps the function's name, signature and docstring, and is async if that is."""
         signature = self._signature_of(function)
+        self.declared.update(signature.names if signature else ())
 
         def guess(arguments: dict[str, Any], contexts: Contexts) -> Any:
             assert signature
             given = {name: _for_a_later_step(contexts[kind]) for name, kind in signature.contexts.items()}
-            return function(**signature.typed(arguments, with_defaults=False), **given)
+            return function(**_typed(signature, arguments), **given)
 
         @functools.wraps(function)
         def plain(*args: Any, **kwargs: Any) -> Any:
@@ -120,9 +134,18 @@ def _as_json(signature: Signature | None, args: tuple[Any, ...], kwargs: dict[st
     with suppress(Exception):
         if signature:
             given, contexts = signature.split(*args, **kwargs)
-            arguments: dict[str, Any] = msgspec.json.decode(_encoded(given))
-            return arguments if signature.typed(arguments, with_defaults=False) == given else None, contexts
+            plain = (
+                given[signature.lone].model_dump(mode="json", by_alias=True, exclude_unset=True)
+                if signature.lone
+                else given
+            )
+            arguments: dict[str, Any] = msgspec.json.decode(_encoded(plain))
+            return arguments if _typed(signature, arguments) == given else None, contexts
     return None, {}
+
+
+def _typed(signature: Signature, arguments: dict[str, Any]) -> dict[str, Any]:
+    return signature.typed({signature.lone: arguments} if signature.lone else arguments, with_defaults=False)
 
 
 def _encoded(value: Any) -> bytes:
@@ -134,6 +157,15 @@ def _encoded(value: Any) -> bytes:
 
 def _for_a_later_step(context: Any) -> Any:
     """A guess that reads what changes with each step fails, and the tool is then run as usual."""
-    if stale := [name for name in _OF_ONE_STEP if hasattr(context, name)]:
-        vars(context := copy.copy(context)).update(dict.fromkeys(stale))
+    if stale := tuple(name for name in _OF_ONE_STEP if hasattr(context, name)):
+        kind: Any = type(context)
+        object.__setattr__(context := copy.copy(context), "__class__", _without(kind, stale))
     return context
+
+
+@functools.lru_cache
+def _without(kind: type, fields: tuple[str, ...]) -> type:
+    def refuse(_: object) -> None:
+        raise ReadsTheStep
+
+    return type(kind.__name__, (kind,), dict.fromkeys(fields, property(refuse)))

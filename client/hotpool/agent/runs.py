@@ -2,14 +2,16 @@
 
 import asyncio
 import contextvars
-import decimal
+import inspect
+import logging
 import os
 import secrets
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from concurrent.futures import Executor, Future
-from functools import cache
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,10 @@ from hotpool_speculation.patterns import Patterns
 from hotpool_speculation.patterns.study import Study
 from hotpool_speculation.speculator import ToolFailed, ToolResult
 
+log = logging.getLogger(__name__)
+
 _MOST_RUNS = 256
+_ALWAYS = 5  # failed guesses in a row, after which the program is told
 _SEEMS_OVER = 1.5  # turns without a call
 
 
@@ -34,12 +39,10 @@ def _loop_of(process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-class _Here(Executor):
-    """The loop is Hotpool's own, so the patterns may as well be computed on it."""
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Future[Any]":
-        (future := Future[Any]()).set_result(function(*args, **kwargs))
-        return future
+@cache
+def _thread_of(process: int) -> ThreadPoolExecutor:
+    """For the patterns, whose computing would hold up real calls on the loop."""
+    return ThreadPoolExecutor(1, thread_name_prefix="hotpool-patterns")
 
 
 class _Run:
@@ -53,13 +56,15 @@ class _Run:
         self._contexts: dict[str, Any] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    def note(self, ticket: Ticket, variables: contextvars.Context) -> None:
+    def note(self, name: str, ticket: Ticket, variables: contextvars.Context) -> None:
         earlier = self._contexts
         others = any(_owner(now) is not _owner(earlier.get(kind, now)) for kind, now in ticket.contexts.items())
-        if others or (self._loop and ticket.loop and ticket.loop is not self._loop):
+        # A plain call may be blocking the very loop on which its async guess would have to finish.
+        loop = ticket.loop if self._tools[name].guess_async else ticket.loop or self._loop
+        if others or (self._loop and loop is not self._loop):
             self.follower.speculator.discard()
         self._variables, self._contexts = variables, {**earlier, **ticket.contexts}
-        self._loop, self.called_at = ticket.loop or self._loop, time.monotonic()
+        self._loop, self.called_at = loop, time.monotonic()
 
     async def guess(self, call: ToolCall) -> ToolResult:
         tool, arguments, contexts, variables = (
@@ -76,16 +81,14 @@ class _Run:
 
         def plain() -> ToolResult:
             assert tool.guess_sync
-            return as_result(tool.guess_sync(arguments, contexts))
+            if inspect.iscoroutine(result := tool.guess_sync(arguments, contexts)):
+                result.close()
+                raise TypeError("a plain function returned a coroutine")
+            return as_result(result)
 
-        try:
-            if tool.guess_async and self._loop and self._loop.is_running():
-                return await asyncio.wrap_future(variables.run(asyncio.run_coroutine_threadsafe, awaited(), self._loop))
-            return await in_own_thread(lambda: variables.run(plain))
-        except BaseException:  # whatever the tool raises, even `SystemExit`, it will raise again when it is called
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            raise ToolFailed from None
+        if tool.guess_async and self._loop and self._loop.is_running():
+            return await asyncio.wrap_future(variables.run(asyncio.run_coroutine_threadsafe, awaited(), self._loop))
+        return await in_own_thread(lambda: variables.run(plain))
 
 
 class Runs:
@@ -95,20 +98,20 @@ class Runs:
         self._patterns, self._budget, self._keep_alive = patterns, Budget(max_launches), keep_alive
         self._runs: dict[Hashable, _Run] = {}  # the one that has called last comes last
         self._lock = threading.Lock()
+        self._failures = Counter[str]()  # of each tool's guesses, since one succeeded
 
-    def submit(self, name: str, ticket: Ticket) -> None:
+    def submit(self, name: str, ticket: Ticket) -> "Future[None]":
         """From the caller's thread."""
-        found = [run for framework in frameworks.loaded() if (run := framework.current_run())]
-        variables = contextvars.copy_context()
-        key = os.getpid(), tuple(run for run, _ in found) or _identity(variables)
+        found = [run for framework in frameworks.loaded() if (run := framework.current_run(ticket.contexts))]
+        key = os.getpid(), tuple(run for run, _ in found) or frameworks.surroundings()
         ticket.contexts = {kind: each for _, contexts in found for kind, each in contexts.items()} | {**ticket.contexts}
-        self._in_own_loop(self._answer(name, ticket, key, variables))
+        return self._in_own_loop(self._answer(name, ticket, key, contextvars.copy_context()))
 
     def save(self, path: str | Path) -> None:
         async def save() -> None:
             for run in self._runs.values():
                 run.follower.rest()
-            self._patterns.save(path)
+            await asyncio.wrap_future(_thread_of(os.getpid()).submit(self._patterns.save, path))
 
         self._in_own_loop(save()).result()
 
@@ -129,7 +132,7 @@ class Runs:
 
         hit = None
         try:
-            (run := self._run_of(key)).note(ticket, variables)
+            (run := self._run_of(key)).note(name, ticket, variables)
             unlike_any = ToolCall(secrets.token_hex(), name, {})
             call = unlike_any if ticket.arguments is None else ToolCall.of(name, ticket.arguments)
             hit = await run.follower.answer(call, really)
@@ -163,21 +166,32 @@ class Runs:
         study = Study(
             self._patterns,
             lambda name: kinds.get(name, ToolKind.WRITE),
-            lambda call: call == ToolCall.of(call.name, call.arguments or {}),
+            lambda call: self.tools[call.name].declared.issuperset(call.arguments or ()),
         )
+        guess, thread = partial(self._guess, run), _thread_of(os.getpid())
         return Follower(
-            run.guess, kinds, study, _Here(), budget=self._budget, keep_alive=self._keep_alive, counts=self.counts
+            guess, kinds, study, thread, budget=self._budget, keep_alive=self._keep_alive, counts=self.counts
         )
+
+    async def _guess(self, run: _Run, call: ToolCall) -> ToolResult:
+        try:
+            result = await run.guess(call)
+        except BaseException as error:  # whatever the tool raises, even `SystemExit`, it will raise again when called
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            self._failures[call.name] += 1
+            if self._failures[call.name] == _ALWAYS:
+                log.warning(
+                    "Guesses of `%s` keep failing, the last with %s. If it cannot run in another thread, or reads the "
+                    "state of the present step, make it `pure`.",
+                    call.name,
+                    type(error).__name__,
+                )
+            raise ToolFailed from None
+        del self._failures[call.name]
+        return result
 
 
 def _owner(context: Any) -> Any:
     """What the program gave its framework for this run, such as the user."""
     return getattr(context, "deps", getattr(context, "context", None))
-
-
-def _identity(variables: contextvars.Context) -> Hashable:
-    """Outside a framework, calls belong together if their context variables are the same, as in one web request.
-
-    A run keeps its variables, so their ids stay theirs. `decimal` sets one of its own at its first use.
-    """
-    return frozenset((name, id(value)) for name, value in variables.items() if not isinstance(value, decimal.Context))

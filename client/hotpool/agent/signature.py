@@ -4,7 +4,7 @@ import copy
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 import pydantic
 
@@ -12,10 +12,13 @@ from hotpool_core.errors import HotpoolError
 
 AGENTS_CONTEXT, PYDANTIC_CONTEXT = "RunContextWrapper", "RunContext"
 
-# By their types' names, so that no framework need be imported.
-_CONTEXT = re.compile(
-    r"\b(RunContext|RunContextWrapper|ToolContext|ToolRuntime|RunnableConfig|Callbacks|\w+ForToolRun)\b"
-)
+# By package and name, so that no framework need be imported.
+_CONTEXTS = {
+    "agents": re.compile("RunContextWrapper"),
+    "pydantic_ai": re.compile("RunContext"),
+    "langgraph": re.compile("ToolRuntime"),
+    "langchain_core": re.compile(r"RunnableConfig|BaseCallbackManager|\w+ForToolRun"),
+}
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
@@ -26,8 +29,8 @@ class Signature:
         self._signature = inspect.signature(function, eval_str=True)
         fields: dict[str, Any] = {}
         for number, parameter in enumerate(self._signature.parameters.values()):
-            if found := _CONTEXT.search(str(parameter.annotation)):
-                self.contexts[parameter.name] = found[1].replace("ToolContext", AGENTS_CONTEXT)
+            if context := _context_in(parameter.annotation):
+                self.contexts[parameter.name] = context
             elif parameter.kind in _BY_NAME:
                 kind = Any if parameter.annotation is parameter.empty else parameter.annotation
                 default = ... if parameter.default is parameter.empty else parameter.default
@@ -39,6 +42,13 @@ class Signature:
             extra="forbid" if for_a_schema else "allow", arbitrary_types_allowed=not for_a_schema
         )
         self.model: type[pydantic.BaseModel] = pydantic.create_model(name, __config__=config, **fields)
+        kinds = {str(field.alias): field.annotation for field in self.model.model_fields.values()}
+        # A lone parameter that is a pydantic model stands for its fields, which can be guessed one by one.
+        self.lone: str | None = None
+        self.names = set(kinds)
+        for only, kind in kinds.items() if len(kinds) == 1 else ():
+            if isinstance(kind, type) and issubclass(kind, pydantic.BaseModel):
+                self.lone, self.names = only, {field.alias or each for each, field in kind.model_fields.items()}
 
     def typed(self, arguments: Mapping[str, Any] | None, *, with_defaults: bool) -> dict[str, Any]:
         """A model's arguments, as the function takes them. Raises pydantic's `ValidationError`."""
@@ -59,3 +69,10 @@ class Signature:
             elif not (type(value) is type(parameter.default) and value == parameter.default):
                 arguments[name] = value
         return arguments, contexts
+
+
+def _context_in(annotation: Any) -> str | None:
+    for kind in getattr(get_origin(annotation) or annotation, "__mro__", ()):
+        if (names := _CONTEXTS.get(kind.__module__.partition(".")[0])) and names.fullmatch(kind.__name__):
+            return str(kind.__name__)
+    return next(filter(None, map(_context_in, get_args(annotation))), None)

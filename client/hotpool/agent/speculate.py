@@ -1,5 +1,6 @@
 """`hotpool.speculate`."""
 
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, overload
@@ -57,6 +58,11 @@ def speculate(  # type: ignore[misc]
     They may be functions, or tools of LangChain's, pydantic-ai's or the Agents SDK's, in a list or by name. `read_only`
     and `pure` have tools or their names, and mean what they do for a `Toolbox`. Any other tool counts as a write.
     """
+    if not isinstance(patterns, Patterns | None):
+        raise HotpoolError("`patterns` takes what `hotpool.Patterns.load(file)` returns.")
+    for option, value, least in (("max_launches", max_launches, 1), ("keep_alive", keep_alive, 0)):
+        if not (isinstance(value, int | float) and least <= value < math.inf):
+            raise HotpoolError(f"`{option}` must be a number, {least} or more.")
     named = list(tools.items()) if isinstance(tools, Mapping) else [(_name_of(tool), tool) for tool in tools]
     if len(by_name := dict(named)) < len(named):
         raise HotpoolError("Two of the tools have the same name.")
@@ -82,10 +88,10 @@ def _name_of(tool: Any) -> str:
 def _names(given: Iterable[Any], tools: Mapping[str, Any]) -> set[str]:
     names = set()
     for each in [given] if isinstance(given, str) else given:
-        if not (found := [name for name, tool in tools.items() if each == (name if isinstance(each, str) else tool)]):
-            name = each if isinstance(each, str) else _name_of(each)
+        found = [] if isinstance(each, str) else [name for name, tool in tools.items() if each == tool]
+        if not found and (name := each if isinstance(each, str) else _name_of(each)) not in tools:
             raise HotpoolError(f"`{name}` is not among the tools. {nearest(name, tools)}".strip())
-        names.update(found)
+        names.update(found or [name])
     return names
 
 

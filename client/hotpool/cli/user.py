@@ -51,8 +51,11 @@ def models(
 def tools(as_json: AsJson = False) -> None:
     """List the tool servers that you may use with an MCP client."""
     servers = call("get", "/v1/tool-servers")["data"]
+    if not (servers or as_json):
+        print("No tool server is open to you.")
+        return
     named = [server | {"tools": [tool["name"] for tool in server["tools"] or ()]} for server in servers]
-    show(servers if as_json else named, ["id", "url", "tools"], as_json=as_json)
+    show(servers if as_json else named, ["id", "status", "url", "tools"], as_json=as_json)
 
 
 def warm(

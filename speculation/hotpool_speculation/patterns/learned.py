@@ -1,5 +1,6 @@
 """What has been learned of some tools, and its file."""
 
+import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from hotpool_speculation.patterns.state import DialogueState, key_of
 
 FORMAT = 1
 _PATTERNS_KEPT = 300  # for each tool
+_TOOLS_TRIED = 32
 
 Kinds = Callable[[str], ToolKind]
 
@@ -88,6 +90,8 @@ class Patterns:
         for tool in self._patterns.keys() - self._sources.keys():
             self._sources[tool] = Sources(self._patterns[tool])
         reads = [tool for tool in self._patterns if kind(tool) is ToolKind.READ]
+        if len(reads) > _TOOLS_TRIED:  # those called lately, and then those called most
+            reads = heapq.nlargest(_TOOLS_TRIED, reads, lambda tool: (state.uses[tool], self._patterns[tool].total()))
         return [Candidates(tool, self._sources[tool], state, self._of_values, self._of_calls) for tool in reads]
 
     def add(self, patterns: Iterable[Pattern]) -> None:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from datetime import date
+from itertools import islice
 from typing import Any, NamedTuple
 
 from hotpool_speculation.calls import Message, ToolCall, calls_in, text_of
@@ -12,6 +13,7 @@ from hotpool_speculation.patterns.values import Value, fingerprint, in_document,
 
 _STEPS_KEPT = 8  # of each origin
 _CALLS_KEPT, _ORIGINS_KEPT, _WORDS_KEPT = 256, 64, 4000
+_LONGEST_CALL, _SHORT = 4000, 300  # characters
 _YEAR = re.compile(r"\b(\d{4})-\d\d-\d\d")
 
 
@@ -109,6 +111,9 @@ class DialogueState:
         self._note(role, in_text(text, self._year))
 
     def _note_call(self, call: ToolCall) -> None:
+        if len(call.key) > _LONGEST_CALL:  # such as a file's whole text
+            short = ((name, each) for name, each in (call.arguments or {}).items() if len(f"{name}{each}") < _SHORT)
+            call = ToolCall.of(call.name[:_SHORT], dict(islice(short, _LONGEST_CALL // _SHORT)))
         self.called.pop(call, None)
         self.called[call], self.last_tool = self.turn, _label(call)
         if len(self.called) > _CALLS_KEPT:

@@ -160,5 +160,5 @@ def _is_keyed_by_data(node: dict[str, Any]) -> bool:
     if all(isinstance(item, dict) for item in items):
         of_one_form = len(items) > 1 and all(item.keys() == items[0].keys() for item in items)
         return of_one_form or all(key in item.values() for key, item in node.items())
-    forms = {_shape(item) if isinstance(item, str) else type(item) for item in items[: 4 * _MANY_KEYS]}
+    forms = {_shape(item[:_LONGEST_VALUE]) if isinstance(item, str) else type(item) for item in items[: 4 * _MANY_KEYS]}
     return len(items) > _MANY_KEYS and len(forms) == 1

@@ -1,11 +1,13 @@
 """The tools of other agent frameworks. A module here is loaded only if the program has imported its framework."""
 
+import contextvars
+import decimal
 import sys
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol, cast
 
-from hotpool.agent.interception import Interceptor
+from hotpool.agent.interception import Contexts, Interceptor
 
 _MODULES = {
     "agents.tool": "openai_agents",
@@ -33,8 +35,8 @@ class Framework(Protocol):
     def intercepted(self, tool: Any, interceptor: Interceptor) -> Any:
         """A copy of the tool, whose calls go through the interceptor."""
 
-    def current_run(self) -> tuple[Hashable, dict[str, Any]] | None:
-        """What tells the agent's run that is calling from all others, and the contexts that can be had of it."""
+    def current_run(self, given: Contexts) -> tuple[Hashable, dict[str, Any]] | None:
+        """What tells the agent's run that is calling from all others, and what contexts it has beside those `given`."""
 
 
 def loaded() -> Iterator[Framework]:
@@ -45,3 +47,14 @@ def loaded() -> Iterator[Framework]:
 
 def framework_of(tool: object) -> Framework | None:
     return next((framework for framework in loaded() if isinstance(tool, framework.TOOL)), None)
+
+
+def surroundings(but_for: Callable[[Any], bool] = lambda value: False) -> Hashable:
+    """The same for calls whose context variables are the same, as they are in one web request.
+
+    A run keeps its variables, so their ids stay theirs. `decimal` sets one of its own at its first use.
+    """
+    variables = contextvars.copy_context().items()
+    return frozenset(
+        (name, id(value)) for name, value in variables if not (isinstance(value, decimal.Context) or but_for(value))
+    )

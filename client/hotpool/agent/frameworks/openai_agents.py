@@ -9,8 +9,8 @@ from agents import FunctionTool, get_current_trace
 from agents.tool import set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 
-from hotpool.agent.frameworks import Described
-from hotpool.agent.interception import Interceptor
+from hotpool.agent.frameworks import Described, surroundings
+from hotpool.agent.interception import Contexts, Interceptor
 from hotpool.agent.signature import AGENTS_CONTEXT
 from hotpool_speculation.calls import ToolCall
 
@@ -45,11 +45,15 @@ def intercepted(tool: FunctionTool, interceptor: Interceptor) -> FunctionTool:
         return await interceptor.call_async(arguments, contexts, lambda: tool.on_invoke_tool(context, text))
 
     interceptor.guess_async = guess
+    interceptor.declared.update(tool.params_json_schema.get("properties", ()))
     twin = copy.copy(tool)
     twin.on_invoke_tool = invoke
     return twin
 
 
-def current_run() -> tuple[Hashable, dict[str, Any]] | None:
-    """A run has a trace even if tracing is off."""
-    return (trace, {}) if (trace := get_current_trace()) else None
+def current_run(given: Contexts) -> tuple[Hashable, dict[str, Any]] | None:
+    """A run has a trace even if tracing is off, but runs may share one. Each has its own `usage`."""
+    if not (trace := get_current_trace()):
+        return None
+    usage = getattr(given.get(AGENTS_CONTEXT), "usage", None)
+    return (trace, id(usage), surroundings(but_for=lambda value: type(value).__module__.startswith("agents."))), {}

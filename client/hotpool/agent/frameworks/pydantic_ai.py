@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_ai import RunContext, Tool
 
 from hotpool.agent.frameworks import Described
-from hotpool.agent.interception import Interceptor
+from hotpool.agent.interception import Contexts, Interceptor
 from hotpool.agent.plain import described_function
 from hotpool.agent.signature import PYDANTIC_CONTEXT
 
@@ -31,7 +31,7 @@ def intercepted(tool: Tool[Any], interceptor: Interceptor) -> Tool[Any]:
     return twin
 
 
-def current_run() -> tuple[Hashable, dict[str, Any]] | None:
+def current_run(given: Contexts) -> tuple[Hashable, dict[str, Any]] | None:
     for value in contextvars.copy_context().values():
         if isinstance(value, RunContext) and value.run_id:
             return value.run_id, {PYDANTIC_CONTEXT: value}

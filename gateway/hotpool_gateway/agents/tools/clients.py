@@ -17,6 +17,7 @@ from hotpool_speculation.follower import Follower
 from hotpool_speculation.speculator import ToolFailed, ToolResult
 
 _MOST_EACH, _MOST, _IDLE = 32, 2000, 1800
+_ENDED_KEPT = 10_000
 _BUSY = 64  # calls at one server, past which nothing is guessed
 _LARGEST_GUESS = 1 << 20  # characters
 
@@ -110,6 +111,7 @@ class Clients:
     def __init__(self, learner: Learner, writes: Writes, metrics: SpeculationMetrics) -> None:
         self._learner, self._writes, self._metrics = learner, writes, metrics
         self._clients: dict[ClientKey, Client] = {}
+        self._ended: dict[ClientKey, None] = {}  # sessions, the latest last
 
     def get(self, key: ClientKey, caller: Caller) -> Client:
         if key not in self._clients:
@@ -122,6 +124,14 @@ class Clients:
         if key in self._clients and not self._clients[key].running:
             (client := self._clients.pop(key)).close()
             client.report(self._metrics)
+            if key.session_id:
+                self._ended[key] = None
+            if len(self._ended) > _ENDED_KEPT:
+                del self._ended[next(iter(self._ended))]
+
+    def has_ended(self, key: ClientKey) -> bool:
+        """A session that is merely unknown may have begun in another process, so it is served."""
+        return key in self._ended
 
     async def tidy(self) -> None:
         for key, client in list(self._clients.items()):

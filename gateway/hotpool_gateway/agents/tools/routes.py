@@ -26,6 +26,7 @@ class ToolServerCard(BaseModel):
     id: str
     url: str
     tools: list[ToolCard] | None = Field(description="Null while the server has not answered.")
+    status: Literal["up", "down"] = Field(description="When it was last asked for its tools, at most a minute ago.")
 
 
 class ToolServerList(BaseModel):
@@ -52,7 +53,8 @@ def mcp_router(servers: ToolServers, clients: Clients, inference: Inference, pub
     async def card(server: McpServer) -> ToolServerCard:
         tools = await server.known_tools()
         cards = None if tools is None else [tool.card for tool in tools.values()]
-        return ToolServerCard(id=server.name, url=f"{public_url}{server.path}", tools=cards)
+        status: Literal["up", "down"] = "down" if tools is None or server.failure else "up"
+        return ToolServerCard(id=server.name, url=f"{public_url}{server.path}", tools=cards, status=status)
 
     @router.get("/v1/tool-servers")
     async def list_tool_servers(caller: CurrentCaller) -> ToolServerList:
@@ -66,6 +68,8 @@ def mcp_router(servers: ToolServers, clients: Clients, inference: Inference, pub
         server, tools, method = key.server, await key.server.tools(), _method_of(await request.body())
         if server.has_sessions and method == "server/discover":  # its client then opens a session, as it would there
             raise ApiError(400, f"The tool server {server.name} needs a session. Begin with `initialize`.")
+        if method != "initialize" and clients.has_ended(key):
+            raise ApiError(404, "This session has ended. Begin another with `initialize`.", code="session_ended")
         headers = {_SESSION: secrets.token_hex(16)} if server.has_sessions and method == "initialize" else {}
 
         async def run(call: ToolCall) -> ToolResult:

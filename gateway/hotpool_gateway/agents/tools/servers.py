@@ -51,6 +51,7 @@ class McpServer:
         # These are known once its tools are.
         self.instructions: str | None = None
         self.has_sessions = False  # as the protocol's older versions do
+        self.failure: str | None = None  # of the last attempt to list them
         self.running = 0  # calls, of everyone's
         self._tools: dict[str, Tool] | None = None
         self._listed_at = -float("inf")
@@ -103,8 +104,10 @@ class McpServer:
                 self.has_sessions = client.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS
             wanted = self.settings.tools
             self._tools = {tool.name: self._described(tool) for tool in listed if wanted is None or tool.name in wanted}
+            self.failure = None
         except Exception as error:
-            log.warning("the tool server %s could not be listed: %s", self.name, type(first_cause(error)).__name__)
+            self.failure = type(first_cause(error)).__name__
+            log.warning("the tool server %s could not be listed: %s", self.name, self.failure)
         self._listed_at = time.monotonic()
 
     def _described(self, tool: "mcp.types.Tool") -> Tool:

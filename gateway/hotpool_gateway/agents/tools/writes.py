@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -21,6 +22,7 @@ tool_writes = sa.Table(
     metadata,
     sa.Column("person", sa.Text, primary_key=True),
     sa.Column("edges", sa.BigInteger, nullable=False),
+    sa.Column("unsettled_until", sa.Float),  # a write that got no answer may take effect later
 )
 
 
@@ -31,8 +33,10 @@ class Writes:
     async def mark(self, person: str) -> int | None:
         """It stays the same for as long as no write of the person's begins or ends. None if that cannot be told."""
         try:
-            rows = await self._database.read(sa.select(tool_writes.c.edges).where(tool_writes.c.person == person))
+            rows = await self._database.read(sa.select(tool_writes).where(tool_writes.c.person == person))
         except DatabaseUnavailable:
+            return None
+        if rows and time.time() < (rows[0].unsettled_until or 0):
             return None
         return rows[0].edges if rows else 0
 
@@ -48,14 +52,22 @@ class Writes:
         except DatabaseUnavailable as error:
             log.warning("%s", error)
             raise ToolFailed("the audit log is unavailable, so nothing may be changed now. It did not run.") from None
+        ending: list[sa.Executable] = [edge]
         try:
             yield
+        except BaseException:
+            until = time.time() + tool.server.settings.keep_alive
+            ending.append(
+                tool_writes.update().where(tool_writes.c.person == caller.person).values(unsettled_until=until)
+            )
+            raise
         finally:
-            await asyncio.shield(self._note_end(edge))
+            await asyncio.shield(self._note_end(ending))
 
-    async def _note_end(self, edge: sa.Insert) -> None:
+    async def _note_end(self, statements: list[sa.Executable]) -> None:
         try:
             async with self._database.write(fenced=False) as connection:
-                await connection.execute(edge)
+                for statement in statements:
+                    await connection.execute(statement)
         except DatabaseUnavailable as error:
             log.warning("%s", error)

@@ -182,7 +182,7 @@ async def _tool_server(server: McpServer) -> str:
     try:
         tools = await server.tools()
     except ApiError:
-        raise HotpoolError("It does not list its tools. Check `url` and `headers`.") from None
+        raise HotpoolError(f"It does not list its tools ({server.failure}). Check `url` and `headers`.") from None
     settings = server.settings
     if missing := sorted([*(settings.tools or ()), *settings.speculate, *settings.pure] - tools.keys()):
         hint = nearest(missing[0], tools)
