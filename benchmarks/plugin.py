@@ -26,7 +26,7 @@ CITIES = re.findall(
 WAYS = {
     "ordinary loop": ("plain", {"speculate": False}),
     "client-side speculation": ("plain", {"tool_cache": False}),
-    "tool cache at the gateway": ("plain", {}),
+    "tool cache at the gateway": ("plain", {"tool_cache": True}),
     "plugin": ("plugged", {}),
 }
 SYSTEM = {"role": "system", "content": "You are a weather service. Use your tools, and answer in one short sentence."}

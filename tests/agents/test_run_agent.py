@@ -82,6 +82,15 @@ def test_against_any_server_a_drafts_call_runs_while_the_model_thinks(lab, tmp_p
     assert (result.text, ran, result.counts.hits, result.cache_hits) == (ANSWER, ["A1"], 1, 0)
 
 
+def test_by_default_nothing_goes_to_the_tool_cache_of_a_model_without_the_plugin(gateway, client):
+    def posts():
+        return sum("cache-tool-output" in line.get("path", "") for line in gateway.log())
+
+    before, turns = posts(), [{"calls": [LOOK], "delay": 0.3}, {}]
+    result = run(client, toolbox([]), turns, {"calls": [LOOK]}, draft_model="draft")
+    assert (result.text, result.cache_hits, posts()) == (ANSWER, 0, before)
+
+
 @pytest.mark.parametrize("kind", [openai.OpenAI, openai.AsyncOpenAI])
 async def test_against_hotpool_a_hit_is_answered_from_the_tool_cache(gateway, client, kind, tmp_path):
     def posts():
@@ -90,7 +99,7 @@ async def test_against_hotpool_a_hit_is_answered_from_the_tool_cache(gateway, cl
     ran, before, own = [], posts(), kind(base_url=client.base_url, api_key=client.api_key)
     threading.Thread(target=lambda: eventually(lambda: posts() > before) and (tmp_path / "go").touch()).start()
     turns = [{"calls": [LOOK], "gate": str(tmp_path / "go"), "gate_after": 1}, {"calls": [["burn", {}]]}, {}]
-    result = run(own, toolbox(ran), turns, {"calls": [LOOK]}, draft_model="draft")
+    result = run(own, toolbox(ran), turns, {"calls": [LOOK]}, draft_model="draft", tool_cache=True)
     result = await result if kind is openai.AsyncOpenAI else result
     assert (result.text, ran, result.cache_hits) == (ANSWER, ["A1", "burn"], 1)
     assert outputs(result) == ['{"books": ["A1-x", "A1-y"]}', "null"]

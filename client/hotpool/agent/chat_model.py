@@ -41,14 +41,16 @@ async def ask_draft(
 
 
 class ChatModel:
-    def __init__(self, client: Client, request: dict[str, Any], speculator: Speculator, *, tool_cache: bool) -> None:
+    def __init__(
+        self, client: Client, request: dict[str, Any], speculator: Speculator, *, tool_cache: bool | None
+    ) -> None:
         self.cache_hits = 0
         self.cut_short = False
         self._client = client
         self._request = request
         self._speculator = speculator
-        self._tool_cache = tool_cache and request.get("tool_choice", "auto") == "auto"  # the gateway would drop it
-        self._is_hotpool = asyncio.Event()
+        self._tool_cache = request.get("tool_choice", "auto") == "auto" and tool_cache  # the gateway would drop it
+        self._may_post = asyncio.Event()
 
     async def __call__(self, messages: list[Message]) -> Message:
         """The turns that the tool cache answers are added to `messages`."""
@@ -94,8 +96,9 @@ class ChatModel:
         return message.message, ending
 
     def _on_headers(self, headers: Mapping[str, str]) -> None:
-        if self._tool_cache and "x-hotpool-replica" in headers:
-            self._is_hotpool.set()
+        wanted = headers.get("x-hotpool-tool-cache") == "engine" if self._tool_cache is None else self._tool_cache
+        if wanted and "x-hotpool-replica" in headers:
+            self._may_post.set()
 
     def _take_over(self, turns: list[Message], messages: list[Message]) -> None:
         messages += turns
@@ -104,7 +107,7 @@ class ChatModel:
         self._speculator.begin_turn(messages)
 
     async def _post_guesses(self, response_id: str) -> None:
-        await self._is_hotpool.wait()
+        await self._may_post.wait()
         speculator, posted = self._speculator, set[Guess]()
         while True:
             speculator.changed.clear()

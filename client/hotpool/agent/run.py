@@ -43,7 +43,7 @@ async def run_agent_async(
     draft_samples: int = 1,
     speculate: bool = True,
     predictors: Sequence[Predictor] | None = None,
-    tool_cache: bool = True,
+    tool_cache: bool | None = None,
     max_turns: int = 20,
     user: Callable[[list[Message]], str | None] | None = None,
     **options: Any,
@@ -52,7 +52,7 @@ async def run_agent_async(
 
     Guesses come from the model's own stream, the toolbox's learned patterns and, if it is given, `draft_model`;
     `predictors` replaces the first two. With `user`, the conversation goes on for as long as that returns a reply, and
-    guesses are kept from one answer to the next.
+    guesses are kept from one answer to the next. By default, they go to the tool cache only of a model with the plugin.
     """
     history = [dict(message) if isinstance(message, Mapping) else message.to_dict() for message in messages]
     given, request = len(history), {"model": model, **({"tools": tools.schemas} if tools.kinds else {})}

@@ -13,17 +13,12 @@ from hotpool_core.tasks import spawn
 from hotpool_endpoints.vllm_plugin import GUESSES, MOST_GUESSES, TAG_HEADER
 from hotpool_gateway.agents.turns import Turns
 from hotpool_gateway.inference.call import Call
-from hotpool_gateway.routing.listing import Listing
 from hotpool_gateway.routing.replica import Replica, UpstreamRequest
 
 _PATIENCE = 2
 
 # Each has a `name` and `arguments`. The likeliest come first.
 GuessedCalls = Callable[[], Awaitable[list[Any]]]
-
-
-def may_have_plugin(model: Listing) -> bool:
-    return not model.adapter and model.settings.tool_cache == "engine"
 
 
 class Couriers:

@@ -16,7 +16,6 @@ from hotpool_gateway.agents.as_messages import answer_as_messages
 from hotpool_gateway.agents.background import Background, Save
 from hotpool_gateway.agents.chat_transcript import ChatTranscript
 from hotpool_gateway.agents.continuation import continue_from_cache
-from hotpool_gateway.agents.couriers import may_have_plugin
 from hotpool_gateway.agents.inputs import Inputs
 from hotpool_gateway.agents.mcp_items import for_the_model
 from hotpool_gateway.agents.plans import Planner
@@ -172,7 +171,7 @@ class Agents:
 
     def _continue(self, call: Call, turns: Turns) -> Awaitable[Reply]:
         model = self._catalog.get(call.body.model)
-        in_engine = bool(model and may_have_plugin(model))
+        in_engine = bool(model and model.may_have_plugin)
         return continue_from_cache(call, turns, self._cache, self._services.metrics, in_engine=in_engine)
 
     async def _run_tools(

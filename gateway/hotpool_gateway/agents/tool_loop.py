@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings.agents import Looping
-from hotpool_gateway.agents.couriers import Couriers, may_have_plugin
+from hotpool_gateway.agents.couriers import Couriers
 from hotpool_gateway.agents.learner import Learner
 from hotpool_gateway.agents.speculation_counts import SpeculationMetrics
 from hotpool_gateway.agents.tools.results import as_text, capped
@@ -107,7 +107,7 @@ class ToolLoop:
         async def guessed() -> list[Json]:
             return [{"name": call.name, "arguments": call.arguments} for call in speculator.guessed]
 
-        if not may_have_plugin(self._plan.model):
+        if not self._plan.model.may_have_plugin:
             return nullcontext()
         return self._services.couriers.sent_with(self._call, self._turns, guessed, speculator.changed)
 

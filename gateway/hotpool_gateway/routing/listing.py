@@ -34,6 +34,9 @@ class Listing:
         self.replica_set = replica_set
         self.retires_at = model.retires_at if model.retires else None
         self.headers = {"sunset": formatdate(self.retires_at, usegmt=True)} if self.retires_at is not None else {}
+        self.may_have_plugin = not self.adapter and model.tool_cache == "engine"
+        if self.may_have_plugin:
+            self.headers["x-hotpool-tool-cache"] = "engine"
         # The operator's word, which holds even if the engine could do more.
         self.only = frozenset(model.capabilities or ()) if model.routes or model.capabilities is not None else None
         self._site = settings
