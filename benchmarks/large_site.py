@@ -43,10 +43,10 @@ def fill(config, size):
             what AS (SELECT n, p, (p * 7 + h * 31) % {size.models} AS m FROM who)
             INSERT INTO usage_requests SELECT {start} + n * {span / size.requests}, 'req_' || n, 'service:user' || p,
             'user' || p, 'group' || p % 50, 'model' || m, 'cluster' || m % {size.clusters}, '/v1/chat/completions',
-            'key_' || p, 200, n % 4000, n % 900, 0, 0.1, 2, 0.3, 0, 0, 0 FROM what""",
+            'key_' || p, 200, n % 4000, n % 900, 0, 0.1, 2, 0.3, 0, 0, 0, 'project' || p % 50 FROM what""",
         f"""INSERT INTO usage_hours SELECT CAST(time AS INT) / {HOUR} * {HOUR}, person, "group", model, cluster,
             max(name), count(*), 0, 0, sum(input_tokens), sum(output_tokens), count(*), sum(waited),
-            sum(first_token_after), 0 FROM usage_requests GROUP BY 1, 2, 3, 4, 5""",
+            sum(first_token_after), 0, max(project) FROM usage_requests GROUP BY 1, 2, 3, 4, 5""",
         f"INSERT INTO gpu_time SELECT DISTINCT hour, model, cluster, {HOUR} FROM usage_hours",
         f"""{numbers(size.ended)} INSERT INTO jobs (id, cluster, created_at, managed, ended_at)
             SELECT 'r-' || n, 'cluster' || n % {size.clusters}, {start} + n * {0.8 * span / size.ended}, 1,

@@ -1,4 +1,4 @@
-"""The user's saved Globus logins, one for each service, in a file that only they can read."""
+"""The user's saved logins, one for each service, in a file that only they can read."""
 
 import os
 import time
@@ -21,6 +21,8 @@ _REFRESH_AHEAD = 3600  # so that a printed token is good for a while, and a shor
 
 
 class Login(msgspec.Struct):
+    """One without a `client_id` is the service's own, which needs no refreshing."""
+
     client_id: str
     access_token: str
     refresh_token: str
@@ -118,6 +120,8 @@ def _require(logins: dict[str, Login], url: str) -> Login:
 
 
 def _refreshed(login: Login, url: str) -> Login:
+    if not login.client_id:
+        raise HotpoolError(f"Your login has ended. Run `hotpool login {url}`.")
     import globus_sdk
 
     try:

@@ -14,11 +14,14 @@ def connect(url: str | None = None, *, api_key: str | None = None, **options: An
     """An ordinary OpenAI client. With a saved login, its token refreshes itself.
 
     The service is `url`, or else `HOTPOOL_URL`, or else that of the last `hotpool login`. The credential is `api_key`,
-    or else `HOTPOOL_API_KEY`, or else the saved login for that service. `options` go to `openai.OpenAI`.
+    or else `HOTPOOL_API_KEY`, or else the saved login for that service. The project is `project`, or else
+    `HOTPOOL_PROJECT`. `options` go to `openai.OpenAI`.
     """
     logins = Logins()
     service, key = _find(url, api_key, logins)
-    return openai.OpenAI(base_url=f"{service}/v1", api_key=key or (lambda: logins.token(service)), **options)
+    return openai.OpenAI(
+        base_url=f"{service}/v1", api_key=key or (lambda: logins.token(service)), **_with_project(options)
+    )
 
 
 def connect_async(url: str | None = None, *, api_key: str | None = None, **options: Any) -> openai.AsyncOpenAI:
@@ -29,7 +32,14 @@ def connect_async(url: str | None = None, *, api_key: str | None = None, **optio
     async def token() -> str:
         return await asyncio.to_thread(logins.token, service)
 
-    return openai.AsyncOpenAI(base_url=f"{service}/v1", api_key=key or token, **options)
+    return openai.AsyncOpenAI(base_url=f"{service}/v1", api_key=key or token, **_with_project(options))
+
+
+def _with_project(options: dict[str, Any]) -> dict[str, Any]:
+    project = options.get("project") or os.environ.get("HOTPOOL_PROJECT")
+    if project and not (project.isascii() and project.isprintable()):
+        raise HotpoolError("No project has such a name. `hotpool projects list` shows yours.")
+    return options | {"project": project.strip()} if project else options
 
 
 def _find(url: str | None, api_key: str | None, logins: Logins) -> tuple[str, str | None]:

@@ -19,3 +19,8 @@ def is_http_url(url: str) -> bool:
     except ValueError:
         return False
     return well_formed and url.isprintable() and " " not in url
+
+
+def is_private_channel(url: str) -> bool:
+    """Whether a secret may be sent there."""
+    return url.startswith("https://") or is_loopback(url)

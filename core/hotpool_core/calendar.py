@@ -13,3 +13,8 @@ def day_of(moment: float) -> int:
 
 def month_start(moment: float) -> int:
     return int(datetime.fromtimestamp(day_of(moment), UTC).replace(day=1).timestamp())
+
+
+def month_name(moment: float) -> str:
+    """Such as 2026-01."""
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m}"

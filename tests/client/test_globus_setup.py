@@ -8,7 +8,7 @@ from hotpool.cli import app
 from hotpool.logins import native_client
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings.access import Globus
-from hotpool_gateway.identity.globus_setup import Registration
+from hotpool_gateway.identity.providers.globus_setup import Registration
 from tests.support.globus_auth import CLIENT_ID, CLIENT_SECRET, LOGIN_CLIENT_ID, SCOPE, GlobusAuth
 
 

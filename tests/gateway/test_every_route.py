@@ -5,6 +5,7 @@ from hotpool_gateway.inference.formats.dialects import DIALECTS
 from tests.support.batches import CHAT, jsonl, request
 
 PUBLIC, MEMBER, OWNER, ADMIN = (200, 200, 200), (401, 200, 200), (401, 200, 404), (401, 403, 403)
+MANAGER = 401, 200, 403
 
 ROUTES = {
     **{f"{dialect.method} {path}": MEMBER for path, dialect in DIALECTS.items()},
@@ -39,6 +40,19 @@ ROUTES = {
     "GET /ready": PUBLIC,
     "GET /metrics": ADMIN,
     "GET /v1/login": PUBLIC,
+    "POST /v1/login/device": (400, 400, 400),
+    "POST /v1/login/token": (400, 400, 400),
+    "POST /v1/logout": (401, 204, 204),
+    "GET /v1/projects": MEMBER,
+    "GET /v1/projects/{project}": MANAGER,
+    "GET /v1/projects/{project}/members": MANAGER,
+    "PUT /v1/projects/{project}/caps/{member}": MANAGER,
+    "DELETE /v1/projects/{project}/caps/{member}": MANAGER,
+    "GET /v1/projects/{project}/statement": MANAGER,
+    "GET /v1/projects/{project}/keys": MANAGER,
+    "POST /v1/projects/{project}/keys": MANAGER,
+    "DELETE /v1/projects/{project}/keys/{key_id}": (401, 404, 403),
+    "GET /admin/v1/statements": ADMIN,
     "GET /v1/models": MEMBER,
     "GET /v1/models/{model}": MEMBER,
     "POST /v1/models/{model}/warm": MEMBER,
@@ -112,13 +126,14 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
         env=globus.env,
         auth=globus.settings(),
         clusters=clusters,
+        projects={"p": {"managers": ["physics"]}},
         tool_servers={"s": {"url": lab.tool_server().url, "allow": ["*"]}},
         models={"m": lab.model("--audio", routes=["POST /own/a"], capabilities=list(Capability))},
     )
     paths = gateway.get("/openapi.json")["paths"]
     assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == ROUTES.keys()
 
-    owner = globus.person("users")
+    owner = globus.person("users", "physics")
     nobody, user, other = (
         gateway.http_as(t) for t in (None, globus.token(owner), globus.token(globus.person("users")))
     )
@@ -147,6 +162,8 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
         "cluster": "local",
         "framework": "vllm",
         "tool_server": "s",
+        "project": "p",
+        "member": "service:x",
     }
     messages = {"requests": [{"custom_id": "a", "params": {"model": "m", "script": {"gate": "never"}}}]}
     of_messages = user.post("/v1/messages/batches", json=messages).json()["id"]
@@ -171,7 +188,9 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
         if "cache-tool-output" in path:
             return client.post(path, json=[])
         return client.request(
-            method, path, json={"name": "k"} if "keys" in path else {} if "admin" in path else {"model": "m"}
+            method,
+            path,
+            json={"name": "k"} if "keys" in path else {} if "admin" in path or "caps" in path else {"model": "m"},
         )
 
     for route, expected in ROUTES.items():

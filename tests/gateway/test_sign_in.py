@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.globus_auth import CLIENT_ID
 from tests.support.lab import ANSWER, QUESTION
+from tests.support.waiting import eventually
 
 ROBOT = str(uuid.uuid4())
 
@@ -177,3 +178,37 @@ def test_domains_and_policies_are_checked_against_the_sign_in(lab, globus):
     ):
         assert "example.org" in refusal(enter(policies=[policy], **outsider), 403)
     assert httpx2.get(f"{gateway.url}/v1/login").json()["policies"] == [policy]
+
+
+def test_the_linked_identity_that_signed_in_counts_in_the_rules_for_keys_too(gateway, globus):
+    only_linked, signed_in = (globus.person(linked=["guest@example.net"]) for _ in range(2))
+    signed_in.signed_in_as = "guest@example.net"
+    assert gateway.chat("m", key=globus.token(only_linked)).status_code == 403
+    key = gateway.ask(globus.token(signed_in), "POST", "/v1/keys", json={"name": "k"}).json()["key"]
+    assert gateway.chat("m", key=key).status_code == 200
+
+
+def test_a_person_in_two_groups_may_name_the_one_that_is_charged(gateway, globus):
+    token = globus.token(person := globus.person("users", "physics"))
+    for project in ("physics", "physics", "users", "proj_of_openai"):
+        gateway.openai_as(token, project=project).chat.completions.create(model="m", messages=QUESTION)
+    rows = gateway.get("/admin/v1/usage", by="group", person=person.username)["data"]
+    assert [(row["group"], row["requests"]) for row in rows] == [("physics", 2), ("users", 2)]
+
+
+def test_a_token_for_groups_is_kept_while_its_caller_stays_active(lab, globus):
+    gateway = lab.serve(env=globus.env, auth=globus.settings(recheck="1s"), models={})
+    token = globus.token(globus.person("users"))
+    eventually(lambda: gateway.ask(token, "GET", "/v1/whoami").is_success and globus.introspections(token) > 2)
+    assert sum(each.path.endswith("/token") and each.form.get("token") == token for each in globus.requests) == 1
+
+
+def test_domains_and_policies_are_asked_for_one_at_a_time(lab, globus):
+    policy = str(uuid.uuid4())
+    gateway = lab.serve(
+        env=globus.env, auth=globus.settings({"domains": ["example.org"], "policies": [policy]}), models={}
+    )
+    globus.at_the_browser = globus.person("users", may_meet=[policy])
+    assert "Sign out" in httpx2.Client().get(f"{gateway.url}/console/globus", follow_redirects=True).text
+    globus.at_the_browser = globus.person("users")
+    assert "does not meet" in httpx2.Client().get(f"{gateway.url}/console/globus", follow_redirects=True).text

@@ -25,7 +25,7 @@ async def usage(database):
     recorder = UsageRecorder(database, Usage())
     for day in range(FIRST_DAY, FIRST_DAY + 6 * DAY, DAY):
         for each in (record(day, "a", 29), record(day + HOUR, "b", 9), record(day, "b", 5, "other")):
-            recorder.add(each)
+            recorder.add(replace(each, project="p" * (each.model == "m")))
         await database.change(gpu_time.insert().values(hour=day, model="m", cluster="c", gpu_seconds=4 * HOUR))
     await recorder.flush()
     return recorder, UsageReports(database, recorder)
@@ -39,6 +39,15 @@ async def test_settling_past_days_changes_no_report(usage, database):
     selections.append(Selection(since=second.replace(hour=1)))
     ways = [[], ["person"], ["group"], ["cluster"], ["day", "model"], ["person", "model"], ["hour"]]
     ways += [["group", "model"], ["person", "group"], ["hour", "model"]]
+    ways += [
+        ["project"],
+        ["project", "person"],
+        ["project", "cluster"],
+        ["month"],
+        ["month", "person"],
+        ["month", "hour"],
+    ]
+    selections.append(Selection(project="p"))
 
     async def everything():
         return [await reports.sums(selection, by) for selection in selections for by in ways]

@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import require
 
-USER_PAGES = ["models", "chat", "batches", "keys", "usage"]
+USER_PAGES = ["models", "chat", "batches", "keys", "usage", "projects"]
 ADMIN_PAGES = ["admin", "admin/usage", "admin/batches", "admin/speculation", "admin/keys", "admin/audit"]
 
 

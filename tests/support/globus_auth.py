@@ -25,6 +25,8 @@ class Person:
     consents: bool = True
     linked: list = field(default_factory=list)  # usernames that are linked, but not signed in with
     policies: list = field(default_factory=list)  # those that the sign-in meets
+    may_meet: list = field(default_factory=list)  # policies, if a sign-in asks for them
+    signed_in_as: str | None = None  # one of the linked
 
 
 @dataclass
@@ -88,10 +90,11 @@ class GlobusAuth(StandIn):
         reply |= {"exp": int(token.issued + token.life), "iat": issued, "nbf": issued}
         reply |= {"aud": [token.audience, LOGIN_CLIENT_ID], "iss": "https://auth.globus.org"}
         if "identity_set_detail" in request.form.get("include", ""):
-            linked = [{"sub": str(uuid.uuid4()), "username": name} for name in person.linked]
+            linked = [{"sub": _id_of(name), "username": name} for name in person.linked]
             reply["identity_set_detail"] = [{"sub": person.id, "username": person.username}, *linked]
         if "session_info" in request.form.get("include", ""):
-            reply["session_info"] = {"authentications": {person.id: {"auth_time": issued}}}
+            used = _id_of(person.signed_in_as) if person.signed_in_as else person.id
+            reply["session_info"] = {"authentications": {used: {"auth_time": issued}}}
         if asked := request.form.get("authentication_policies"):
             reply["policy_evaluations"] = {name: {"evaluation": name in person.policies} for name in asked.split(",")}
         return reply
@@ -105,6 +108,10 @@ class GlobusAuth(StandIn):
         redirects = (self.login_client or {}).get("redirect_uris", ())
         if request.query["client_id"] != CLIENT_ID and request.query["redirect_uri"] not in redirects:
             raise Refusal(400, error="Mismatching redirect URI")
+        if {"session_required_single_domain", "session_required_policies"} <= request.query.keys():
+            raise Refusal(400, error="These session requirements cannot be combined")
+        if self.at_the_browser and (asked := request.query.get("session_required_policies")):
+            self.at_the_browser.policies += [each for each in asked.split(",") if each in self.at_the_browser.may_meet]
         self.codes[code := secrets.token_hex(8)] = request.query, self.at_the_browser
         if request.query["client_id"] == CLIENT_ID:  # the web flow
             back = {"code": code} if self.at_the_browser else {"error": "access_denied"}
@@ -135,7 +142,7 @@ class GlobusAuth(StandIn):
 
     def my_groups(self, request):
         token = self._active(request.headers["authorization"].removeprefix("Bearer "))
-        if not token or token.scope != GROUPS_SCOPE:
+        if not token or token.scope != GROUPS_SCOPE or not token.person.consents:
             raise Refusal(401, code="AUTHENTICATION_ERROR")
         return [
             {"id": GROUPS[name], "name": name, "my_memberships": [{"role": "member", "status": status}]}
@@ -207,3 +214,7 @@ class GlobusAuth(StandIn):
         expected = "Basic " + base64.b64encode(f"{CLIENT_ID}:{CLIENT_SECRET}".encode()).decode()
         if request.headers["authorization"] != expected:
             raise Refusal(401, error="invalid_client")
+
+
+def _id_of(username):
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, username))

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from hotpool import __version__
-from hotpool.cli import admin, batch, configure, files, keys, login, speculate, user
+from hotpool.cli import admin, batch, configure, files, keys, login, projects, speculate, user
 from hotpool.cli.installation import HAS_SERVER, require_server
 from hotpool_core.errors import HotpoolError
 
@@ -37,7 +37,7 @@ app = typer.Typer(
 for command in (login.login, login.logout, login.token, user.models, user.tools, user.warm, user.chat, user.usage):
     app.command(rich_help_panel=_USING)(command)
 app.command(rich_help_panel=_USING)(configure.configure)
-for group in (batch.app, files.app, speculate.app, keys.app):
+for group in (batch.app, files.app, speculate.app, keys.app, projects.app):
     app.add_typer(group, rich_help_panel=_USING)
 app.add_typer(admin.app, rich_help_panel=_RUNNING)
 if HAS_SERVER:

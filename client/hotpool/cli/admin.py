@@ -171,7 +171,9 @@ def cancel(batch: str, as_json: AsJson = False) -> None:
 
 @app.command()
 def usage(
-    by: Annotated[str, typer.Option(help="Any of person, group, model, cluster, hour and day.")] = "person,model",
+    by: Annotated[
+        str, typer.Option(help="Any of person, project, group, model, cluster, hour, day and month.")
+    ] = "person,model",
     since: Since = None,
     until: Since = None,
     as_json: AsJson = False,
@@ -182,7 +184,7 @@ def usage(
     show(_list("usage", by=by, since=since, until=until), columns, as_json=as_json)
     held = _list("usage/gpu-hours", since=since, until=until)
     if idle := sum(row["gpu_hours"] for row in held if row["model"] == IDLE):
-        say(f"Pools also held {idle:,.4g} idle GPU-hours, which are charged to nobody.")
+        say(f"Pools also held {idle:,.4g} idle GPU-hours, which only projects' statements share out.")
 
 
 @app.command()

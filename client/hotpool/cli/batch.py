@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from hotpool.cli.remote import service
+from hotpool.cli.remote import Project, service
 from hotpool.cli.terminal import AsJson, progress, say, show
 from hotpool_core.errors import HotpoolError
 
@@ -56,6 +56,7 @@ def run(
     sheet: Annotated[str | None, typer.Option(help="In a workbook that has several tables.")] = None,
     encoding: Annotated[str | None, typer.Option(help="For text that is not Unicode, such as cp1252.")] = None,
     window: Window = "24h",
+    project: Project = None,
 ) -> None:
     """Upload a batch, show its progress, and download its results."""
     from hotpool.batch.disks import Disk, expand
@@ -160,6 +161,7 @@ def retry(
     output: Annotated[str | None, _OUT] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="Default: as before, or more if it was cut.")] = None,
     window: Window = "24h",
+    project: Project = None,
 ) -> None:
     """Run the failed lines again, as a new batch. Its download has all the lines, with the new results in place."""
     from hotpool.batch.drafts import Draft

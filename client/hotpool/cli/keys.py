@@ -33,10 +33,13 @@ def create(
     metrics: Annotated[bool, typer.Option("--metrics", help="A service key that can only read /metrics.")] = False,
     group: Annotated[list[str] | None, typer.Option(help="A service key in this group; may be repeated.")] = None,
     end_user_header: Annotated[str | None, typer.Option(help="A service key that names its end user there.")] = None,
+    project: Annotated[str | None, typer.Option(help="The only project that it charges.")] = None,
 ) -> None:
     """Make a key and print it, this once."""
     life = None if expires is None else seconds("--expires", expires)
-    fields: dict[str, Any] = {"name": name, "expires_in": life, "models": model or None}
+    fields: dict[str, Any] = {"name": name, "expires_in": life, "models": model or None} | (
+        {"project": project} if project else {}
+    )
     service_fields = {"admin": admin, "metrics": metrics, "groups": group or [], "end_user_header": end_user_header}
     if config:
         print(_stored(config).create(fields | service_fields))
@@ -51,6 +54,7 @@ def list_keys(config: Config = None, as_json: AsJson = False) -> None:
     """List keys, without their secrets."""
     rows = _stored(config).rows() if config else every_page("/v1/keys")
     owner = ["person", "admin", "metrics", "groups"] if config else []
+    owner += ["project"] if any(row.get("project") for row in rows) else []
     show(rows, ["id", "name", *owner, "models", "created_at", "expires_at", "revoked_at"], as_json=as_json)
 
 

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import typer
 
-from hotpool.cli.remote import call, service
+from hotpool.cli.remote import Project, call, service
 from hotpool.cli.terminal import AsJson, progress, say, show
 from hotpool_core.errors import HotpoolError
 
@@ -97,7 +97,8 @@ def usage(
     show([*report["models"], report | {"model": "all"}], columns, as_json=False)
     if report["limits"]:
         print()
-        show(report["limits"], ["kind", "model", "limit", "used"], as_json=False)
+        of_projects = ["project", "shared"] if any(each.get("project") for each in report["limits"]) else []
+        show(report["limits"], ["kind", "model", *of_projects, "limit", "used"], as_json=False)
 
 
 def chat(
@@ -105,6 +106,7 @@ def chat(
     model: Annotated[str | None, typer.Option("--model", "-m", help="Default: the first that is hot.")] = None,
     system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest answer.")] = None,
+    project: Project = None,
 ) -> None:
     """Ask a model one question, or hold a conversation."""
     from openai import omit

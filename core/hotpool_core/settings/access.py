@@ -6,12 +6,13 @@ from uuid import UUID
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
+from hotpool_core.addresses import is_private_channel
 from hotpool_core.calendar import DAY
-from hotpool_core.settings.values import Duration, Interval, Misplaced, Name, Section
+from hotpool_core.settings.values import Duration, ExactUrl, Interval, Misplaced, Name, Section
 
 EVERYONE = "*"
 
-# Each is a group's local name, a Globus username, or EVERYONE.
+# Each is a group's local name, a username, or EVERYONE.
 Members = list[str]
 
 
@@ -35,8 +36,35 @@ class Globus(Section):
         return [domain.lower().removeprefix("@") for domain in domains]
 
 
+class Oidc(Section):
+    issuer: ExactUrl
+    client_id: str
+    client_secret: SecretStr | None = None
+    label: str | None = None
+    audience: str | None = None
+    scopes: list[str] = ["openid", "profile", "offline_access"]
+    ask_consent: bool = True  # by the standard, only such a sign-in gets offline access
+    username_claim: str | None = None
+    groups_claim: str = "groups"
+    groups: dict[Name, str] | None = None
+
+    @field_validator("issuer")
+    @classmethod
+    def _encrypted(cls, issuer: str) -> str:
+        if not is_private_channel(issuer):
+            raise ValueError("must start with https://")
+        return issuer
+
+    @field_validator("scopes")
+    @classmethod
+    def _with_openid(cls, scopes: list[str]) -> list[str]:
+        return list(dict.fromkeys(["openid", *scopes]))
+
+
 class Auth(Section):
     globus: Globus | None = None
+    oidc: dict[Name, Oidc] = {}
+    require_project: bool = False
     allow: Members | None = None
     admins: Members = []
     recheck: Annotated[Interval, Field(le=15 * 60)] = 300
@@ -53,6 +81,12 @@ class Auth(Section):
             )
         if EVERYONE in self.admins:
             raise Misplaced("must name groups or people", "admins")
+        if "globus" in self.oidc:
+            raise Misplaced("is Globus's own name. Choose another", "oidc", "globus")
+        names: dict[str, str] = {}
+        for name, provider in self.oidc.items():
+            if (first := names.setdefault(provider.issuer, name)) != name:
+                raise Misplaced(f"is also the issuer of `{first}`", "oidc", name, "issuer")
         return self
 
 
@@ -77,6 +111,20 @@ class Allowance(Section):
 
 class Limits(Allowance):
     groups: dict[str, Allowance] = {}
+
+
+class Project(Section):
+    members: Members = []
+    managers: Members = []
+    tokens_per_month: Amount | None = None
+    gpu_hours_per_month: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+
+    @field_validator("managers")
+    @classmethod
+    def _not_everyone(cls, managers: Members) -> Members:
+        if EVERYONE in managers:
+            raise ValueError("must name groups or people")
+        return managers
 
 
 class Usage(Section):

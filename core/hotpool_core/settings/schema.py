@@ -14,7 +14,7 @@ from hotpool_core.addresses import is_loopback
 from hotpool_core.environment import NodeValue
 from hotpool_core.errors import SettingsError
 from hotpool_core.replicas import Assignment, Blueprint, JoinFile
-from hotpool_core.settings.access import Auth, Limits, Usage
+from hotpool_core.settings.access import Auth, Limits, Project, Usage
 from hotpool_core.settings.agents import Agent, StoredResponses, ToolServer
 from hotpool_core.settings.clusters import Cluster, ComputeClient, JobOptions, Placement
 from hotpool_core.settings.jobs import require_known_options, require_possible
@@ -72,6 +72,7 @@ class Settings(Section):
     auth: Auth = Auth()
     globus_compute: ComputeClient | None = None
     limits: Limits = Limits()
+    projects: dict[Name, Project] = {}
     usage: Usage = Usage()
     link: Link = Link()
     batches: Batches = Batches()

@@ -1,23 +1,20 @@
 """Everyone's keys and usage, and the audit log."""
 
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from pydantic import BeforeValidator, Field
 
-from hotpool_core.textfiles import as_text_cell
+from hotpool_gateway.accounting.usage.listings import Format, listing
 from hotpool_gateway.accounting.usage.reports import Dimension, Period, Selection, UsageReports
-from hotpool_gateway.http.listings import Rows, csv_listing, in_pages, json_listing
+from hotpool_gateway.http.listings import Rows, in_pages, json_listing
 from hotpool_gateway.identity.audit import audit
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.identity.gate import Gate
 from hotpool_gateway.identity.keys import Key, KeyList, KeyQuery, Keys, NewKey, ServiceKeyRequest
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.storage.database import Database
-
-Format = Literal["json", "csv"]
 
 
 def _split_commas(values: list[str]) -> list[str]:
@@ -43,17 +40,17 @@ def usage_router(reports: UsageReports, database: Database) -> APIRouter:
 
     @router.get("/usage")
     async def usage_sums(query: Annotated[SumsQuery, Query()]) -> Response:
-        return _listing(in_pages(await reports.sums(query, query.by)), query.format)
+        return listing(in_pages(await reports.sums(query, query.by)), query.format)
 
     @router.get("/usage/requests")
     async def usage_by_request(query: Annotated[RequestsQuery, Query()]) -> Response:
         """The newest first. For the next page, give the last row's time as `until`."""
-        return _listing(await _begun(reports.requests(query, query.limit)), query.format)
+        return listing(await _begun(reports.requests(query, query.limit)), query.format)
 
     @router.get("/usage/gpu-hours")
     async def gpu_hours_held(query: Annotated[HeldQuery, Query()]) -> Response:
         """By day, model and cluster, whether or not anybody used them."""
-        return _listing(in_pages(await reports.gpu_hours(Period(since=query.since, until=query.until))), query.format)
+        return listing(in_pages(await reports.gpu_hours(Period(since=query.since, until=query.until))), query.format)
 
     @router.get("/audit")
     async def audit_log(
@@ -65,10 +62,6 @@ def usage_router(reports: UsageReports, database: Database) -> APIRouter:
         return json_listing(in_pages([row._asdict() async for rows in database.pages(query) for row in rows]))
 
     return router
-
-
-def _listing(pages: AsyncIterator[Rows], format: Format) -> Response:
-    return json_listing(pages) if format == "json" else csv_listing(pages, _cell, "usage.csv")
 
 
 async def _begun(pages: AsyncIterator[Rows]) -> AsyncIterator[Rows]:
@@ -84,12 +77,6 @@ async def _begun(pages: AsyncIterator[Rows]) -> AsyncIterator[Rows]:
     return again()
 
 
-def _cell(column: str, value: Any) -> Any:
-    if column in ("time", "hour", "day"):
-        return datetime.fromtimestamp(value, UTC).isoformat(timespec="seconds")
-    return as_text_cell(value) if isinstance(value, str) else value
-
-
 def admin_keys_router(store: Keys, gate: Gate, catalog: Catalog) -> APIRouter:
     router = APIRouter(prefix="/admin/v1/keys", tags=["admin"])
 
@@ -99,6 +86,8 @@ def admin_keys_router(store: Keys, gate: Gate, catalog: Catalog) -> APIRouter:
 
     @router.post("")
     async def create_service_key(request: ServiceKeyRequest, caller: CurrentCaller) -> NewKey:
+        if request.project:
+            gate.membership.require_member(caller, request.project)
         request.models = request.models and [catalog.name_of(name, caller) for name in request.models]
         return await store.create_for_service(request, actor=caller)
 

@@ -52,6 +52,7 @@ class BatchRequest(BaseModel):
 async def create(context: BatchContext, wanted: BatchRequest, caller: Caller, request: Request) -> Row:
     files, limits = context.files, context.settings.batches
     window, keep = _checked(wanted, limits)
+    context.inference.require_a_payer(caller)
     file = await files.find(caller, wanted.input_file_id)
     if file is None:
         raise no_such_file(wanted.input_file_id, "input_file_id")
@@ -72,7 +73,7 @@ async def create(context: BatchContext, wanted: BatchRequest, caller: Caller, re
                 batch,
                 files.path(file.id),
                 limits.max_active,
-                **{name: getattr(caller, name) for name in ("person", "name", "key_id")},
+                **{name: getattr(caller, name) for name in ("person", "name", "key_id", "project")},
                 **wanted.model_dump(include={"input_file_id", "endpoint", "completion_window"}),
                 labels=wanted.metadata,
                 input_bytes=file.bytes,

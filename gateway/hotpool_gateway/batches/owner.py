@@ -47,7 +47,7 @@ class Owner:
         while True:
             rules = context.absent
             try:
-                self._caller = await rules.current(batch.person, batch.name, batch.key_id)
+                self._caller = await rules.current(batch.person, batch.name, batch.key_id, batch.project)
                 admitted_by, refused_at = rules, None
                 self._vouched_for.set()
                 self._wanted.clear()

@@ -57,6 +57,7 @@ batches = sa.Table(
     sa.Column("never_ran", sa.BigInteger, nullable=False, server_default="0"),  # of the failed
     sa.Column("ended_at", sa.Double),
     sa.Column("tidied", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("project", sa.Text, nullable=False, server_default=""),
 )
 
 # These two hold only what unfinished batches need.

@@ -17,6 +17,7 @@ def batch_view(row: Row) -> dict[str, Any]:
         "output_file_id": file_id(row.id, ok=True) if row.completed else None,
         "error_file_id": file_id(row.id, ok=False) if row.failed else None,
         "errors": {"object": "list", "data": row.errors} if row.errors else None,
+        "project": row.project or None,
         "request_counts": {"total": row.total, "completed": row.completed, "failed": row.failed},
         "usage": {
             "input_tokens": row.input_tokens,

@@ -28,7 +28,7 @@ _TOTALS = ("requests", "failed", "input_tokens", "output_tokens")
 @router.get("/usage")
 async def usage(
     api: SessionApi,
-    by: Literal["person", "group", "model", "cluster"] = "person",
+    by: Literal["person", "project", "group", "model", "cluster"] = "person",
     period: Period = "month",
     q: str = "",
 ) -> Response:

@@ -15,6 +15,7 @@ from hotpool_gateway.console.sessions import Sessions, csrf_token
 from hotpool_gateway.http.connection import CONNECTION, WRAPPED
 from hotpool_gateway.http.pacing import give_way
 from hotpool_gateway.identity.caller import unauthenticated
+from hotpool_gateway.identity.membership import PROJECT_HEADER
 
 COOKIE = "hotpool_session"
 Json = dict[str, Any]
@@ -26,6 +27,7 @@ _LEFT_OUT = (b"authorization", b"x-api-key", b"cookie", b"origin")
 class ApiClient:
     request: Request
     secret: str
+    project: str = ""
 
     async def get(self, path: str, **params: Any) -> Json:
         """Raises the API's own errors."""
@@ -62,6 +64,7 @@ class ApiClient:
         kept = ("type", "asgi", "http_version", "method", "scheme", "client", "server", "query_string")
         headers = [(name, value) for name, value in own["headers"] if name not in _LEFT_OUT]
         headers.append((b"authorization", f"Bearer {self.secret}".encode()))
+        headers += [(PROJECT_HEADER, self.project.encode())] if self.project else []
         return {name: own[name] for name in kept} | {"path": path, "root_path": "", "headers": headers}
 
 
@@ -73,7 +76,10 @@ async def signed_in(request: Request) -> ApiClient:
     sent = request.headers.get("x-csrf-token", "")
     if request.method not in ("GET", "HEAD") and not hmac.compare_digest(sent.encode(), csrf_token(cookie).encode()):
         raise ApiError(403, "This page is from another session. Reload it.", code="csrf_token")
-    return ApiClient(request, secret)
+    api = ApiClient(request, secret)
+    if project := request.cookies.get("hotpool_project"):  # which may be one that they have left, or someone else's
+        api.project = project if project in (await api.get("/v1/whoami"))["projects"] else ""
+    return api
 
 
 SessionApi = Annotated[ApiClient, Depends(signed_in)]

@@ -11,13 +11,13 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hotpool_core.errors import ApiError, unavailable
-from hotpool_gateway.console import admin_pages, fleet_pages, user_pages
+from hotpool_gateway.console import admin_pages, fleet_pages, project_pages, user_pages
 from hotpool_gateway.console.api_client import ApiProxy
 from hotpool_gateway.console.rendering import render
 from hotpool_gateway.console.sessions import Sessions
 from hotpool_gateway.console.sign_in import sign_in_router
 from hotpool_gateway.http.bodies import ClientLeft
-from hotpool_gateway.identity.globus import GlobusAuth
+from hotpool_gateway.identity.logins import Logins
 from hotpool_gateway.storage.database import DatabaseUnavailable
 
 _HEADERS = {
@@ -31,11 +31,11 @@ _HEADERS = {
 
 
 class Console:
-    def __init__(self, api: ASGIApp, sessions: Sessions, globus: GlobusAuth | None, public_url: str) -> None:
+    def __init__(self, api: ASGIApp, sessions: Sessions, logins: Logins, public_url: str) -> None:
         self._pages = pages = FastAPI(openapi_url=None, redirect_slashes=False)
         pages.state.api, pages.state.sessions, pages.state.public_url = api, sessions, public_url.rstrip("/")
-        pages.include_router(sign_in_router(sessions, globus, public_url))
-        for module in (user_pages, fleet_pages, admin_pages):
+        pages.include_router(sign_in_router(sessions, logins, public_url))
+        for module in (user_pages, project_pages, fleet_pages, admin_pages):
             pages.include_router(module.router)
         pages.router.routes.append(Route("/console/api/{path:path}", ApiProxy()))
         pages.mount("/console/static", StaticFiles(packages=[(__package__, "static")]))

@@ -1,4 +1,4 @@
-"""Who is signed in. A session stands for a key or a Globus token, so it has those rights and ends with them."""
+"""Who is signed in. A session stands for a key, a login or a token, so it has those rights and ends with them."""
 
 import time
 

@@ -9,7 +9,7 @@ from hotpool_gateway.http.connection import WRAPPED
 
 _READABLE = [
     *("retry-after", "x-request-id", "x-should-retry", "x-hotpool-cluster", "x-hotpool-eta", "x-hotpool-replica"),
-    *("mcp-session-id", "request-id", "sunset", "x-hotpool-provenance"),
+    *("mcp-session-id", "request-id", "sunset", "x-hotpool-provenance", "x-hotpool-warning"),
     *(f"x-ratelimit-{part}-{unit}" for part in ("limit", "remaining", "reset") for unit in ("requests", "tokens")),
 ]
 

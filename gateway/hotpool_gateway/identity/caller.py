@@ -1,21 +1,21 @@
-"""A caller's identity, the seam for whatever establishes it, and the `allow` and `admins` rules."""
+"""A caller's identity, and the `allow` and `admins` rules."""
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Protocol
+from typing import Annotated
 
 from fastapi import Depends, Request
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings.access import EVERYONE, Auth
-
-SERVICE_ACCOUNT_DOMAIN = "@clients.auth.globus.org"
 
 
 class Caller(Struct, frozen=True, kw_only=True):
     person: str  # the same for all of someone's tokens and keys
     name: str
+    usernames: tuple[str, ...] = ()  # which a provider vouches for, the main one first. A `name` may be anything
     groups: frozenset[str] = frozenset()
     admin: bool = False
     key_id: str | None = None
@@ -23,6 +23,9 @@ class Caller(Struct, frozen=True, kw_only=True):
     models: frozenset[str] | None = None  # a key may be confined to some
     end_user_header: bytes | None = None
     metrics_only: bool = False
+    projects: tuple[str, ...] = ()  # that it may charge
+    project: str = ""  # that it does charge
+    paying_group: str = ""
 
     @property
     def confined_key(self) -> str | None:
@@ -42,11 +45,6 @@ class IdentityUnavailable(Exception):
     """Whoever could vouch for a caller does not answer."""
 
 
-class Authenticator(Protocol):
-    async def authenticate(self, secret: str) -> Verdict:
-        """Raises `IdentityUnavailable`, or `ApiError`: 401 for a bad secret, 403 for someone who may not enter."""
-
-
 def unauthenticated(message: str, code: str) -> ApiError:
     return ApiError(401, message, code=code, headers={"www-authenticate": "Bearer"})
 
@@ -59,14 +57,9 @@ async def _current(request: Request) -> Caller:
 CurrentCaller = Annotated[Caller, Depends(_current)]
 
 
-def vouched_name(caller: Caller) -> str | None:
-    """Only Globus vouches for a name. A service key's, or its end user's, is whatever someone typed."""
-    return caller.name.lower() if caller.person.startswith("globus:") else None
-
-
 def is_listed(caller: Caller, members: Sequence[str]) -> bool:
-    username = vouched_name(caller)
-    return any(member in caller.groups or member == EVERYONE or member.lower() == username for member in members)
+    names = caller.usernames
+    return any(each in caller.groups or each == EVERYONE or each in names or each.lower() in names for each in members)
 
 
 def may_use(caller: Caller, allow: Sequence[str] | None) -> bool:
@@ -74,31 +67,17 @@ def may_use(caller: Caller, allow: Sequence[str] | None) -> bool:
 
 
 def forbidden(what: str, allow: Iterable[str]) -> ApiError:
-    groups = " or ".join(f"`{member}`" for member in dict.fromkeys(allow) if "@" not in member)
+    groups = " or ".join(f"`{member}`" for member in dict.fromkeys(allow) if not {"@", ":"} & set(member))
     who = f"members of the group {groups}. Ask its manager to add you" if groups else "certain people. Ask the admins"
     return ApiError(403, f"{what} is for {who}.", code="not_allowed")
 
 
-def is_service_account(username: str) -> bool:
-    return username.endswith(SERVICE_ACCOUNT_DOMAIN)
+def signed_in(auth: Auth, person: str, name: str, usernames: Iterable[str], groups: Iterable[str]) -> Caller:
+    caller = Caller(person=person, name=name, usernames=tuple(usernames), groups=frozenset(groups), makes_keys=True)
+    return replace(caller, admin=is_listed(caller, auth.admins))
 
 
-def check_service_account(auth: Auth, username: str) -> None:
-    assert auth.globus
-    if username.removesuffix(SERVICE_ACCOUNT_DOMAIN) not in map(str, auth.globus.service_accounts):
-        message = f"The service account {username} is not in `auth.globus.service_accounts`. Ask the admins."
-        raise ApiError(403, message, code="not_allowed")
-
-
-def admit(auth: Auth, person: str, username: str, group_ids: Iterable[str]) -> Caller:
-    """A Globus identity as a caller, if the rules let it into the service."""
-    assert auth.globus
-    member_of = set(group_ids)
-    groups = frozenset(name for name, group in auth.globus.groups.items() if str(group) in member_of)
-    admin = is_listed(Caller(person=person, name=username, groups=groups), auth.admins)
-    caller = Caller(person=person, name=username, groups=groups, admin=admin, makes_keys=True)
-    if is_service_account(username):
-        check_service_account(auth, username)
-    elif not may_use(caller, auth.allow):
+def let_in(auth: Auth, caller: Caller) -> Caller:
+    if not may_use(caller, auth.allow):
         raise forbidden("This service", auth.allow or ())
     return caller

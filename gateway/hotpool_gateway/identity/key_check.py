@@ -4,23 +4,26 @@ import math
 import time
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from hotpool_core.secrets import digest
 from hotpool_gateway.identity.caller import Caller, IdentityUnavailable, Verdict, unauthenticated
-from hotpool_gateway.identity.globus import NoConsent
 from hotpool_gateway.identity.keys import Key, Keys, keys
 from hotpool_gateway.identity.owners import Owners
+from hotpool_gateway.identity.providers.provider import NoConsent
 from hotpool_gateway.storage.database import DatabaseUnavailable
+
+_LOGIN_ENDED = "Your login has ended. Run `hotpool login` again."
 
 
 class KeyCheck:
-    def __init__(self, store: Keys, owners: Owners | None, max_life: float) -> None:
+    def __init__(self, store: Keys, owners: Owners, max_life: float) -> None:
         self._store = store
         self._owners = owners
         self._max_life = max_life
 
     async def live_key(self, secret: str) -> Key:
-        """Asks only the database, not Globus."""
+        """Asks only the database, no provider."""
         return await self._live(keys.c.digest == digest(secret))
 
     async def _live(self, which: sa.ColumnElement[bool]) -> Key:
@@ -38,6 +41,8 @@ class KeyCheck:
             problem = "has expired"
         else:
             return key
+        if key and key.login:
+            raise unauthenticated(_LOGIN_ENDED, "invalid_token")
         raise unauthenticated(f"This API key {problem}. `hotpool keys create` makes one.", "invalid_api_key")
 
     async def authenticate(self, secret: str) -> Verdict:
@@ -48,34 +53,38 @@ class KeyCheck:
             return await self._check(which)
         except DatabaseUnavailable as error:
             raise IdentityUnavailable(str(error)) from error
-        except NoConsent:
-            message = "Globus no longer vouches for this key's owner, who must run `hotpool login` and make a new key."
-            raise unauthenticated(message, "invalid_api_key") from None
 
     async def _check(self, which: sa.ColumnElement[bool]) -> Verdict:
         now = time.time()
         key = await self._live(which)
         owner = await self._owner(key, now)
-        caller = Caller(
-            person=key.person,
-            name=owner.caller.name,
-            groups=owner.caller.groups,
+        if key.login:
+            return Verdict(owner.caller, owner.checked_at, self._expiry(key))
+        caller = replace(
+            owner.caller,
             admin=key.admin,
             key_id=key.id,
-            makes_keys=not key.personal and not key.end_user_header,
+            makes_keys=not (key.personal or key.end_user_header or key.project),
             models=None if key.models is None else frozenset(key.models),
             end_user_header=key.end_user_header.lower().encode() if key.end_user_header else None,
             metrics_only=key.metrics,
+            project=key.project or "",
         )
         return Verdict(caller, owner.checked_at, self._expiry(key))
 
     async def _owner(self, key: Key, now: float) -> Verdict:
         kind, _, name = key.person.partition(":")
-        if kind == "service":
+        if kind in ("service", "project"):
+            name = f"{key.project}/{key.name}" if kind == "project" else name
             return Verdict(Caller(person=key.person, name=name, groups=frozenset(key.groups)), now)
-        if self._owners is None:
-            raise NoConsent
-        return await self._owners.current(key.person)
+        try:
+            return await self._owners.current(key.person)
+        except NoConsent:
+            if key.login:  # for good, or the person's next login would bring it back
+                await self._store.end_logins(keys.c.person == key.person, keys.c.created_at < now)
+                raise unauthenticated(_LOGIN_ENDED, "invalid_token") from None
+            message = "This key's owner is no longer vouched for, and must run `hotpool login` and make a new key."
+            raise unauthenticated(message, "invalid_api_key") from None
 
     def _expiry(self, key: Key) -> float:
         """A cap that the site lowers holds for the keys that exist, too."""

@@ -1,7 +1,8 @@
 """API keys, stored as digests.
 
 A service key is made by an operator or an admin, and has the groups that it was given. A personal key is made at
-`/v1/keys` by its owner, who is a Globus person or a service key, and never has more access than that owner.
+`/v1/keys` by its owner, who is a person or a service key, and never has more access than that owner. A project's key
+is a service key that its managers look after. A login stands for a person who signed in by OpenID Connect.
 """
 
 import secrets
@@ -14,14 +15,18 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from hotpool_core.errors import ApiError
 from hotpool_core.secrets import digest, new_secret
+from hotpool_core.settings.values import Name
 from hotpool_gateway.http.listings import After, Limit, Page, converted
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import Caller
+from hotpool_gateway.identity.membership import PROJECT_KEY
 from hotpool_gateway.identity.owners import owners
 from hotpool_gateway.storage.database import Database, metadata
 
 PREFIX = "hp"
 MAX_PER_PERSON = 100
+SERVICE_NAME = r"^[^\x00-\x1f\x7f/]+$"  # a slash would let one service's name pass for another's end user
+_LOGINS_EACH = 50  # the oldest makes way
 _SECRET_HEADERS = ("authorization", "proxy-authorization", "x-api-key", "cookie")
 _KEEP_ENDED = 30 * 86400
 
@@ -42,6 +47,8 @@ keys = sa.Table(
     sa.Column("expires_at", sa.Double),
     sa.Column("revoked_at", sa.Double, index=True),
     sa.Column("metrics", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("project", sa.Text),
+    sa.Column("login", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 _WITH_OWNERS = sa.select(keys, sa.func.coalesce(owners.c.username, keys.c.person).label("owner")).select_from(
@@ -58,11 +65,11 @@ class KeyRequest(BaseModel):
     name: Label
     expires_in: float | None = Field(default=None, gt=0, le=100 * 365 * 86400, description="Seconds.")
     models: list[ModelName] | None = Field(default=None, min_length=1, max_length=200, description="Default: all.")
+    project: Name | None = Field(default=None, description="The only one that it charges.")
 
 
 class ServiceKeyRequest(KeyRequest):
-    # A slash would let one service's name pass for another's end user.
-    name: str = Field(pattern=r"^[^\x00-\x1f\x7f/]+$", max_length=100)
+    name: str = Field(pattern=SERVICE_NAME, max_length=100)
     admin: bool = False
     metrics: bool = Field(default=False, description="It reads `/metrics`, and can do nothing else.")
     groups: list[Label] = []
@@ -73,7 +80,7 @@ class Key(BaseModel):
     id: str
     name: str
     person: str
-    owner: str = Field(default="", description="The person's Globus username, or else their id.")
+    owner: str = Field(default="", description="The person's username, or else their id.")
     personal: bool
     parent_id: str | None = None
     admin: bool = False
@@ -81,6 +88,8 @@ class Key(BaseModel):
     groups: list[str] = []
     models: list[str] | None = None
     end_user_header: str | None = None
+    project: str | None = None
+    login: bool = Field(default=False, description="It is what a sign-in gave, and has all its owner's rights.")
     created_at: float
     expires_at: float | None = None
     revoked_at: float | None = None
@@ -117,13 +126,18 @@ class Keys:
             raise ApiError(400, message, param="metrics")
         if (request.end_user_header or "").lower() in _SECRET_HEADERS:
             raise ApiError(400, "That header holds secrets, which must not become names.", param="end_user_header")
+        if request.project and (request.admin or request.metrics):
+            raise ApiError(400, "A project's key is neither an admin's nor for metrics.", param="project")
         expires_at = time.time() + request.expires_in if request.expires_in else None
-        fields = request.model_dump(exclude={"expires_in"}) | {"person": f"service:{request.name}"}
+        person = f"{PROJECT_KEY}{request.project}:{request.name}" if request.project else f"service:{request.name}"
+        fields = request.model_dump(exclude={"expires_in"}) | {"person": person}
         if request.metrics:
             fields["models"] = []
         return await self._create(actor, **fields, personal=False, expires_at=expires_at)
 
-    async def create_for(self, owner: Caller, name: str, models: list[str] | None, life: float) -> NewKey:
+    async def create_for(
+        self, owner: Caller, name: str, models: list[str] | None, life: float, project: str | None = None
+    ) -> NewKey:
         expires_at = time.time() + life
         if parent := owner.key_id and await self.find(keys.c.id == owner.key_id):
             expires_at = min(expires_at, parent[0].expires_at or expires_at)
@@ -137,7 +151,19 @@ class Keys:
             groups=sorted(owner.groups) if parent else [],
             models=models,
             expires_at=expires_at,
+            project=project,
         )
+
+    async def create_login(self, owner: Caller, name: str, life: float) -> NewKey:
+        own = (keys.c.person == owner.person) & keys.c.login & _live(now := time.time())
+        newest = sa.select(keys.c.id).where(own).order_by(keys.c.created_at.desc()).limit(_LOGINS_EACH - 1)
+        await self.end_logins(own, keys.c.id.not_in(newest.correlate(None)))
+        fields = {"person": owner.person, "personal": True, "admin": False, "groups": [], "login": True}
+        return await self._create(owner, name=name, expires_at=now + life, **fields)
+
+    async def end_logins(self, *conditions: sa.ColumnElement[bool]) -> None:
+        live = keys.update().where(keys.c.login, keys.c.revoked_at.is_(None), *conditions)
+        await self._database.change(live.values(revoked_at=time.time()))
 
     async def find(self, *conditions: sa.ColumnElement[bool]) -> Sequence[Key]:
         return await self._read(_WITH_OWNERS.where(*conditions).order_by(keys.c.created_at))
@@ -198,16 +224,22 @@ class Keys:
         secret, now = new_secret(PREFIX), time.time()
         fields |= {"id": f"key_{secrets.token_hex(8)}", "created_at": now}
         key = NewKey(
-            key=secret, owner=actor.name if fields["person"].startswith("globus:") else fields["person"], **fields
+            key=secret, owner=actor.name if actor.usernames and fields["personal"] else fields["person"], **fields
         )
+        alike = of_project(key.project) if key.project and not key.personal else keys.c.person == key.person
         async with self._database.write() as connection:
-            held = await connection.scalar(sa.select(sa.func.count()).where(keys.c.person == key.person, _live(now)))
-            if (held or 0) >= MAX_PER_PERSON:
+            held = await connection.scalar(sa.select(sa.func.count()).where(alike, ~keys.c.login, _live(now)))
+            if (held or 0) >= MAX_PER_PERSON and not key.login:
                 raise ApiError(400, f"You have {held} keys already. Revoke one first.", code="too_many_keys")
             await connection.execute(keys.insert().values(digest=digest(secret), **fields))
             details = key.model_dump(exclude={"key", "id", "owner", "created_at"}, exclude_defaults=True)
-            await connection.execute(audit.entry(actor, "key.create", key.id, **details))
+            await connection.execute(audit.entry(actor, "login" if key.login else "key.create", key.id, **details))
         return key
+
+
+def of_project(project: str) -> sa.ColumnElement[bool]:
+    """Its own keys, not its members'."""
+    return (keys.c.project == project) & ~keys.c.personal
 
 
 def _live(now: float) -> sa.ColumnElement[bool]:

@@ -1,20 +1,19 @@
-"""The routes for one's own identity: who am I, how do I log in, and my keys."""
+"""The routes for one's own identity: who am I, and my keys."""
 
 from collections.abc import Callable
 from typing import Annotated
-from uuid import UUID
 
 import sqlalchemy as sa
 from fastapi import APIRouter, Query, Request
 from msgspec.structs import asdict
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from hotpool_core.errors import ApiError
-from hotpool_core.settings.access import Auth
 from hotpool_gateway.identity.absent import AbsentCallers
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_gateway.identity.gate import Gate
 from hotpool_gateway.identity.keys import Key, KeyList, KeyQuery, KeyRequest, Keys, NewKey, keys
+from hotpool_gateway.identity.membership import not_a_member
 
 
 class Identity(BaseModel):
@@ -24,36 +23,18 @@ class Identity(BaseModel):
     admin: bool
     key_id: str | None
     makes_keys: bool
+    projects: list[str]
+    project: str | None = Field(description="The one that this request would be charged to.")
+    warnings: list[str] = Field(description="Of budgets that are nearly spent.")
 
 
-class LoginSettings(BaseModel):
-    client_id: UUID
-    scope: str
-    domains: list[str]
-    policies: list[UUID]
-
-
-def identity_router(auth: Auth) -> APIRouter:
+def identity_router(warnings_for: Callable[[Caller], list[str]]) -> APIRouter:
     router = APIRouter(tags=["account"])
 
     @router.get("/v1/whoami")
     async def whoami(caller: CurrentCaller) -> Identity:
-        return Identity(**asdict(caller) | {"groups": sorted(caller.groups)})
-
-    @router.get("/v1/login")
-    async def login_settings() -> LoginSettings:
-        """What `hotpool login` needs for Globus's native flow. None of it is secret."""
-        if not (globus := auth.globus):
-            raise ApiError(404, "This service has no Globus sign-in. Ask its operator for a key.", code="no_login")
-        if not globus.login_client_id:
-            message = "The operator has not set `auth.globus.login_client_id`, which `hotpool globus setup` prints."
-            raise ApiError(404, message, code="no_login")
-        return LoginSettings(
-            client_id=globus.login_client_id,
-            scope=globus.required_scope,
-            domains=globus.domains,
-            policies=globus.policies,
-        )
+        more = {"groups": sorted(caller.groups), "project": caller.project or None, "warnings": warnings_for(caller)}
+        return Identity(**asdict(caller) | more)
 
     return router
 
@@ -75,10 +56,12 @@ def keys_router(
             raise ApiError(403, message, code="login_required")
         if (wanted.expires_in or 0) > max_life:
             raise ApiError(400, f"A key lives for at most {max_life / 86400:g} days here.", param="expires_in")
+        if wanted.project and wanted.project not in caller.projects:
+            raise not_a_member(wanted.project, caller.projects)
         models = [name_of(name, caller) for name in wanted.models] if wanted.models else caller.models
         await absent.enrol(caller, request)
         confined = None if models is None else sorted(models)
-        return await store.create_for(caller, wanted.name, confined, wanted.expires_in or max_life)
+        return await store.create_for(caller, wanted.name, confined, wanted.expires_in or max_life, wanted.project)
 
     @router.delete("/{key_id}")
     async def revoke_key(key_id: str, caller: CurrentCaller) -> Key:

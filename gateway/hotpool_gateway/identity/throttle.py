@@ -23,6 +23,9 @@ class _Address:
     turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_AT_ONCE))
     clear_at: float = 0
 
+    def charge(self) -> None:
+        self.clear_at = max(self.clear_at, time.monotonic()) + _COST
+
     def delay(self) -> float:
         return self.clear_at - _FREE_FAILURES * _COST - time.monotonic()
 
@@ -30,7 +33,9 @@ class _Address:
 class Throttle:
     """It paces rather than bans, because a whole campus may share one address. Good secrets cost nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, counts_all: bool = False) -> None:
+        """With `counts_all`, every lookup costs as a bad secret does."""
+        self._counts_all = counts_all
         self._addresses: dict[str, _Address] = {}
         self._waiting = 0
 
@@ -41,12 +46,14 @@ class Throttle:
             del self._addresses[next(iter(self._addresses))]
         await self._take_turn(address)
         try:
+            if self._counts_all:
+                address.charge()
             if (delay := address.delay()) > 0:
                 await asyncio.sleep(delay)
             return await lookup()
         except ApiError as refusal:
             if refusal.status == 401:
-                address.clear_at = max(address.clear_at, time.monotonic()) + _COST
+                address.charge()
             raise
         finally:
             address.turns.release()

@@ -103,6 +103,10 @@ class Inference:
         """Of a batch's call that `run` left to its caller to store."""
         self._meter.recorder.add(usage)
 
+    def require_a_payer(self, caller: Caller) -> None:
+        """For work that will run later."""
+        self._limiter.projects.require_a_payer(caller)
+
     def is_out_of_budget(self, caller: Caller, model: str) -> bool:
         return self._limiter.is_spent(caller, model)
 

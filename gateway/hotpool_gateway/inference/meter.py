@@ -56,6 +56,7 @@ class Meter:
             waited=0,
             duration=time.monotonic() - wish.made_at,
             first_token_after=None,
+            project=caller.project,
         )
         if reservation:
             self._limiter.settle(reservation, 0)
@@ -88,6 +89,7 @@ def usage_record(catalog: Catalog, call: Call, model: str, outcome: Outcome) -> 
         moves=outcome.moves,
         paused=outcome.paused,
         seconds=duration - outcome.waited if call.dialect.by_time and outcome.replica else 0,
+        project=caller.project,
     )
 
 

@@ -26,6 +26,7 @@ from hotpool_gateway.http.holdings import Holding, Holdings
 from hotpool_gateway.http.json_size import has_more_than
 from hotpool_gateway.http.requests import CLIENT_LEFT, InFlight, LogLine, RequestLog, internal_error, new_request_id
 from hotpool_gateway.http.sdks import error_body, is_anthropic
+from hotpool_gateway.http.strangers import read_a_strangers
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.identity.gate import METRICS, Gate
 from hotpool_gateway.inference.formats.dialects import DIALECTS
@@ -35,7 +36,8 @@ from hotpool_gateway.storage.database import DatabaseUnavailable
 log = logging.getLogger(__name__)
 
 # A route that is not named here needs a caller, so a new one is closed until someone opens it.
-PUBLIC = frozenset({"/", "/health", "/ready", "/docs", "/openapi.json", "/v1/login"})
+_LOGINS = ("/v1/login/device", "/v1/login/token")
+PUBLIC = frozenset({"/", "/health", "/ready", "/docs", "/openapi.json", "/v1/login", *_LOGINS})
 _UPLOADS = {("POST", "/v1/files"), ("POST", "/v1/messages/batches")}  # they read their own bodies, and bound them
 _ERRANDS = f"{file_tasks.ROUTE}/"  # these check a token of their own, and then bound their bodies
 _DOCS_FILES = "/docs/static"
@@ -76,7 +78,9 @@ class GuardedApi:
         assert task
         self._in_flight.add(task)
         try:
-            if path not in PUBLIC and not path.startswith((f"{_DOCS_FILES}/", _ERRANDS)):
+            if path in _LOGINS:
+                receive = _replay(await read_a_strangers(scope, receive), receive)
+            elif path not in PUBLIC and not path.startswith((f"{_DOCS_FILES}/", _ERRANDS)):
                 headers = dict(scope["headers"])
                 if b"access-control-request-method" in headers:
                     raise ApiError(403, "Browsers may call only from the `cors_origins` that the admins have set.")

@@ -157,8 +157,9 @@ class Parts:
         routers = [
             models_router(catalog, controller.view, self.agents.planner.tools_of),
             self._provenances.router(),
-            *identity.routers(catalog.name_of),
+            *identity.routers(catalog.name_of, accounting.limiter.warnings),
             own_usage_router(accounting.reports, accounting.limiter, catalog.names_open_to, catalog.behind_agents_of),
+            accounting.projects_router(identity.gate.membership),
             *self.agents.routers,
             *batch_routers(self._batches),
             errand_router(self._batches, self._reach.key),
@@ -176,7 +177,7 @@ class Parts:
             status_router(controller, self.member, self._render_metrics),
         ]
         api = GuardedApi(routers, identity.gate, self.request_log, self.in_flight, self._api_holdings)
-        console = Console(self, self.sessions, identity.globus, self._public_url)
+        console = Console(self, self.sessions, identity.logins, self._public_url)
         others = partial(_dispatch, LinkRoute(controller), console, api)
         routes = InferenceRoutes(
             settings,

@@ -97,7 +97,9 @@ class Catalog:
             )
 
     def charged_group(self, caller: Caller, model: str | None, cluster: str | None) -> str:
-        """Of a person's groups, the first that the model's, the cluster's or else the service's rule names."""
+        """That of the request's project, or else the first that the model's, cluster's or service's rule names."""
+        if caller.paying_group:
+            return caller.paying_group
         if len(caller.groups) > 1:
             own = _rules_of(self._by_name[model]) if model in self._by_name else ()
             for group in (

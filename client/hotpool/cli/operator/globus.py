@@ -22,7 +22,7 @@ def setup(
     from pydantic import SecretStr
 
     from hotpool_core.settings.access import Globus
-    from hotpool_gateway.identity.globus_setup import Registration
+    from hotpool_gateway.identity.providers.globus_setup import Registration
 
     secret = os.environ.get("GLOBUS_CLIENT_SECRET")
     if not secret and not sys.stdin.isatty():

@@ -30,6 +30,9 @@ class StoredKeys:
             raise HotpoolError(f"The key's `{problem['loc'][0]}` is not valid: {problem['msg']}.") from None
         except KeyError as unknown:
             raise HotpoolError(f"There is no model {unknown}. {nearest(unknown.args[0], names)}") from None
+        if request.project and request.project not in self._settings.projects:
+            hint = nearest(request.project, self._settings.projects)
+            raise HotpoolError(f"There is no project `{request.project}`. {hint}".strip())
         return self._with_store(lambda store: store.create_for_service(request)).key
 
     def rows(self) -> list[dict[str, Any]]:

@@ -11,6 +11,9 @@ from hotpool_core.errors import LONGEST_RETRY_AFTER, ApiError
 from hotpool_gateway.accounting.limits.ledger import Account
 from hotpool_gateway.accounting.limits.quotas import Kind, Quota
 
+NEARLY_SPENT = 0.8  # of a budget, from when its people are warned
+WARNING_HEADER = "x-hotpool-warning"
+
 _SLACK = 0.1  # of a limit, for what all other processes together have admitted and not yet told
 _HEADER_NAMES = {
     kind: tuple(f"x-ratelimit-{part}-{unit}" for part in ("limit", "remaining", "reset"))
@@ -39,20 +42,59 @@ class Tokens(Struct, frozen=True, gc=False):
     most: int = 0  # which are held back from the month's while it runs
 
 
+@dataclass(slots=True)
+class Sharing:
+    """A member's view of a project's budget.
+
+    A request without `max_tokens` reserves far more than it will use. So that one member's cannot keep the others
+    waiting, a member who has nothing running needs room only beside what the running requests are likely to use.
+    """
+
+    likely: Account  # of all members
+    running: Account  # requests of this one
+
+    def hold(self, tokens: Tokens, sign: int, now: float) -> None:
+        self.likely.add(sign * tokens.likely, now)
+        self.running.add(sign, now)
+
+
 class Limit:
     """For a month's `budget`, the `account` holds only what running requests have reserved."""
 
-    __slots__ = ("account", "budget", "header_names", "in_tokens", "quota", "size", "slack")
+    __slots__ = ("account", "budget", "header_names", "in_tokens", "quota", "sharing", "size", "slack")
 
-    def __init__(self, quota: Quota, account: Account, budget: Budget | None) -> None:
-        self.quota, self.account, self.budget = quota, account, budget
+    def __init__(self, quota: Quota, account: Account, budget: Budget | None, sharing: Sharing | None = None) -> None:
+        self.quota, self.account, self.budget, self.sharing = quota, account, budget, sharing
         self.size, self.slack = quota.limit, quota.limit * _SLACK
         self.in_tokens = quota.kind in (Kind.TOKENS, Kind.MONTH)
         self.header_names = _HEADER_NAMES.get(quota.kind)
 
     @property
     def accounts(self) -> list[Account]:
-        return [self.account, self.budget.spent] if self.budget else [self.account]
+        shared = [self.sharing.likely, self.sharing.running] if self.sharing else []
+        return [*shared, self.account, self.budget.spent] if self.budget else [self.account]
+
+    def committed(self) -> float:
+        """Of a budget: what is spent, and what is held against one more request."""
+        assert self.budget
+        if not (sharing := self.sharing):
+            return self.budget.spent.level + self.account.level
+        used = self.budget.spent.level + (self.account if sharing.running.level else sharing.likely).level
+        self.slack = max(0, self.size - used) * _SLACK  # a tenth of the whole would be many members' answers
+        return used
+
+    @property
+    def in_words(self) -> str:
+        quota = self.quota
+        amount = f"{quota.limit:,} {_IN_WORDS[quota.kind]}"
+        if quota.project:
+            return f"the {amount} of {'' if quota.is_shared else 'your cap in '}the project {quota.project}"
+        return f"your limit of {amount}{f' for {quota.model}' if quota.model else ''}"
+
+    def warning(self) -> str | None:
+        if self.budget and (spent := self.budget.spent.level) >= NEARLY_SPENT * self.size > 0:
+            return f"{math.floor(100 * spent / self.size)}% of {self.in_words} are spent."
+        return None
 
     @property
     def untold(self) -> float:
@@ -60,15 +102,15 @@ class Limit:
         return self.account.own - self.account.reported + (self.budget.spent.own if self.budget else 0)
 
     def refusal(self, used: float, amount: int, headers: dict[str, str]) -> ApiError:
-        quota = self.quota
-        limit = f"your limit of {quota.limit:,} {_IN_WORDS[quota.kind]}{f' for {quota.model}' if quota.model else ''}"
+        quota, limit = self.quota, self.in_words
         code, wait = "rate_limit_exceeded", float(LONGEST_RETRY_AFTER)
         if self.budget:
             code, headers["x-should-retry"] = "insufficient_quota", "false"
-            renewal = time.strftime("%Y-%m-%d", time.gmtime(self.budget.renews_at))
             left = max(0, quota.limit - used)
             message = f"This request may take {amount:,} tokens, and {left:,.0f} are left of {limit}."
-            message += f" It renews on {renewal}." + (" A lower `max_tokens` or `n` may fit." if left else "")
+            message += f" {renewal_of(self.budget.renews_at)}" + (
+                " A lower `max_tokens` or `n` may fit." if left else ""
+            )
         elif amount > quota.limit:
             headers["x-should-retry"] = "false"
             message = (
@@ -91,4 +133,10 @@ def headers_of(limits: list[Limit]) -> dict[str, str]:
             headers[limit] = f"{most}"
             headers[remaining] = f"{int(most - level)}" if level < most else "0"
             headers[reset] = f"{math.ceil(level * 60 / most) if most else 0}s"
+        elif each.budget and (warning := each.warning()):
+            headers[WARNING_HEADER] = warning.encode("ascii", "replace").decode()  # a model's name may be any text
     return headers
+
+
+def renewal_of(moment: int) -> str:
+    return f"It renews on {time.strftime('%Y-%m-%d', time.gmtime(moment))}."

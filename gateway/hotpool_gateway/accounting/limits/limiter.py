@@ -1,4 +1,4 @@
-"""Admits a request within its person's limits.
+"""Admits a request within the limits of its person and its project.
 
 It decides from this process's ledger, which is why it is written by hand: the libraries ask Redis for each request.
 Only a request that the ledger cannot yet decide stands in line: one for whose tokens the person's running requests
@@ -15,11 +15,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
 from hotpool_gateway.accounting.limits.ledger import WATCH_FOR, Ledger
-from hotpool_gateway.accounting.limits.limit import Budget, Limit, Tokens, headers_of
+from hotpool_gateway.accounting.limits.limit import WARNING_HEADER, Budget, Limit, Sharing, Tokens, headers_of
+from hotpool_gateway.accounting.limits.projects import Payer, ProjectRules
 from hotpool_gateway.accounting.limits.quotas import Kind, Quota, month_of, quotas
 from hotpool_gateway.identity.caller import Caller
 
@@ -60,9 +62,10 @@ class _Line:
 
 class Limiter:
     def __init__(self, settings: Settings, ledger: Ledger, calendar: Callable[[], float] = time.time) -> None:
+        self.projects = ProjectRules()
         self._ledger = ledger
         self._calendar = calendar
-        self._recorded: dict[int, dict[str, Counter[str]]] = {}  # tokens by month, person and model
+        self._recorded: dict[int, dict[Payer, Counter[str]]] = {}  # tokens by month, payer and model
         self._recorded_until = -math.inf
         self._lines: dict[str, _Line] = {}
         self._streams: dict[Reservation, Callable[[], int]] = {}
@@ -71,11 +74,16 @@ class Limiter:
 
     def configure(self, settings: Settings) -> None:
         self._quotas = lru_cache(maxsize=4096)(lambda groups, model: tuple(quotas(settings, groups, model)))
+        self.projects.configure(settings)
         self._forget_limits()
 
     def reserve(self, wish: Wish) -> Reservation | None:
         """A slot, a request and the estimated tokens: all of them, or none and a 429. None if it is undecided."""
         now, others, tokens, undecided = self._ledger.clock(), self._ledger.others, _NO_TOKENS, False
+        if self.projects.apply:
+            self.projects.require_a_payer(wish.caller)
+            if refusal := self.projects.refusal(wish.caller):
+                raise refusal
         limits = self._limits_of(wish.caller, wish.model, now)
         if wish.only_budgets:
             limits = [limit for limit in limits if limit.budget]
@@ -84,7 +92,7 @@ class Limiter:
                 tokens = wish.estimate()
             account = limit.account
             if limit.budget:
-                used, amount = limit.budget.spent.level + account.level, tokens.needed
+                used, amount = limit.committed(), tokens.needed
             else:
                 used, amount = (
                     account.level if account.leased else account.read(now),
@@ -93,7 +101,10 @@ class Limiter:
             if used + amount > limit.size:
                 self._refuse_unless_it_may_pass(wish, limit, amount, limits)
                 undecided = True
-            elif others and (untold := limit.untold) > 0 and (untold + amount) * others > limit.slack:
+            elif others and (
+                ((untold := limit.untold) > 0 and (untold + amount) * others > limit.slack)
+                or (limit.sharing and not account.heard_at)  # other members may have spent it elsewhere
+            ):
                 self._ledger.hurry(limit.accounts)
                 undecided = True
         if undecided:
@@ -102,9 +113,14 @@ class Limiter:
             held = (tokens.most if limit.budget else tokens.likely) if limit.in_tokens else 1
             limit.account.level += held
             limit.account.own += held
+            if limit.sharing:
+                limit.sharing.hold(tokens, 1, now)
         if others:
             self._tell_in_good_time(limits)
-        return Reservation(wish, limits, tokens, headers_of(limits))
+        headers = headers_of(limits)
+        for warning in self.projects.warnings(wish.caller) if wish.caller.project else ():
+            headers[WARNING_HEADER] = warning
+        return Reservation(wish, limits, tokens, headers)
 
     async def reserve_in_turn(self, wish: Wish, deadline: float) -> Reservation:
         """For a wish that is undecided. A person's own request goes before the lines of their batches."""
@@ -149,6 +165,8 @@ class Limiter:
         for held in reservation.limits:
             if held.account.leased:
                 held.account.add(-reservation.tokens.most if held.in_tokens else -1, now)
+            if held.sharing:
+                held.sharing.hold(reservation.tokens, -1, now)
         for limit in (limits := self._limits_of(wish.caller, wish.model, now)):  # the month may have changed, say
             if budget := limit.budget:
                 budget.spent.add(tokens, now)
@@ -174,7 +192,16 @@ class Limiter:
 
     def is_spent(self, caller: Caller, model: str) -> bool:
         limits = self._limits_of(caller, model, self._ledger.clock())
-        return any(limit.budget and limit.budget.spent.level >= limit.size for limit in limits)
+        no_tokens = any(limit.budget and limit.budget.spent.level >= limit.size for limit in limits)
+        return no_tokens or bool(self.projects.refusal(caller))
+
+    def warnings(self, caller: Caller) -> list[str]:
+        """Of the person's general budget, and of those in each of their projects."""
+        found: list[str | None] = []
+        for each in [replace(caller, project=project) for project in caller.projects] or [caller]:
+            found += (limit.warning() for limit in self._limits_of(each, None, self._ledger.clock()))
+            found += self.projects.warnings(each)
+        return list(dict.fromkeys(filter(None, found)))
 
     def use_of_limits(self, caller: Caller, models: Iterable[str]) -> list[tuple[Quota, int]]:
         """Each limit that applies to a person, and how much of it is used."""
@@ -182,11 +209,15 @@ class Limiter:
         limits = {limit.quota: limit for model in (None, *models) for limit in self._limits_of(caller, model, now)}
         return [(quota, math.ceil(limit.accounts[-1].read(now))) for quota, limit in limits.items()]
 
-    def restore_month(self, start: int, spent: Iterable[tuple[str, str, int]]) -> None:
+    def restore_month(
+        self, start: int, spent: Iterable[tuple[str, str, int]], in_projects: Iterable[tuple[Payer, int]] = ()
+    ) -> None:
         """`spent` has the tokens that the database knows of, by person and model."""
-        recorded = defaultdict[str, Counter[str]](Counter)
+        recorded = defaultdict[Payer, Counter[str]](Counter)
         for person, model, tokens in spent:
-            recorded[person][model] = tokens
+            recorded["", person][model] = tokens
+        for payer, tokens in in_projects:
+            recorded[payer][""] = tokens
         self._recorded[start] = recorded
         for month in sorted(self._recorded.keys() - {start})[:-1]:  # one other is kept, since the clock may go back
             del self._recorded[month]
@@ -221,37 +252,44 @@ class Limiter:
     def _limits_of(self, caller: Caller, model: str | None, now: float) -> list[Limit]:
         if now - self._renewed_at > _KEEP_LIMITS or not self._month[0] <= self._calendar() < self._month[1]:
             self._forget_limits()
-        if (limits := self._limits.get(key := (caller.person, caller.groups, model))) is None:
+        if (limits := self._limits.get(key := (caller.person, caller.groups, caller.project, model))) is None:
             if len(self._limits) > _MOST_KEPT:
                 self._forget_limits()
-            limits = [self._open(caller, quota, now) for quota in self._quotas(caller.groups, model)]
-            self._limits[key] = limits
+            applying = *self._quotas(caller.groups, model), *self.projects.token_quotas(caller)
+            limits = self._limits[key] = [self._open(caller, quota, now) for quota in applying]
         return limits
 
     def _forget_limits(self) -> None:
-        self._limits: dict[tuple[str, frozenset[str], str | None], list[Limit]] = {}
+        self._limits: dict[tuple[str, frozenset[str], str, str | None], list[Limit]] = {}
         self._renewed_at, self._month = self._ledger.clock(), month_of(self._calendar())
 
     def _open(self, caller: Caller, quota: Quota, now: float) -> Limit:
         # A month's reservations are leased like slots, or those of a process that crashed would stay all month.
         leased = quota.kind in (Kind.CONCURRENT, Kind.MONTH)
-        whose = f"{quota.model} {caller.person}"  # a model's name has no space, so no two keys can read the same
+        payer = quota.project, "" if quota.is_shared else caller.person
+        # Neither a model's name nor a project's has a space, and no person's begins with `in`, so no two read the same.
+        whose = f" in {quota.project} {payer[1]}" if quota.project else f"{quota.model} {caller.person}"
         account = self._ledger.account(
             f"{quota.kind} {whose}", now, drain=0 if leased else quota.limit / 60, leased=leased
         )
         if quota.kind is not Kind.MONTH:
             return Limit(quota, account, None)
         start, end = self._month
-        by_model = self._recorded.setdefault(start, {}).setdefault(caller.person, Counter())
-        recorded = sum(used for model, used in by_model.items() if quota in self._quotas(caller.groups, model))
+        by_model = self._recorded.setdefault(start, {}).setdefault(payer, Counter())
+        counted = (model for model in by_model if quota.project or quota in self._quotas(caller.groups, model))
+        recorded = sum(map(by_model.__getitem__, counted))
         spent = self._ledger.account(f"spent-{start} {whose}", now)
         spent.agree_with(recorded, self._recorded_until, now)
-        return Limit(quota, account, Budget(spent, by_model, end))
+        keys = f"likely {whose}", f"running {whose} {caller.person}"
+        sharing = Sharing(*(self._ledger.account(key, now, leased=True) for key in keys)) if quota.is_shared else None
+        return Limit(quota, account, Budget(spent, by_model, end), sharing)
 
 
 def _still_undecided(wish: Wish, limits: list[Limit]) -> ApiError:
     message, code = "You have sent too many requests at once. Try again.", "rate_limit_exceeded"
     if any(limit.budget and limit.account.level for limit in limits):
         message = "Your running requests may take the rest of your budget. Wait for them, or set `max_tokens`."
+        if any(limit.sharing and limit.committed() + wish.estimate().needed > limit.size for limit in limits):
+            message = "Running requests may take the rest of your project's budget. Wait for them, or set `max_tokens`."
         code = "budget_reserved"
     return ApiError(503 if wish.only_budgets else 429, message, code=code, headers={"retry-after": "5"})

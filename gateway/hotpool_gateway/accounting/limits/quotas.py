@@ -21,6 +21,8 @@ class Quota(NamedTuple):
     kind: Kind
     limit: int
     model: str  # empty for one that all models share
+    project: str = ""  # if it is the budget of a project, or a member's cap in one
+    is_shared: bool = False  # by all the members
 
 
 def quotas(settings: Settings, groups: frozenset[str], model: str | None) -> Iterator[Quota]:

@@ -15,13 +15,13 @@ FOR_EVER = 1 << 40
 
 # Those with the fewest rows come first.
 _KINDS = {
-    "group": ("day", "group"),
+    "group": ("day", "project", "group"),
     "hour": ("hour",),
     "place": ("day", "model", "cluster"),
-    "person": ("day", "person"),
-    "member": ("day", "person", "group"),
-    "team": ("day", "group", "model", "cluster"),
-    "all": ("day", "person", "group", "model", "cluster"),
+    "person": ("day", "project", "person"),
+    "member": ("day", "project", "person", "group"),
+    "team": ("day", "project", "group", "model", "cluster"),
+    "all": ("day", "project", "person", "group", "model", "cluster"),
 }
 _PLACE = _KINDS["place"]
 _TOKENS_A_SECOND = 100  # for a model that is charged in both ways

@@ -44,13 +44,13 @@ class Months:
         [(first,)] = await self._database.read(sa.select(sa.func.min(days.c.day)).where(days_of(kind, since, until)))
         if first is None:
             return []
-        months = list(_months(first, until))
+        months = list(months_from(first, until))
         last_days = (sa.select(sa.func.max(days.c.day)).where(days_of(_monthly(kind), *month)) for month in months)
         [found] = await self._database.read(sa.select(*(query.scalar_subquery() for query in last_days)))
         return [(*month, last + DAY if last else month[0]) for month, last in zip(months, found, strict=True)]
 
 
-def _months(since: int, until: int) -> Iterator[tuple[int, int]]:
+def months_from(since: int, until: int) -> Iterator[tuple[int, int]]:
     month = month_of(since)
     while month[0] < until:
         yield month

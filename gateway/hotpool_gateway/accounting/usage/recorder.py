@@ -38,6 +38,7 @@ _BATCH = 1000
 _ROWS_AT_ONCE = 25
 _PRUNE_STEP = 3600  # of history in one transaction, so that SQLite's write lock is never held for long
 _in_column_order = attrgetter(*requests.c.keys())
+_dimensions_of = attrgetter(*DIMENSIONS[1:])
 
 
 class UsageRecorder:
@@ -137,7 +138,7 @@ def _without_nul(record: UsageRecord) -> UsageRecord:
 
 
 def _by_hour(batch: list[UsageRecord]) -> list[dict[str, Any]]:
-    keys = ((int(each.time) // 3600 * 3600, each.person, each.group, each.model, each.cluster) for each in batch)
+    keys = ((int(each.time) // 3600 * 3600, *_dimensions_of(each)) for each in batch)
     return [
         dict(zip(DIMENSIONS, key, strict=True), name=group[0].name)
         | _sums(group, "estimated", "input_tokens", "output_tokens", "waited", "seconds")

@@ -1,6 +1,7 @@
 """Reading usage back."""
 
 import math
+import time
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -8,22 +9,23 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from hotpool_core.calendar import HOUR, day_of
+from hotpool_core.calendar import DAY, HOUR, day_of, month_name
 from hotpool_core.errors import ApiError
 from hotpool_gateway.accounting.usage.charging import FOR_EVER, Charging, day_column, kind_with
-from hotpool_gateway.accounting.usage.months import days_of
+from hotpool_gateway.accounting.usage.months import days_of, months_from
 from hotpool_gateway.accounting.usage.recorder import UsageRecorder
 from hotpool_gateway.accounting.usage.tables import AMOUNTS, COUNTS, days, gpu_time, hours, latency, requests
 from hotpool_gateway.http.pacing import give_way
 from hotpool_gateway.storage.database import Database
 
 Json = dict[str, Any]
-Dimension = Literal["person", "group", "model", "cluster", "hour", "day"]
+Dimension = Literal["person", "project", "group", "model", "cluster", "hour", "day", "month"]
 
 MAX_ROWS = 100_000
 _SAMPLE = 3 * MAX_ROWS // 2
 _PAGE = 250
 _REQUEST_FIELDS = list(map(str, requests.c.keys()))
+_FILTERS = ("project", "group", "model", "cluster")
 _TEXT = r"^[^\x00]*$"
 
 
@@ -34,6 +36,7 @@ class Period(BaseModel):
 
 class Selection(Period):
     person: str | None = Field(default=None, pattern=_TEXT, description="An id or a name.")
+    project: str | None = Field(default=None, pattern=_TEXT)
     group: str | None = Field(default=None, pattern=_TEXT)
     model: str | None = Field(default=None, pattern=_TEXT)
     cluster: str | None = Field(default=None, pattern=_TEXT)
@@ -50,7 +53,9 @@ class UsageReports:
     async def sums(self, selection: Selection, by: Sequence[Dimension], *, owner: str | None = None) -> list[Json]:
         """Sums over the whole hours that the period touches."""
         await self._recorder.flush()
-        source = await self._source(selection, by, owner)
+        source = await self._source(selection, [name for name in by if name != "month"], owner)
+        if "month" in by:
+            source = sa.select(source, await self._month_of(source.c.get("hour", source.c.get("day")))).subquery()
         dimensions = [source.c[name] for name in dict.fromkeys(by)]
         names = [sa.func.max(source.c.name).label("name")] if "person" in by else []
         sums = [sa.func.coalesce(sa.func.sum(source.c[name]), 0).label(name) for name in AMOUNTS]
@@ -65,6 +70,11 @@ class UsageReports:
         return await self._all(
             query.group_by(*key).order_by(*key), lambda row: row | {"gpu_hours": round(row["gpu_hours"], 4)}
         )
+
+    async def gpu_hours_by_cluster(self, period: Period) -> dict[str, float]:
+        query = sa.select(gpu_time.c.cluster, sa.func.sum(gpu_time.c.gpu_seconds) / HOUR).group_by(gpu_time.c.cluster)
+        query = query.where(*_conditions(gpu_time, gpu_time.c.hour, Selection(**dict(period)), span=HOUR))
+        return dict(sorted(map(tuple, await self._database.read(query))))
 
     async def requests(self, selection: Selection, limit: int) -> AsyncIterator[list[Json]]:
         """The newest first, in pages. Nothing is held between them."""
@@ -107,7 +117,7 @@ class UsageReports:
     async def _source(self, selection: Selection, by: Sequence[Dimension], owner: str | None) -> sa.Subquery:
         since = int(epoch(selection.since)) // HOUR * HOUR if selection.since else 0
         until = math.ceil(epoch(selection.until) / HOUR) * HOUR if selection.until else day_of(FOR_EVER)
-        needed = {*by, *(name for name in ("group", "model", "cluster") if getattr(selection, name))}
+        needed = {*by, *(name for name in _FILTERS if getattr(selection, name))}
         is_fine = kind_with(needed) in (None, "all")
         if owner or selection.person or (is_fine and selection.model):  # the hours have an index for each
             source = await self.charging.by_hour(since, until)
@@ -117,6 +127,14 @@ class UsageReports:
             source = await self.charging.at_its_coarsest(since, until, needed)
         owned = sa.true() if owner is None else source.c.person == owner
         return source.select().where(owned, *_matches(source, selection)).subquery()
+
+    async def _month_of(self, moment: Any) -> sa.Label[str]:
+        [span] = await self._database.read(
+            sa.select(*(sa.select(end(hours.c.hour)).scalar_subquery() for end in (sa.func.min, sa.func.max)))
+        )
+        first, last = (int(each or 0) for each in span)
+        names = [(moment < end, month_name(start)) for start, end in months_from(first - DAY, last + 1)]
+        return sa.case(*names, else_=month_name(time.time())).label("month")
 
     async def _refuse_too_many_early(self, selection: Selection, by: Sequence[Dimension]) -> None:
         """If the first rows alone make too many sums, the rest need not be read."""
@@ -140,21 +158,19 @@ class UsageReports:
 
 
 def _conditions(
-    table: sa.FromClause, time: sa.ColumnElement[Any], selection: Selection, *, span: int
+    table: sa.FromClause, moment: sa.ColumnElement[Any], selection: Selection, *, span: int
 ) -> list[sa.ColumnElement[bool]]:
     """Each row covers `span` seconds from its time."""
     conditions = _matches(table, selection)
     if selection.since:
-        conditions.append(time > epoch(selection.since) - span)
+        conditions.append(moment > epoch(selection.since) - span)
     if selection.until:
-        conditions.append(time < epoch(selection.until))
+        conditions.append(moment < epoch(selection.until))
     return conditions
 
 
 def _matches(table: sa.FromClause, selection: Selection) -> list[sa.ColumnElement[bool]]:
-    conditions = [
-        table.c[name] == value for name in ("group", "model", "cluster") if (value := getattr(selection, name))
-    ]
+    conditions = [table.c[name] == value for name in _FILTERS if (value := getattr(selection, name))]
     if selection.person:
         conditions.append((table.c.person == selection.person) | (table.c.name == selection.person))
     return conditions

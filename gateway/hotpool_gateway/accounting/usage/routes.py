@@ -33,6 +33,8 @@ class ModelSums(Sums):
 class LimitUse(BaseModel):
     kind: Kind
     model: str | None
+    project: str | None = Field(description="If it is that project's budget, or your cap in it.")
+    shared: bool = Field(description="With the project's other members.")
     limit: int
     used: int
 
@@ -59,7 +61,17 @@ def own_usage_router(reports: UsageReports, limiter: Limiter, models: NamesFor, 
         return OwnUsage(
             since=epoch(since),
             models=[ModelSums(**row) for row in rows],
-            limits=[LimitUse(kind=q.kind, model=q.model or None, limit=q.limit, used=used) for q, used in limits],
+            limits=[
+                LimitUse(
+                    kind=q.kind,
+                    model=q.model or None,
+                    project=q.project or None,
+                    shared=q.is_shared,
+                    limit=q.limit,
+                    used=used,
+                )
+                for q, used in limits
+            ],
             **{name: sum(row[name] for row in rows) for name in Sums.model_fields},
         )
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 from hotpool_gateway.storage.database import metadata
 
 BATCH_ROUTE = "/v1/batches"
-DIMENSIONS = ("hour", "person", "group", "model", "cluster")
+DIMENSIONS = ("hour", "person", "group", "model", "cluster", "project")
 COUNTS = ("requests", "failed", "estimated", "input_tokens", "output_tokens", "streams")
 SECONDS = ("waited", "first_token_after", "seconds")
 AMOUNTS = (*COUNTS, *SECONDS, "gpu_hours")
@@ -43,6 +43,7 @@ class UsageRecord(Struct, gc=False):
     moves: int = 0
     paused: float = 0
     seconds: float = 0  # at the engine, on a route that is charged by time
+    project: str = ""
 
 
 requests = sa.Table(
@@ -61,6 +62,7 @@ requests = sa.Table(
     sa.Column("moves", sa.Integer, nullable=False, server_default="0"),
     sa.Column("paused", sa.Double, nullable=False, server_default="0"),
     sa.Column("seconds", sa.Double, nullable=False, server_default="0"),
+    sa.Column("project", sa.Text, nullable=False, server_default=""),
     sa.Index("ix_usage_requests_person", "person", "time"),
 )
 
@@ -68,7 +70,8 @@ hours = sa.Table(
     "usage_hours",
     metadata,
     sa.Column("hour", sa.BigInteger, primary_key=True),
-    *(sa.Column(name, sa.Text, primary_key=True) for name in DIMENSIONS[1:]),
+    *(sa.Column(name, sa.Text, primary_key=True) for name in DIMENSIONS[1:-1]),
+    sa.Column("project", sa.Text, primary_key=True, server_default=""),
     sa.Column("name", sa.Text, nullable=False),
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in COUNTS),
     *(sa.Column(name, sa.Double, nullable=False) for name in SECONDS[:2]),
@@ -83,7 +86,8 @@ days = sa.Table(
     metadata,
     sa.Column("kind", sa.Text, primary_key=True),
     sa.Column("day", sa.BigInteger, primary_key=True),
-    *(sa.Column(name, sa.Text, primary_key=True) for name in DIMENSIONS[1:]),
+    *(sa.Column(name, sa.Text, primary_key=True) for name in DIMENSIONS[1:-1]),
+    sa.Column("project", sa.Text, primary_key=True, server_default=""),
     sa.Column("name", sa.Text, nullable=False),
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in COUNTS),
     *(sa.Column(name, sa.Double, nullable=False) for name in SECONDS[:2]),

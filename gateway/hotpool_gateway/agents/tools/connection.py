@@ -1,15 +1,15 @@
 """How the gateway connects to a tool server, and tells it who asks."""
 
-import ssl
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from hotpool_core.settings.agents import ToolServer
-from hotpool_gateway.identity.caller import Caller, vouched_name
+from hotpool_gateway.http.trust import system_trust
+from hotpool_gateway.identity.caller import Caller
 
 if TYPE_CHECKING:
     import mcp
@@ -34,7 +34,7 @@ async def connect(name: str, settings: ToolServer, caller: Callable[[], Caller])
 
     headers = {header: value.get_secret_value() for header, value in settings.headers.items()}
     auth = sign if settings.caller_secret else None
-    client = partial(httpx2.AsyncClient, headers=headers, auth=auth, timeout=None, verify=_trust())
+    client = partial(httpx2.AsyncClient, headers=headers, auth=auth, timeout=None, verify=system_trust())
     async with AsyncExitStack() as stack:
         if urlsplit(settings.url).path.rstrip("/").endswith("/sse"):
             transport = sse_client(settings.url, httpx_client_factory=lambda *_, **__: client())
@@ -53,11 +53,5 @@ def _token(caller: Caller, audience: str, secret: str) -> str:
     import jwt
 
     claims: dict[str, Any] = {"iss": "hotpool", "aud": audience, "exp": int(time.time()) + _TOKEN_LIFE}
-    claims |= {"sub": caller.person, "username": vouched_name(caller), "groups": sorted(caller.groups)}
+    claims |= {"sub": caller.person, "username": next(iter(caller.usernames), None), "groups": sorted(caller.groups)}
     return jwt.encode(claims, secret, "HS256")
-
-
-@cache
-def _trust() -> ssl.SSLContext:
-    """Loading the system's certificates would take longer than most calls."""
-    return ssl.create_default_context()

@@ -10,9 +10,19 @@ from hotpool_core.settings.values import nearest
 from hotpool_gateway.identity.caller import Caller, may_use
 
 
+def sure_name(caller: Caller) -> str:
+    """Unlike its `name`, a person cannot choose it."""
+    return caller.usernames[0] if caller.person.startswith("oidc:") else caller.name
+
+
 def folder_name(person: str, name: str) -> str:
-    """No two people get the same. Only Globus vouches for a name, so only its names keep their `@`."""
-    plain = quote(name.lower(), safe="@+") if person.startswith("globus:") else quote(name, safe="+")
+    """No two people get the same. Only Globus's names keep their `@`, and no name keeps its `=`."""
+    kind = person.partition(":")[0]
+    if kind in ("oidc", "project"):
+        whose, _, own = name.partition(":" if kind == "oidc" else "/")
+        plain = f"{quote(own, safe='@+')}={whose}{'=project' * (kind == 'project')}"
+    else:
+        plain = quote(name.lower(), safe="@+") if kind == "globus" else quote(name, safe="+")
     return f"%2E{plain[1:]}" if plain.startswith(".") else plain
 
 
@@ -23,7 +33,7 @@ def open_to(caller: Caller, settings: Settings) -> dict[str, Data]:
 
 
 def roots_of(caller: Caller, settings: Settings) -> dict[str, str]:
-    own = folder_name(caller.person, caller.name)
+    own = folder_name(caller.person, sure_name(caller))
     return {name: str(PurePosixPath(*data.split(own))) for name, data in open_to(caller, settings).items()}
 
 

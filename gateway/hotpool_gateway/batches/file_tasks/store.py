@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from hotpool_core.errors import ApiError
 from hotpool_core.file_tasks import TASK, Stage
+from hotpool_gateway.batches.file_tasks.roots import sure_name
 from hotpool_gateway.batches.store import Row
 from hotpool_gateway.batches.tables import new_id
 from hotpool_gateway.identity.caller import Caller
@@ -54,7 +55,7 @@ class FileTasks:
     async def create(self, caller: Caller, **values: Any) -> str:
         """One that writes the same results to the same place, and has not ended, stands for it."""
         task, own = new_id(TASK), tasks.c.person == caller.person
-        values |= {"person": caller.person, "name": caller.name, "key_id": caller.key_id}
+        values |= {"person": caller.person, "name": sure_name(caller), "key_id": caller.key_id}
         async with self._database.write() as connection:
             unfinished = (await connection.execute(sa.select(*_BRIEF).where(own, tasks.c.stage.in_(UNFINISHED)))).all()
             for row in unfinished if values["action"] == "write" else ():

@@ -40,6 +40,8 @@ document.addEventListener("click", (event) => {
   }
 });
 
+document.getElementById("project")?.addEventListener("change", (event) => remember("project", event.target.value));
+
 // Or the next refresh might choose another model, while its snippet is being read.
 const address = document.querySelector("[data-address]")?.dataset.address;
 if (address) history.replaceState(null, "", address);

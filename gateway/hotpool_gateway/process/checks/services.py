@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, nullcontext
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, nullcontext, suppress
 
 from redis.exceptions import RedisError
 
@@ -22,7 +22,10 @@ from hotpool_gateway.agents.tools.servers import McpServer
 from hotpool_gateway.control.jobs import JobRecords
 from hotpool_gateway.control.joining import redis_conflict, redis_mark
 from hotpool_gateway.control.peers import Peers
-from hotpool_gateway.identity.globus_setup import Registration
+from hotpool_gateway.identity.caller import IdentityUnavailable
+from hotpool_gateway.identity.providers.globus_setup import Registration
+from hotpool_gateway.identity.providers.oidc import OidcProvider
+from hotpool_gateway.identity.providers.oidc_client import Refused
 from hotpool_gateway.links.direct import DirectUpstream
 from hotpool_gateway.process import deployment
 from hotpool_gateway.process.checks import Finding, attempt, subject_of
@@ -87,6 +90,8 @@ async def open_sites(database: Database, settings: Settings) -> AsyncIterator[Si
 async def _check_without_the_database(settings: Settings) -> AsyncIterator[Finding]:
     if settings.auth.globus:
         yield await attempt("Globus Auth", asyncio.to_thread(Registration(settings.auth.globus).verify))
+    for name in settings.auth.oidc:
+        yield await attempt(f"identity provider {name}", _provider(OidcProvider(name, settings.auth)))
     if settings.tls:
         yield await attempt("TLS", _tls(settings))
     for name, model in settings.models.items():
@@ -176,6 +181,19 @@ async def _server(server: Server, name: str, model: Model) -> str:
         if problem := await upstream.problem():
             raise HotpoolError(problem)
     return "healthy"
+
+
+async def _provider(provider: OidcProvider) -> str:
+    try:
+        published = await provider.client.look()
+        with suppress(Refused):  # which shows that it knows the client
+            await provider.client.refresh("not a token")
+        if not published.endpoints.device_authorization_endpoint:
+            return "it knows the client, but has no device flow for `hotpool login`"
+        await provider.client.device_code(secrets.token_urlsafe(48))
+    except (IdentityUnavailable, Refused) as failure:
+        raise HotpoolError(f"It failed: {failure}") from None
+    return f"it knows the client. Its redirect must be <public_url>/console/{provider.path}/callback"
 
 
 async def _tool_server(server: McpServer) -> str:

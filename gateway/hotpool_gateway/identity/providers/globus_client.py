@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -12,8 +13,10 @@ import msgspec
 from globus_sdk.services.auth import GlobusAuthorizationCodeFlowManager
 from globus_sdk.transport import RequestsTransport, RetryConfig
 
+from hotpool_core.secrets import digest
 from hotpool_core.settings.access import Globus
 from hotpool_gateway.identity.caller import IdentityUnavailable
+from hotpool_gateway.identity.providers.provider import NoConsent
 
 log = logging.getLogger(__name__)
 
@@ -22,10 +25,7 @@ Result = TypeVar("Result")
 GROUPS_SERVER = "groups.api.globus.org"
 GROUPS_SCOPE = f"urn:globus:auth:scope:{GROUPS_SERVER}:view_my_groups_and_memberships"
 _TIMEOUT = 5
-
-
-class NoConsent(Exception):
-    """Globus will not let us read this person's groups."""
+_TOKENS_KEPT = 100_000
 
 
 class _LinkedIdentity(msgspec.Struct):
@@ -69,6 +69,7 @@ class GlobusAuth:
     def __init__(self, settings: Globus) -> None:
         self._settings = settings
         self._threads = ThreadPoolExecutor(32, thread_name_prefix="globus")
+        self._groups_tokens: dict[str, tuple[str, float]] = {}  # by what each was had for, with its expiry
         self._transport = RequestsTransport(http_timeout=_TIMEOUT)
         self._client = globus_sdk.ConfidentialAppAuthClient(
             settings.client_id, settings.client_secret.get_secret_value(), **self._options()
@@ -88,7 +89,7 @@ class GlobusAuth:
 
     async def groups(self, token: str) -> list[str]:
         """The ids of the groups in which the token's holder is an active member. May raise `NoConsent`."""
-        return await self._run(lambda: self._groups(self._dependent_tokens(token, refresh=False)["access_token"]))
+        return (await self._with_a_kept_token(token, lambda: self._dependent_tokens(token, refresh=False)))[0]
 
     async def lasting_access(self, token: str) -> tuple[list[str], str]:
         """The same, and a refresh token for `groups_again`."""
@@ -102,18 +103,19 @@ class GlobusAuth:
         return await self._run(call)
 
     async def groups_again(self, refresh_token: str) -> tuple[list[str], str]:
-        def call() -> tuple[list[str], str]:
-            tokens = _groups_tokens(lambda: self._client.oauth2_refresh_token(refresh_token))
-            return self._groups(tokens["access_token"]), tokens["refresh_token"] or refresh_token
+        def refreshed() -> dict[str, Any]:
+            return _groups_tokens(lambda: self._client.oauth2_refresh_token(refresh_token))
 
-        return await self._run(call)
+        groups, newer = await self._with_a_kept_token(refresh_token, refreshed)
+        return groups, newer or refresh_token
 
-    def sign_in_url(self, redirect_uri: str, state: str) -> str:
+    def sign_in_url(self, redirect_uri: str, state: str, *, again: bool) -> str:
+        """Globus takes only one kind of rule at a time. Its session remembers each sign-in."""
         settings = self._settings
-        rules = {
-            "session_required_single_domain": ",".join(settings.domains),
-            "session_required_policies": ",".join(map(str, settings.policies)),
-        }
+        if settings.domains and not again:
+            rules = {"session_required_single_domain": ",".join(settings.domains)}
+        else:
+            rules = {"session_required_policies": ",".join(map(str, settings.policies))}
         # A flow of its own: the client would keep one for everybody.
         flow = GlobusAuthorizationCodeFlowManager(self._client, redirect_uri, settings.required_scope, state=state)
         return flow.get_authorize_url({name: rule for name, rule in rules.items() if rule})
@@ -126,6 +128,26 @@ class GlobusAuth:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._transport.close()
+
+    async def _with_a_kept_token(self, source: str, get: Callable[[], dict[str, Any]]) -> tuple[list[str], str | None]:
+        """The groups, and any new refresh token. A token for Groups is used until it expires or is refused."""
+        kept = self._groups_tokens.get(key := digest(source))
+
+        def call() -> tuple[list[str], dict[str, Any] | None]:
+            try:
+                if kept and time.time() < kept[1]:
+                    return self._groups(kept[0]), None
+            except globus_sdk.GlobusAPIError as error:
+                if error.http_status not in (401, 403):
+                    raise
+            return self._groups((tokens := get())["access_token"]), tokens
+
+        groups, tokens = await self._run(call)
+        if tokens:
+            self._groups_tokens[key] = tokens["access_token"], tokens["expires_at_seconds"]
+            if len(self._groups_tokens) > _TOKENS_KEPT:
+                del self._groups_tokens[next(iter(self._groups_tokens))]
+        return groups, tokens["refresh_token"] if tokens else None
 
     def _dependent_tokens(self, token: str, *, refresh: bool) -> dict[str, Any]:
         return _groups_tokens(

@@ -10,7 +10,7 @@ from globus_sdk.transport import RequestsTransport, RetryConfig
 
 from hotpool_core.errors import HotpoolError
 from hotpool_core.settings.access import Globus
-from hotpool_gateway.identity.globus import GROUPS_SCOPE, describe
+from hotpool_gateway.identity.providers.globus_client import GROUPS_SCOPE, describe
 
 
 class Registration:
