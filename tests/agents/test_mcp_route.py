@@ -4,6 +4,8 @@ import asyncio
 import itertools
 import json
 import uuid
+from contextlib import suppress
+from functools import partial
 
 import httpx2
 import jwt
@@ -33,7 +35,7 @@ def gateway(module_lab):
         tool_servers={
             "stock": stock | {"caller_secret": SECRET},
             "eager": stock | {"max_launches": 20},
-            "hasty": stock | {"timeout": "2s"},
+            "hasty": stock | {"timeout": "5s"},
             "plain": stock | {"max_launches": 1},
             "older": {"url": older, "allow": ["*"]},
             "few": {"url": url, "allow": ["*"], "tools": ["shelf"]},
@@ -73,10 +75,13 @@ async def take_stock(client):
 
 async def until_guessed(gateway, client):
     """Returns an item whose count is ready."""
-    await take_stock(client)
-    item, *_ = await said(client, "shelf", name=uuid.uuid4().hex)
-    await asyncio.to_thread(eventually, lambda: gateway.lab.journal("tool", item=item))
-    return item
+    for _ in range(10):  # other tests may have spent the guesses in hand
+        await take_stock(client)
+        item, *_ = await said(client, "shelf", name=uuid.uuid4().hex)
+        with suppress(AssertionError):
+            await asyncio.to_thread(eventually, partial(gateway.lab.journal, "tool", item=item), 5)
+            return item
+    raise AssertionError("nothing was guessed")
 
 
 @each_version

@@ -22,7 +22,7 @@ IN_THEIR_OWN_ENVIRONMENTS = {"PIL", "transformers", "vllm", "globus_compute_endp
 # SQLAlchemy and `zoneinfo` load these.
 NEVER_IMPORTED = {"aiosqlite", "tzdata"}
 # Their tools are wrapped for programs that have imported them already.
-FRAMEWORKS = {"langchain-core", "langgraph", "pydantic-ai-slim"}
+FRAMEWORKS = {"langchain-core", "langgraph", "langgraph-checkpoint", "langgraph-prebuilt", "pydantic-ai-slim"}
 IN_NEWER_PYTHONS = {"compression"}
 
 providers = cache(packages_distributions)

@@ -192,6 +192,10 @@ def test_a_login_that_the_provider_has_ended_does_not_come_back_with_the_next(la
     campus = Campus(lab)
     gateway = lab.serve(auth={"oidc": {"campus": campus.settings()}, "recheck": "1s"}, models={})
     old = campus.log_in(gateway, sub := campus.person()).json()["token"]
+    gateway.reload(auth={"recheck": "1s"})  # a mistake in the settings ends nothing for good
+    assert me(gateway, old).status_code == 401
+    gateway.reload(auth={"oidc": {"campus": campus.settings()}, "recheck": "1s"})
+    assert me(gateway, old).status_code == 200
     campus.remove(sub)
     eventually(lambda: me(gateway, old).status_code == 401)
     new = campus.log_in(gateway, campus.person(sub=sub)).json()["token"]

@@ -6,6 +6,7 @@ import io
 import json
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
 import openai
@@ -92,6 +93,7 @@ def test_members_share_a_budget_and_are_warned_before_it_runs_out(gateway):
     assert [reply.status_code for reply in replies] == [200] * 10 + [429] * 2
     assert ["x-hotpool-warning" in reply.headers for reply in replies[:10]] == [False] * 8 + [True] * 2
     assert "440 tokens a month of the project small" in message(replies[-1], 429)
+    assert gateway.ask(keys[0], "POST", "/v1/models/m/warm").status_code == 429
     assert "100% of" in gateway.ask(keys[0], "GET", "/v1/whoami").json()["warnings"][0]
     [card] = gateway.ask(keys[0], "GET", "/v1/projects").json()["data"]
     assert (card["tokens"], card["tokens_per_month"], card["own"]["tokens"]) == (440, 440, 4 * EACH)
@@ -125,6 +127,25 @@ def test_a_manager_caps_a_member_and_nobody_else_may(gateway):
     gateway.ask(lead, "DELETE", path).raise_for_status()
     assert gateway.chat("m", key=member).status_code == 200
     assert gateway.get("/admin/v1/audit")["data"][0]["action"] == "project.cap"
+
+
+def test_a_cap_on_a_key_holds_for_all_its_end_users_together(gateway):
+    key = gateway.create_key("ui", groups=["first"], end_user_header="x-user")
+    gateway.http.put("/v1/projects/first/caps/service:ui", json={"tokens_per_month": EACH}).raise_for_status()
+    assert [gateway.chat("m", {"x-user": who}, key, max_tokens=7).status_code for who in "ab"] == [200, 429]
+
+
+def test_an_agent_ends_when_its_callers_access_does(gateway, tmp_path):
+    key, gate = gateway.create_key("leaver", groups=["first"]), tmp_path / "go"
+    turns = [{"calls": [["add", {"item": "leaver's"}]], "gate": str(gate)}, {}]
+    asked = len(gateway.lab.journal("request"))
+    with ThreadPoolExecutor() as thread:
+        reply = thread.submit(gateway.chat, "agent", key=key, script={"turns": turns})
+        eventually(lambda: len(gateway.lab.journal("request")) > asked)
+        gateway.http.delete(f"/admin/v1/keys/{gateway.ask(key, 'GET', '/v1/whoami').json()['key_id']}")
+        gate.touch()
+    assert "revoked" in message(reply.result(), 401)
+    assert not gateway.lab.journal("tool", item="leaver's")
 
 
 def test_a_projects_key_outlives_its_maker_and_has_no_more_access_than_they_had(gateway):

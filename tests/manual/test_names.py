@@ -116,7 +116,7 @@ def test_the_example_settings_load(page):
     for text in blocks(page, "yaml"):
         secrets = dict.fromkeys(re.findall(r"\$\{(\w+_SECRET)\}", text), "s" * 32)
         settings = parse(text, source=page, environ=secrets)
-        assert settings.models or settings.tool_servers
+        assert settings.models or settings.tool_servers or settings.projects or settings.auth.oidc
 
 
 def keys_of(kind):

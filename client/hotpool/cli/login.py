@@ -78,6 +78,7 @@ def _device_flow(url: str, provider: str) -> dict[str, Any]:
         f"Open this link in any browser, and sign in:\n\n{link}\n\nYour code is {device['user_code']}. Waiting for you."
     )
     interval, deadline = max(1, device["interval"]), time.monotonic() + device["expires_in"]
+    troubles: set[str] = set()
     while time.monotonic() < deadline:
         time.sleep(interval)
         try:
@@ -86,6 +87,9 @@ def _device_flow(url: str, provider: str) -> dict[str, Any]:
             )
         except Refusal as refusal:
             if refusal.code in ("auth_unavailable", "too_many_failures"):
+                if str(refusal) not in troubles:
+                    troubles.add(str(refusal))
+                    say(f"{refusal} Still trying. Ctrl-C gives up.")
                 continue
             raise
         if token["status"] == "complete":

@@ -13,7 +13,7 @@ from hotpool_core.tasks import Chores
 from hotpool_gateway.accounting.limits.counters import Counters
 from hotpool_gateway.accounting.limits.ledger import SYNC_INTERVAL, Ledger
 from hotpool_gateway.accounting.limits.limiter import Limiter
-from hotpool_gateway.accounting.limits.projects import Payer
+from hotpool_gateway.accounting.limits.projects import Payer, payers
 from hotpool_gateway.accounting.limits.quotas import has_budget, month_of
 from hotpool_gateway.accounting.metrics import RequestMetrics
 from hotpool_gateway.accounting.projects.caps import Caps
@@ -81,7 +81,7 @@ class AccountingFeature:
         tokens, gpu_hours = defaultdict[Payer, int](int), defaultdict[Payer, float](float)
         month = Selection(since=datetime.fromtimestamp(start, UTC))
         for row in await self.reports.sums(month, ["project", "person"]) if self._settings.projects else ():
-            for payer in ((row["project"], row["person"]), (row["project"], "")) if row["project"] else ():
+            for payer in payers(row["project"], row["person"]):
                 tokens[payer] += row["input_tokens"] + row["output_tokens"]
                 gpu_hours[payer] += row["gpu_hours"]
         return tokens, gpu_hours

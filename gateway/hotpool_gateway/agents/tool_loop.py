@@ -124,6 +124,8 @@ class ToolLoop:
             if last or transcript.calls_the_client:
                 return
             if (calls := [call for _, call in calls_in(transcript.message)]) and transcript.may_continue:
+                if self._call.recheck:
+                    await self._call.recheck()
                 results = await speculator.run(calls[: min(left, _MOST_CALLS_A_TURN)])
                 left -= len(results)
                 results += [ToolResult("Error: too many calls.", failed=True)] * (len(calls) - len(results))

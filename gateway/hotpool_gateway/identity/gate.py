@@ -51,6 +51,14 @@ class Gate:
             return self.membership.charging(caller, headers.get(PROJECT_HEADER, b"")[:100].decode("latin-1").strip())
         return caller
 
+    async def require_still_allowed(self, headers: Headers) -> None:
+        """For work that goes on long after its request. That a provider's token has run out does not end it."""
+        try:
+            await self.authenticate({"path": "", "headers": (), "client": None}, headers)
+        except ApiError as refusal:
+            if refusal.status != 401 or self.secret(headers).startswith(f"{PREFIX}_"):
+                raise
+
     def secret(self, headers: Headers) -> str:
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         secret = (token.strip() if scheme.lower() == b"bearer" else b"") or headers.get(b"x-api-key")

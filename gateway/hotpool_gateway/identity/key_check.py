@@ -80,10 +80,9 @@ class KeyCheck:
         try:
             return await self._owners.current(key.person)
         except NoConsent:
-            if key.login:  # for good, or the person's next login would bring it back
-                await self._store.end_logins(keys.c.person == key.person, keys.c.created_at < now)
+            if key.login:
                 raise unauthenticated(_LOGIN_ENDED, "invalid_token") from None
-            message = "This key's owner is no longer vouched for, and must run `hotpool login` and make a new key."
+            message = "This key's owner is no longer vouched for. They must run `hotpool login`, and with Globus make a new key."
             raise unauthenticated(message, "invalid_api_key") from None
 
     def _expiry(self, key: Key) -> float:

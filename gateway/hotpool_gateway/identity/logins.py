@@ -38,6 +38,8 @@ class Logins:
     async def begin(self, grant: Grant, name: str, life: float = _LIFE) -> NewKey:
         """Raises a 403 for someone who may not enter, of whom nothing is then kept."""
         caller = self._owners.provider_of(grant.account.person).admit(grant.account)
+        if await self._owners.was_refused(caller.person):  # or the new grant would bring those logins back
+            await self._store.end_logins(keys.c.person == caller.person)
         await self._owners.keep(grant)
         return await self._store.create_login(caller, name, min(life, self._auth.max_key_life))
 

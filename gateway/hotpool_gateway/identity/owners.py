@@ -59,6 +59,11 @@ class Owners:
         insert = self._database.upsert(owners).values(person=grant.account.person, **values)
         await self._database.change(insert.on_conflict_do_update(index_elements=["person"], set_=values))
 
+    async def was_refused(self, person: str) -> bool:
+        """By their provider, since they last signed in."""
+        refused = (owners.c.person == person) & (owners.c.sealed_refresh_token == "")
+        return bool(await self._database.read(sa.select(owners.c.person).where(refused)))
+
     async def current(self, person: str) -> Verdict:
         """What this person could do if they signed in now. Raises 403 if they may no longer enter."""
         provider, row, now = self.provider_of(person), await self._row(person), time.time()

@@ -39,6 +39,7 @@ class Call(Struct, kw_only=True):
     only_budgets: bool = False  # for the gateway's own requests, which must not use up their person's rate limits
     attempts: int = 3  # a request that crashes engines must not get to try them all
     progress: Progress | None = None  # from a caller that repeats the call itself, and keeps this between tries
+    recheck: Callable[[], Awaitable[None]] | None = None  # raises if its caller has lost access meanwhile
 
     @property
     def is_streamed(self) -> bool:

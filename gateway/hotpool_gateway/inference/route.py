@@ -9,6 +9,7 @@ import logging
 import re
 import time
 from collections.abc import Awaitable
+from functools import partial
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -139,6 +140,7 @@ class InferenceRoutes:
             started=started,
             deadline=time.monotonic() + self._settings.max_wait,
             headers={"x-request-id": request_id},
+            recheck=partial(self._gate.require_still_allowed, headers),
         )
         if not _READ_HEADERS.isdisjoint(headers):
             _read_headers(call, headers)

@@ -155,7 +155,7 @@ class Parts:
         agents = self.agents.configure(settings, catalog, inference)
         self._batches.configure(settings, catalog, inference, agents.run, identity.absent)
         routers = [
-            models_router(catalog, controller.view, self.agents.planner.tools_of),
+            models_router(catalog, controller.view, self.agents.planner.tools_of, accounting.limiter),
             self._provenances.router(),
             *identity.routers(catalog.name_of, accounting.limiter.warnings),
             own_usage_router(accounting.reports, accounting.limiter, catalog.names_open_to, catalog.behind_agents_of),

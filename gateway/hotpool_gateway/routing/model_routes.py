@@ -10,6 +10,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
 
 from hotpool_core.errors import ApiError
+from hotpool_gateway.accounting.limits.limiter import Limiter
 from hotpool_gateway.http.listings import converted
 from hotpool_gateway.http.sdks import anthropic_page, is_anthropic
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
@@ -22,7 +23,7 @@ ToolsOf = Callable[[str], Awaitable[list[ToolCard] | None]]
 ForAnthropic = Annotated[str | None, Query(include_in_schema=False)]
 
 
-def models_router(catalog: Catalog, fleet: Callable[[], FleetView], tools_of: ToolsOf) -> APIRouter:
+def models_router(catalog: Catalog, fleet: Callable[[], FleetView], tools_of: ToolsOf, limiter: Limiter) -> APIRouter:
     router = APIRouter(tags=["models"])
 
     def card(model: Listing, caller: Caller) -> ModelCard:
@@ -59,6 +60,7 @@ def models_router(catalog: Catalog, fleet: Callable[[], FleetView], tools_of: To
     async def warm_model(model: str, caller: CurrentCaller) -> ModelCard:
         """Start it as a request would, or put off its going cold."""
         listing = catalog.find_behind(model, caller)
+        limiter.require_means(caller, listing.name)
         found = card(listing, caller)
         confined_to = catalog.confinement(listing, caller)
         if found.status == "hot":

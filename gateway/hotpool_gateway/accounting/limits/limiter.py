@@ -195,6 +195,18 @@ class Limiter:
         no_tokens = any(limit.budget and limit.budget.spent.level >= limit.size for limit in limits)
         return no_tokens or bool(self.projects.refusal(caller))
 
+    def require_means(self, caller: Caller, model: str) -> None:
+        """Of someone who would start a model without calling it."""
+        if not caller.projects:
+            self.projects.require_a_payer(caller)
+        if not caller.admin and self.is_spent(caller, model):
+            raise ApiError(
+                429,
+                "Your budget for this month is spent.",
+                code="insufficient_quota",
+                headers={"x-should-retry": "false"},
+            )
+
     def warnings(self, caller: Caller) -> list[str]:
         """Of the person's general budget, and of those in each of their projects."""
         found: list[str | None] = []
@@ -266,7 +278,7 @@ class Limiter:
     def _open(self, caller: Caller, quota: Quota, now: float) -> Limit:
         # A month's reservations are leased like slots, or those of a process that crashed would stay all month.
         leased = quota.kind in (Kind.CONCURRENT, Kind.MONTH)
-        payer = quota.project, "" if quota.is_shared else caller.person
+        payer = quota.project, quota.member if quota.project else caller.person
         # Neither a model's name nor a project's has a space, and no person's begins with `in`, so no two read the same.
         whose = f" in {quota.project} {payer[1]}" if quota.project else f"{quota.model} {caller.person}"
         account = self._ledger.account(

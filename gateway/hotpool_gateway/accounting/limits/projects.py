@@ -43,7 +43,7 @@ class ProjectRules:
     def token_quotas(self, caller: Caller) -> Iterator[Quota]:
         for (project, member), cap in self._caps_of(caller):
             if cap.tokens_per_month is not None and cap.tokens_per_month < math.inf:
-                yield Quota(Kind.MONTH, int(cap.tokens_per_month), "", project, is_shared=not member)
+                yield Quota(Kind.MONTH, int(cap.tokens_per_month), "", project, member)
 
     def require_a_payer(self, caller: Caller) -> None:
         if not caller.project and caller.projects:
@@ -83,5 +83,13 @@ class ProjectRules:
                 )
 
     def _caps_of(self, caller: Caller) -> list[tuple[Payer, Cap]]:
-        whole, own = (caller.project, ""), (caller.project, caller.person)
-        return [(own, self.caps.get(own, _NONE)), (whole, self._budgets.get(whole, _NONE))] if caller.project else []
+        return [
+            (payer, self.caps.get(payer) or self._budgets.get(payer, _NONE))
+            for payer in payers(caller.project, caller.person)
+        ]
+
+
+def payers(project: str, person: str) -> list[Payer]:
+    """All who are charged for a person's use. For an end user, so is the key that spoke for them."""
+    key = person.partition("/")[0] if person.startswith(("service:", "project:")) else person
+    return [(project, each) for each in dict.fromkeys((person, key, ""))] if project else []

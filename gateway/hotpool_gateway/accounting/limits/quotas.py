@@ -22,7 +22,11 @@ class Quota(NamedTuple):
     limit: int
     model: str  # empty for one that all models share
     project: str = ""  # if it is the budget of a project, or a member's cap in one
-    is_shared: bool = False  # by all the members
+    member: str = ""  # whose cap it is
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.project) and not self.member
 
 
 def quotas(settings: Settings, groups: frozenset[str], model: str | None) -> Iterator[Quota]:

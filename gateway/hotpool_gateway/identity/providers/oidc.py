@@ -59,7 +59,7 @@ class OidcProvider:
         refresh_token = tokens.refresh_token or grant.refresh_token
         try:
             account = await self._account_behind(tokens)
-        except (IdentityUnavailable, BadToken) as error:
+        except (IdentityUnavailable, BadToken, ApiError) as error:
             raise Interrupted(refresh_token, str(error)) from None
         if account.person != grant.account.person:
             raise NoConsent
