@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # Only values given to make count: names as common as these may be in the environment for other reasons.
 option = $(if $(filter command line,$(origin $(2))),$(1) '$($(2))')
 
-.PHONY: up test test-slow lint format engines oidc models benchmark lock
+.PHONY: up test test-slow lint format engines npm models benchmark lock
 
 up: $(INSTALLED)
 	@exec $(BIN)/hotpool up $(call option,--engine,ENGINE) $(call option,--model,MODEL) $(call option,--url,URL) \
@@ -36,9 +36,9 @@ engines: $(INSTALLED)
 	$(BIN)/hotpool engines install vllm
 	$(BIN)/python -m tests.support.globus_compute
 
-# A real OpenID Connect provider for the tests of sign-in. It needs Node.js and npm.
-oidc: $(INSTALLED)
-	$(BIN)/python -m tests.support.oidc
+# A real OpenID Connect provider and axe-core, for the slow tests. It needs Node.js and npm.
+npm: $(INSTALLED)
+	$(BIN)/python -m tests.support.npm
 
 # The weights for the tests of adapters, speech, classifiers and images, which CI leaves out.
 models: $(INSTALLED)

@@ -40,7 +40,7 @@ EXTENDED_FILES = {
     f"test_{name}.py"
     for name in (
         *("vllm_agents", "vllm_resuming", "vllm_in_slurm", "vllm_models", "transformers"),
-        *("faults", "fuzzed_api", "every_cut", "backup", "file_tasks_on_sites", "installed"),
+        *("looks", "faults", "fuzzed_api", "every_cut", "backup", "file_tasks_on_sites", "installed"),
     )
 }
 # These start first, so that no worker is left alone with one at the end.

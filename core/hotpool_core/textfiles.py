@@ -78,3 +78,8 @@ def as_text_cell(text: str) -> str:
     """For a CSV file: a spreadsheet would run some cells as formulas."""
     is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
     return f"'{text}" if is_formula else text
+
+
+def without_colours(text: str) -> str:
+    """Of a program that wrote for a terminal."""
+    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)

@@ -65,3 +65,33 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Usage records are being dropped."
+      - alert: HotpoolJobsOnlyQueue
+        expr: >-
+          max by (cluster) (hotpool_jobs{state="queued"}) > 0
+          and max by (cluster) (hotpool_jobs{state="running"}) == 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs have queued on {{ $labels.cluster }} for two hours, and none runs. `hotpool admin jobs` says why."
+      - alert: HotpoolGpusAreIdle
+        expr: max by (cluster) (hotpool_gpus{state="idle"}) > max by (cluster) (hotpool_gpus{state="used"})
+        for: 12h
+        labels: {severity: info}
+        annotations:
+          summary: "Most GPUs on {{ $labels.cluster }} have been idle for 12 hours. Try `hotpool admin proposals`."
+      - alert: HotpoolSleeperDoesNotWake
+        expr: >-
+          sum by (model) (hotpool_requests_waiting) > 0 and max by (model) (hotpool_replicas_ready) == 0
+          and max by (model) (hotpool_replicas_asleep) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests have waited for {{ $labels.model }} for five minutes, while it sleeps. Is its pool too small?"
+      - alert: HotpoolAnswersKeepMoving
+        expr: >-
+          sum by (model) (rate(hotpool_request_moves_total[15m]))
+          / sum by (model) (rate(hotpool_requests_total[15m])) > 0.05
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the answers of {{ $labels.model }} go on from another replica. Its replicas keep dying."

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from hotpool_core.replicas import Blueprint
 from hotpool_core.settings import Replicas, Settings
-from hotpool_core.settings.clusters import Window
+from hotpool_core.settings.clusters import Cluster, Window
 from hotpool_scheduler.bad_nodes import BadNode
 from hotpool_scheduler.decisions import Decision
 from hotpool_scheduler.launcher import Job
@@ -92,6 +92,9 @@ class Snapshot:
     gpu_hours: Mapping[tuple[str, str], float] = field(default_factory=dict)  # this month's, by model and cluster
     timings: Timings = field(default_factory=Timings)
     maintenance: Mapping[str, Sequence[Window]] = field(default_factory=dict)  # by cluster, as admins have declared
+    sizes: Mapping[str, Mapping[str, int]] = field(
+        default_factory=dict
+    )  # by cluster: overrides, as `resized` takes them
 
     @cached_property
     def by_model(self) -> dict[str, list[ReplicaRecord]]:
@@ -101,15 +104,28 @@ class Snapshot:
         return found
 
 
-def with_maintenance(settings: Settings, declared: Mapping[str, Sequence[Window]]) -> Settings:
-    """The settings as if their file had the admins' windows too."""
-    if not declared:
+def as_steered(settings: Settings, snapshot: Snapshot) -> Settings:
+    """The settings as if their file had the admins' windows and clusters' sizes too."""
+    if not (snapshot.maintenance or snapshot.sizes):
         return settings
     clusters = {
-        name: cluster.model_copy(update={"maintenance": [*cluster.maintenance, *declared.get(name, ())]})
+        name: resized(cluster, snapshot.sizes.get(name, {})).model_copy(
+            update={"maintenance": [*cluster.maintenance, *snapshot.maintenance.get(name, ())]}
+        )
         for name, cluster in settings.clusters.items()
     }
     return settings.model_copy(update={"clusters": clusters})
+
+
+def size_of(cluster: Cluster) -> dict[str, int | None]:
+    pool = {f"pool_{name}": getattr(cluster.pool, name) for name in ("min_jobs", "max_jobs")} if cluster.pool else {}
+    return {"max_jobs": cluster.max_jobs, "max_gpus": cluster.max_gpus} | pool
+
+
+def resized(cluster: Cluster, size: Mapping[str, int | None]) -> Cluster:
+    of_the_pool = {name.removeprefix("pool_"): value for name, value in size.items() if name.startswith("pool_")}
+    own = {name: value for name, value in size.items() if not name.startswith("pool_")}
+    return cluster.model_copy(update=own | {"pool": cluster.pool and cluster.pool.model_copy(update=of_the_pool)})
 
 
 def limits_of(settings: Settings, snapshot: Snapshot, model: str, now: float) -> Replicas:

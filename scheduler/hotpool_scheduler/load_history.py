@@ -15,6 +15,7 @@ _PEAKS_KEPT = DAY
 _DAYS_COMPARED, _REGULAR = 5, 0.8
 _LONGEST_GAP = 60  # between two samples; in a longer one the scheduler was not running
 _LATELY, _USUALLY = 1800, 2 * DAY  # in so long, a slot's weight in `chances` falls by two thirds
+LONG_WAIT = 30  # seconds, for a replica
 
 
 @dataclass(slots=True)

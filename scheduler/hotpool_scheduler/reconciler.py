@@ -3,13 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from hotpool_core.errors import Outage
 from hotpool_core.settings import Settings
-from hotpool_core.settings.clusters import Window
-from hotpool_scheduler.fleet import Fleet, Snapshot, with_maintenance
+from hotpool_scheduler.fleet import Fleet, Snapshot, as_steered
 from hotpool_scheduler.jobs import ClusterJobs
 from hotpool_scheduler.launcher import Launcher
 from hotpool_scheduler.policy import Policy
@@ -27,7 +26,7 @@ class Reconciler:
         self._launcher = launcher
         self._public_url = public_url
         self._clusters: dict[str, ClusterJobs] = {}
-        self._maintenance: Mapping[str, Sequence[Window]] = {}
+        self._steered = Snapshot([])
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -36,7 +35,7 @@ class Reconciler:
         self._apply()
 
     def _apply(self) -> None:
-        self._settings = settings = with_maintenance(self._configured, self._maintenance)
+        self._settings = settings = as_steered(self._configured, self._steered)
         self._policy = Policy(settings)
         for name in settings.clusters:
             if name not in self._clusters:
@@ -61,8 +60,8 @@ class Reconciler:
 
     async def step(self) -> None:
         snapshot = await self._fleet.snapshot(ended_since=max(self._configured_at, time.time() - FAILURE_MEMORY))
-        if snapshot.maintenance != self._maintenance:
-            self._maintenance = snapshot.maintenance
+        if (snapshot.maintenance, snapshot.sizes) != (self._steered.maintenance, self._steered.sizes):
+            self._steered = snapshot
             self._apply()
         await asyncio.sleep(0.001)  # in a large fleet, the snapshot and the policy each hold the event loop a while
         now = time.time()

@@ -12,6 +12,7 @@ from hotpool_scheduler.timings import Seen
 
 # Until something has been seen.
 _LOCAL_LOAD, _CLUSTER_LOAD, _CLUSTER_QUEUE, _WAKE = 60, 600, 60, 10
+_LEEWAY = 5
 
 
 class Wait(NamedTuple):
@@ -74,6 +75,19 @@ class WaitEstimator:
         if replica.running_since is not None:
             return load.less(self._now - replica.running_since)
         return self.of_job(replica.job).then(load)
+
+    def overdue(self, replica: ReplicaRecord) -> float | None:
+        """How long one that is on its way has taken over its present stage, if that is well past the estimate."""
+        if replica.state in (State.ASLEEP, State.READY):
+            since, usual = replica.switched_at or self._now, self.wake_time(replica.model).longest
+        elif replica.running_since is not None:
+            since, usual = replica.running_since, self.load_time(replica.model, replica.cluster).longest
+        elif replica.job.running_since is None and replica.job.managed:
+            since, promised = replica.job.created_at, replica.job.expected_start
+            usual = self.seen_queue_wait(replica.cluster).longest if promised is None else promised - since
+        else:
+            return None
+        return taken if (taken := self._now - since) > 1.1 * usual + _LEEWAY else None
 
     def of_job(self, job: JobRecord) -> Wait:
         """Until it runs."""

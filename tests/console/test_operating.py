@@ -31,11 +31,12 @@ def test_raising_a_minimum_brings_a_replica_that_can_be_read_restarted_and_drain
     admin.get_by_role("link", name="org/m").click()
     admin.get_by_label("Min").fill("1")
     press(admin, "Save")
+    confirm(admin)
     expect(admin.locator("#replicas .badge")).to_have_text(["ready"])
     expect(watching.locator("tr", has_text="org/m").locator(".chip b")).to_have_text(["ready"])
     [first] = gateway.replicas(model="org/m")
     [decision] = gateway.get("/admin/v1/decisions", model="org/m")["data"]
-    expect(admin.locator("#decisions")).to_contain_text(decision["reason"])
+    expect(admin.locator("#decisions")).to_contain_text(decision["reason"].replace("`", ""))
     expect(admin.locator(".marks circle title")).to_contain_text(decision["reason"])
     assert gateway.get("/admin/v1/models/org/m")["overrides"] == {"min": 1}
 
@@ -58,11 +59,13 @@ def test_draining_a_cluster_asks_first_and_works_by_keyboard(admin, gateway):
     for keys, state in ((["Escape"], "up"), (["Tab", "Enter"], "draining")):
         admin.get_by_role("button", name="Drain the cluster").press("Enter")
         expect(admin.get_by_role("dialog")).to_contain_text("Nothing more starts on west")
+        expect(admin.get_by_role("dialog")).to_be_visible()
         for key in keys:
             admin.keyboard.press(key)
         expect(admin.locator("h1 .badge")).to_have_text(state)
         assert gateway.get("/admin/v1/clusters/west")["state"] == state
     press(admin, "Resume")
+    confirm(admin)
     expect(admin.locator("h1 .badge")).to_have_text("up")
 
 
@@ -88,8 +91,6 @@ def test_a_wrong_value_gets_a_message_beside_its_field_and_changes_nothing(admin
     admin.get_by_label("Max").fill("4")
     admin.get_by_label(label).fill(value)
     press(admin, "Save")
-    if value in ("-1", "two", "soon"):
-        confirm(admin)
     expect(admin.locator("#scaling .error", has_text=words)).to_be_visible()
     assert gateway.get("/admin/v1/models/moving")["overrides"] == {}
     only_refusals(admin, 400)

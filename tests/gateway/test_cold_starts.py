@@ -86,3 +86,14 @@ def test_a_restart_does_not_forget_that_the_model_was_just_used(lab, loaded):
     gateway.configure(models=gateway.settings["models"] | {"marker": lab.model()})
     gateway.start().until_replicas("ready", model="marker")
     assert [replica["state"] for replica in gateway.replicas(model="m")] == ["ready"]
+
+
+@pytest.mark.slow
+def test_a_start_that_outlasts_its_estimate_says_so_and_gives_no_other(lab):
+    (loaded := lab.folder / "loaded").touch()
+    gateway = lab.serve(models={"m": lab.model("--healthy-when", loaded)})
+    loaded.unlink()
+    gateway.http.post(f"/admin/v1/replicas/{gateway.replicas()[0]['id']}/drain")
+    eventually(lambda: gateway.get("/v1/models/m")["expected_ready_at"])
+    eventually(lambda: "loading on local, longer than usual: " in gateway.get("/v1/models/m")["progress"])
+    assert gateway.get("/v1/models/m")["expected_ready_at"] is None

@@ -43,6 +43,10 @@ ROUTES = {
     "POST /v1/login/device": (400, 400, 400),
     "POST /v1/login/token": (400, 400, 400),
     "POST /v1/logout": (401, 204, 204),
+    "GET /v1/status": MEMBER,
+    "POST /admin/v1/what-if": ADMIN,
+    "POST /admin/v1/proposals": ADMIN,
+    "PATCH /admin/v1/clusters/{cluster}": ADMIN,
     "GET /v1/projects": MEMBER,
     "GET /v1/projects/{project}": MANAGER,
     "GET /v1/projects/{project}/members": MANAGER,
@@ -185,6 +189,8 @@ def test_every_route_is_known_and_closed_to_those_it_is_not_for(lab, globus):
             return client.request(method, path, params={"model": "m"}, json={"windows": []})
         if route == "POST /mcp/{tool_server}":
             return client.post(path, json={"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
+        if path.endswith("what-if"):
+            return client.post(path, json={"models": {"m": {"min": 0}}})
         if "cache-tool-output" in path:
             return client.post(path, json=[])
         return client.request(

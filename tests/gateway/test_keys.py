@@ -123,3 +123,11 @@ def test_a_secret_cannot_become_a_name_and_broken_text_is_refused(gateway, token
     )
     broken = {"content": b'{"name": "a", "models": ["\\ud800"]}', "headers": {"content-type": "application/json"}}
     assert gateway.http.post("/v1/keys", **broken).status_code == 400
+
+
+def test_a_key_that_a_lower_cap_has_ended_is_listed_as_expired(lab):
+    gateway = lab.serve(models={})
+    made = gateway.http.post("/v1/keys", json={"name": "k"}).json()
+    gateway.reload(auth={"max_key_life": "1s"})
+    eventually(lambda: gateway.ask(made["key"], "GET", "/v1/whoami").status_code == 401)
+    assert gateway.get("/v1/keys")["data"][-1]["expires_at"] == made["created_at"] + 1

@@ -14,8 +14,9 @@ import pytest
 from msgspec.structs import replace
 
 from hotpool_core.calendar import DAY, HOUR, month_name, month_start
+from hotpool_core.errors import SettingsError
 from hotpool_core.gpus import IDLE
-from hotpool_core.settings import load
+from hotpool_core.settings import load, parse
 from hotpool_core.settings.access import Usage
 from hotpool_gateway.accounting.projects.statements import Statements
 from hotpool_gateway.accounting.usage.recorder import UsageRecorder
@@ -178,13 +179,14 @@ def test_the_commands(gateway):
     run(member, "chat", "-m", "m", "--project", "typed", "Hello")
     assert "may take 50 tokens" in run(lead, "projects", "cap", "typed", "=ada", "--tokens", "50")
     assert "Warning: 88% of the 50 tokens a month of your cap in the project typed" in run(member, "projects", "list")
+    assert "50 tokens and 2 GPU-hours" in run(lead, "projects", "cap", "typed", "=ada", "--gpu-hours", "2")
     assert "no cap" in run(lead, "projects", "uncap", "typed", "=ada")
     [line] = csv.DictReader(io.StringIO(run(lead, "projects", "statement", "typed", "--csv")))
     assert (line["name"], line["model"], line["output_tokens"]) == ("'=ada", "m", "7")
     assert "=ada" in run(lead, "projects", "statement", "typed")
     assert "typed" in run(gateway.key, "projects", "statement")
     assert "month" in run(lead, "projects", "statement", "typed", "--month", "13/2026")
-    key = run(lead, "projects", "create-key", "typed", "pipeline").strip()
+    key = run(lead, "projects", "create-key", "typed", "pipeline").split()[0]
     [listed] = json.loads(run(lead, "projects", "keys", "typed", "--json"))
     assert gateway.chat("m", key=key).status_code == 200
     run(lead, "projects", "revoke-key", "typed", listed["id"])
@@ -273,3 +275,11 @@ async def test_fifty_members_on_two_gateways_overspend_by_at_most_an_answer_each
     assert (set(codes), len(answered)) == ({"insufficient_quota"}, 50)
     assert budget - 2 * EACH <= answered.total() <= budget + 50 * EACH
     eventually(lambda: gateways[1].get("/v1/projects/p")["tokens"] == answered.total())
+
+
+@pytest.mark.parametrize(
+    ("member", "words"), [("/physics", "without the"), ("campsu:ada", "no provider"), ("ada@x.org", "no `auth.globus`")]
+)
+def test_a_member_who_could_never_match_is_named(member, words):
+    with pytest.raises(SettingsError, match=words):
+        parse(json.dumps({"models": {}, "projects": {"p": {"members": [member]}}}))

@@ -4,10 +4,20 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support import npm
 from tests.support.programs import require
 
-USER_PAGES = ["models", "chat", "batches", "keys", "usage", "projects"]
-ADMIN_PAGES = ["admin", "admin/usage", "admin/batches", "admin/speculation", "admin/keys", "admin/audit"]
+USER_PAGES = ["models", "chat", "tables", "batches", "keys", "usage", "projects", "status"]
+ADMIN_PAGES = [
+    "admin",
+    "admin/timeline",
+    "admin/plan",
+    "admin/usage",
+    "admin/batches",
+    "admin/speculation",
+    "admin/keys",
+    "admin/audit",
+]
 
 
 @contextmanager
@@ -53,3 +63,20 @@ def only_refusals(page, status):
     assert page.errors
     assert all(f"status of {status}" in error for error in page.errors), page.errors
     page.errors.clear()
+
+
+def flaws(page):
+    """What axe-core finds serious, and the controls that lie beyond the window's sides."""
+    page.evaluate(f"() => {{ {(npm.package('axe-core') / 'axe.min.js').read_text()} }}")
+    found = page.evaluate(
+        "async () => (await axe.run(document, {resultTypes: ['violations'], preload: false})).violations"
+    )
+    serious = [
+        (each["id"], each["nodes"][0]["html"][:200]) for each in found if each["impact"] in ("serious", "critical")
+    ]
+    return serious + page.evaluate(
+        """() => [document.body, ...document.querySelectorAll("main :is(button, .button, input, select)")]
+            .filter((each) => each.getBoundingClientRect().right > innerWidth + 1
+                || (each === document.body && each.scrollWidth > innerWidth))
+            .map((each) => each.outerHTML.slice(0, 100))"""
+    )

@@ -45,14 +45,14 @@ def read_records(disk: Disk, paths: Sequence[str], options: Options, output: str
                 if not (
                     file.folder and output and file.suffix == suffix_of(output) and disk.is_same(file.path, output)
                 ):
-                    yield from _records_in(file, options, wanted, alone=len(paths) == 1)
+                    yield from records_in(file, options, wanted, alone=len(paths) == 1)
         except BadFile as error:
             yield _UnreadFile(path, f"line {error.line}" if error.line else "", {}, _worded(error))
         except OSError as error:
             yield _UnreadFile(path, "", {}, f"Cannot read it: {error.strerror}.")
 
 
-def _records_in(file: InputFile, options: Options, wanted: Wanted, *, alone: bool) -> Iterable[Record]:
+def records_in(file: InputFile, options: Options, wanted: Wanted, *, alone: bool) -> Iterable[Record]:
     kind = options.format or (
         "document" if file.folder or file.suffix in documents.ALWAYS else _FORMATS.get(file.suffix)
     )

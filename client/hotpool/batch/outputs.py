@@ -34,6 +34,7 @@ class Tally(msgspec.Struct):
     never_sent: int = 0  # of the failed, which no retry helps
     short: int = 0  # of the answered: plain text that its limit ended
     escaped: int = 0  # cells
+    out_of_budget: str = ""  # the service's words, if lines failed for that
     lacks_rows: bool = False
     provenances: dict[str, int] = {}  # how many answers each gave
 
@@ -42,6 +43,8 @@ class Tally(msgspec.Struct):
             if result.error:
                 self.failed += 1
                 self.cut += result.error.get("code") == CUT
+                if result.error.get("code") == "insufficient_quota":
+                    self.out_of_budget = str(result.error.get("message"))
                 self.never_sent += not result.line
             else:
                 self.answered += 1

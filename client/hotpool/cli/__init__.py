@@ -34,7 +34,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (login.login, login.logout, login.token, user.models, user.tools, user.warm, user.chat, user.usage):
+for command in (
+    login.login,
+    login.logout,
+    login.token,
+    user.models,
+    user.status,
+    user.tools,
+    user.warm,
+    user.chat,
+    user.usage,
+):
     app.command(rich_help_panel=_USING)(command)
 app.command(rich_help_panel=_USING)(configure.configure)
 for group in (batch.app, files.app, speculate.app, keys.app, projects.app):

@@ -8,14 +8,18 @@ import typer
 
 from hotpool.cli.remote import call, every_page
 from hotpool.cli.terminal import AsJson, say, show
+from hotpool.cli.what_if import Idle, Least, MaxGpus, MaxJobs, Most, PoolMax, PoolMin, given, proposals, what_if
 from hotpool_core.errors import HotpoolError
 from hotpool_core.gpus import IDLE
 
 app = typer.Typer(name="admin", help="Look at a running service, and steer it.", no_args_is_help=True)
+for command in (what_if, proposals):
+    app.command()(command)
 
 Model = Annotated[str, typer.Argument(help="A model's name or alias.")]
 Replica = Annotated[str, typer.Argument(help="From `hotpool admin replicas`.")]
 Since = Annotated[str | None, typer.Option(help="A date or time, in UTC.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
 Limit = Annotated[int, typer.Option(min=1, help="How many of the newest to list.")]
 
 _MODEL = ["id", "status", "replicas", "running", "waiting", "min", "max", "idle", "reservations", "overrides", "holds"]
@@ -33,16 +37,34 @@ def models(as_json: AsJson = False) -> None:
 @app.command("set")
 def set_scaling(
     model: Model,
-    least: Annotated[int | None, typer.Option("--min", help="Replicas to keep hot.")] = None,
-    most: Annotated[int | None, typer.Option("--max", help="The most replicas.")] = None,
-    idle: Annotated[str | None, typer.Option(help="When an unused model stops, such as 2h.")] = None,
+    least: Least = None,
+    most: Most = None,
+    idle: Idle = None,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Override a model's scaling, until `reset`."""
-    values = {name: value for name, value in {"min": least, "max": most, "idle": idle}.items() if value is not None}
-    if not values:
+    if not (values := given(min=least, max=most, idle=idle)):
         raise HotpoolError("Give --min, --max or --idle.")
-    _show_models([call("patch", _path("models", model), body=values)], as_json)
+    _show_models([_act("patch", _path("models", model), dry_run, body=values)], as_json)
+
+
+@app.command()
+def resize(
+    cluster: str,
+    max_jobs: MaxJobs = None,
+    max_gpus: MaxGpus = None,
+    pool_min_jobs: PoolMin = None,
+    pool_max_jobs: PoolMax = None,
+    back: Annotated[bool, typer.Option("--reset", help="Give the others back to the settings file.")] = False,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Override a cluster's caps, or its pool's size."""
+    size = {"max_jobs": max_jobs, "max_gpus": max_gpus, "pool_min_jobs": pool_min_jobs, "pool_max_jobs": pool_max_jobs}
+    if not (values := size if back else given(**size)):
+        raise HotpoolError("Give a size, such as --max-gpus, or --reset.")
+    show([_act("patch", _path("clusters", cluster), dry_run, body=values)], [*_CLUSTER, "overrides"], as_json=as_json)
 
 
 @app.command()
@@ -62,9 +84,9 @@ def reserve(
 
 
 @app.command()
-def reset(model: Model, as_json: AsJson = False) -> None:
+def reset(model: Model, dry_run: DryRun = False, as_json: AsJson = False) -> None:
     """Drop a model's overrides, and go back to the settings file."""
-    _show_models([call("delete", _path("models", model, "overrides"))], as_json)
+    _show_models([_act("delete", _path("models", model, "overrides"), dry_run)], as_json)
 
 
 @app.command()
@@ -98,23 +120,24 @@ def jobs(as_json: AsJson = False) -> None:
 @app.command()
 def drain(
     target: Annotated[str, typer.Argument(help="A replica's or a job's id, or a cluster's name.")],
+    dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Stop a replica once its requests are done; empty a job; or move all work off a cluster, until `resume`."""
     if target in (cluster["name"] for cluster in _list("clusters")):
-        show([call("post", _path("clusters", target, "drain"))], _CLUSTER, as_json=as_json)
+        show([_act("post", _path("clusters", target, "drain"), dry_run)], _CLUSTER, as_json=as_json)
     elif target.startswith("r-"):
-        show([call("post", _path("replicas", target, "drain"))], _REPLICA, as_json=as_json)
+        show([_act("post", _path("replicas", target, "drain"), dry_run)], _REPLICA, as_json=as_json)
     elif target.startswith("j-"):
-        _show_jobs([call("post", _path("jobs", target, "drain"))], as_json)
+        _show_jobs([_act("post", _path("jobs", target, "drain"), dry_run)], as_json)
     else:
         raise HotpoolError(f"`{target}` is neither a cluster nor a replica or a job that Hotpool started.")
 
 
 @app.command()
-def restart(replica: Replica, as_json: AsJson = False) -> None:
+def restart(replica: Replica, dry_run: DryRun = False, as_json: AsJson = False) -> None:
     """Replace a replica, without a gap if there is room."""
-    show([call("post", _path("replicas", replica, "restart"))], _REPLICA, as_json=as_json)
+    show([_act("post", _path("replicas", replica, "restart"), dry_run)], _REPLICA, as_json=as_json)
 
 
 @app.command()
@@ -191,6 +214,14 @@ def usage(
 def audit(limit: Limit = 50, as_json: AsJson = False) -> None:
     """List who changed what."""
     show(_list("audit", limit=limit), ["time", "actor", "action", "target", "details"], as_json=as_json)
+
+
+def _act(method: str, path: str, dry_run: bool, **body: Any) -> Any:
+    """A dry run ends the command."""
+    if not dry_run:
+        return call(method, path, **body)
+    print("\n".join(call(method, path, params={"dry_run": "true"}, **body)["summary"]))
+    raise typer.Exit
 
 
 def _path(*parts: str) -> str:

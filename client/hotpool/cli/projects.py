@@ -9,6 +9,7 @@ import typer
 
 from hotpool.cli.remote import call, every_page, warn
 from hotpool.cli.terminal import AsJson, say, seconds, show
+from hotpool.cli.what_if import given
 from hotpool_core.errors import HotpoolError
 
 app = typer.Typer(name="projects", help="See your projects' budgets, and manage them.", no_args_is_help=True)
@@ -35,7 +36,9 @@ def list_projects(as_json: AsJson = False) -> None:
 @app.command()
 def members(project: Name, as_json: AsJson = False) -> None:
     """List what each member has spent this month, and their caps."""
-    show(call("get", _path(project, "members"))["data"], ["name", *_SPENDING, "person"], as_json=as_json)
+    rows = call("get", _path(project, "members"))["data"]
+    rows = rows if as_json else [row | {"cap": _in_words(row)} for row in rows]
+    show(rows, ["name", "tokens", "gpu_hours", "cap", "person"], as_json=as_json)
 
 
 @app.command()
@@ -45,10 +48,10 @@ def cap(
     tokens: Annotated[int | None, typer.Option(min=0, help="The most in a month.")] = None,
     gpu_hours: Annotated[float | None, typer.Option(min=0, help="The most in a month.")] = None,
 ) -> None:
-    """Limit what one member may take of the project. It replaces their cap."""
+    """Limit what one member may take of the project."""
     if tokens is None and gpu_hours is None:
         raise HotpoolError("Give `--tokens` or `--gpu-hours`. To lift a cap, run `hotpool projects uncap`.")
-    wanted = {"tokens_per_month": tokens, "gpu_hours_per_month": gpu_hours}
+    wanted = given(tokens_per_month=tokens, gpu_hours_per_month=gpu_hours)
     say(f"{member} may take {_in_words(call('put', _path(project, 'caps', member), body=wanted))} a month.")
 
 
@@ -97,7 +100,9 @@ def create_key(
 ) -> None:
     """Make a key that belongs to the project and to no person, and print it, this once."""
     life = None if expires is None else seconds("--expires", expires)
-    print(call("post", _path(project, "keys"), body={"name": name, "expires_in": life, "models": model or None})["key"])
+    key = call("post", _path(project, "keys"), body={"name": name, "expires_in": life, "models": model or None})
+    print(key["key"])
+    say(f"Its groups, which decide the models that it may use: {', '.join(key['groups']) or 'none'}.")
 
 
 @app.command()

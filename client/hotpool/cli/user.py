@@ -48,6 +48,20 @@ def models(
     show(rows, columns + ["retires"] * any(row.get("retires") for row in rows), as_json=as_json)
 
 
+def status(as_json: AsJson = False) -> None:
+    """Show how well each model was served in the last 30 days, and the maintenance that is announced."""
+    report = call("get", "/v1/status")
+    if as_json:
+        print(json.dumps(report, indent=2))
+        return
+    shares = "availability", "waited_over_30s"
+    rows = [row | {name: f"{row[name]:.2%}" for name in shares if row[name] is not None} for row in report["models"]]
+    show(rows, ["id", "status", *shares, "mean_wait", "progress"], as_json=False)
+    if report["maintenance"]:
+        print("\nMaintenance:")
+        show(report["maintenance"], ["cluster", "start", "end", "offline"], as_json=False)
+
+
 def tools(as_json: AsJson = False) -> None:
     """List the tool servers that you may use with an MCP client."""
     servers = call("get", "/v1/tool-servers")["data"]

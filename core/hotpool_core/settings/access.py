@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_v
 
 from hotpool_core.addresses import is_private_channel
 from hotpool_core.calendar import DAY
-from hotpool_core.settings.values import Duration, ExactUrl, Interval, Misplaced, Name, Section
+from hotpool_core.settings.values import Duration, ExactUrl, Interval, Misplaced, Name, Section, nearest
 
 EVERYONE = "*"
 
@@ -70,6 +70,21 @@ class Auth(Section):
     recheck: Annotated[Interval, Field(le=15 * 60)] = 300
     grace: Duration = 3600
     max_key_life: Interval = 90 * DAY
+
+    def why_nobody_is(self, member: str) -> str | None:
+        provider, colon, _ = member.partition(":")
+        if colon and provider not in self.oidc:
+            return f"`{provider}` is no provider in `auth.oidc`. {nearest(provider, self.oidc)}".strip()
+        if "@" in member and not (colon or self.globus):
+            return "is a Globus username, and there is no `auth.globus`. Another provider's is like `campus:ada`"
+        return "must be written without the `/`" if member.startswith("/") else None
+
+    @field_validator("oidc", mode="before")
+    @classmethod
+    def _by_name(cls, providers: Any) -> Any:
+        if isinstance(providers, dict) and isinstance(providers.get("issuer"), str):
+            raise ValueError("needs a name for the provider, such as `campus:`, with `issuer` and the rest under that")
+        return providers
 
     @model_validator(mode="after")
     def _says_who_may_enter(self) -> Self:

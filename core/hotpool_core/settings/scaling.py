@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from hotpool_core.calendar import DAY
 from hotpool_core.settings.values import Count, Duration, Interval, Misplaced, Positive, Section
 
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
@@ -58,6 +59,12 @@ class Reservation(Section):
     def __str__(self) -> str:
         days = ", ".join(str(day).title() for day in self.days) or "every day"
         return f"{days} {self.start:%H:%M} to {self.end:%H:%M} {self.timezone}"
+
+    def is_over(self, now: float) -> bool:
+        if not self.days or not all(isinstance(day, date) for day in self.days):
+            return False
+        today = datetime.fromtimestamp(now, ZoneInfo(self.timezone)).date()
+        return all(day <= today for day in self.days if isinstance(day, date)) and not self.touches(now, now + 2 * DAY)
 
     def touches(self, since: float, until: float) -> bool:
         return any(start <= until and since < end for start, end in self._periods_around(since, until))

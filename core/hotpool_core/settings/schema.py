@@ -149,6 +149,15 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
+    def _members_can_exist(self) -> Self:
+        for name, project in self.projects.items():
+            for key in ("members", "managers"):
+                for index, member in enumerate(getattr(project, key)):
+                    if problem := self.auth.why_nobody_is(member):
+                        raise Misplaced(problem, "projects", name, key, index)
+        return self
+
+    @model_validator(mode="after")
     def _jobs_can_run(self) -> Self:
         for name, cluster in self.clusters.items():
             if cluster.globus_compute and not self.compute_client:

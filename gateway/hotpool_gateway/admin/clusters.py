@@ -1,4 +1,8 @@
-"""Listing, draining and resuming clusters, and declaring their maintenance."""
+"""Listing, resizing, draining and resuming clusters, and declaring their maintenance."""
+
+import time
+from collections.abc import Sequence
+from typing import Annotated
 
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
@@ -6,12 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from hotpool_core.errors import ApiError
 from hotpool_core.gpus import IDLE
 from hotpool_core.settings import Settings
-from hotpool_core.settings.clusters import Pool, Window
+from hotpool_core.settings.clusters import Cluster, Pool, Window
+from hotpool_gateway.admin.forecasts import DryRun, Forecast, Forecaster, with_values
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import Caller, CurrentCaller
 from hotpool_scheduler.bad_nodes import BadNode
-from hotpool_scheduler.fleet import ClusterState
+from hotpool_scheduler.fleet import ClusterState, size_of
 
 
 class ClusterView(BaseModel):
@@ -36,6 +41,36 @@ class ClusterView(BaseModel):
     longest_queue_wait: float | None
     maintenance: list[Window]
     declared_maintenance: list[Window] = Field(description="Those of them that admins have declared.")
+    overrides: dict[str, int] = Field(description="The parts of its size that an admin has set.")
+    configured: dict[str, int | None] = Field(description="What the settings file has for them.")
+
+
+Count = Annotated[int, Field(ge=0, le=100_000, strict=True)]
+
+
+class Size(BaseModel):
+    """A field that is left out stays as it is. Null gives it back to the settings file."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    max_jobs: Count | None = None
+    max_gpus: Count | None = None
+    pool_min_jobs: Count | None = None
+    pool_max_jobs: Annotated[Count, Field(gt=0)] | None = None
+
+    def checked(self, configured: Cluster, current: Cluster) -> dict[str, int | None]:
+        """The values that the given settings would have."""
+        given, file = self.model_dump(exclude_unset=True), size_of(configured)
+        if lacking := sorted(name for name in given.keys() - file.keys() if given[name] is not None):
+            raise ApiError(400, "This cluster has no pool.", param=lacking[0], code="invalid_value")
+        changed = {name: file.get(name) if value is None else value for name, value in given.items()}
+        size = size_of(current) | changed
+        if (most := size.get("pool_max_jobs")) is not None and most < (size["pool_min_jobs"] or 0):
+            param = "pool_max_jobs" if "pool_max_jobs" in given else "pool_min_jobs"
+            raise ApiError(
+                400, "The pool's most jobs would be fewer than its least.", param=param, code="invalid_value"
+            )
+        return changed
 
 
 class Maintenance(BaseModel):
@@ -48,12 +83,12 @@ class ClusterList(BaseModel):
     data: list[ClusterView]
 
 
-def clusters_router(settings: Settings, controller: Controller) -> APIRouter:
+def clusters_router(settings: Settings, controller: Controller, forecaster: Forecaster) -> APIRouter:
     router = APIRouter(prefix="/admin/v1/clusters", tags=["admin"])
 
     def view(name: str) -> ClusterView:
         fleet = controller.view()
-        cluster, (state, contact) = settings.clusters[name], fleet.cluster(name)
+        cluster, (state, contact) = fleet.settings.clusters[name], fleet.cluster(name)
         own = [job for job in fleet.live_jobs if job.cluster == name and job.managed]
         waits, declared = fleet.snapshot.timings.queue_wait(name), list(fleet.snapshot.maintenance.get(name, ()))
         return ClusterView(
@@ -76,16 +111,21 @@ def clusters_router(settings: Settings, controller: Controller) -> APIRouter:
             free_nodes=contact.free_nodes,
             running_limit=contact.running_limit,
             bad_nodes=list(contact.bad_nodes),
-            maintenance=[*cluster.maintenance, *declared],
+            maintenance=cluster.maintenance,
             declared_maintenance=declared,
+            overrides=dict(fleet.snapshot.sizes.get(name, {})),
+            configured=size_of(settings.clusters[name]),
         )
 
     def require(name: str) -> None:
         if name not in settings.clusters:
             raise ApiError(404, f"The clusters are: {', '.join(settings.clusters)}.", code="cluster_not_found")
 
-    async def set_draining(name: str, caller: Caller, *, draining: bool) -> ClusterView:
+    async def set_draining(name: str, caller: Caller, *, draining: bool, dry_run: bool) -> ClusterView | Forecast:
         require(name)
+        if dry_run:
+            others = controller.view().snapshot.draining - {name}
+            return await forecaster.of(draining=others | {name} if draining else others)
         entry = audit.entry(caller, "cluster.drain" if draining else "cluster.resume", name)
         await controller.overrides.set_draining(name, entry, draining=draining)
         await controller.reread_overrides()
@@ -100,22 +140,63 @@ def clusters_router(settings: Settings, controller: Controller) -> APIRouter:
         require(cluster)
         return view(cluster)
 
-    @router.put("/{cluster}/maintenance")
-    async def declare_maintenance(cluster: str, wanted: Maintenance, caller: CurrentCaller) -> ClusterView:
-        """Replace the windows that admins have declared. Those in the settings file stay."""
+    @router.patch("/{cluster}")
+    async def resize_cluster(
+        cluster: str, size: Size, caller: CurrentCaller, dry_run: DryRun = False
+    ) -> ClusterView | Forecast:
+        """Overrides are stored, and hold over reloads and restarts until they are set to null."""
         require(cluster)
+        await controller.reread_overrides()
+        fleet, values = controller.view(), size.model_dump(exclude_unset=True)
+        size.checked(settings.clusters[cluster], fleet.settings.clusters[cluster])
+        if dry_run:
+            return await forecaster.of(sizes=with_values(fleet.snapshot.sizes, cluster, values))
+        await controller.overrides.resize(cluster, values, audit.entry(caller, "cluster.override", cluster, **values))
+        await controller.reread_overrides()
+        return view(cluster)
+
+    @router.put("/{cluster}/maintenance")
+    async def declare_maintenance(
+        cluster: str, wanted: Maintenance, caller: CurrentCaller, dry_run: DryRun = False
+    ) -> ClusterView | Forecast:
+        """Replace the windows that admins have declared. Those in the settings file stay.
+
+        A dry run with a new window tells what would happen if that began now.
+        """
+        require(cluster)
+        await controller.reread_overrides()
+        known = controller.view().snapshot
+        any_new = _check_windows(
+            wanted.windows, known.maintenance.get(cluster, ()), settings.clusters[cluster].maintenance
+        )
+        if dry_run and any_new:
+            forecast = await forecaster.of(draining=known.draining | {cluster})
+            return forecast.model_copy(update={"summary": ["If the window were about to begin:", *forecast.summary]})
+        if dry_run:
+            return await forecaster.of(maintenance={**known.maintenance, cluster: wanted.windows})
         entry = audit.entry(caller, "cluster.maintenance", cluster, **wanted.model_dump(mode="json"))
         await controller.overrides.set_maintenance(cluster, wanted.windows, entry)
         await controller.reread_overrides()
         return view(cluster)
 
     @router.post("/{cluster}/drain")
-    async def drain_cluster(cluster: str, caller: CurrentCaller) -> ClusterView:
-        """Start nothing there, and stop each of its replicas once another cluster has taken over."""
-        return await set_draining(cluster, caller, draining=True)
+    async def drain_cluster(cluster: str, caller: CurrentCaller, dry_run: DryRun = False) -> ClusterView | Forecast:
+        """Start nothing there, and stop its replicas: where another cluster can take over, only once it has."""
+        return await set_draining(cluster, caller, draining=True, dry_run=dry_run)
 
     @router.post("/{cluster}/resume")
-    async def resume_cluster(cluster: str, caller: CurrentCaller) -> ClusterView:
-        return await set_draining(cluster, caller, draining=False)
+    async def resume_cluster(cluster: str, caller: CurrentCaller, dry_run: DryRun = False) -> ClusterView | Forecast:
+        return await set_draining(cluster, caller, draining=False, dry_run=dry_run)
 
     return router
+
+
+def _check_windows(wanted: Sequence[Window], declared: Sequence[Window], in_the_file: Sequence[Window]) -> bool:
+    """Whether any is new."""
+    for place, window in enumerate(wanted):
+        is_twice = wanted[:place].count(window) >= max(1, declared.count(window))
+        if is_twice or (window in in_the_file and window not in declared):
+            raise ApiError(400, "This window is there already.", param=f"windows.{place}.start", code="invalid_value")
+        if window not in declared and window.end.timestamp() <= time.time():
+            raise ApiError(400, "This window is in the past.", param=f"windows.{place}.end", code="invalid_value")
+    return any(window not in declared for window in wanted)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from hotpool_core.errors import ApiError
 from hotpool_core.replicas import Outlook
+from hotpool_gateway.admin.forecasts import JOB_DRAINED, DryRun, Forecast, Forecaster
 from hotpool_gateway.admin.models import Text
 from hotpool_gateway.admin.paging import MOST_ENDED, EndedWithin, MostEnded, page_of
 from hotpool_gateway.control.controller import Controller
@@ -14,9 +15,8 @@ from hotpool_gateway.http.listings import After, Page, converted
 from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.storage.database import Database
+from hotpool_scheduler.decisions import Stop
 from hotpool_scheduler.records import JobRecord, JobState, ReplicaRecord, by_job, idle_gpus
-
-_DRAINED = "an admin drained its job"
 
 
 class JobView(BaseModel):
@@ -46,7 +46,7 @@ class JobList(Page):
     data: list[JobView]
 
 
-def jobs_router(controller: Controller, database: Database) -> APIRouter:
+def jobs_router(controller: Controller, database: Database, forecaster: Forecaster) -> APIRouter:
     router = APIRouter(prefix="/admin/v1/jobs", tags=["admin"])
 
     async def find(job: str) -> tuple[JobRecord, list[ReplicaRecord]]:
@@ -72,14 +72,18 @@ def jobs_router(controller: Controller, database: Database) -> APIRouter:
         return _view(*await find(job))
 
     @router.post("/{job}/drain")
-    async def drain_job(job: str, caller: CurrentCaller) -> JobView:
+    async def drain_job(job: str, caller: CurrentCaller, dry_run: DryRun = False) -> JobView | Forecast:
         """Move a pool's replicas out of it, and then end it. Outside a pool, its replica drains."""
         record, replicas = await find(job)
+        if dry_run and not record.pooled:
+            return await forecaster.of(first=[Stop(replica, JOB_DRAINED) for replica in replicas if replica.live])
+        if dry_run:
+            return await forecaster.of(empty=job)
         await database.change(audit.entry(caller, "job.drain", job, cluster=record.cluster))
         if record.pooled:
-            await controller.jobs.ask_to_leave(job, _DRAINED)
+            await controller.jobs.ask_to_leave(job, JOB_DRAINED)
         elif replicas and replicas[0].live:
-            await controller.stop(replicas[0], _DRAINED)
+            await controller.stop(replicas[0], JOB_DRAINED)
         return _view(*await find(job))
 
     return router

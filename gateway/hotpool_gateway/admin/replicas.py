@@ -12,6 +12,8 @@ from hotpool_core.errors import ApiError, unavailable
 from hotpool_core.exchange import UpstreamBusy, UpstreamFailed
 from hotpool_core.link import frames
 from hotpool_core.replicas import Outlook, State
+from hotpool_core.textfiles import without_colours
+from hotpool_gateway.admin.forecasts import DryRun, Forecast, Forecaster
 from hotpool_gateway.admin.models import Text
 from hotpool_gateway.admin.paging import MOST_ENDED, EndedWithin, MostEnded, page_of
 from hotpool_gateway.control.controller import Controller
@@ -20,9 +22,11 @@ from hotpool_gateway.identity import audit
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.routing.replica import Replica, Upstream, UpstreamRequest, Urgency
 from hotpool_gateway.storage.database import Database
+from hotpool_scheduler.decisions import Stop
 from hotpool_scheduler.launcher import TAIL, Launcher, Unreachable
 from hotpool_scheduler.records import ReplicaRecord
 
+_DRAINED = "an admin drained it"
 _PATIENCE = 20
 _WHOLE_LOG = 2 << 20  # Globus Compute returns 10 MB at most, and JSON may take several bytes for one
 _OF_ITS_JOB = (
@@ -92,7 +96,7 @@ class ReplicaList(Page):
     data: list[ReplicaView]
 
 
-def replicas_router(controller: Controller, database: Database) -> APIRouter:
+def replicas_router(controller: Controller, database: Database, forecaster: Forecaster) -> APIRouter:
     router = APIRouter(prefix="/admin/v1/replicas", tags=["admin"])
 
     @router.get("")
@@ -116,20 +120,24 @@ def replicas_router(controller: Controller, database: Database) -> APIRouter:
         return stored_view(await find_replica(controller, replica), controller)
 
     @router.post("/{replica}/drain")
-    async def drain_replica(replica: str, caller: CurrentCaller) -> ReplicaView:
+    async def drain_replica(replica: str, caller: CurrentCaller, dry_run: DryRun = False) -> ReplicaView | Forecast:
         """Let its running requests finish, then stop it. The scheduler replaces it if the model needs that."""
         record = await find_replica(controller, replica)
+        if dry_run:
+            return await forecaster.of(first=[Stop(record, _DRAINED)] if record.live else [])
         await database.change(audit.entry(caller, "replica.drain", replica, model=record.model))
         if record.live:
-            await controller.stop(record, "an admin drained it")
+            await controller.stop(record, _DRAINED)
         return stored_view(await find_replica(controller, replica), controller)
 
     @router.post("/{replica}/restart")
-    async def restart_replica(replica: str, caller: CurrentCaller) -> ReplicaView:
-        """Start a successor, and drain this one when that is ready."""
+    async def restart_replica(replica: str, caller: CurrentCaller, dry_run: DryRun = False) -> ReplicaView | Forecast:
+        """Replace it: by a successor that starts first, if there is room for one."""
         record = await find_replica(controller, replica)
         if not record.job.managed:
             raise ApiError(409, "An operator started this node, so only they can start another.", code="not_managed")
+        if dry_run:
+            return await forecaster.of(restart=replica)
         await database.change(audit.entry(caller, "replica.restart", replica, model=record.model))
         await controller.replicas.ask_restart(replica)
         return stored_view(record, controller)
@@ -210,14 +218,18 @@ def logs_router(controller: Controller, launcher: Callable[[str], Launcher]) -> 
         try:
             async with asyncio.timeout(_PATIENCE):
                 if whole and (text := await from_cluster(record, _WHOLE_LOG)):
-                    return Log(text=text)
+                    return _plain(text)
                 end = await _from_node(linked.upstream) if linked else None
-                return Log(text=await from_cluster(record, TAIL) if end is None else end)
+                return _plain(await from_cluster(record, TAIL) if end is None else end)
         except (Unreachable, TimeoutError) as error:
             problem = str(error) or f"no answer in {_PATIENCE} s"
             raise unavailable(f"Cannot get the log from {record.cluster}: {problem}", code="log_unavailable") from None
 
     return router
+
+
+def _plain(text: str) -> Log:
+    return Log(text=without_colours(text))
 
 
 async def _from_node(upstream: Upstream) -> str | None:

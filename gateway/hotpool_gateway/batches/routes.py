@@ -75,7 +75,9 @@ def _admin_router(store: Batches) -> APIRouter:
     @router.post("/{batch_id}/cancel")
     async def cancel_any_batch(batch_id: str, caller: CurrentCaller) -> dict[str, Any]:
         row = await store.get(batch_id)
-        return _view(await store.cancel(row.id, audit.entry(caller, "batch.cancel", row.id, owner=row.name)))
+        return _view(
+            await store.cancel(row.id, audit.entry(caller, "batch.cancel", row.id, owner=row.name), by="admin")
+        )
 
     return router
 

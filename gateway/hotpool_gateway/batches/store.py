@@ -99,11 +99,11 @@ class Batches:
         }
         await self.advance(batch, [Status.VALIDATING], Status.IN_PROGRESS, work.insert().values(rows), **values)
 
-    async def cancel(self, batch: str, *also: sa.Executable) -> Row:
+    async def cancel(self, batch: str, *also: sa.Executable, by: str = "owner") -> Row:
         running: Sequence[Status] = (Status.VALIDATING, Status.IN_PROGRESS)
         if (row := await self.get(batch)).status == Status.FINALIZING and DISK_FULL in (row.errors or ()):
             running = (Status.FINALIZING,)
-        await self.advance(batch, running, Status.CANCELLING, *also, ending=Status.CANCELLED)
+        await self.advance(batch, running, Status.CANCELLING, *also, ending=Status.CANCELLED, cancelled_by=by)
         if (row := await self.get(batch)).ending != Status.CANCELLED:
             raise ApiError(400, f"This batch cannot be cancelled: it is {row.status}.", code="batch_not_cancellable")
         return row

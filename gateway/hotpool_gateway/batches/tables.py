@@ -58,6 +58,7 @@ batches = sa.Table(
     sa.Column("ended_at", sa.Double),
     sa.Column("tidied", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("project", sa.Text, nullable=False, server_default=""),
+    sa.Column("cancelled_by", sa.Text),  # `owner` or `admin`
 )
 
 # These two hold only what unfinished batches need.

@@ -18,6 +18,8 @@ def batch_view(row: Row) -> dict[str, Any]:
         "error_file_id": file_id(row.id, ok=False) if row.failed else None,
         "errors": {"object": "list", "data": row.errors} if row.errors else None,
         "project": row.project or None,
+        "cancelled_by": row.cancelled_by,
+        "not_run": row.never_ran,  # of the failed
         "request_counts": {"total": row.total, "completed": row.completed, "failed": row.failed},
         "usage": {
             "input_tokens": row.input_tokens,

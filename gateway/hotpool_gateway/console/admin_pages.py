@@ -11,10 +11,11 @@ from fastapi import APIRouter, Response
 
 from hotpool_core.calendar import DAY, day_of, month_start
 from hotpool_core.gpus import IDLE
+from hotpool_gateway.accounting.usage.listings import listing
 from hotpool_gateway.console.api_client import Json, SessionApi
 from hotpool_gateway.console.rendering import compact, show
 from hotpool_gateway.console.timeline import Timeline
-from hotpool_gateway.http.listings import converted
+from hotpool_gateway.http.listings import converted, in_pages
 
 router = APIRouter(prefix="/console/admin")
 
@@ -23,6 +24,7 @@ Period = Literal["today", "week", "month", "last_month", "year"]
 _PERIODS = {"today": "Today", "week": "7 days", "month": "This month", "last_month": "Last month", "year": "365 days"}
 _PAGE = 100
 _TOTALS = ("requests", "failed", "input_tokens", "output_tokens")
+_SHOWN = (*_TOTALS, "mean_wait", "gpu_hours")
 
 
 @router.get("/usage")
@@ -31,6 +33,7 @@ async def usage(
     by: Literal["person", "project", "group", "model", "cluster"] = "person",
     period: Period = "month",
     q: str = "",
+    format: Literal["html", "csv"] = "html",
 ) -> Response:
     days = _days(period)
     bounds = {"since": days.start, "until": days.stop}
@@ -47,6 +50,10 @@ async def usage(
     rows = await converted(lambda row: row | {"label": row.get("name") or row[by]}, rows, 2000) + idle
     rows = [row for row in rows if q.lower() in row["label"].lower()]
     rows.sort(key=lambda row: (-row["gpu_hours"], -row["requests"]))
+    if format == "csv":
+        shown = await converted(lambda row: {by: row["label"]} | {name: row[name] for name in _SHOWN}, rows, 2000)
+        first, last = (time.strftime("%Y-%m-%d", time.gmtime(day)) for day in (days[0], days[-1]))
+        return listing(in_pages(shown), format, f"usage-by-{by}-{first}-to-{last}.csv")
     values = {"by": by, "period": period, "periods": _PERIODS, "q": q, "totals": totals, "timeline": timeline}
     csv = urlencode({**bounds, "format": "csv"})
     return await show(api, "all_usage", rows=rows[:_PAGE], count=len(rows), csv=csv, **values)
@@ -80,8 +87,8 @@ async def audit(api: SessionApi, before: str = "") -> Response:
 def _idle(rows: list[Json], gpu_time: list[Json], by: str) -> list[Json]:
     """Rows for the GPU-hours of days on which a model had no request on a cluster, and so nobody to charge."""
     left: dict[str, float] = defaultdict(float)
-    for sign, listing in ((1, gpu_time), (-1, rows)):
-        for row in listing:
+    for sign, some in ((1, gpu_time), (-1, rows)):
+        for row in some:
             label = f"{row[by]} (unused)" if by in ("model", "cluster") else "(unused)"
             left[IDLE if row.get(by) == IDLE else label] += sign * row["gpu_hours"]
     nothing = dict.fromkeys(_TOTALS, 0) | {"mean_wait": None}

@@ -2,17 +2,25 @@
 
 import asyncio
 import hmac
+import itertools
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Annotated, Any
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlencode
 
+import httpx2
 import msgspec
 from fastapi import Depends, Request
 from starlette.types import Message, Receive, Scope, Send
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.console.sessions import Sessions, csrf_token
+from hotpool_gateway.http.bodies import read_body
 from hotpool_gateway.http.connection import CONNECTION, WRAPPED
+from hotpool_gateway.http.holdings import Holding, Holdings
 from hotpool_gateway.http.pacing import give_way
 from hotpool_gateway.identity.caller import unauthenticated
 from hotpool_gateway.identity.membership import PROJECT_HEADER
@@ -21,6 +29,9 @@ COOKIE = "hotpool_session"
 Json = dict[str, Any]
 
 _LEFT_OUT = (b"authorization", b"x-api-key", b"cookie", b"origin")
+_OF_THE_BODY = (b"content-", b"transfer-encoding", b"range", b"if-")
+_BODIES = Holdings(requests_each=20, largest_body=512 << 10, memory=64 << 20)
+T = TypeVar("T")
 
 
 @dataclass
@@ -32,25 +43,38 @@ class ApiClient:
     async def get(self, path: str, **params: Any) -> Json:
         """Raises the API's own errors."""
         query = urlencode({name: value for name, value in params.items() if value not in (None, "")})
-        scope = self._scope(path)
-        scope.update(method="GET", query_string=query.encode(), state={"unlogged": True})
-        scope["headers"] = [(name, value) for name, value in scope["headers"] if name != b"content-length"]
-        sent: list[Message] = []
-        unread = asyncio.Queue[Message]()
-        unread.put_nowait({"type": "http.request", "body": b""})
+        return await self._json(partial(self._exchange, "GET", path, query=query))
 
-        async def send(message: Message) -> None:
-            sent.append(message)
+    async def post(self, path: str, body: Json) -> Json:
+        return await self.send(httpx2.Request("POST", path, json=body))
 
-        await self.request.app.state.api(scope, unread.get, send)
-        status, body = sent[0]["status"], b"".join(message["body"] for message in sent[1:])
-        if 300 <= status < 400:  # a name that ends in a slash
-            raise ApiError(404, "There is no such page.")
-        await give_way()
-        reply: Json = msgspec.json.decode(body)
-        if status != 200:
-            raise ApiError(status, reply["error"]["message"], code=reply["error"].get("code"))
-        return reply
+    async def send(self, request: httpx2.Request) -> Json:
+        assert isinstance(request.stream, httpx2.SyncByteStream)
+        options: Json = {"headers": request.headers.raw, "pieces": request.stream}
+        return await self._json(partial(self._exchange, request.method, request.url.path, **options))
+
+    async def download(self, path: str, to: Path, *, most: int) -> int:
+        """Returns its size."""
+        with await asyncio.to_thread(to.open, "w+b") as file:
+
+            def write(piece: bytes) -> None:
+                if file.tell() <= most:
+                    file.write(piece)
+
+            if (status := await self._exchange("GET", path, write)) != 200:
+                raise ApiError(status, "A file that this needs has expired, or was deleted.")
+            if file.tell() > most:
+                raise ApiError(413, "That is too large for the console. Use the command `hotpool batch`.")
+            return file.tell()
+
+    async def body(self, kind: type[T]) -> T:
+        """Of the browser's request."""
+        with closing(Holding(_BODIES, self.secret)) as holding:
+            raw = await read_body(dict(self.request.scope["headers"]), self.request.receive, holding)
+        try:
+            return msgspec.json.decode(raw, type=kind)
+        except (ValueError, RecursionError) as error:
+            raise ApiError(400, f"The request is not valid: {error}.") from None
 
     async def rows(self, path: str, **params: Any) -> list[Json]:
         return list((await self.get(path, **params))["data"])
@@ -58,6 +82,46 @@ class ApiClient:
     async def pass_on(self, path: str, receive: Receive, send: Send) -> None:
         state = {CONNECTION: self.request.scope["state"][CONNECTION], WRAPPED: True}
         await self.request.app.state.api(self._scope(path) | {"state": state}, receive, send)
+
+    async def _json(self, exchange: Callable[[Callable[[bytes], None]], Awaitable[int]]) -> Json:
+        pieces: list[bytes] = []
+        if 300 <= (status := await exchange(pieces.append)) < 400:  # a name that ends in a slash
+            raise ApiError(404, "There is no such page.")
+        await give_way()
+        reply: Json = msgspec.json.decode(b"".join(pieces))
+        if status != 200:
+            raise ApiError(status, reply["error"]["message"], code=reply["error"].get("code"))
+        return reply
+
+    async def _exchange(
+        self,
+        method: str,
+        path: str,
+        take: Callable[[bytes], None],
+        query: str = "",
+        headers: Sequence[tuple[bytes, bytes]] = (),
+        pieces: Iterable[bytes] = (),
+    ) -> int:
+        """Returns the status."""
+        scope, status = self._scope(path), 500
+        scope.update(method=method, query_string=query.encode(), state={"unlogged": True} if method == "GET" else {})
+        kept = [(name, value) for name, value in scope["headers"] if not name.startswith(_OF_THE_BODY)]
+        scope["headers"] = kept + [(name.lower(), value) for name, value in headers]
+        unread: Iterator[Json] = itertools.chain(
+            ({"body": piece, "more_body": True} for piece in pieces), [{"body": b""}]
+        )
+
+        async def receive() -> Message:
+            await asyncio.sleep(0)
+            return {"type": "http.request", **message} if (message := next(unread, None)) else await asyncio.Future()
+
+        async def send(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            take(message.get("body", b""))
+
+        await self.request.app.state.api(scope, receive, send)
+        return status
 
     def _scope(self, path: str) -> dict[str, Any]:
         own = self.request.scope

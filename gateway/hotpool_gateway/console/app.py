@@ -11,8 +11,9 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hotpool_core.errors import ApiError, unavailable
-from hotpool_gateway.console import admin_pages, fleet_pages, project_pages, user_pages
+from hotpool_gateway.console import admin_pages, fleet_pages, markdown, project_pages, table_pages, user_pages
 from hotpool_gateway.console.api_client import ApiProxy
+from hotpool_gateway.console.converters import Converters
 from hotpool_gateway.console.rendering import render
 from hotpool_gateway.console.sessions import Sessions
 from hotpool_gateway.console.sign_in import sign_in_router
@@ -31,11 +32,14 @@ _HEADERS = {
 
 
 class Console:
-    def __init__(self, api: ASGIApp, sessions: Sessions, logins: Logins, public_url: str) -> None:
+    def __init__(
+        self, api: ASGIApp, sessions: Sessions, logins: Logins, converters: Converters, public_url: str
+    ) -> None:
         self._pages = pages = FastAPI(openapi_url=None, redirect_slashes=False)
         pages.state.api, pages.state.sessions, pages.state.public_url = api, sessions, public_url.rstrip("/")
+        pages.state.converters = converters
         pages.include_router(sign_in_router(sessions, logins, public_url))
-        for module in (user_pages, project_pages, fleet_pages, admin_pages):
+        for module in (user_pages, table_pages, markdown, project_pages, fleet_pages, admin_pages):
             pages.include_router(module.router)
         pages.router.routes.append(Route("/console/api/{path:path}", ApiProxy()))
         pages.mount("/console/static", StaticFiles(packages=[(__package__, "static")]))

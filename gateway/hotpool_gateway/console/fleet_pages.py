@@ -1,4 +1,4 @@
-"""The admins' pages for the fleet, a model, a cluster and a replica."""
+"""The admins' pages for the fleet, its timeline, a model, a cluster and a replica."""
 
 import time
 from collections import defaultdict
@@ -12,6 +12,7 @@ from hotpool_core.errors import ApiError
 from hotpool_core.replicas import State
 from hotpool_gateway.console.api_client import Json, SessionApi
 from hotpool_gateway.console.job_picture import pictures
+from hotpool_gateway.console.lanes import lanes
 from hotpool_gateway.console.problems import of_gateways, problems
 from hotpool_gateway.console.rendering import number, show, span, zone_of
 from hotpool_gateway.console.timeline import Timeline
@@ -19,7 +20,7 @@ from hotpool_gateway.console.timeline import Timeline
 router = APIRouter(prefix="/console/admin")
 
 _RANGES = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY}
-_MOST_DECISIONS, _MOST_ENDED = 2000, 15
+_MOST_DECISIONS, _MOST_ENDED, _MOST_LANES = 2000, 15, 60
 _HEAT = ("starting", "hot", "cold")
 
 
@@ -41,6 +42,28 @@ async def fleet(api: SessionApi, q: str = "") -> Response:
     return await show(api, "fleet", models=models, clusters=clusters, jobs=jobs, shown=shown, q=q, **values)
 
 
+@router.get("/timeline")
+async def job_timeline(api: SessionApi, range: Literal["1h", "6h", "24h", "7d"] = "24h", cluster: str = "") -> Response:
+    now, seconds = time.time(), _RANGES[range]
+    jobs = await api.rows("/admin/v1/jobs", cluster=cluster, ended_within=seconds, limit=_MOST_LANES + 1)
+    replicas = await api.get("/admin/v1/replicas", cluster=cluster, ended_within=seconds)
+    shown = sorted(jobs, key=lambda job: (-(job["ended_at"] or now), -job["created_at"]))[:_MOST_LANES]
+    since = min([now - seconds, *(job["created_at"] for job in shown)])
+    decisions = await api.rows("/admin/v1/decisions", cluster=cluster, since=since, limit=_MOST_DECISIONS)
+    axis = Timeline([{"time": now - seconds}, {"time": now + seconds / 5}], 60, zone_of(api.request))
+    is_cut = len(jobs) > len(shown) or replicas["has_more"] or len(decisions) == _MOST_DECISIONS
+    clusters = [("", "All clusters"), *((each["name"],) * 2 for each in await api.rows("/admin/v1/clusters"))]
+    choices = {"range": range, "ranges": [(name, name) for name in _RANGES], "cluster": cluster, "clusters": clusters}
+    groups = lanes(shown, replicas["data"], decisions, now)
+    return await show(api, "timeline", groups=groups, axis=axis, is_cut=is_cut, **choices)
+
+
+@router.get("/plan")
+async def plan(api: SessionApi) -> Response:
+    await api.get("/admin/v1/clusters")  # which refuses all but admins
+    return await show(api, "plan")
+
+
 @router.get("/models/{name:path}")
 async def model(api: SessionApi, name: str, range: Literal["1h", "6h", "24h", "7d"] = "6h") -> Response:
     found = await api.get(f"/admin/v1/models/{name}")
@@ -57,6 +80,7 @@ async def model(api: SessionApi, name: str, range: Literal["1h", "6h", "24h", "7
         api,
         "model",
         model=found,
+        served=next((each for each in (await api.get("/v1/status"))["models"] if each["id"] == found["id"]), None),
         problems=problems([found], [], replicas, time.time()),
         replicas=_live_first(replicas),
         decisions=await api.rows("/admin/v1/decisions", model=found["id"], since=since, limit=_MOST_DECISIONS),

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
@@ -14,6 +15,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
+from markupsafe import Markup
 
 from hotpool_gateway.console.api_client import COOKIE, ApiClient
 from hotpool_gateway.console.sessions import csrf_token
@@ -97,6 +99,19 @@ def compact(value: float) -> str:
     return f"{value / 1000**power:.1f}".removesuffix(".0") + " kMBT"[power]
 
 
+def worded(message: str) -> Markup:
+    """What stands in backticks becomes code."""
+    return Markup().join(
+        Markup("<code>%s</code>") % part if place % 2 else part
+        for place, part in enumerate(re.split(r"`([^`\n]+)`", message))
+    )
+
+
+def percent(share: float | None) -> str:
+    """Rounded down, so that only all is 100%."""
+    return NOTHING if share is None else f"{math.floor(round(share * 10_000, 6)) / 100:g}%"
+
+
 @pass_context
 def _clock(context: Context, moment: float | str | None) -> str:
     if not moment:
@@ -115,6 +130,8 @@ _templates = Environment(
 _templates.filters.update(
     {
         "span": span,
+        "worded": worded,
+        "percent": percent,
         "duration": duration,
         "number": number,
         "compact": compact,

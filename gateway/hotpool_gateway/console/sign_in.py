@@ -39,8 +39,14 @@ def sign_in_router(sessions: Sessions, logins: Logins, public_url: str) -> APIRo
         secure = request.headers.get("origin", public_url).startswith("https:")
         response.set_cookie(name, value, life, path="/console", secure=secure, httponly=True, samesite="lax")
 
+    async def end(request: Request) -> None:
+        if secret := await sessions.secret_of(cookie := request.cookies.get(COOKIE, "")):
+            await sessions.end(cookie)
+            await logins.end(secret, only_named=_LOGIN)
+
     async def begin(request: Request, response: Response, secret: str) -> Response:
         me = await ApiClient(request, secret).get("/v1/whoami")
+        await end(request)
         set_cookie(request, response, COOKIE, await sessions.begin(me["person"], secret), LIFE)
         return response
 
@@ -67,8 +73,7 @@ def sign_in_router(sessions: Sessions, logins: Logins, public_url: str) -> APIRo
 
     @router.post("/sign-out")
     async def sign_out(api: SessionApi) -> Response:
-        await sessions.end(api.request.cookies[COOKIE])
-        await logins.end(api.secret, only_named=_LOGIN)
+        await end(api.request)
         set_cookie(api.request, response := Response(status_code=204), COOKIE, "", 0)
         return response
 

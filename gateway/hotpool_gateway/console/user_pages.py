@@ -26,7 +26,7 @@ async def refused(api: SessionApi) -> Response:
 
 @router.get("/models")
 async def models(api: SessionApi, model: str = "", task: str = "") -> Response:
-    listed, chosen = await _models(api, model)
+    listed, chosen = await models_for(api, model)
     tool_servers = await api.rows("/v1/tool-servers")
     if not (card := next((each for each in listed if each["id"] == chosen), None)):
         return await show(api, "models", models=[], tool_servers=tool_servers)
@@ -44,8 +44,13 @@ async def models(api: SessionApi, model: str = "", task: str = "") -> Response:
 
 @router.get("/chat")
 async def chat(api: SessionApi, model: str = "") -> Response:
-    listed, chosen = await _models(api, model, "chat")
-    return await show(api, "chat", models=listed, chosen=chosen)
+    listed, chosen = await models_for(api, model, "chat")
+    return await show(api, "chat", models=listed, chosen=chosen, url=api.request.app.state.public_url)
+
+
+@router.get("/status")
+async def status(api: SessionApi) -> Response:
+    return await show(api, "status", status=await api.get("/v1/status"))
 
 
 @router.get("/keys")
@@ -65,7 +70,7 @@ async def batches(api: SessionApi, after: str = "", files_after: str = "") -> Re
     return await show(api, "batches", page=page, limits=limits, endpoints=ENDPOINTS, files=files, tasks=tasks["data"])
 
 
-async def _models(api: ApiClient, wanted: str, task: str | None = None) -> tuple[list[Json], str]:
+async def models_for(api: ApiClient, wanted: str, task: str | None = None) -> tuple[list[Json], str]:
     """The hot ones first, and the name of the one to begin with."""
     fitting = [model for model in await api.rows("/v1/models") if not task or task in tasks_of(model)]
     listed = sorted(fitting, key=lambda model: (_HEAT.index(model["status"]), model["id"].lower()))

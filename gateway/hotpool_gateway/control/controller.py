@@ -27,7 +27,7 @@ from hotpool_gateway.routing.fleet import FleetView
 from hotpool_gateway.routing.replica_set import ReplicaSet
 from hotpool_gateway.storage.database import Database
 from hotpool_gateway.storage.vault import Vault
-from hotpool_scheduler.fleet import Backlog, Contact, Demand, Snapshot, with_maintenance
+from hotpool_scheduler.fleet import Backlog, Contact, Demand, Snapshot, as_steered
 from hotpool_scheduler.records import JobRecord, ReplicaRecord
 
 _RELINK_DEADLINE = 15
@@ -203,8 +203,8 @@ class Controller:
         return self._view.snapshot
 
     def _publish_overrides(self, **changes: Any) -> None:
-        maintenance = self._publish(**changes).maintenance
-        self._view = replace(self._view, settings=with_maintenance(self._configured, maintenance))
+        snapshot = self._publish(**changes)
+        self._view = replace(self._view, settings=as_steered(self._configured, snapshot))
 
     def _own_demand(self) -> dict[str, Demand]:
         return {name: each.demand.measure(each.replicas) for name, each in self.replica_sets.items()}

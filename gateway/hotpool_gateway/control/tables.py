@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hotpool_core.replicas import Outlook, State
+from hotpool_core.textfiles import without_colours
 from hotpool_gateway.storage.database import metadata
 from hotpool_scheduler.records import JobRecord, ReplicaRecord
 
@@ -77,7 +78,7 @@ def replica_of(row: tuple[Any, ...]) -> ReplicaRecord:
 
 
 def storable(text: str) -> str:
-    return text.replace("\0", "")[:_MESSAGE_LENGTH]
+    return without_colours(text).replace("\0", "")[:_MESSAGE_LENGTH]
 
 
 def last_to_end(table: sa.Table, count: int, after: str | None) -> sa.Select[str]:

@@ -6,7 +6,6 @@ from fastapi import Request
 from msgspec.structs import replace
 
 from hotpool_core.errors import unavailable
-from hotpool_core.settings.access import Auth
 from hotpool_gateway.identity.caller import Caller, IdentityUnavailable, unauthenticated
 from hotpool_gateway.identity.gate import Gate
 from hotpool_gateway.identity.key_check import KeyCheck
@@ -19,10 +18,10 @@ _NO_CONSENT = "This needs lasting access to your groups, which your sign-in has 
 
 
 class AbsentCallers:
-    def __init__(self, auth: Auth, gate: Gate, store: Keys, owners: Owners) -> None:
+    def __init__(self, gate: Gate, store: Keys, owners: Owners) -> None:
         self._gate = gate
         self._owners = owners
-        self._key_check = KeyCheck(store, owners, auth.max_key_life)
+        self._key_check = KeyCheck(store, owners)
 
     async def enrol(self, caller: Caller, request: Request, *, until: float = 0) -> None:
         """Get what it takes to check a person later: while they have a key, and at least until `until`."""

@@ -41,7 +41,7 @@ class IdentityFeature:
             self._make_gate(settings)
         elif settings.projects != self.gate.membership.projects:
             self.gate.membership = Membership(settings.projects)
-            self.absent = AbsentCallers(settings.auth, self.gate, self.keys, self._owners)
+            self.absent = AbsentCallers(self.gate, self.keys, self._owners)
 
     def routers(
         self, name_of: Callable[[str, Caller], str], warnings_for: Callable[[Caller], list[str]]
@@ -51,7 +51,7 @@ class IdentityFeature:
             identity_router(warnings_for),
             login_router(auth, self.logins, self.gate, self._vault),
             keys_router(self.keys, self.absent, self.gate, name_of, auth.max_key_life),
-            project_keys_router(self.keys, self.gate, name_of),
+            project_keys_router(self.keys, self.gate, name_of, auth.allow or ()),
         ]
 
     def chores(self) -> Chores:
@@ -59,6 +59,7 @@ class IdentityFeature:
 
     def _make_gate(self, settings: Settings) -> None:
         self._settings, auth = settings, settings.auth
+        self.keys.max_life = auth.max_key_life
         how_to_log_in = f"Run `hotpool login {self._public_url}`, then `hotpool token`."
         providers: list[Provider] = [OidcProvider(name, auth) for name in auth.oidc]
         if auth.globus:
@@ -66,5 +67,5 @@ class IdentityFeature:
             providers.append(GlobusProvider(auth, globus, how_to_log_in))
         self._owners = owners = Owners(self._database, auth, providers, self._vault)
         self.gate = Gate(settings, self.keys, owners, providers, how_to_log_in if providers else "")
-        self.absent = AbsentCallers(auth, self.gate, self.keys, owners)
+        self.absent = AbsentCallers(self.gate, self.keys, owners)
         self.logins = Logins(auth, providers, self.keys, owners, self.gate)

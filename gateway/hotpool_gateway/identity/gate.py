@@ -32,7 +32,7 @@ class Gate:
         self._how_to_log_in = how_to_log_in
         self._keys = keys
         self._providers = providers
-        self._key_check = KeyCheck(keys, owners, settings.auth.max_key_life)
+        self._key_check = KeyCheck(keys, owners)
         self._cache = VerdictCache(settings.auth.recheck, settings.auth.grace)
         self._proxies = settings.trusted_proxies
         # One each, so that a provider that hangs holds up no key, and no other's people.

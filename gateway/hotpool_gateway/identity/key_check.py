@@ -17,10 +17,9 @@ _LOGIN_ENDED = "Your login has ended. Run `hotpool login` again."
 
 
 class KeyCheck:
-    def __init__(self, store: Keys, owners: Owners, max_life: float) -> None:
+    def __init__(self, store: Keys, owners: Owners) -> None:
         self._store = store
         self._owners = owners
-        self._max_life = max_life
 
     async def live_key(self, secret: str) -> Key:
         """Asks only the database, no provider."""
@@ -37,7 +36,7 @@ class KeyCheck:
             problem = "is not valid"
         elif key.revoked_at or (key.parent_id and all(parent.revoked_at for parent in parents)):
             problem = "was revoked"
-        elif self._expiry(key) <= time.time():
+        elif _expiry(key) <= time.time():
             problem = "has expired"
         else:
             return key
@@ -59,7 +58,7 @@ class KeyCheck:
         key = await self._live(which)
         owner = await self._owner(key, now)
         if key.login:
-            return Verdict(owner.caller, owner.checked_at, self._expiry(key))
+            return Verdict(owner.caller, owner.checked_at, _expiry(key))
         caller = replace(
             owner.caller,
             admin=key.admin,
@@ -70,7 +69,7 @@ class KeyCheck:
             metrics_only=key.metrics,
             project=key.project or "",
         )
-        return Verdict(caller, owner.checked_at, self._expiry(key))
+        return Verdict(caller, owner.checked_at, _expiry(key))
 
     async def _owner(self, key: Key, now: float) -> Verdict:
         kind, _, name = key.person.partition(":")
@@ -82,9 +81,11 @@ class KeyCheck:
         except NoConsent:
             if key.login:
                 raise unauthenticated(_LOGIN_ENDED, "invalid_token") from None
-            message = "This key's owner is no longer vouched for. They must run `hotpool login`, and with Globus make a new key."
+            message = (
+                "Nobody vouches for this key's owner, who must run `hotpool login`. With Globus, also make a new key."
+            )
             raise unauthenticated(message, "invalid_api_key") from None
 
-    def _expiry(self, key: Key) -> float:
-        """A cap that the site lowers holds for the keys that exist, too."""
-        return min(key.expires_at or math.inf, key.created_at + self._max_life if key.personal else math.inf)
+
+def _expiry(key: Key) -> float:
+    return key.expires_at or math.inf

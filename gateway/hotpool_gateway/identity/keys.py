@@ -5,6 +5,7 @@ A service key is made by an operator or an admin, and has the groups that it was
 is a service key that its managers look after. A login stands for a person who signed in by OpenID Connect.
 """
 
+import math
 import secrets
 import time
 from collections.abc import Sequence
@@ -114,7 +115,8 @@ class KeyList(Page):
 
 
 class Keys:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, max_life: float = math.inf) -> None:
+        self.max_life = max_life  # of a personal key. If the site lowers it, that holds for those that exist too
         self._database = database
 
     async def create_for_service(self, request: ServiceKeyRequest, *, actor: Caller = audit.OPERATOR) -> NewKey:
@@ -218,7 +220,13 @@ class Keys:
         )
 
     async def _read(self, query: sa.Executable) -> list[Key]:
-        return await converted(lambda row: Key.model_validate(row._asdict()), await self._database.read(query))
+        return await converted(self._key_of, await self._database.read(query))
+
+    def _key_of(self, row: sa.Row[*tuple[Any, ...]]) -> Key:
+        key = Key.model_validate(row._asdict())
+        if key.personal and key.created_at + self.max_life < (key.expires_at or math.inf):
+            key.expires_at = key.created_at + self.max_life
+        return key
 
     async def _create(self, actor: Caller, **fields: Any) -> NewKey:
         secret, now = new_secret(PREFIX), time.time()

@@ -35,7 +35,9 @@ class Membership:
     def require_manager(self, caller: Caller, project: str) -> None:
         self.require_member(caller, project)
         if not self.manages(caller, project):
-            message = f"This is for the managers of {project}, and needs their login. A personal key is not enough."
+            message = f"This is for the managers of {project}." + " A manager's key is not enough: log in." * (
+                not caller.makes_keys
+            )
             raise ApiError(403, message, code="manager_required")
 
     def _charging(self, caller: Caller, wanted: str) -> Caller:

@@ -1,7 +1,7 @@
 """`/v1/projects/{project}/keys`: service keys that belong to a project, and outlast whoever made them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
@@ -30,7 +30,10 @@ class ProjectKeyRequest(KeyRequest):
     name: str = Field(pattern=SERVICE_NAME, max_length=100)
 
 
-def project_keys_router(store: Keys, gate: Gate, name_of: Callable[[str, Caller], str]) -> APIRouter:
+def project_keys_router(
+    store: Keys, gate: Gate, name_of: Callable[[str, Caller], str], everyones: Sequence[str]
+) -> APIRouter:
+    """`everyones` is the rule of who may enter the service."""
     router = APIRouter(prefix="/v1/projects/{project}/keys", tags=["projects"])
 
     @router.get("")
@@ -42,11 +45,15 @@ def project_keys_router(store: Keys, gate: Gate, name_of: Callable[[str, Caller]
 
     @router.post("")
     async def create_project_key(project: ProjectName, wanted: ProjectKeyRequest, caller: CurrentCaller) -> NewKey:
-        """For managers. The key gets those of the project's groups that its maker is in."""
+        """For managers. Of its maker's groups, the key gets the project's, and those that let into the service."""
         gate.membership.require_manager(caller, project)
         if wanted.project not in (None, project):
             raise ApiError(400, "`project` is not the one in the path.", param="project")
-        named = [each for each in gate.membership.projects[project].members if re.fullmatch(NAME, each)]
+        named = [
+            each
+            for each in dict.fromkeys([*gate.membership.projects[project].members, *everyones])
+            if re.fullmatch(NAME, each)
+        ]
         groups = [group for group in named if caller.admin or group in caller.groups]
         models = [name_of(name, caller) for name in wanted.models] if wanted.models else caller.models
         request = ServiceKeyRequest(name=wanted.name, expires_in=wanted.expires_in, groups=groups, project=project)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import sqlalchemy as sa
 from fastapi import APIRouter, Query, Request
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from pydantic import BaseModel, Field
 
 from hotpool_core.errors import ApiError
@@ -58,7 +58,9 @@ def keys_router(
             raise ApiError(400, f"A key lives for at most {max_life / 86400:g} days here.", param="expires_in")
         if wanted.project and wanted.project not in caller.projects:
             raise not_a_member(wanted.project, caller.projects)
-        models = [name_of(name, caller) for name in wanted.models] if wanted.models else caller.models
+        models = (
+            [name_of(name, replace(caller, admin=False)) for name in wanted.models] if wanted.models else caller.models
+        )
         await absent.enrol(caller, request)
         confined = None if models is None else sorted(models)
         return await store.create_for(caller, wanted.name, confined, wanted.expires_in or max_life, wanted.project)

@@ -4,6 +4,7 @@ What holds state is made once. What only reads the settings is made anew at each
 the parts that it began with.
 """
 
+import asyncio
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack, closing
 from functools import partial
@@ -28,6 +29,7 @@ from hotpool_gateway.batches.file_tasks.runner import FileTaskRunner
 from hotpool_gateway.batches.routes import batch_routers
 from hotpool_gateway.batches.runner import Runner
 from hotpool_gateway.console.app import Console
+from hotpool_gateway.console.converters import Converters
 from hotpool_gateway.console.sessions import Sessions
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.control.member import Member
@@ -51,6 +53,7 @@ from hotpool_gateway.process.metrics import SHARE_INTERVAL, ProcessState, Shared
 from hotpool_gateway.process.runtime import TRIM_INTERVAL, give_memory_back
 from hotpool_gateway.routing.catalog import Catalog
 from hotpool_gateway.routing.model_routes import models_router
+from hotpool_gateway.routing.status_route import service_status_router
 from hotpool_gateway.storage.database import Database
 from hotpool_gateway.storage.expiring.notifications import Notifications, RedisNotifications
 from hotpool_gateway.storage.expiring.redis_store import RedisStore, redis_of
@@ -109,6 +112,7 @@ class Parts:
         self._batch_runner = Runner(self._batches, self.controller.note_backlogs)
         self._reach = Reach(self._sites.runner, public_url, vault.derive("errands"))
         self.sessions = Sessions(database)
+        self._replays, self._converters = asyncio.Lock(), Converters()
         self._provenances = Provenances(database)
         self._own_chores.append((1, self._provenances.store))
 
@@ -156,6 +160,7 @@ class Parts:
         self._batches.configure(settings, catalog, inference, agents.run, identity.absent)
         routers = [
             models_router(catalog, controller.view, self.agents.planner.tools_of, accounting.limiter),
+            service_status_router(catalog, controller.view, accounting.reports),
             self._provenances.router(),
             *identity.routers(catalog.name_of, accounting.limiter.warnings),
             own_usage_router(accounting.reports, accounting.limiter, catalog.names_open_to, catalog.behind_agents_of),
@@ -173,11 +178,12 @@ class Parts:
                 identity,
                 accounting.reports,
                 self._sites.launcher,
+                self._replays,
             ),
             status_router(controller, self.member, self._render_metrics),
         ]
         api = GuardedApi(routers, identity.gate, self.request_log, self.in_flight, self._api_holdings)
-        console = Console(self, self.sessions, identity.logins, self._public_url)
+        console = Console(self, self.sessions, identity.logins, self._converters, self._public_url)
         others = partial(_dispatch, LinkRoute(controller), console, api)
         routes = InferenceRoutes(
             settings,

@@ -4,13 +4,18 @@ import time
 from collections.abc import Sequence
 from datetime import date
 from functools import lru_cache
+from itertools import takewhile
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from hotpool_core.replicas import State
 from hotpool_gateway.routing.fleet import FleetView
 from hotpool_gateway.routing.listing import Listing
-from hotpool_scheduler.decisions import why_it_waits
+from hotpool_scheduler.decisions import span, why_it_waits
+from hotpool_scheduler.fleet import ClusterState
+from hotpool_scheduler.policy.obstacles import state_in_words
+from hotpool_scheduler.records import ReplicaRecord
 
 Heat = Literal["hot", "starting", "cold"]
 
@@ -41,7 +46,8 @@ def _settled(cluster: str, status: Heat) -> Location:
 
 
 def _starting(model: Listing, cluster: str, fleet: FleetView) -> Location:
-    if not (wait := fleet.expected_wait(model.base, frozenset([cluster]))):
+    is_late = all(fleet.overdue(record) for record in fleet.starting(model.base) if record.cluster == cluster)
+    if is_late or _failures(model, fleet) or not (wait := fleet.expected_wait(model.base, frozenset([cluster]))):
         return Location(cluster=cluster, status="starting")
     return Location(
         cluster=cluster, status="starting", expected_ready_at=int(time.time() + max(wait.expected, _SOONEST))
@@ -50,17 +56,38 @@ def _starting(model: Listing, cluster: str, fleet: FleetView) -> Location:
 
 def progress(model: Listing, clusters: Sequence[str], fleet: FleetView) -> str:
     """What a model that is not hot is waiting for. An engine's own output is left out: that is for admins."""
+    words, failures = _stage(model, clusters, fleet), _failures(model, fleet)
+    failed = f"its last {f'{failures} starts' if failures > 1 else 'start'} failed" if failures else ""
+    return "; ".join(filter(None, (words, failed)))
+
+
+def _stage(model: Listing, clusters: Sequence[str], fleet: FleetView) -> str:
     coming = [record for record in fleet.starting(model.base) if record.cluster in clusters]
     if loading := next((record for record in coming if record.running_since), None):
-        return f"{'waking' if loading.ready_at else 'loading'} on {loading.cluster}"
+        return f"{'waking' if loading.ready_at else 'loading'} on {loading.cluster}{_lateness(loading, fleet)}"
     if coming:
-        job = min((record.job for record in coming), key=lambda job: job.stalled)
+        job = (first := min(coming, key=lambda record: record.job.stalled)).job
         if job.stalled:
             return why_it_waits(job)
         why = "it waits for its GPUs" if job.pooled and job.running_since else job.job_reason
-        return f"queued on {job.cluster}" + (f" ({why})" if why else "")
+        return f"queued on {job.cluster}{f' ({why})' if why else ''}{_lateness(first, fleet)}"
     asleep = [f"asleep on {record.cluster}" for record in fleet.asleep(model.base) if record.cluster in clusters]
-    return next(iter([*fleet.holds.get(model.base, []), *asleep]), "")
+    if known := [*fleet.holds.get(model.base, []), *asleep]:
+        return known[0]
+    states = {name: fleet.cluster(name)[0] for name in clusters}
+    if states and ClusterState.UP not in states.values():
+        return f"no replica can start: {'; '.join(state_in_words(*each) for each in states.items())}"
+    return ""
+
+
+def _lateness(replica: ReplicaRecord, fleet: FleetView) -> str:
+    return f", longer than usual: {span(taken)} so far" if (taken := fleet.overdue(replica)) else ""
+
+
+def _failures(model: Listing, fleet: FleetView) -> int:
+    """Of its starts, since one last became ready."""
+    newest_first = reversed(fleet.of_model(model.base))
+    return sum(record.state is State.FAILED for record in takewhile(lambda record: not record.ready_at, newest_first))
 
 
 class ProvenanceView(BaseModel):
@@ -105,6 +132,9 @@ class ModelCard(BaseModel):
     shutdown_date: date | None = Field(description="The same, under OpenAI's name.")
     successor: str | None
     parent: str | None = Field(description="For a LoRA adapter: its base model.")
+    open_to_keys: bool = Field(
+        default=True, description="False if it is open to you only as an admin, which no personal key is."
+    )
     agent_of: str | None = Field(default=None, description="For an agent: its model.")
     tools: list[ToolCard] | None = Field(default=None, description="For an agent, once its tool servers have answered.")
 

@@ -14,7 +14,7 @@ from hotpool_scheduler.wait_estimates import Wait, WaitEstimator
 
 @dataclass(frozen=True)
 class FleetView:
-    settings: Settings  # with the maintenance that admins have declared
+    settings: Settings  # with the maintenance and the clusters' sizes that admins have set
     snapshot: Snapshot
     started_at: float  # of this process
     holds: Mapping[str, list[str]] = field(default_factory=dict)  # by model, why the scheduler cannot do what it wants
@@ -67,6 +67,9 @@ class FleetView:
         if (model, clusters) not in self._waits and model in self.settings.models:
             self._waits[model, clusters] = self._estimator.of_model(model, clusters)
         return self._waits.get((model, clusters))
+
+    def overdue(self, replica: ReplicaRecord) -> float | None:
+        return self._estimator.overdue(replica)
 
     def cluster(self, name: str) -> tuple[ClusterState, Contact]:
         state = cluster_state(self.settings, self.snapshot, name, time.time())

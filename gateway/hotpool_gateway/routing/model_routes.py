@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
+from msgspec.structs import replace
 
 from hotpool_core.errors import ApiError
 from hotpool_gateway.accounting.limits.limiter import Limiter
@@ -26,12 +27,18 @@ ForAnthropic = Annotated[str | None, Query(include_in_schema=False)]
 def models_router(catalog: Catalog, fleet: Callable[[], FleetView], tools_of: ToolsOf, limiter: Limiter) -> APIRouter:
     router = APIRouter(tags=["models"])
 
-    def card(model: Listing, caller: Caller) -> ModelCard:
-        return model_card(model, sorted(model.clusters - catalog.barred_clusters(caller)), fleet())
+    def card(model: Listing, caller: Caller, name: str | None = None) -> ModelCard:
+        found = model_card(model, sorted(model.clusters - catalog.barred_clusters(caller)), fleet())
+        if caller.admin:
+            try:
+                catalog.find_behind(name or model.name, replace(caller, admin=False))
+            except ApiError:
+                found.open_to_keys = False
+        return found
 
     async def agent_card(name: str, model: Listing, caller: Caller) -> ModelCard:
         own = {"id": name, "aliases": [], "agent_of": model.name, "parent": None, "capabilities": ["chat", "tools"]}
-        return card(model, caller).model_copy(update=own | {"tools": await tools_of(name)})
+        return card(model, caller, name).model_copy(update=own | {"tools": await tools_of(name)})
 
     @router.get("/v1/models", response_model=ModelList)
     async def list_models(

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from hotpool_core.charts import Panel, Points, svg
+from hotpool_scheduler.load_history import LONG_WAIT
 from hotpool_scheduler.simulation.scenario import Scenario
 from hotpool_scheduler.simulation.strategies import strategies
 from hotpool_scheduler.simulation.trace import Arrival
 from hotpool_scheduler.simulation.world import Sample, World
 
-LONG_WAIT = 30
-_HEAD_START = 3 * 3600  # so that what is to be always on is on when the trace begins
+HEAD_START = 3 * 3600  # so that what is to be always on is on when the trace begins
 _POINTS = 336
 _TICK_STEPS = (600, 3600, 4 * 3600, 86400, 7 * 86400, 60 * 86400)
 
@@ -41,14 +41,19 @@ def compare(
     """For each period, each strategy's result."""
     worlds = {}
     for name, strategy in strategies(scenario, trace).items():
-        worlds[name] = World(scenario, seed, trace[0].time - _HEAD_START, strategy)
+        worlds[name] = World(scenario, seed, trace[0].time - HEAD_START, strategy)
         worlds[name].run(trace, periods[-1][1])
-    return [[_result(name, world, *period) for name, world in worlds.items()] for period in periods]
+    return [[result_of(name, world, *period) for name, world in worlds.items()] for period in periods]
 
 
-def _result(strategy: str, world: World, since: float, until: float) -> Result:
+def period_of(trace: Sequence[Arrival]) -> tuple[float, float]:
+    return trace[0].time, max(arrival.time + arrival.duration for arrival in trace) + 1
+
+
+def result_of(strategy: str, world: World, since: float, until: float, model: str | None = None) -> Result:
+    """With a `model`, the waits are of that one alone."""
     records = [*world.jobs.ended, *world.live_jobs]
-    waits = [(time, wait) for time, wait in world.waits if since <= time < until]
+    waits = [(time, wait) for time, wait in (world.models[model] if model else world).waits if since <= time < until]
     served = [wait for _, wait in waits if wait < math.inf]
     long_waits_at = [time for time, wait in waits if wait > LONG_WAIT]
     return Result(
@@ -64,7 +69,7 @@ def _result(strategy: str, world: World, since: float, until: float) -> Result:
     )
 
 
-def chart_of(results: Sequence[Result], since: float, until: float) -> str:
+def panels_of(results: Sequence[Result], since: float, until: float) -> list[Panel]:
     width = (until - since) / _POINTS
 
     def means(points: Iterable[tuple[float, int]]) -> Points:
@@ -77,14 +82,17 @@ def chart_of(results: Sequence[Result], since: float, until: float) -> str:
         ordered = sorted(moments)
         return [(x := since + n * width, bisect.bisect(ordered, x)) for n in range(_POINTS + 1)]
 
-    step = next(step for step in _TICK_STEPS if (until - since) / step <= 10)
-    form = "%H:%M" if step < 86400 else "%a" if step == 86400 else "%d %b"
-    ticks = {float(x): time.strftime(form, time.gmtime(x)) for x in range(int(since // step * step), int(until), step)}
-    panels = [
+    return [
         Panel("Requests running", {results[0].strategy: means((s.time, s.load) for s in results[0].samples)}),
         Panel("GPUs held", {r.strategy: means((s.time, s.gpus) for s in r.samples) for r in results}),
         Panel(
             f"Requests so far that waited over {LONG_WAIT} s", {r.strategy: so_far(r.long_waits_at) for r in results}
         ),
     ]
-    return svg("Simulated clusters (times in UTC)", panels, ticks)
+
+
+def chart_of(results: Sequence[Result], since: float, until: float) -> str:
+    step = next(step for step in _TICK_STEPS if (until - since) / step <= 10)
+    form = "%H:%M" if step < 86400 else "%a" if step == 86400 else "%d %b"
+    ticks = {float(x): time.strftime(form, time.gmtime(x)) for x in range(int(since // step * step), int(until), step)}
+    return svg("Simulated clusters (times in UTC)", panels_of(results, since, until), ticks)

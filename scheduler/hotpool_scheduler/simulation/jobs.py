@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -49,6 +49,27 @@ class Jobs:
         self._on_change = on_change
         self._draw = random.Random(seed)
         self._numbers = itertools.count()
+
+    def adopt(self, jobs: Iterable[JobRecord], replicas: Iterable[ReplicaRecord], *, reachable: Container[str]) -> None:
+        """Go on from real ones. What is queued starts next, if it can, and no walltime ends."""
+        self.live |= {record.id: Job(record) for record in jobs}
+        for record in replicas:
+            job = self.live[record.job.id]
+            replica = Replica(record, job, serving=record.state is State.READY and not record.wanted_asleep)
+            self.replicas[record.id] = job.replicas[record.id] = replica
+            self.by_model.setdefault(record.model, []).append(replica)
+            if record.holds_gpus:
+                job.gpus.ask(record.id, record.gpu_ids, min(1, record.gpus))
+            if record.state is State.LOADING:
+                self._switch(replica, State.READY, 0)
+            elif record.state is State.DRAINING:
+                self._clock.at(self._clock.now, partial(self._end, replica))
+        for job in self.live.values():
+            if (since := job.record.running_since) is not None:
+                job.record = replace(job.record, started_at=since)
+                self._clock.at(self._clock.now, partial(self._reconcile, job))
+            elif job.record.managed and not job.record.stalled and job.record.cluster in reachable:
+                self._clock.at(self._clock.now, partial(self._begin, job, None))
 
     def carry_out(self, decisions: Iterable[Decision]) -> None:
         new: dict[str | None, Job] = {}

@@ -4,6 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import Settings
 
 _CLUSTERS = {  # the median queue wait, the walltime and `max_gpus`
@@ -14,6 +15,7 @@ _CLUSTERS = {  # the median queue wait, the walltime and `max_gpus`
 _GPUS = (4, 8, 1, 2, 4, 1, 2, 8, 1, 4)
 _QUEUE_SPREAD, _ESTIMATE_SPREAD = 0.8, 0.4  # of the logarithm
 
+USUAL_SEED = 1
 EXAMPLE_MODELS = [f"model-{number:02}" for number in range(1, 21)]
 
 
@@ -41,6 +43,12 @@ class Scenario:
     def draw_wake_time(self, model: str, draw: random.Random) -> float:
         """Going to sleep takes as long, since the same weights move the other way."""
         return self.wake_times.get(model, 10) * draw.uniform(0.9, 1.1)
+
+
+def started_by_hotpool(settings: Settings) -> Settings:
+    if not (models := {name: model for name, model in settings.models.items() if settings.placements(name)}):
+        raise HotpoolError("These settings have no model that Hotpool starts, so there is nothing to simulate.")
+    return settings.model_copy(update={"models": models})
 
 
 def example(models: Sequence[str] = EXAMPLE_MODELS) -> Scenario:

@@ -18,12 +18,13 @@ _ALWAYS_ON_COVERS = 0.99  # of the requests
 
 
 def strategies(scenario: Scenario, trace: Sequence[Arrival]) -> dict[str, Strategy]:
-    policy, baselines = Policy(scenario.settings), _Baselines(scenario, trace)
-    return {
-        "Hotpool": lambda world: policy.decide(world.snapshot(), world.clock.now),
-        "on demand": baselines.on_demand,
-        "always on": baselines.always_on,
-    }
+    baselines = _Baselines(scenario, trace)
+    return {"Hotpool": hotpools(scenario), "on demand": baselines.on_demand, "always on": baselines.always_on}
+
+
+def hotpools(scenario: Scenario) -> Strategy:
+    policy = Policy(scenario.settings)
+    return lambda world: policy.decide(world.snapshot(), world.clock.now)
 
 
 class _Baselines:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -37,6 +37,7 @@ class Model:
     last_request_at: float | None = None
     missed_at: float | None = None
     history: LoadHistory = field(default_factory=LoadHistory)
+    waits: list[tuple[float, float]] = field(default_factory=list)  # each arrival and its wait; infinite if it gave up
 
 
 class Sample(NamedTuple):
@@ -54,13 +55,16 @@ class World:
             name: Model(model.replicas.concurrency, self.jobs.by_model[name])
             for name, model in scenario.settings.models.items()
         }
-        self.waits: list[tuple[float, float]] = []  # each request's arrival and wait; infinite if it gave up
         self.samples: list[Sample] = []
         self._strategy = strategy
         self._gpu_hours: dict[tuple[str, str], float] = {}
         self._patience = SDK_TRIES * scenario.settings.max_wait
         self._step_at = math.inf
         self._step_within(0)
+
+    @property
+    def waits(self) -> list[tuple[float, float]]:
+        return [wait for model in self.models.values() for wait in model.waits]
 
     @property
     def live_jobs(self) -> list[JobRecord]:
@@ -70,7 +74,7 @@ class World:
     def live(self) -> list[ReplicaRecord]:
         return [replica.record for replica in self.jobs.replicas.values()]
 
-    def run(self, trace: Sequence[Arrival], until: float) -> None:
+    def run(self, trace: Iterable[Arrival], until: float) -> None:
         """It goes on past `until` for as long as a request waits."""
         for arrival in trace:
             self.clock.run_until(arrival.time)
@@ -153,7 +157,7 @@ class World:
     def _serve(self, model: Model) -> None:
         now, waiting = self.clock.now, model.waiting
         while waiting and now - waiting[0].time > self._patience:
-            self.waits.append((waiting.popleft().time, math.inf))
+            model.waits.append((waiting.popleft().time, math.inf))
         # The oldest replica is filled first, so that a surplus one falls idle.
         for replica in model.replicas:
             while waiting and replica.serving and replica.running < model.concurrency:
@@ -161,7 +165,7 @@ class World:
                 replica.running += 1
                 model.running += 1
                 model.busy += arrival.duration
-                self.waits.append((arrival.time, now - arrival.time))
+                model.waits.append((arrival.time, now - arrival.time))
                 self.clock.at(now + arrival.duration, partial(self._finish, model, replica))
 
     def _finish(self, model: Model, replica: Replica) -> None:

@@ -4,7 +4,6 @@ import html
 import json
 import re
 import secrets
-import sys
 import time
 from pathlib import Path
 
@@ -12,11 +11,11 @@ import httpx2
 import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from tests.support import npm
 from tests.support.lab import free_port, listens
-from tests.support.programs import missing, require
+from tests.support.programs import require
 from tests.support.waiting import eventually
 
-HERE, INSTALLED = Path(__file__).parent, Path(sys.prefix, "oidc-provider")
 DEVICE = "urn:ietf:params:oauth:grant-type:device_code"
 SECRET = "a secret: with + and %"
 
@@ -29,14 +28,12 @@ def new_key():
 
 class Campus:
     def __init__(self, lab, name="campus", **state):
-        node = require("node")
-        if not (INSTALLED / "node_modules").exists():
-            missing("oidc-provider is not installed; `make oidc` installs it")
+        program = require("node"), Path(__file__).with_name("provider.mjs"), npm.package("oidc-provider")
         self.lab, self.name, port = lab, name, free_port()
         self.issuer, self._file, self._log = f"http://127.0.0.1:{port}", lab.folder / f"{port}.json", f"oidc-{port}.log"
         self.state = {"people": {}, "keys": [new_key()], **state}
         self.register("http://127.0.0.1:9")
-        lab.spawn(node, HERE / "provider.mjs", INSTALLED, port, self._file, log=self._log)
+        lab.spawn(*program, port, self._file, log=self._log)
         eventually(lambda: listens(port))
 
     def settings(self, **more):

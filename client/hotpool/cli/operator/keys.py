@@ -44,6 +44,6 @@ class StoredKeys:
     def _with_store(self, work: Callable[[Keys], Awaitable[T]], *, any_release: bool = False) -> T:
         async def main() -> T:
             async with deployment.opened(self._settings, any_release=any_release) as database:
-                return await work(Keys(database))
+                return await work(Keys(database, self._settings.auth.max_key_life))
 
         return run(main())

@@ -1,7 +1,6 @@
 """`hotpool simulate`."""
 
 import dataclasses
-import time
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -39,15 +38,16 @@ def simulate(
     from hotpool_core.settings import load
     from hotpool_core.tasks import collect_garbage_less
     from hotpool_scheduler.simulation import trace as traces
-    from hotpool_scheduler.simulation.comparison import chart_of, compare
-    from hotpool_scheduler.simulation.scenario import Scenario, example
+    from hotpool_scheduler.simulation.comparison import chart_of, compare, period_of
+    from hotpool_scheduler.simulation.scenario import Scenario, example, started_by_hotpool
 
     if usage_days is not None and (trace or not config):
         raise HotpoolError("--usage needs -c, and no trace file.")
-    scenario = Scenario(_started_by_hotpool(load(config))) if config else example()
+    settings = load(config) if config else None
+    scenario = Scenario(started_by_hotpool(settings)) if settings else example()
     models = scenario.settings.models
-    if usage_days is not None:
-        scenario, arrivals = run(_own_history(scenario.settings, usage_days))
+    if settings and usage_days is not None:
+        scenario, arrivals = run(_own_history(settings, usage_days))
     elif trace:
         bases = scenario.settings.bases
         names = {each: bases.get(name, name) for each, name in scenario.settings.names.items()}
@@ -61,10 +61,7 @@ def simulate(
         load_times={**scenario.load_times, **_durations("--load-time", load_time, scenario.settings.models)},
         wake_times={**scenario.wake_times, **_durations("--wake-time", wake_time, scenario.settings.models)},
     )
-    if trace or usage_days is not None:
-        period = arrivals[0].time, max(arrival.time + arrival.duration for arrival in arrivals) + 1
-    else:
-        period = traces.MONDAY, traces.MONDAY + traces.WEEK
+    period = period_of(arrivals) if trace or usage_days is not None else (traces.MONDAY, traces.MONDAY + traces.WEEK)
 
     earlier = sum(arrival.time < period[0] for arrival in arrivals)
     history = f", after {earlier:,} of the week before as history" if earlier else ""
@@ -79,12 +76,6 @@ def simulate(
     except OSError as error:
         raise HotpoolError(f"Cannot write {chart}: {error.strerror}.") from None
     say(f"The chart is in {chart}.")
-
-
-def _started_by_hotpool(settings: "Settings") -> "Settings":
-    if not (models := {name: model for name, model in settings.models.items() if settings.placements(name)}):
-        raise HotpoolError("These settings have no model that Hotpool starts, so there is nothing to simulate.")
-    return settings.model_copy(update={"models": models})
 
 
 def _example_for(arrivals: list["Arrival"]) -> "Scenario":
@@ -112,28 +103,8 @@ def _durations(option: str, given: list[str] | None, names: Collection[str]) -> 
 
 
 async def _own_history(settings: "Settings", days: float) -> tuple["Scenario", list["Arrival"]]:
-    """The deployment's requests, with the queue waits, load times and wake times that it has seen."""
-    import sqlalchemy as sa
-
-    from hotpool_gateway.accounting.usage.tables import BATCH_ROUTE, requests
-    from hotpool_gateway.control.jobs import JobRecords
+    from hotpool_gateway.admin.what_if.history import own_history
     from hotpool_gateway.process import deployment
-    from hotpool_scheduler.simulation.scenario import Scenario
-    from hotpool_scheduler.simulation.trace import Arrival
-    from hotpool_scheduler.timings import Timings
 
-    query = sa.select(requests.c.time, requests.c.model, requests.c.duration, requests.c.waited).where(
-        requests.c.time >= time.time() - days * 86400, requests.c.model.in_(settings.models), requests.c.status != 429
-    )
-    query = query.where(requests.c.route != BATCH_ROUTE)
-    timings = Timings()
     async with deployment.opened(settings) as database:
-        rows = await database.read(query)
-        timings.observe_all(*await JobRecords(database).with_replicas(ended_since=0))
-    if not rows:
-        raise HotpoolError(f"No request for these models is on record in the last {days:g} days.")
-    waits = {name: seen.typical for name in settings.clusters if (seen := timings.queue_wait(name))}
-    loads = {name: seen.typical for name in settings.models if (seen := timings.load_time(name, ""))}
-    wakes = {name: seen.typical for name in settings.models if (seen := timings.wake_time(name))}
-    arrivals = [Arrival(end - duration, model, max(0, duration - waited)) for end, model, duration, waited in rows]
-    return Scenario(settings, waits, loads, wakes), sorted(arrivals)
+        return await own_history(database, settings, days)

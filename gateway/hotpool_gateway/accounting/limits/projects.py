@@ -48,8 +48,9 @@ class ProjectRules:
     def require_a_payer(self, caller: Caller) -> None:
         if not caller.project and caller.projects:
             message = (
-                f"You are in several projects: {', '.join(caller.projects)}. Say which one pays: pass `project=` to "
-                "OpenAI's SDK or `--project` to `hotpool`, send the header `OpenAI-Project`, or use a key made for one."
+                f"You are in several projects: {', '.join(caller.projects)}. Say which one pays. "
+                "In the console, choose under Charge to. Elsewhere, pass `project=` to OpenAI's SDK or `--project` to "
+                "`hotpool`, send the header `OpenAI-Project`, or use a key made for one."
             )
             raise ApiError(400, message, code="project_required")
         if not caller.project and self._is_required and not caller.admin:

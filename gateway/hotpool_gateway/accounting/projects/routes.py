@@ -90,10 +90,11 @@ def projects_router(
 
         return await converted(card, names)
 
-    async def set_cap(project: str, member: str, cap: Cap, caller: Caller) -> Allowance:
+    async def set_cap(project: str, member: str, values: Json, caller: Caller) -> Allowance:
         membership.require_manager(caller, project)
         known = {row["person"]: row["name"] for row in await reports.sums(Selection(project=project), ["person"])}
         person = _person_called(member, known := await caps.names(project) | known)
+        cap = (await caps.all()).get((project, person), Cap())._replace(**values)
         await caps.set(project, person, known.get(person, person), cap, caller)
         await apply_caps()
         return Allowance(**cap._asdict())
@@ -126,12 +127,12 @@ def projects_router(
 
     @router.put("/v1/projects/{project}/caps/{member:path}")
     async def cap_a_member(project: ProjectName, member: Member, cap: Allowance, caller: CurrentCaller) -> Allowance:
-        """For managers. It replaces the member's cap, and counts what they have used this month."""
-        return await set_cap(project, member, Cap(**dict(cap)), caller)
+        """For managers. A field that is left out stays, and null lifts it. This month's use so far counts."""
+        return await set_cap(project, member, cap.model_dump(exclude_unset=True), caller)
 
     @router.delete("/v1/projects/{project}/caps/{member:path}")
     async def lift_a_cap(project: ProjectName, member: Member, caller: CurrentCaller) -> Allowance:
-        return await set_cap(project, member, Cap(), caller)
+        return await set_cap(project, member, Cap()._asdict(), caller)
 
     @router.get("/v1/projects/{project}/statement")
     async def statement(
@@ -165,9 +166,8 @@ def _person_called(member: str, known: dict[str, str]) -> str:
     if len(found) > 1:
         raise ApiError(400, f"Several members have that name. Give one's id: {', '.join(found[:10])}.", param="member")
     if not found:
-        advice = (
-            nearest(member, known.values()) or "To cap someone first, give the `person` that /v1/whoami tells them."
-        )
+        advice = "To cap someone before that, give the `person` that /v1/whoami tells them."
+        advice = f"{nearest(member, known.values())} {advice}".strip()
         raise ApiError(
             404, f"Nobody called {member} has used this project. {advice}", param="member", code="unknown_member"
         )

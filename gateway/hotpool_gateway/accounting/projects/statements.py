@@ -1,20 +1,26 @@
 """A month's statement for each project. Between them, they have every GPU-hour that Hotpool's jobs held."""
 
+import re
 import time
 from collections import defaultdict
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from hotpool_core.calendar import month_name
 from hotpool_core.gpus import IDLE
 from hotpool_gateway.accounting.limits.quotas import month_of
-from hotpool_gateway.accounting.usage.reports import Json, Period, Selection, UsageReports, epoch
+from hotpool_gateway.accounting.usage.reports import Dimension, Json, Period, Selection, UsageReports, epoch
 
-Month = Annotated[
-    str | None, Field(pattern=r"^2\d{3}-(0[1-9]|1[0-2])$", description="Such as 2026-01. Default: this one.")
-]
+
+def _month(text: str | None) -> str | None:
+    if text and not re.fullmatch(r"2\d{3}-(0?[1-9]|1[0-2])", text, re.ASCII):
+        raise ValueError("must be a year and a month, such as 2026-01")
+    return text
+
+
+Month = Annotated[str | None, AfterValidator(_month), Field(description="Such as 2026-01. Default: this one.")]
 
 _COUNTS = ("requests", "input_tokens", "output_tokens")
 _DIGITS = 6
@@ -49,14 +55,19 @@ class Statements:
         """A line for each member, model and cluster, then one for each cluster's idle time; and their totals."""
         period = period_of(month)
         _, idle = await self._by_cluster(period)
-        used = await self._reports.sums(Selection(project=project, **dict(period)), ["person", "model", "cluster"])
+        used = await self._sums(Selection(project=project, **dict(period)), ["person", "model", "cluster"])
         heading = {"month": _name(period), "project": project}
         shown = "name", "person", "model", "cluster", *_COUNTS, "gpu_hours"
         rows = [*sorted(used, key=lambda row: row["name"]), *(row for row in idle if row["project"] == project)]
         return [heading | {name: row[name] for name in shown} for row in rows], heading | _totals(rows)
 
+    async def _sums(self, selection: Selection, by: list[Dimension]) -> list[Json]:
+        """Only answered requests count. Those that were refused cost nothing, and get no line."""
+        rows = [row | {"requests": row["requests"] - row["failed"]} for row in await self._reports.sums(selection, by)]
+        return [row for row in rows if any(row[name] for name in (*_COUNTS, "gpu_hours"))]
+
     async def _by_cluster(self, period: Period) -> tuple[list[Json], list[Json]]:
-        used = await self._reports.sums(Selection(**dict(period)), ["project", "cluster"])
+        used = await self._sums(Selection(**dict(period)), ["project", "cluster"])
         idle = []
         for cluster, held in (await self._reports.gpu_hours_by_cluster(period)).items():
             shares = {
@@ -82,4 +93,6 @@ def _totals(rows: list[Json]) -> dict[str, Any]:
         sum(row["gpu_hours"] for row in some) for some in ([r for r in rows if r.get("model") == IDLE], rows)
     )
     hours = {"used_gpu_hours": total - idle, "idle_gpu_hours": idle, "gpu_hours": total}
-    return {name: sum(row[name] for row in rows) for name in _COUNTS} | {k: round(v, _DIGITS) for k, v in hours.items()}
+    return {name: sum(row[name] for row in rows) for name in _COUNTS} | {
+        k: round(float(v), _DIGITS) for k, v in hours.items()
+    }

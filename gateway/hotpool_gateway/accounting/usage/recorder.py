@@ -29,7 +29,7 @@ from hotpool_gateway.accounting.usage.tables import (
     requests,
 )
 from hotpool_gateway.storage.database import Database
-from hotpool_scheduler.load_history import SLOT
+from hotpool_scheduler.load_history import LONG_WAIT, SLOT
 
 log = logging.getLogger(__name__)
 
@@ -148,12 +148,16 @@ def _by_hour(batch: list[UsageRecord]) -> list[dict[str, Any]]:
 
 
 def _latencies(batch: list[UsageRecord]) -> list[dict[str, Any]]:
-    answered = [each for each in batch if each.status == 200 and each.route != BATCH_ROUTE]
-    keys = ((each.model, int(each.time) // SLOT * SLOT) for each in answered)
-    return [
-        {"model": model, "time": start} | _sums(group, "duration", "waited")
-        for (model, start), group in _grouped(keys, answered)
-    ]
+    counted = [each for each in batch if (each.status == 200 or each.status >= 500) and each.route != BATCH_ROUTE]
+    keys, rows = ((each.model, int(each.time) // SLOT * SLOT) for each in counted), []
+    for (model, start), group in _grouped(keys, counted):
+        answered = [each for each in group if each.status == 200]
+        counts = {
+            "long_waits": sum(each.waited > LONG_WAIT for each in answered),
+            "unserved": len(group) - len(answered),
+        }
+        rows.append({"model": model, "time": start} | _sums(answered, "duration", "waited") | counts)
+    return rows
 
 
 def _grouped(keys: Iterable[Any], records: list[UsageRecord]) -> list[tuple[Any, list[UsageRecord]]]:

@@ -49,6 +49,8 @@ class UsageReports:
         self._database = database
         self._recorder = recorder
         self.charging = Charging(database)
+        self.flush = recorder.flush
+        self._service: tuple[float, dict[str, Json]] = 0, {}  # with the time until which it is good
 
     async def sums(self, selection: Selection, by: Sequence[Dimension], *, owner: str | None = None) -> list[Json]:
         """Sums over the whole hours that the period touches."""
@@ -113,6 +115,18 @@ class UsageReports:
 
     async def latency(self, model: str, since: int) -> list[Json]:
         return await self._read(latency.select().where(latency.c.model == model, latency.c.time >= since))
+
+    async def service_by_model(self, since: int) -> dict[str, Json]:
+        """Everyone may ask for this, so it is read again only after a hundred times as long as that took."""
+        if (began := time.monotonic()) > self._service[0]:
+            sums = (
+                sa.func.sum(latency.c[name]).label(name) for name in ("requests", "waited", "long_waits", "unserved")
+            )
+            rows = await self._read(
+                sa.select(latency.c.model, *sums).where(latency.c.time >= since).group_by(latency.c.model)
+            )
+            self._service = began + min(600, 100 * (time.monotonic() - began)), {row["model"]: row for row in rows}
+        return self._service[1]
 
     async def _source(self, selection: Selection, by: Sequence[Dimension], owner: str | None) -> sa.Subquery:
         since = int(epoch(selection.since)) // HOUR * HOUR if selection.since else 0

@@ -10,7 +10,7 @@ DIMENSIONS = ("hour", "person", "group", "model", "cluster", "project")
 COUNTS = ("requests", "failed", "estimated", "input_tokens", "output_tokens", "streams")
 SECONDS = ("waited", "first_token_after", "seconds")
 AMOUNTS = (*COUNTS, *SECONDS, "gpu_hours")
-LATENCY_SUMS = ("requests", "streams", "duration", "waited", "first_token_after")
+LATENCY_SUMS = ("requests", "streams", "duration", "waited", "first_token_after", "long_waits", "unserved")
 
 # How long each model's answered, interactive requests took, five minutes to a row.
 latency = sa.Table(
@@ -19,7 +19,9 @@ latency = sa.Table(
     sa.Column("model", sa.Text, primary_key=True),
     sa.Column("time", sa.BigInteger, primary_key=True),
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in LATENCY_SUMS[:2]),
-    *(sa.Column(name, sa.Double, nullable=False) for name in LATENCY_SUMS[2:]),
+    *(sa.Column(name, sa.Double, nullable=False) for name in LATENCY_SUMS[2:5]),
+    # Of those, the ones that waited long; and apart from those, the ones that the service failed.
+    *(sa.Column(name, sa.BigInteger, nullable=False, server_default="0") for name in LATENCY_SUMS[5:]),
 )
 
 

@@ -3,12 +3,14 @@
 //   data-send           the method and the URL
 //   data-body           JSON that the fields are added to; with data-append, as a new item of that list in it
 //   data-only-changes   leaves out the fields that were not edited, and sends an emptied one as null
-//   data-confirm        what to ask first; data-confirm-lower asks only if a value goes down
-//   data-done           what to say afterwards; data-then is a page to go to instead
+//   data-confirm        what to ask first
+//   data-dry-run        asks the API what would happen, and asks with that; if `lazily`, only when something would
+//   data-done           what to say afterwards, unless the reply is a model that has more to say; data-then is a page to go to instead
 //   method="dialog"     makes the browser itself send nothing, not even before this script has loaded
 //   data-as             on a field: how its text is read
 
 import { call } from "./api.js";
+import { add, say } from "./elements.js";
 import { refresh } from "./live.js";
 
 // What cannot be read is sent as it was typed, for the API to explain.
@@ -34,21 +36,29 @@ export function valuesOf(form) {
 export async function submit(form, more = {}) {
   const { send, append, done, then } = form.dataset;
   const [method, url] = send.split(" "), values = { ...valuesOf(form), ...more };
-  const question = form.dataset.confirm ?? (lowers(form, values) && form.dataset.confirmLower);
-  if (question && !(await confirmed(form.querySelector("button").textContent, question))) return;
-  await attempt(form, async () => {
-    if (form.dataset.body && method !== "POST") await refresh(); // it replaces a list, which others may have changed
-    if (!form.isConnected) throw new Error("That has changed in the meantime, so nothing was done.");
+  const request = (query = "") => {
     const body = JSON.parse(form.dataset.body ?? "{}");
     if (append) body[append].push(values);
     else Object.assign(body, values);
-    const response = await call(method, url, method === "DELETE" ? undefined : body);
+    return call(method, url + query, method === "DELETE" ? undefined : body);
+  };
+  await attempt(form, async () => {
+    const { confirm, dryRun } = form.dataset, lines = confirm ? [confirm] : [];
+    if (dryRun !== undefined) {
+      const { summary, steps, obstacles } = await (await request("?dry_run=true")).json();
+      if (dryRun !== "lazily" || steps.length || obstacles.length) lines.push(...summary);
+    }
+    if (lines.length && !(await confirmed(form.querySelector("button").textContent, lines))) return;
+    if (form.dataset.body && method !== "POST") await refresh(); // it replaces a list, which others may have changed
+    if (!form.isConnected) throw new Error("That has changed in the meantime, so nothing was done.");
+    const response = await request();
+    if (url === "/console/sign-out") sessionStorage.clear();
     if (then) return location.replace(then);
     const reply = await response.json();
     if (reply.key) showKey(reply.key);
     await refresh();
     form.reset();
-    if (done) toast(done);
+    if (done) toast(url.endsWith("/warm") ? afterWarming(reply, done) : done);
   });
 }
 
@@ -60,7 +70,7 @@ export async function attempt(form, work) {
   try {
     await work();
   } catch (error) {
-    if (!showError(form, error)) toast(error.message.replaceAll("`", ""), "bad");
+    if (!showError(form, error)) toast(error.message, "bad");
   } finally {
     form.ariaBusy = null;
   }
@@ -79,8 +89,8 @@ export function showError(form, error) {
   const note = field?.closest("label").querySelector(".error");
   if (!note) return false;
   const inDays = (seconds) => (field.dataset.as === "days" ? seconds / 86400 : seconds);
-  const text = error.message.replace(/\d{6,}/, inDays).replace(/^`[\w.\[\]()', -]+`: /, "").replaceAll("`", "");
-  note.textContent = text[0].toUpperCase() + text.slice(1);
+  const text = error.message.replace(/\d{6,}/, inDays).replace(/^`[\w.\[\]()', -]+`: /, "");
+  say(note, text[0].toUpperCase() + text.slice(1));
   field.ariaInvalid = "true";
   field.focus();
   return true;
@@ -90,22 +100,21 @@ let toastTimer;
 
 export function toast(text, level = "") {
   const note = document.getElementById("toast");
-  Object.assign(note, { textContent: text, className: `notice ${level}`, hidden: false });
+  Object.assign(say(note, text), { className: `notice ${level}`, hidden: false });
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => (note.hidden = true), level ? 12_000 : 4000);
 }
 
-/** Unless both values are numbers, a change may be one downwards. */
-function lowers(form, values) {
-  return Object.entries(values).some(([name, value]) => {
-    const before = form.elements.namedItem(name)?.defaultValue;
-    return !(before && typeof value === "number" && value >= Number(before));
-  });
+function afterWarming({ id, status, progress }, done) {
+  return status === "hot" ? `${id} is hot.` : progress && !progress.startsWith("asleep") ? `${id}: ${progress}.` : done;
 }
 
-function confirmed(action, question) {
-  const dialog = document.getElementById("confirm");
-  dialog.querySelector("p").textContent = question;
+function confirmed(action, [first, ...rest]) {
+  const dialog = document.getElementById("confirm"), list = dialog.querySelector("ul");
+  say(dialog.querySelector("p"), first);
+  list.replaceChildren();
+  for (const line of rest) say(add(list, "li"), line);
+  list.hidden = !rest.length;
   dialog.querySelector("[value=yes]").textContent = `Yes, ${action.toLowerCase()}`;
   dialog.returnValue = "";
   dialog.showModal();

@@ -172,9 +172,11 @@ class OidcClient:
         except OAuthError as error:
             if error.error in _REFUSALS:
                 raise Refused(error.error) from None
-            raise self._failure(f"it answered {str(error.error)[:100]}. Check the client's settings there.") from None
+            raise self._failure(
+                f"it answered {str(error.error)[:100]}. Check `client_id`, `client_secret` and its grants."
+            ) from None
         except httpx2.HTTPStatusError as error:
-            raise self._failure(f"it answered {error.response.status_code}.") from None
+            raise self._failure(f"{error.request.url} answered {error.response.status_code}.") from None
         except (httpx2.HTTPError, ValueError, AttributeError, TimeoutError) as error:
             raise self._failure(f"no usable answer ({type(error).__name__}).") from None
 

@@ -91,7 +91,7 @@ async def _check_without_the_database(settings: Settings) -> AsyncIterator[Findi
     if settings.auth.globus:
         yield await attempt("Globus Auth", asyncio.to_thread(Registration(settings.auth.globus).verify))
     for name in settings.auth.oidc:
-        yield await attempt(f"identity provider {name}", _provider(OidcProvider(name, settings.auth)))
+        yield await attempt(f"identity provider {name}", _provider(OidcProvider(name, settings.auth), settings))
     if settings.tls:
         yield await attempt("TLS", _tls(settings))
     for name, model in settings.models.items():
@@ -183,7 +183,7 @@ async def _server(server: Server, name: str, model: Model) -> str:
     return "healthy"
 
 
-async def _provider(provider: OidcProvider) -> str:
+async def _provider(provider: OidcProvider, settings: Settings) -> str:
     try:
         published = await provider.client.look()
         with suppress(Refused):  # which shows that it knows the client
@@ -193,7 +193,9 @@ async def _provider(provider: OidcProvider) -> str:
         await provider.client.device_code(secrets.token_urlsafe(48))
     except (IdentityUnavailable, Refused) as failure:
         raise HotpoolError(f"It failed: {failure}") from None
-    return f"it knows the client. Its redirect must be <public_url>/console/{provider.path}/callback"
+    redirect = f"{settings.public_url or '<public_url, which is not set>'}/console/{provider.path}/callback"
+    everyone = "" if settings.auth.allow else ". Without `auth.allow`, everyone with an account there may enter"
+    return f"it knows the client. Its redirect must be {redirect}{everyone}"
 
 
 async def _tool_server(server: McpServer) -> str:

@@ -1,13 +1,12 @@
-"""Installs the provider."""
-
 import shutil
 import subprocess
+from pathlib import Path
 
-from tests.support.oidc import HERE, INSTALLED
+from tests.support.npm import INSTALLED
 
 INSTALLED.mkdir(parents=True, exist_ok=True)
 for name in ("package.json", "package-lock.json"):
-    shutil.copy(HERE / name, INSTALLED)
+    shutil.copy(Path(__file__).with_name(name), INSTALLED)
 subprocess.run(
     ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"], cwd=INSTALLED, check=True
 )

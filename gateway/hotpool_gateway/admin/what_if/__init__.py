@@ -1,0 +1,1 @@
+"""The deployment's own load, replayed in the simulator with other settings."""

@@ -1,0 +1,3 @@
+from hotpool_gateway.admin.what_if.worker import main
+
+main()
