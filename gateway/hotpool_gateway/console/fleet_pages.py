@@ -21,6 +21,7 @@ router = APIRouter(prefix="/console/admin")
 
 _RANGES = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY}
 _MOST_DECISIONS, _MOST_ENDED, _MOST_LANES = 2000, 15, 60
+_SHORTEST_AXIS = 60
 _HEAT = ("starting", "hot", "cold")
 
 
@@ -50,7 +51,8 @@ async def job_timeline(api: SessionApi, range: Literal["1h", "6h", "24h", "7d"] 
     shown = sorted(jobs, key=lambda job: (-(job["ended_at"] or now), -job["created_at"]))[:_MOST_LANES]
     since = min([now - seconds, *(job["created_at"] for job in shown)])
     decisions = await api.rows("/admin/v1/decisions", cluster=cluster, since=since, limit=_MOST_DECISIONS)
-    axis = Timeline([{"time": now - seconds}, {"time": now + seconds / 5}], 60, zone_of(api.request))
+    past = min(seconds, max([_SHORTEST_AXIS, *(now - job["created_at"] for job in shown)]))
+    axis = Timeline([{"time": now - past}, {"time": now + past / 5}], 1, zone_of(api.request))
     is_cut = len(jobs) > len(shown) or replicas["has_more"] or len(decisions) == _MOST_DECISIONS
     clusters = [("", "All clusters"), *((each["name"],) * 2 for each in await api.rows("/admin/v1/clusters"))]
     choices = {"range": range, "ranges": [(name, name) for name in _RANGES], "cluster": cluster, "clusters": clusters}

@@ -8,7 +8,7 @@ from hotpool_core.calendar import DAY, HOUR
 from hotpool_core.charts import round_up
 from hotpool_gateway.console.api_client import Json
 
-_TICK_STEPS = (900, HOUR, 2 * HOUR, 6 * HOUR, DAY, 2 * DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
+_TICK_STEPS = (60, 300, 900, HOUR, 2 * HOUR, 6 * HOUR, DAY, 2 * DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
 _MOST_TICKS = 6
 
 
