@@ -1,6 +1,7 @@
 """What an admin's action would lead to: the policy's own steps, on a copy of the fleet in which nothing takes time."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,6 +9,7 @@ from hotpool_core.settings import Settings
 from hotpool_scheduler.decisions import Decision, Hold, Sleep, Start, StartJob, Stop, StopJob, Wake
 from hotpool_scheduler.fleet import ClusterState, Demand, Snapshot, as_steered, cluster_state
 from hotpool_scheduler.policy import Policy
+from hotpool_scheduler.records import ReplicaRecord
 from hotpool_scheduler.simulation.clock import Clock
 from hotpool_scheduler.simulation.jobs import Jobs
 from hotpool_scheduler.simulation.scenario import Scenario
@@ -27,7 +29,7 @@ class Course:
 async def dry_run(
     settings: Settings, before: Snapshot, after: Snapshot, now: float, first: Sequence[Stop] = ()
 ) -> Course:
-    """The action turns `before` into `after`, and stops `first`. What would happen anyway is left out."""
+    """The action turns `before` into `after`, and stops `first`. Steps that would come anyway are left out."""
     anyway, course = await _course(settings, before, now, ()), await _course(settings, after, now, first)
     expected = [_gist(step) for step in anyway.steps]
     steps = []
@@ -37,7 +39,11 @@ async def dry_run(
         else:
             steps.append(step)
     holds = [hold for hold in course.holds if hold not in anyway.holds]
-    return replace(course, steps=steps, holds=holds, interrupted=course.interrupted - anyway.interrupted)
+    # A model that would stop answering anyway is named only if the action touches it, or keeps it from returning.
+    touched = {step.replica.model for step in steps if isinstance(step, Stop | Sleep)} | (
+        anyway.serving - course.serving
+    )
+    return replace(course, steps=steps, holds=holds, interrupted=course.interrupted - (anyway.interrupted - touched))
 
 
 async def _course(configured: Settings, snapshot: Snapshot, now: float, first: Sequence[Stop]) -> Course:
@@ -52,12 +58,23 @@ async def _course(configured: Settings, snapshot: Snapshot, now: float, first: S
     ended_jobs = [job for job in snapshot.jobs if job.ended_at is not None]
     ended_replicas = [replica for replica in snapshot.replicas if replica.ended_at is not None]
 
-    def serving() -> set[str]:
-        return {
-            replica.record.model for replica in jobs.replicas.values() if replica.serving and replica.record.job.managed
-        }
+    def answering() -> list[ReplicaRecord]:
+        ready = (replica.record for replica in jobs.replicas.values() if replica.serving)
+        return [record for record in ready if record.job.id not in snapshot.unlinked_since]
 
-    at_first = {model for model in serving() if not snapshot.demand.get(model, Demand()).outside_replicas}
+    def serving() -> set[str]:
+        return {record.model for record in answering()} | {model for model, count in servers.items() if count > 0}
+
+    def on_nodes() -> Counter[str]:
+        """That operators have started. The scheduler knows them as outside replicas, like servers at a URL."""
+        return Counter(record.model for record in answering() if not record.job.managed)
+
+    def demand() -> dict[str, Demand]:
+        nodes = on_nodes()
+        return {m: replace(each, outside_replicas=servers[m] + nodes[m]) for m, each in snapshot.demand.items()}
+
+    servers = Counter({model: each.outside_replicas for model, each in snapshot.demand.items()}) - on_nodes()
+    at_first = serving()
     decisions: Sequence[Decision] = [stop for stop in first if stop.replica.id in jobs.replicas]
     for number in range(_MOST_STEPS):
         course.holds = [each for each in decisions if isinstance(each, Hold)]
@@ -72,7 +89,7 @@ async def _course(configured: Settings, snapshot: Snapshot, now: float, first: S
         replicas = [*ended_replicas, *(replica.record for replica in jobs.replicas.values())]
         present = replace(snapshot, jobs=[*ended_jobs, *(job.record for job in jobs.live.values())], replicas=replicas)
         await asyncio.sleep(0.001)  # in a large fleet, each step holds the event loop a while
-        decisions = policy.decide(present, clock.now)
+        decisions = policy.decide(replace(present, demand=demand()), clock.now)
     course.serving = serving()
     course.asleep = {replica.record.model for replica in jobs.replicas.values() if replica.record.wanted_asleep}
     return course

@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 
 from hotpool.batch import converter
 from hotpool.batch.options import Options
+from hotpool_core.textfiles import BadFile
+from hotpool_gateway.console.sessions import csrf_token
 from tests.support.browser import flaws, only_refusals, press, sign_in
 
 ROWS = [["Title", "Abstract text"], *([f"Owls {n}", f"=Barn owls, <b>{n}</b>; and more"] for n in range(7))]
@@ -45,17 +47,31 @@ def choose(page, name, content):
     [
         ("a.csv", as_csv(ROWS)),
         ("a.csv", as_csv([["Papers, 2026"], [], *ROWS], ";")),
-        ("a.csv", b"Papers, as exported on 3 May, by the lab\n" + as_csv(ROWS)),
+        ("a.csv", b"Papers\n" + as_csv(ROWS)),
         ("a.tsv", as_csv(ROWS, "\t").decode().encode("utf-16")),
         ("a.xlsx", as_workbook([["Papers"], [], *ROWS])),
         ("a.json", json.dumps([dict(zip(ROWS[0], row, strict=True)) for row in ROWS[1:]]).encode()),
     ],
-    ids=["plain", "semicolons and a title", "a wide title", "UTF-16", "a workbook", "JSON"],
+    ids=["plain", "semicolons and a title", "a title", "UTF-16", "a workbook", "JSON"],
 )
 def test_the_columns_are_found_before_anyone_has_named_them(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     table = converter.look(str(tmp_path / name), Options())
     assert (table["columns"], table["rows"][0][0]) == (ROWS[0], "Owls 0")
+
+
+@pytest.mark.parametrize("save", [as_csv, as_workbook])
+def test_no_row_is_taken_for_the_header_of_a_table_that_is_odd(tmp_path, save):
+    def look(rows, **options):
+        (file := tmp_path / ("a.csv" if save is as_csv else "a.xlsx")).write_bytes(save(rows))
+        return converter.look(str(file), Options(keep=["*"], **options))["columns"]
+
+    sparse = [[*ROWS[0], "Comments"], *ROWS[1:]]
+    assert look(sparse) == sparse[0]
+    assert look([["Site", "Comments"], *([row[0]] for row in ROWS[1:]), ["last", "fine"]]) == ["Site", "Comments"]
+    assert look([["Exported", "3 May", "by the lab"], [], [], [], *ROWS], template="{title}") == ROWS[0]
+    with pytest.raises(BadFile, match="`notes` twice"):
+        look([["Notes", "Notes"], *ROWS[1:]])
 
 
 @pytest.mark.slow
@@ -108,3 +124,18 @@ def test_a_table_that_cannot_be_read_says_why_and_what_to_do(page, gateway):
     page.get_by_label("Encoding of a text").select_option("cp1252")
     expect(page.locator("#preview td")).to_have_text(["José", "café"])
     only_refusals(page, 400)
+
+
+def test_a_little_text_cannot_make_the_console_answer_with_very_much(gateway):
+    browser = gateway.http_as(None)
+    browser.post("/console/sign-in", json={"key": gateway.key}).raise_for_status()
+    browser.headers["x-csrf-token"] = csrf_token(browser.cookies["hotpool_session"])
+    wide = "|a" * 200 + "\n" + "|-" * 200 + "\n" + "a\n" * 300
+    assert browser.post("/console/markdown", json={"text": wide}).status_code == 413
+    linked = f"[a]: http://example.org/{'x' * 9000}\n\n" + "[a] " * 2000
+    assert len(browser.post("/console/markdown", json={"text": linked}).content) < 2 * len(linked)
+    table = gateway.openai.files.create(file=("a.csv", as_csv([["a"], *[["x" * 100_000]] * 5])), purpose="user_data")
+    assert (
+        browser.post(f"/console/tables/{table.id}/sample", json={"model": "m", "template": "{a}" * 50}).status_code
+        == 413
+    )

@@ -4,6 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from hotpool_core.replicas import State
+from hotpool_core.settings import parse
+from hotpool_scheduler.decisions import Stop
+from hotpool_scheduler.dry_run import dry_run
+from hotpool_scheduler.fleet import Demand, Snapshot
+from hotpool_scheduler.records import JobRecord, ReplicaRecord
 from tests.support.waiting import eventually
 
 
@@ -26,7 +32,8 @@ def actions_after(gateway, model, path, count):
     gateway.http.post(f"/admin/v1/{path}").raise_for_status()
 
     def later():
-        return [each["action"] for each in gateway.get("/admin/v1/decisions", model=model)["data"][::-1][before:]]
+        new = gateway.get("/admin/v1/decisions", model=model)["data"][::-1][before:]
+        return [each["action"] for each in new if each["action"] != "hold"]
 
     eventually(lambda: len(later()) >= count)
     return later()[:count]
@@ -111,3 +118,16 @@ def test_a_reservation_in_the_file_applies_after_one_was_added_and_removed(gatew
     models = gateway.settings["models"]
     gateway.reload(models=models | {"only": models["only"] | {"replicas": {"reservations": [one]}}})
     assert len(gateway.get("/admin/v1/models/only")["reservations"]) == 1
+
+
+async def test_an_operators_node_counts_as_a_replica_and_one_without_a_link_does_not():
+    def ready(name, **job):
+        record = JobRecord(id=name, cluster="local", created_at=0, started_at=0, joined_at=0, **job)
+        return ReplicaRecord(id=name, model="m", job=record, state=State.READY, created_at=0, ready_at=1)
+
+    node, unlinked = ready("r-node", managed=False), ready("r-unlinked")
+    fleet = Snapshot(
+        [node, unlinked], {"m": Demand(outside_replicas=1)}, [node.job, unlinked.job], unlinked_since={unlinked.id: 5}
+    )
+    course = await dry_run(parse("models: {m: }"), fleet, fleet, 10, [Stop(node, "drained")])
+    assert course.interrupted == {"m"}

@@ -74,7 +74,7 @@ async def test_the_example_for_the_agents_sdk_gets_the_answer(signed_in):
 
 
 def test_the_example_for_an_mcp_client_calls_a_tool(gateway, signed_in, capsys):
-    exec(blocks("docs/using/mcp.md", "python")[0].replace("https://hotpool.example.org", gateway.url), {})
+    exec(blocks("docs/using/mcp.md", "python")[0].replace("https://inference.example.org", gateway.url), {})
     assert "owls-1" in capsys.readouterr().out
 
 

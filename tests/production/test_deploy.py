@@ -38,9 +38,9 @@ def test_systemd_has_no_complaint_about_the_units(tmp_path):
 @pytest.mark.slow
 def test_a_real_prometheus_scrapes_a_gateway_and_answers_every_query(lab):
     program, port = require("prometheus"), free_port()
-    models = {"m": lab.model(replicas={"min": 2}), "idle": lab.sleeper(replicas={"min": 0, "idle": "1s"})}
+    models = {"m": lab.model(replicas={"min": 1}), "idle": lab.sleeper(replicas={"min": 0, "idle": "1s"})}
     models["cut"] = {"urls": [lab.engine("--name", name, "--weights", "w").url for name in ("e0", "e1")]}
-    gateway = lab.serve(hot=False, clusters={"local": {"pool": {"gpus": 2}}}, models=models, redis=Redis(lab).url)
+    gateway = lab.serve(hot=False, clusters={"local": {"pool": {"gpus": 4}}}, models=models, redis=Redis(lab).url)
     shutil.copytree(DEPLOY / "prometheus", folder := lab.folder / "prometheus")
     (folder / "hotpool.key").write_text(gateway.create_key("prometheus", metrics=True))
     settings = (folder / "prometheus.yaml").read_text().replace("https", "http").replace("15s", "1s")
@@ -60,8 +60,9 @@ def test_a_real_prometheus_scrapes_a_gateway_and_answers_every_query(lab):
     unanswered |= {name for alert in alerts for name in re.findall(r"hotpool_\w+", alert)}
 
     def all_answered():
-        for model in models:
-            gateway.chat(model, stream=True, script={"fault": "abort", "fault_after": 3, "only_on": "e0"})
+        gateway.chat("m", stream=True)
+        gateway.chat("idle", stream=True)
+        gateway.chat("cut", stream=True, script={"fault": "abort", "fault_after": 3, "only_on": "e0"})
         unanswered.difference_update([query for query in unanswered if answer(query)])
         return not unanswered
 

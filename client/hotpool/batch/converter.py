@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 import resource
+import signal
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -21,7 +22,7 @@ from hotpool.batch import labels, outputs
 from hotpool.batch.disks import Disk, InputFile
 from hotpool.batch.inputs import make_items, read_records, records_in
 from hotpool.batch.options import EVERY_COLUMN, Options, Wanted
-from hotpool.batch.plan import write_plan
+from hotpool.batch.plan import UNSENT, write_plan
 from hotpool.batch.records import Record, as_text
 from hotpool.batch.results import FileGone, Results
 from hotpool_core.batch_format import BatchLimits
@@ -41,6 +42,7 @@ class Order(msgspec.Struct):
     action: Literal["look", "sample", "plan", "write"]
     folder: str  # which has the files
     name: str  # of the table that is read or written
+    seconds: int = 0  # after which it ends, even if the gateway has
     options: Options = Options()
     limits: BatchLimits | None = None
     batch: dict[str, Any] = {}
@@ -60,30 +62,10 @@ class _Header(Wanted):
 
 
 def look(name: str, options: Options) -> dict[str, Any]:
-    """Nobody has named a column yet. So the header is the first of the widest rows that the rows below it fit."""
-
-    def first_records(header: _Header) -> list[Record]:
-        return list(itertools.islice(records_in(InputFile(Disk(), name), options, header, alone=True), _JUDGED))
-
-    def width(row: tuple[str, ...]) -> int:
-        return max((place for place, cell in enumerate(row, 1) if cell), default=0)
-
-    try:
-        records = first_records(probe := _Header(None))  # some kinds of file have no header
-    except BadFile as failure:
-        if isinstance(failure, NotUnicode) or not any(map(width, probe.offered)):
-            raise
-        records = []
-        widest_first = sorted(dict.fromkeys(probe.offered[: 4 * _HEADERS_TRIED]), key=lambda row: -width(row))
-        for row in widest_first[:_HEADERS_TRIED]:
-            with suppress(BadFile):
-                found = first_records(_Header(row))
-                if _fit(
-                    [[] if each.problem else list(map(as_text, each.values.values())) for each in found], width(row)
-                ):
-                    records = found
-                    break
-                records = records or found
+    """With a `template`, the header is the row that has its column."""
+    records = (
+        _first_records(name, options, Wanted(options)) if options.template else _under_a_likely_header(name, options)
+    )
     columns = list(dict.fromkeys(column for record in records for column in record.values if column))
     if not columns:
         raise BadFile(records[0].problem if records and records[0].problem else "It has no rows under a header.")
@@ -91,11 +73,39 @@ def look(name: str, options: Options) -> dict[str, Any]:
     return {"columns": columns, "rows": rows}
 
 
-def _fit(rows: list[list[str]], width: int) -> bool:
-    """Under a title that a comma happens to split, the real header is one cell that has its own separators."""
-    first = list(filter(None, rows[0])) if rows else []
-    is_unsplit = width > 1 and len(first) == 1 and bool(re.search("[;,\t]", first[0]))
-    return not is_unsplit and 2 * sum(any(row[width - 1 :]) for row in rows) > len(rows)
+def _first_records(name: str, options: Options, wanted: Wanted) -> list[Record]:
+    return list(itertools.islice(records_in(InputFile(Disk(), name), options, wanted, alone=True), _JUDGED))
+
+
+def _under_a_likely_header(name: str, options: Options) -> list[Record]:
+    """The first row that is not plainly a title. In doubt it is an earlier one, since a later would lose rows."""
+    try:
+        return _first_records(name, options, probe := _Header(None))  # some kinds of file have no header
+    except BadFile as failure:
+        if isinstance(failure, NotUnicode) or not (rows := list(filter(_width, probe.offered))):
+            raise
+    for place, row in enumerate(rows[:_HEADERS_TRIED]):
+        next_two = rows[place + 1 : place + 3]
+        if _width(row) > 1 and not (next_two and all(_width(other) > _width(row) for other in next_two)):
+            records = _first_records(name, options, _Header(row))
+            if _are_split_well(records):
+                return records
+    return _first_records(name, options, _Header(rows[0]))
+
+
+def _width(row: tuple[str, ...]) -> int:
+    return max((place for place, cell in enumerate(row, 1) if cell), default=0)
+
+
+def _are_split_well(records: list[Record]) -> bool:
+    """Under a title that a comma happens to split, the rows are too wide, or are one cell with other separators."""
+    rows = [[text for text in map(as_text, record.values.values()) if text] for record in records]
+    if not rows or (len(rows[0]) == 1 and re.search("[;\t]", rows[0][0])):
+        return False
+    fitting = (
+        len(row) > 1 and "more cells" not in (each.problem or "") for row, each in zip(rows, records, strict=True)
+    )
+    return 2 * sum(fitting) > len(rows)
 
 
 def sample(name: str, options: Options) -> dict[str, Any]:
@@ -121,6 +131,8 @@ def plan(name: str, options: Options, limits: BatchLimits) -> dict[str, Any]:
         raise HotpoolError("This table is too large for one batch. `hotpool batch run` splits it.")
     rows = made.rows and str(folder / made.rows)
     own = {labels.DIGEST: made.digest, labels.NAME: made.name}
+    if unsent := made.remarks.get(UNSENT):
+        own[labels.UNSENT] = str(unsent[0])
     return {"requests": str(folder / made.parts[0]), "rows": rows, "endpoint": made.endpoint, "labels": own}
 
 
@@ -154,6 +166,7 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
     try:
         order = msgspec.json.decode(sys.stdin.buffer.read(), type=Order)
+        signal.alarm(order.seconds)
         os.chdir(order.folder)
         answer: dict[str, Any] = {"result": _carry_out(order)}
     except (HotpoolError, msgspec.ValidationError) as error:

@@ -9,6 +9,7 @@ ROWS = "hotpool_rows"  # the file of `rows.py`, which the service keeps as long 
 DIGEST = "hotpool_digest"  # of the first run's files, by which the same call finds it again
 CLUSTER = "hotpool_cluster"  # where its input lies
 NAME = "file"  # for the console
+UNSENT = "hotpool_unsent"  # likewise: how many records had no request
 
 
 def label(batch: Batch, name: str) -> str:

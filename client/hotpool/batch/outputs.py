@@ -34,7 +34,7 @@ class Tally(msgspec.Struct):
     never_sent: int = 0  # of the failed, which no retry helps
     short: int = 0  # of the answered: plain text that its limit ended
     escaped: int = 0  # cells
-    out_of_budget: str = ""  # the service's words, if lines failed for that
+    first_error: str = ""
     lacks_rows: bool = False
     provenances: dict[str, int] = {}  # how many answers each gave
 
@@ -43,8 +43,7 @@ class Tally(msgspec.Struct):
             if result.error:
                 self.failed += 1
                 self.cut += result.error.get("code") == CUT
-                if result.error.get("code") == "insufficient_quota":
-                    self.out_of_budget = str(result.error.get("message"))
+                self.first_error = self.first_error or str(result.error.get("message"))[:500]
                 self.never_sent += not result.line
             else:
                 self.answered += 1

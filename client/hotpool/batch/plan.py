@@ -17,6 +17,7 @@ from hotpool.batch.rows import RowsWriter
 from hotpool_core.batch_format import BatchLimits
 from hotpool_core.errors import HotpoolError
 
+UNSENT = "records that fail without being sent"  # a remark
 Report = Callable[[str], None]
 
 _BYTES_PER_TOKEN, _TOKENS_PER_IMAGE = 4, 1000
@@ -66,7 +67,7 @@ def write_plan(
                 parts.add(item.line)
                 _count(plan, item, item.request)
             else:
-                _remark(plan, "records that fail without being sent", f"{item.record.place}: {item.failure}")
+                _remark(plan, UNSENT, f"{item.record.place}: {item.failure}")
             if item.record.remark:
                 _remark(plan, item.record.remark, item.record.place)
             rows.add(item)

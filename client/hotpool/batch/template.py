@@ -48,7 +48,7 @@ class Template:
         if beside_an_image:
             return prompt
         if self.columns and not any(_text_of(record, name).strip() for name in self.columns):
-            raise BadFile("This record is empty in every column that --template names.")
+            raise BadFile("This record is empty in every column that the prompt uses.")
         if not self.columns and not any(column_key(place) in record for place in self.places):
             raise BadFile("--template names none of this record's columns, so every prompt would be the same.")
         return prompt

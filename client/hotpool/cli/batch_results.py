@@ -104,8 +104,8 @@ def say_problems(run: Run) -> None:
 
 
 def _say_more(tally: outputs.Tally) -> None:
-    if tally.out_of_budget:
-        say(f"A budget ran out. {printable(tally.out_of_budget)}")
+    if tally.first_error:
+        say(f"The first failure: {printable(tally.first_error)}")
     if tally.cut:
         say(f"Failed because the answer was cut at its limit: {tally.cut:,}. A retry raises that limit.")
     if tally.never_sent:

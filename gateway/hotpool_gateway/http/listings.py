@@ -50,7 +50,11 @@ def json_listing(pages: AsyncIterator[Rows], **others: Any) -> Response:
     return StreamingResponse(text(), media_type="application/json")
 
 
-def csv_listing(pages: AsyncIterator[Rows], cell: Callable[[str, Any], Any], filename: str) -> Response:
+def csv_listing(
+    pages: AsyncIterator[Rows], cell: Callable[[str, Any], Any], filename: str, if_empty: Sequence[str] = ()
+) -> Response:
+    """`if_empty` is the header of a listing without rows."""
+
     async def text() -> AsyncIterator[str]:
         is_first = True
         async for rows in pages:
@@ -59,6 +63,8 @@ def csv_listing(pages: AsyncIterator[Rows], cell: Callable[[str, Any], Any], fil
             writer.writerows(map(cell, row, row.values()) for row in rows)
             yield lines.getvalue()
             is_first = False
+        if is_first and if_empty:
+            yield ",".join(if_empty) + "\r\n"
 
     headers = {"content-disposition": f'attachment; filename="{filename}"'}
     return StreamingResponse(text(), media_type="text/csv", headers=headers)

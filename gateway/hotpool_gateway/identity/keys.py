@@ -196,7 +196,11 @@ class Keys:
         """Revoke a key, if it meets the conditions, with the keys that it made. It works on every released schema."""
         named = sa.select(keys.c.id).where(keys.c.id == key_id, *conditions)
         if not key_id.isprintable() or not await self._database.read(named):
-            raise ApiError(404, "There is no such key. `hotpool keys list` gives their ids.", code="key_not_found")
+            raise ApiError(
+                404,
+                "There is no such key. `hotpool keys list` or `projects keys` gives their ids.",
+                code="key_not_found",
+            )
         family = (keys.c.id == key_id) | (keys.c.parent_id == key_id)
         async with self._database.write() as connection:
             update = keys.update().where(family, keys.c.revoked_at.is_(None)).values(revoked_at=time.time())

@@ -112,7 +112,7 @@ class Parts:
         self._batch_runner = Runner(self._batches, self.controller.note_backlogs)
         self._reach = Reach(self._sites.runner, public_url, vault.derive("errands"))
         self.sessions = Sessions(database)
-        self._replays, self._converters = asyncio.Lock(), Converters()
+        self._replays, self._converters = asyncio.Lock(), Converters(deployment)
         self._provenances = Provenances(database)
         self._own_chores.append((1, self._provenances.store))
 
@@ -137,7 +137,15 @@ class Parts:
         self._make_app(settings)
 
     def chores(self) -> Chores:
-        parts = (self.controller, self.member, self.identity, self.accounting, self.agents, self._batches)
+        parts = (
+            self.controller,
+            self.member,
+            self.identity,
+            self.accounting,
+            self.agents,
+            self._batches,
+            self._converters,
+        )
         return [*self._own_chores, *(chore for part in parts for chore in part.chores())]
 
     async def leaders_work(self) -> None:

@@ -40,7 +40,7 @@ class Announcement(BaseModel):
     cluster: str
     start: datetime
     end: datetime
-    offline: list[str] = Field(description="The models that have no other cluster for all of that time.")
+    offline: list[str] = Field(description="The models that then have no other cluster, for some or all of the time.")
 
 
 class ServiceStatus(BaseModel):

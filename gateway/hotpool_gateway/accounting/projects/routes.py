@@ -12,7 +12,7 @@ from hotpool_core.settings.values import nearest
 from hotpool_gateway.accounting.limits.limiter import Limiter
 from hotpool_gateway.accounting.limits.projects import Cap
 from hotpool_gateway.accounting.projects.caps import Caps
-from hotpool_gateway.accounting.projects.statements import Month, Statements, period_of
+from hotpool_gateway.accounting.projects.statements import LINE, Month, Statements, period_of
 from hotpool_gateway.accounting.usage.listings import Format, listing
 from hotpool_gateway.accounting.usage.reports import Json, Selection, UsageReports
 from hotpool_gateway.http.listings import converted, in_pages, json_listing
@@ -144,7 +144,7 @@ def projects_router(
         ):  # it may have been removed
             membership.require_manager(caller, project)
         lines, totals = await statements.of(project, query.month)
-        return listing(in_pages(lines), query.format, f"{project}-{totals['month']}.csv", **totals)
+        return listing(in_pages(lines), query.format, f"{project}-{totals['month']}.csv", LINE, **totals)
 
     @router.get("/admin/v1/statements")
     async def all_statements(query: Annotated[StatementQuery, Query()]) -> Response:

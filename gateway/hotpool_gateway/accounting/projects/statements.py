@@ -24,6 +24,7 @@ Month = Annotated[str | None, AfterValidator(_month), Field(description="Such as
 
 _COUNTS = ("requests", "input_tokens", "output_tokens")
 _DIGITS = 6
+LINE = ("month", "project", "name", "person", "model", "cluster", *_COUNTS, "gpu_hours")
 
 
 def period_of(month: str | None) -> Period:
@@ -57,9 +58,8 @@ class Statements:
         _, idle = await self._by_cluster(period)
         used = await self._sums(Selection(project=project, **dict(period)), ["person", "model", "cluster"])
         heading = {"month": _name(period), "project": project}
-        shown = "name", "person", "model", "cluster", *_COUNTS, "gpu_hours"
         rows = [*sorted(used, key=lambda row: row["name"]), *(row for row in idle if row["project"] == project)]
-        return [heading | {name: row[name] for name in shown} for row in rows], heading | _totals(rows)
+        return [heading | {name: row[name] for name in LINE[2:]} for row in rows], heading | _totals(rows)
 
     async def _sums(self, selection: Selection, by: list[Dimension]) -> list[Json]:
         """Only answered requests count. Those that were refused cost nothing, and get no line."""

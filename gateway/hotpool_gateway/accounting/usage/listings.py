@@ -1,6 +1,6 @@
 """Rows of usage, as JSON or as CSV."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -12,9 +12,16 @@ from hotpool_gateway.http.listings import Rows, csv_listing, json_listing
 Format = Literal["json", "csv"]
 
 
-def listing(pages: AsyncIterator[Rows], format: Format, filename: str = "usage.csv", /, **beside: Any) -> Response:
+def listing(
+    pages: AsyncIterator[Rows],
+    format: Format,
+    filename: str = "usage.csv",
+    columns: Sequence[str] = (),
+    /,
+    **beside: Any,
+) -> Response:
     """Only JSON has what is `beside` the rows."""
-    return json_listing(pages, **beside) if format == "json" else csv_listing(pages, _cell, filename)
+    return json_listing(pages, **beside) if format == "json" else csv_listing(pages, _cell, filename, columns)
 
 
 def _cell(column: str, value: Any) -> Any:

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import Any
 
 import msgspec
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -19,6 +19,7 @@ from hotpool_gateway.admin.clusters import Size
 from hotpool_gateway.admin.models import Overrides, checked
 from hotpool_gateway.admin.what_if.worker import Order
 from hotpool_gateway.control.controller import Controller
+from hotpool_gateway.http.bodies import ClientLeft
 from hotpool_gateway.http.children import python_child
 from hotpool_gateway.identity.caller import CurrentCaller
 from hotpool_gateway.routing.catalog import Catalog
@@ -66,7 +67,7 @@ def what_if_router(
                     last = {"error": f"The replay took over {_LONGEST // 60} minutes. Choose fewer days."}
         yield last
 
-    async def answer(wanted: Replay, change: Change | None) -> Response:
+    async def answer(request: Request, wanted: Replay, change: Change | None) -> Response:
         await reports.flush()
         lines = lines_of(Order(settings, wanted.days, change))
 
@@ -77,13 +78,16 @@ def what_if_router(
 
         if wanted.stream:
             return StreamingResponse(text(), media_type="application/x-ndjson", headers={"x-accel-buffering": "no"})
-        *_, last = [line async for line in lines]
+        async with aclosing(lines):
+            async for line in lines:
+                if "progress" in (last := line) and await request.is_disconnected():
+                    raise ClientLeft
         if "error" in last:
             raise ApiError(last.get("status", 400), last["error"], code="replay_failed")
         return JSONResponse(last["result"])
 
     @router.post("/what-if")
-    async def what_if(wanted: WhatIf, caller: CurrentCaller) -> Response:
+    async def what_if(wanted: WhatIf, caller: CurrentCaller, request: Request) -> Response:
         """Replay the last days' requests with the settings as they are, and with these changes. Nothing is saved."""
         await controller.reread_overrides()
         fleet, models, clusters = controller.view(), {}, {}
@@ -98,11 +102,11 @@ def what_if_router(
             clusters[name] = size.checked(settings.clusters[name], fleet.settings.clusters[name])
         if not any([*models.values(), *clusters.values()]):
             raise ApiError(400, "Change a setting first.", code="no_change")
-        return await answer(wanted, Change(models, clusters))
+        return await answer(request, wanted, Change(models, clusters))
 
     @router.post("/proposals")
-    async def proposals(wanted: Replay) -> Response:
+    async def proposals(wanted: Replay, request: Request) -> Response:
         """Try the changes that seem to save most, each alone, and give the best of those that do. Nothing is saved."""
-        return await answer(wanted, None)
+        return await answer(request, wanted, None)
 
     return router

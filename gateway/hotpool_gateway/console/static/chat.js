@@ -12,6 +12,7 @@ const [messages, composer, options, send, stop, clear] = ["messages", "composer"
 const RENDER_EVERY = 400;
 // A turn has a `role` and `content`. The model's has `thought`, `calls` and `note` too, and a tool's the call's `id`.
 let turns = [], running = null, invitation;
+let lastRender = Promise.resolve(); // the gateway takes one at a time
 
 const counts = (turn) => turn.role !== "assistant" || turn.content || turn.calls.length;
 
@@ -29,6 +30,9 @@ function openCall() {
 function request(more = []) {
   const { model, system, tools } = options.elements, prompt = system.value.trim() ? [{ role: "system", content: system.value.trim() }] : [];
   const body = { model: model.value, messages: [...prompt, ...[...turns, ...more].filter(counts).map(asMessage)], ...valuesOf(options) };
+  for (const { name } of options.querySelectorAll("[data-as=number]")) {
+    if (typeof body[name] === "string") throw Object.assign(new Error("It must be a number, such as 0.7 or 100."), { param: name });
+  }
   try {
     return tools.value.trim() ? { ...body, tools: JSON.parse(tools.value) } : body;
   } catch (error) {
@@ -51,7 +55,7 @@ function show(turn) {
   async function render() {
     for (rendering = true; rendered !== turn.content; await new Promise((resolve) => setTimeout(resolve, RENDER_EVERY))) {
       const asked = (rendered = turn.content);
-      const reply = await call("POST", "/console/markdown", { text: asked }).then((response) => response.json(), () => null);
+      const reply = await (lastRender = lastRender.then(() => call("POST", "/console/markdown", { text: asked })).then((response) => response.json()).catch(() => null));
       text.classList.toggle("markdown", Boolean(reply));
       following(() => (reply ? (text.innerHTML = reply.html) : (text.textContent = turn.content)));
     }

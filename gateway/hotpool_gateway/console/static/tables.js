@@ -3,7 +3,7 @@
 import { aboutTheFile, call, upload } from "./api.js";
 import { untilHot } from "./asking.js";
 import { add, addTable, say } from "./elements.js";
-import { attempt, valuesOf } from "./forms.js";
+import { attempt, toast, valuesOf } from "./forms.js";
 
 const [form, drop, preview, rest, columns, wanted, note, trial] = ["table", "drop", "preview", "rest", "columns", "wanted", "note", "trial"].map(
   (id) => document.getElementById(id),
@@ -14,6 +14,7 @@ const convert = async (action, options) => (await call("POST", `/console/tables/
 
 async function look() {
   const chooser = form.elements.file, [file] = chooser.files, { sheet, encoding } = valuesOf(form);
+  const named = form.elements.column.value.trim();
   if (!file) return;
   rest.hidden = true;
   for (const each of [preview, columns, trial, note]) each.replaceChildren();
@@ -24,11 +25,12 @@ async function look() {
     stored = { file, id: await upload(file, "user_data", document.getElementById("uploading")) };
   }
   add(preview, "p", "muted", "Reading it…");
-  const table = await convert("look", { sheet, encoding }).catch((error) => {
+  const table = await convert("look", { sheet, encoding, template: named ? `{${named}}` : undefined }).catch((error) => {
     document.getElementById("more").open ||= error.message.includes("under More");
     throw aboutTheFile(error);
   }).finally(() => preview.replaceChildren());
   addTable(preview, "Its first rows", table.columns.map((name) => ` ${name}`), table.rows);
+  add(preview, "small", "", "If these are not your columns, name one of them under More.");
   add(columns, "span", "muted", "Put in a column:");
   for (const name of table.columns) Object.assign(add(columns, "button", "", name), { type: "button", onclick: () => putIn(name) });
   rest.hidden = false;
@@ -118,6 +120,8 @@ async function runAll() {
   location.assign("/console/batches");
 }
 
+const inTurn = (work) => (form.ariaBusy ? toast("Wait until the last step has ended, and press it again.", "bad") : attempt(form, work));
+
 if (form) {
   drop.addEventListener("change", lookAtTheLatest);
   document.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
@@ -128,6 +132,6 @@ if (form) {
     lookAtTheLatest();
   });
   document.getElementById("add").addEventListener("click", addColumn);
-  document.getElementById("try").addEventListener("click", () => attempt(form, tryFive));
-  document.getElementById("run").addEventListener("click", () => attempt(form, runAll));
+  document.getElementById("try").addEventListener("click", () => inTurn(tryFive));
+  document.getElementById("run").addEventListener("click", () => inTurn(runAll));
 }
