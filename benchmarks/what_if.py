@@ -69,6 +69,9 @@ def main():
             "what-if": lambda: gateway.http.post("/admin/v1/what-if", json={"models": {model: {"min": 2}}}).json(),
             "proposals": lambda: gateway.http.post("/admin/v1/proposals", json={}).json(),
         }
+        began = time.monotonic()
+        works["what-if"]()
+        print(f"what-if without streams: {time.monotonic() - began:.1f} s", flush=True)
         for name, work in works.items():
             result, seconds, gaps = uvloop.run(gaps_while(gateway, work))
             nearly = statistics.quantiles(gaps, n=100)[-1]
