@@ -10,8 +10,5 @@ down_revision = "0014"
 def upgrade() -> None:
     op.add_column("speculation", sa.Column("early", sa.BigInteger, nullable=False, server_default="0"))
     op.create_table(
-        "tool_writes",
-        sa.Column("person", sa.Text, primary_key=True),
-        sa.Column("edges", sa.BigInteger, nullable=False),
-        sa.Column("unsettled_until", sa.Float),
+        "tool_writes", sa.Column("person", sa.Text, primary_key=True), sa.Column("edges", sa.BigInteger, nullable=False)
     )

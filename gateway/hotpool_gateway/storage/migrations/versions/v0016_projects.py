@@ -1,4 +1,4 @@
-"""Projects in usage, keys and batches; their members' caps; and logins by OpenID Connect."""
+"""Projects in usage, keys and batches; their members' caps; logins by OpenID Connect; and unanswered writes."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -18,6 +18,7 @@ def upgrade() -> None:
     op.add_column("keys", sa.Column("login", sa.Boolean, nullable=False, server_default=sa.false()))
     op.add_column("owners", sa.Column("other_names", sa.JSON))
     op.add_column("owners", sa.Column("renewing_until", sa.Double, nullable=False, server_default="0"))
+    op.add_column("tool_writes", sa.Column("unsettled_until", sa.Float))
     op.create_table(
         "project_caps",
         *(sa.Column(name, sa.Text, primary_key=True) for name in ("project", "person")),
