@@ -92,9 +92,7 @@ class Snapshot:
     gpu_hours: Mapping[tuple[str, str], float] = field(default_factory=dict)  # this month's, by model and cluster
     timings: Timings = field(default_factory=Timings)
     maintenance: Mapping[str, Sequence[Window]] = field(default_factory=dict)  # by cluster, as admins have declared
-    sizes: Mapping[str, Mapping[str, int]] = field(
-        default_factory=dict
-    )  # by cluster: overrides, as `resized` takes them
+    sizes: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # by cluster, as `resized` takes them
 
     @cached_property
     def by_model(self) -> dict[str, list[ReplicaRecord]]:

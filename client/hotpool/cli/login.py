@@ -151,9 +151,8 @@ def _end_at_the_service(url: str, token: str) -> None:
     try:
         call("post", "/v1/logout", url=url, api_key=token, cast_to=bytes)
     except HotpoolError as error:
-        if not (
-            isinstance(error, Refusal) and error.code in ("invalid_token", "invalid_api_key")
-        ):  # it has ended already
+        has_ended = isinstance(error, Refusal) and error.code in ("invalid_token", "invalid_api_key")
+        if not has_ended:
             raise HotpoolError(
                 f"The login is forgotten here, but not revoked. `hotpool keys revoke` can. {error}"
             ) from None

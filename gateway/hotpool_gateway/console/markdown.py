@@ -13,9 +13,8 @@ from hotpool_gateway.console.api_client import Json, SessionApi
 
 router = APIRouter(prefix="/console")
 
-_PARSER = MarkdownIt("js-default", {"maxNesting": 20}).disable(
-    ["image", "reference"]
-)  # one long reference may be used thousands of times
+# One long reference may be used thousands of times.
+_PARSER = MarkdownIt("js-default", {"maxNesting": 20}).disable(["image", "reference"])
 _THREAD = ThreadPoolExecutor(1, thread_name_prefix="markdown")
 _MOST_CELLS = 20_000  # a table's short rows are filled up, so a little text can make very many
 

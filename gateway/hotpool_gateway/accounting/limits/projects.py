@@ -10,6 +10,7 @@ from hotpool_core.settings import Settings
 from hotpool_gateway.accounting.limits.limit import NEARLY_SPENT, renewal_of
 from hotpool_gateway.accounting.limits.quotas import Kind, Quota, month_of
 from hotpool_gateway.identity.caller import Caller
+from hotpool_gateway.identity.membership import PROJECT_KEY
 
 Payer = tuple[str, str]  # a project and a member, or a project and "" for all of them
 
@@ -92,5 +93,5 @@ class ProjectRules:
 
 def payers(project: str, person: str) -> list[Payer]:
     """All who are charged for a person's use. For an end user, so is the key that spoke for them."""
-    key = person.partition("/")[0] if person.startswith(("service:", "project:")) else person
+    key = person.partition("/")[0] if person.startswith(("service:", PROJECT_KEY)) else person
     return [(project, each) for each in dict.fromkeys((person, key, ""))] if project else []

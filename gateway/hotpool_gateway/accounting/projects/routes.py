@@ -139,9 +139,8 @@ def projects_router(
         project: ProjectName, query: Annotated[StatementQuery, Query()], caller: CurrentCaller
     ) -> Response:
         """For managers: a line for each member, model and cluster, and the project's share of idle time."""
-        if not (
-            caller.admin and await reports.sums(Selection(project=project), ["project"])
-        ):  # it may have been removed
+        # An admin may also ask for one that has been removed.
+        if not (caller.admin and await reports.sums(Selection(project=project), ["project"])):
             membership.require_manager(caller, project)
         lines, totals = await statements.of(project, query.month)
         return listing(in_pages(lines), query.format, f"{project}-{totals['month']}.csv", LINE, **totals)

@@ -24,6 +24,7 @@ Month = Annotated[str | None, AfterValidator(_month), Field(description="Such as
 
 _COUNTS = ("requests", "input_tokens", "output_tokens")
 _DIGITS = 6
+_ROUNDING = 10 ** (2 - _DIGITS)  # GPU-hours up to this are no idle time
 LINE = ("month", "project", "name", "person", "model", "cluster", *_COUNTS, "gpu_hours")
 
 
@@ -75,9 +76,7 @@ class Statements:
             }
             charged = sum(shares.values())
             for project, share in (shares or {"": 1}).items():
-                if (hours := round((held - charged) * share / (charged or 1), _DIGITS)) > 10 ** (
-                    2 - _DIGITS
-                ):  # or it is rounding
+                if (hours := round((held - charged) * share / (charged or 1), _DIGITS)) > _ROUNDING:
                     line = {"project": project, "name": "", "person": "", "model": IDLE, "cluster": cluster}
                     idle.append(line | dict.fromkeys(_COUNTS, 0) | {"gpu_hours": hours})
         return used, idle

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
 from hotpool_core.settings.values import nearest
+from hotpool_core.tasks import wait_for
 from hotpool_gateway.accounting.usage.reports import UsageReports
 from hotpool_gateway.admin.clusters import Size
 from hotpool_gateway.admin.models import Overrides, checked
@@ -55,7 +56,7 @@ def what_if_router(
             while "progress" in last:
                 yield last
                 try:
-                    line = await asyncio.wait_for(output.readline(), _HEARTBEAT)
+                    line = await wait_for(output.readline(), _HEARTBEAT)
                     last = (
                         msgspec.json.decode(line)
                         if line
