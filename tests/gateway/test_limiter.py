@@ -35,8 +35,8 @@ JANUARY = int(datetime(2026, 1, 1, tzinfo=UTC).timestamp())
 class World:
     now = datetime(2026, 1, 31, 12, tzinfo=UTC).timestamp()
 
-    def __init__(self, limits, own="{}"):
-        self.settings = parse(f"limits: {limits}\nmodels: {{m: , own: {{limits: {own}}}}}")
+    def __init__(self, limits, own="{}", projects="{}"):
+        self.settings = parse(f"limits: {limits}\nprojects: {projects}\nmodels: {{m: , own: {{limits: {own}}}}}")
         self.counters = MemoryCounters(lambda: self.now)
         self.start_process()
 
@@ -270,6 +270,40 @@ async def test_those_who_wait_for_the_budget_count_as_running_and_go_before_a_ba
     assert not line.done()
     world.limiter.settle(running, 0)
     assert await line
+
+
+def a_member(person, tokens=600):
+    return Wish(Caller(person=person, name=person, project="lab"), "m", lambda: Tokens(tokens, tokens, tokens))
+
+
+async def waiting(world, wish):
+    assert world.limiter.reserve(wish) is None
+    task = asyncio.create_task(world.limiter.reserve_in_turn(wish, world.now + 60))
+    await asyncio.sleep(0)
+    return task
+
+
+async def test_members_get_room_in_their_projects_budget_in_the_order_they_asked():
+    world = World("{}", projects="{lab: {members: [g], tokens_per_month: 1000}}")
+    running = world.limiter.reserve(a_member("a"))
+    again, *others = [await waiting(world, a_member(person)) for person in "abcd"]
+    others.pop(1).cancel()
+    for task, person in zip([*others, again], "bda", strict=True):
+        world.limiter.settle(running, 1)
+        assert world.limiter.reserve(a_member("late", 1)) is None
+        done, _ = await asyncio.wait([*others, again], timeout=5, return_when=asyncio.FIRST_COMPLETED)
+        assert (done, (running := task.result()).wish.caller.person) == ({task}, person)
+        others = others[1:]
+    assert world.limiter.reserve(a_member("late", 1))
+
+
+async def test_a_member_who_waits_for_their_own_budget_holds_up_no_other():
+    world = World("{tokens_per_month: 1000}", projects="{lab: {members: [g], tokens_per_month: 5000}}")
+    elsewhere = world.admit(600, person="a")
+    task = await waiting(world, a_member("a"))
+    assert world.limiter.reserve(a_member("b"))
+    world.limiter.settle(elsewhere, 1)
+    assert await task
 
 
 async def test_records_that_cannot_be_written_renew_no_budget(tmp_path):

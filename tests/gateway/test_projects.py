@@ -26,6 +26,7 @@ from hotpool_gateway.storage.database import Database
 from tests.support import batches
 from tests.support.asking import ask
 from tests.support.lab import QUESTION
+from tests.support.oidc import Campus
 from tests.support.servers import Redis
 from tests.support.waiting import eventually
 
@@ -275,6 +276,30 @@ async def test_fifty_members_on_two_gateways_overspend_by_at_most_an_answer_each
     assert (set(codes), len(answered)) == ({"insufficient_quota"}, 50)
     assert budget - 2 * EACH <= answered.total() <= budget + 50 * EACH
     eventually(lambda: gateways[1].get("/v1/projects/p")["tokens"] == answered.total())
+
+
+@pytest.mark.slow
+def test_a_known_members_request_awaits_neither_the_database_nor_the_provider(lab, postgresql):
+    campus, budgets = Campus(lab), {"tokens_per_month": 10**6, "gpu_hours_per_month": 10}
+    gateway = lab.serve(
+        database=postgresql.another_database(),
+        auth={"allow": ["g"], "oidc": {"campus": campus.settings()}},
+        projects={"p": {"members": ["g"], **budgets}},
+        models={"m": {"urls": [lab.engine().url]}},
+    )
+    campus.register(gateway.url)
+    login = campus.log_in(gateway, person := campus.person("g")).json()["token"]
+    key, unseen = (gateway.ask(login, "POST", "/v1/keys", json={"name": name}).json()["key"] for name in "ab")
+    known = login, key, campus.token(person)
+    assert [gateway.chat("m", key=secret).status_code for secret in known] == [200] * 3
+    asked = campus.requests()
+    with ThreadPoolExecutor() as threads:
+        with postgresql.frozen():
+            stuck = threads.submit(gateway.chat, "m", key=unseen)
+            assert [gateway.chat("m", key=secret).status_code for secret in known * 3] == [200] * 9
+            assert (stuck.done(), campus.requests()) == (False, asked)  # so no wait of theirs can have timed out
+        assert stuck.result().status_code == 200
+    eventually(lambda: gateway.get("/v1/projects/p")["tokens"] == 13 * EACH)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.lab import listens
@@ -71,6 +72,21 @@ class Postgres:
         for statement in (f"CREATE ROLE {name} LOGIN", f"CREATE DATABASE {name} OWNER {name}"):
             subprocess.run([self.programs / "psql", "-c", statement, self.url], check=True, capture_output=True)
         return f"postgresql://{name}@127.0.0.1:{self.port}/{name}"
+
+    @contextmanager
+    def frozen(self):
+        """It keeps its connections, and answers nothing."""
+        (server := psutil.Process(self.process.pid)).suspend()
+        processes = [server, *server.children()]
+        try:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            yield
+        finally:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
 
     def stop(self):
         self.process.send_signal(signal.SIGINT)

@@ -11,7 +11,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import lru_cache
 
 from msgspec import Struct
@@ -21,6 +20,7 @@ from hotpool_core.errors import ApiError
 from hotpool_core.settings import Settings
 from hotpool_gateway.accounting.limits.ledger import WATCH_FOR, Ledger
 from hotpool_gateway.accounting.limits.limit import WARNING_HEADER, Budget, Limit, Sharing, Tokens, headers_of
+from hotpool_gateway.accounting.limits.lines import Lines
 from hotpool_gateway.accounting.limits.projects import Payer, ProjectRules
 from hotpool_gateway.accounting.limits.quotas import Kind, Quota, month_of, quotas
 from hotpool_gateway.identity.caller import Caller
@@ -50,16 +50,6 @@ class Reservation(Struct, eq=False):
     written: int = 0  # further tokens of its stream that count towards the minute's
 
 
-@dataclass
-class _Line:
-    """One person's undecided requests. Only the first for each model looks again."""
-
-    length: int = 0
-    urgent: int = 0  # those that are no batch's lines
-    first: dict[tuple[str, bool], asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
-    news: asyncio.Event = field(default_factory=asyncio.Event)
-
-
 class Limiter:
     def __init__(self, settings: Settings, ledger: Ledger, calendar: Callable[[], float] = time.time) -> None:
         self.projects = ProjectRules()
@@ -67,9 +57,9 @@ class Limiter:
         self._calendar = calendar
         self._recorded: dict[int, dict[Payer, Counter[str]]] = {}  # tokens by month, payer and model
         self._recorded_until = -math.inf
-        self._lines: dict[str, _Line] = {}
+        self._lines = Lines()
         self._streams: dict[Reservation, Callable[[], int]] = {}
-        ledger.on_news = self._wake_everyone
+        ledger.on_news = self._lines.wake_everyone
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -107,7 +97,7 @@ class Limiter:
             ):
                 self._ledger.hurry(limit.accounts)
                 undecided = True
-        if undecided:
+        if undecided or (wish.caller.project and self._lines.is_anothers_turn(wish.caller)):
             return None
         for limit in limits:  # each has just been read
             held = (tokens.most if limit.budget else tokens.likely) if limit.in_tokens else 1
@@ -123,26 +113,21 @@ class Limiter:
         return Reservation(wish, limits, tokens, headers)
 
     async def reserve_in_turn(self, wish: Wish, deadline: float) -> Reservation:
-        """For a wish that is undecided. A person's own request goes before the lines of their batches."""
-        person, is_urgent, now = wish.caller.person, not wish.only_budgets, self._ledger.clock()
-        line = self._lines.get(person) or _Line()
-        for limit in self._at_once(wish.caller, wish.model) if is_urgent else ():
-            if limit.account.own + line.urgent >= limit.size:
+        """For a wish that is undecided."""
+        caller, is_urgent, now = wish.caller, not wish.only_budgets, self._ledger.clock()
+        for limit in self._at_once(caller, wish.model) if is_urgent else ():
+            if limit.account.own + self._lines.urgent(caller.person) >= limit.size:
                 raise limit.refusal(limit.size, 1, {})
-        self._lines[person], line.length, line.urgent = line, line.length + 1, line.urgent + is_urgent
         try:
-            async with asyncio.timeout(max(deadline - now, _LEAST_PATIENCE)), line.first[wish.model, is_urgent]:
-                while (line.urgent and not is_urgent) or not (reservation := self.reserve(wish)):
-                    line.news.clear()
-                    await line.news.wait()
+            async with (
+                asyncio.timeout(max(deadline - now, _LEAST_PATIENCE)),
+                self._lines.at_the_front(caller, wish.model, is_urgent=is_urgent) as place,
+            ):
+                while place.gives_way or not (reservation := self.reserve(wish)):
+                    await self._lines.news_for(place, claims_a_turn=not place.gives_way and self._is_due(wish))
                 return reservation
         except TimeoutError:
-            raise _still_undecided(wish, self._limits_of(wish.caller, wish.model, self._ledger.clock())) from None
-        finally:
-            line.length, line.urgent = line.length - 1, line.urgent - is_urgent
-            line.news.set()
-            if not line.length:
-                del self._lines[person]
+            raise self._still_undecided(wish) from None
 
     def follow(self, reservation: Reservation, written: Callable[[], int]) -> None:
         """Count a stream's tokens while they are written, unless they are reserved already."""
@@ -176,8 +161,7 @@ class Limiter:
                 limit.account.add(tokens - reservation.tokens.likely - reservation.written, now)
         if self._ledger.others:
             self._tell_in_good_time(limits)
-        if line := self._lines.get(wish.caller.person):
-            line.news.set()
+        self._lines.wake_after(wish.caller)
 
     @contextmanager
     def one_more_at_once(self, caller: Caller, model: str) -> Iterator[None]:
@@ -257,9 +241,24 @@ class Limiter:
             if 2 * abs(limit.untold) * self._ledger.others > limit.slack:
                 self._ledger.hurry(limit.accounts)
 
-    def _wake_everyone(self) -> None:
-        for line in self._lines.values():
-            line.news.set()
+    def _is_due(self, wish: Wish) -> bool:
+        """For a turn at a project's budget: the member has nothing running in it, and room in their own."""
+        budgets = [limit for limit in self._limits_of(wish.caller, wish.model, self._ledger.clock()) if limit.budget]
+        return any(limit.sharing for limit in budgets) and all(
+            not limit.sharing.running.level if limit.sharing else limit.has_room_for(wish.estimate())
+            for limit in budgets
+        )
+
+    def _still_undecided(self, wish: Wish) -> ApiError:
+        limits = self._limits_of(wish.caller, wish.model, self._ledger.clock())
+        message, code = "You have sent too many requests at once. Try again.", "rate_limit_exceeded"
+        if any(limit.budget and limit.account.level for limit in limits):
+            message, code = "Your running requests may take the rest of your budget.", "budget_reserved"
+            is_full = any(limit.sharing and not limit.has_room_for(wish.estimate()) for limit in limits)
+            if is_full or self._lines.is_anothers_turn(wish.caller):
+                message = "Running requests may take the rest of your project's budget."
+            message += " Wait for them, or set `max_tokens`."
+        return ApiError(503 if wish.only_budgets else 429, message, code=code, headers={"retry-after": "5"})
 
     def _limits_of(self, caller: Caller, model: str | None, now: float) -> list[Limit]:
         if now - self._renewed_at > _KEEP_LIMITS or not self._month[0] <= self._calendar() < self._month[1]:
@@ -295,13 +294,3 @@ class Limiter:
         keys = f"likely {whose}", f"running {whose} {caller.person}"
         sharing = Sharing(*(self._ledger.account(key, now, leased=True) for key in keys)) if quota.is_shared else None
         return Limit(quota, account, Budget(spent, by_model, end), sharing)
-
-
-def _still_undecided(wish: Wish, limits: list[Limit]) -> ApiError:
-    message, code = "You have sent too many requests at once. Try again.", "rate_limit_exceeded"
-    if any(limit.budget and limit.account.level for limit in limits):
-        message = "Your running requests may take the rest of your budget. Wait for them, or set `max_tokens`."
-        if any(limit.sharing and limit.committed() + wish.estimate().needed > limit.size for limit in limits):
-            message = "Running requests may take the rest of your project's budget. Wait for them, or set `max_tokens`."
-        code = "budget_reserved"
-    return ApiError(503 if wish.only_budgets else 429, message, code=code, headers={"retry-after": "5"})
