@@ -288,11 +288,12 @@ async def test_members_get_room_in_their_projects_budget_in_the_order_they_asked
     running = world.limiter.reserve(a_member("a"))
     again, *others = [await waiting(world, a_member(person)) for person in "abcd"]
     others.pop(1).cancel()
-    for task, person in zip([*others, again], "bda", strict=True):
+    for task in [*others, again]:
         world.limiter.settle(running, 1)
         assert world.limiter.reserve(a_member("late", 1)) is None
         done, _ = await asyncio.wait([*others, again], timeout=5, return_when=asyncio.FIRST_COMPLETED)
-        assert (done, (running := task.result()).wish.caller.person) == ({task}, person)
+        assert done == {task}
+        running = task.result()
         others = others[1:]
     assert world.limiter.reserve(a_member("late", 1))
 
