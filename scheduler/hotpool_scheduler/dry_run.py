@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from hotpool_core.settings import Settings
 from hotpool_scheduler.decisions import Decision, Hold, Sleep, Start, StartJob, Stop, StopJob, Wake
 from hotpool_scheduler.fleet import ClusterState, Demand, Snapshot, as_steered, cluster_state
@@ -71,7 +73,7 @@ async def _course(configured: Settings, snapshot: Snapshot, now: float, first: S
 
     def demand() -> dict[str, Demand]:
         nodes = on_nodes()
-        return {m: replace(each, outside_replicas=servers[m] + nodes[m]) for m, each in snapshot.demand.items()}
+        return {m: structs.replace(each, outside_replicas=servers[m] + nodes[m]) for m, each in snapshot.demand.items()}
 
     servers = Counter({model: each.outside_replicas for model, each in snapshot.demand.items()}) - on_nodes()
     at_first = serving()

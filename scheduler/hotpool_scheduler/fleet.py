@@ -6,6 +6,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, Protocol
 
+import msgspec
+
 from hotpool_core.replicas import Blueprint
 from hotpool_core.settings import Replicas, Settings
 from hotpool_core.settings.clusters import Cluster, Window
@@ -20,16 +22,15 @@ MISS_COUNTS_FOR = 600  # how long a start is tried for a request that found its 
 LIMIT_KEPT = 3600  # after which what a site has not allowed is tried again
 
 
-@dataclass(frozen=True)
-class Demand:
+class Demand(msgspec.Struct, frozen=True):
     """One model's interactive requests, over all gateway processes."""
 
     running: int = 0
     waiting: int = 0
     last_request_at: float | None = None
     # For each set of clusters to which requests were confined, when the last one was; None while one waits.
-    confined: Mapping[frozenset[str], float | None] = field(default_factory=dict)
-    confined_load: Mapping[frozenset[str], int] = field(default_factory=dict)  # their running and waiting requests
+    confined: Mapping[frozenset[str], float | None] = {}
+    confined_load: Mapping[frozenset[str], int] = {}  # their running and waiting requests
     missed_at: float | None = None  # when someone last found it cold, unless it has been hot since
     outside_replicas: int = 0  # ready servers and nodes that Hotpool did not start
 
@@ -127,10 +128,10 @@ def resized(cluster: Cluster, size: Mapping[str, int | None]) -> Cluster:
 
 
 def limits_of(settings: Settings, snapshot: Snapshot, model: str, now: float) -> Replicas:
-    if settings.models[model].retires and now >= settings.models[model].retires_at:
-        return settings.models[model].replicas.model_copy(update={"min": 0, "max": 0, "reservations": []})
-    limits, overrides = settings.models[model].replicas, snapshot.overrides.get(model)
-    return limits.model_copy(update=overrides) if overrides else limits
+    own, overrides = settings.models[model], snapshot.overrides.get(model)
+    if own.retires and now >= own.retires_at:
+        return own.replicas.model_copy(update={"min": 0, "max": 0, "reservations": []})
+    return own.replicas.model_copy(update=overrides) if overrides else own.replicas
 
 
 def cluster_state(settings: Settings, snapshot: Snapshot, name: str, now: float) -> ClusterState:

@@ -3,7 +3,10 @@
 import itertools
 import math
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import attrgetter
 
 from hotpool_core.calendar import DAY
 
@@ -15,6 +18,7 @@ _PEAKS_KEPT = DAY
 _DAYS_COMPARED, _REGULAR = 5, 0.8
 _LONGEST_GAP = 60  # between two samples; in a longer one the scheduler was not running
 _LATELY, _USUALLY = 1800, 2 * DAY  # in so long, a slot's weight in `chances` falls by two thirds
+_BUSY = attrgetter("busy")
 LONG_WAIT = 30  # seconds, for a replica
 
 
@@ -29,6 +33,7 @@ class Slot:
 class LoadHistory:
     def __init__(self) -> None:
         self.slots: dict[int, Slot] = {}  # by the time divided by SLOT, oldest first
+        self.highest = 0.0  # the mean load of the busiest slot that it has had; no forecast is above that
         self._peaks: deque[tuple[float, int]] = deque()  # when and how high; each is higher than all later ones
         self._sampled_at: float | None = None
         self._surge: tuple[object, float] = (None, 0)
@@ -40,6 +45,7 @@ class LoadHistory:
     def restore(self, number: int, slot: Slot, now: float) -> None:
         """Oldest first."""
         self._add_slot(number, slot)
+        self.highest = max(self.highest, slot.busy / SLOT)
         self._add_peak(min((number + 1) * SLOT, now), slot.peak)
 
     def sample(self, now: float, running: int, waiting: int, last_request_at: float | None) -> None:
@@ -58,10 +64,16 @@ class LoadHistory:
         slot = self.slots[number]
         slot.peak = max(slot.peak, peak)
         slot.busy += busy
+        self.highest = max(self.highest, slot.busy / SLOT)
         self._add_peak(now, peak)
 
     def peak(self, since: float) -> int:
-        return next((load for moment, load in self._peaks if moment > since), 0)
+        highest = 0
+        for moment, load in reversed(self._peaks):
+            if moment <= since:
+                break
+            highest = load
+        return highest
 
     def chances(self, now: float) -> tuple[float, float]:
         """Of a request in the next five minutes; and in any five minutes, going by the last days alone."""
@@ -95,17 +107,15 @@ class LoadHistory:
     def _on_like_days(self, first: int, last: int) -> float | None:
         """What nearly all of the last like days had, and at least two, so that one day's burst is no pattern."""
         known_days = (last - next(iter(self.slots), last)) // _PER_DAY
-        ago = range(1, min(known_days, DAYS_KEPT) + 1)
-        weekend = _is_weekend(first)
-        alike = [days for days in ago if _is_weekend(first - days * _PER_DAY) == weekend]
-        compared = (alike if len(alike) > 1 else ago)[:_DAYS_COMPARED]
-        loads = []
-        for days in compared:
-            slots = map(self.slots.get, range(first - days * _PER_DAY, last - days * _PER_DAY + 1))
-            if busy := [slot.busy for slot in slots if slot]:
-                loads.append(max(busy) / SLOT)
-        needed = max(2, math.ceil(_REGULAR * len(compared)))
-        return sorted(loads)[-needed] if len(loads) >= needed else None
+        compared, needed = _like_days(first // _PER_DAY, min(known_days, DAYS_KEPT))
+        loads, may_lack = [], len(compared) - needed
+        for back in compared:
+            slots = filter(None, map(self.slots.get, range(first - back, last - back + 1)))
+            if busiest := max(slots, key=_BUSY, default=None):
+                loads.append(busiest.busy / SLOT)
+            elif (may_lack := may_lack - 1) < 0:
+                break
+        return sorted(loads)[-needed] if may_lack >= 0 else None
 
     def _add_slot(self, number: int, slot: Slot) -> None:
         self.slots[number] = slot
@@ -124,5 +134,14 @@ class LoadHistory:
             self._peaks.popleft()
 
 
-def _is_weekend(slot: int) -> bool:
-    return (slot // _PER_DAY + 3) % 7 >= 5  # in UTC; the epoch began on a Thursday
+@lru_cache(maxsize=64)
+def _like_days(day: int, known: int) -> tuple[Sequence[int], int]:
+    """How many slots back the days to compare are, and how many of them make a pattern."""
+    ago = range(1, known + 1)
+    alike = [days for days in ago if _is_weekend(day - days) == _is_weekend(day)]
+    compared = (alike if len(alike) > 1 else ago)[:_DAYS_COMPARED]
+    return [days * _PER_DAY for days in compared], max(2, math.ceil(_REGULAR * len(compared)))
+
+
+def _is_weekend(day: int) -> bool:
+    return (day + 3) % 7 >= 5  # in UTC; the epoch began on a Thursday

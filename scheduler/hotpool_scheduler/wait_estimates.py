@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from hotpool_core.replicas import State
 from hotpool_core.settings import Settings
@@ -15,7 +16,7 @@ _LOCAL_LOAD, _CLUSTER_LOAD, _CLUSTER_QUEUE, _WAKE = 60, 600, 60, 10
 _LEEWAY = 5
 
 
-class Wait(NamedTuple):
+class Wait(Struct, frozen=True, order=True):
     """Seconds from now."""
 
     expected: float
@@ -26,7 +27,7 @@ class Wait(NamedTuple):
         return Wait(self.expected + other.expected, self.known + other.known, self.longest + other.longest)
 
     def less(self, elapsed: float) -> "Wait":
-        return Wait(*(max(0, seconds - elapsed) for seconds in self))
+        return Wait(max(0, self.expected - elapsed), max(0, self.known - elapsed), max(0, self.longest - elapsed))
 
 
 class WaitEstimator:
@@ -35,7 +36,6 @@ class WaitEstimator:
         self._snapshot = snapshot
         self._now = now
         self._queue_waits: dict[str, Wait] = {}
-        self._load_times: dict[tuple[str, str], Wait] = {}
         self._queued: dict[str, list[JobRecord]] = defaultdict(list)
         self._running_pools: set[str] = set()
         for job in snapshot.jobs:
@@ -98,13 +98,11 @@ class WaitEstimator:
         return self.seen_queue_wait(job.cluster).less(self._now - job.created_at)
 
     def wake_time(self, model: str) -> Wait:
-        return _wait(self._snapshot.timings.wake_time(model), _WAKE)
+        return _wait(seen) if (seen := self._snapshot.timings.wake_time(model)) else _guess(_WAKE)
 
     def load_time(self, model: str, cluster: str) -> Wait:
-        if (wait := self._load_times.get((model, cluster))) is None:
-            default = _LOCAL_LOAD if self._is_local(cluster) else _CLUSTER_LOAD
-            wait = self._load_times[model, cluster] = _wait(self._snapshot.timings.load_time(model, cluster), default)
-        return wait
+        seen = self._snapshot.timings.load_time(model, cluster)
+        return _wait(seen) if seen else _guess(_LOCAL_LOAD if self._is_local(cluster) else _CLUSTER_LOAD)
 
     def queue_wait(self, cluster: str) -> Wait:
         if cluster not in self._queue_waits:
@@ -121,7 +119,7 @@ class WaitEstimator:
     def seen_queue_wait(self, cluster: str) -> Wait:
         if seen := self._snapshot.timings.queue_wait(cluster):
             return Wait(seen.typical, 0, seen.longest)  # yesterday's queue is no evidence of today's
-        return _wait(None, 0 if self._is_local(cluster) else _CLUSTER_QUEUE)
+        return _guess(0 if self._is_local(cluster) else _CLUSTER_QUEUE)
 
     def _is_dead_end(self, model: str, cluster: str) -> bool:
         """Going by the last job of the kind that the model would get there."""
@@ -139,5 +137,9 @@ def _exactly(seconds: float) -> Wait:
     return Wait(seconds, seconds, seconds)
 
 
-def _wait(seen: Seen | None, default: float) -> Wait:
-    return Wait(seen.typical, seen.typical, seen.longest) if seen else Wait(default, 0, default)
+def _wait(seen: Seen) -> Wait:
+    return Wait(seen.typical, seen.typical, seen.longest)
+
+
+def _guess(seconds: float) -> Wait:
+    return Wait(seconds, 0, seconds)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from hotpool_core.replicas import State, time_to_finish, time_to_serve
 from hotpool_core.settings import Settings
@@ -16,12 +17,12 @@ _SAFETY = 1.25
 _LONGEST_MARGIN = 300
 
 
-class Departure(NamedTuple):
+class Departure(Struct, frozen=True):
     at: float  # when it stops taking requests, successor or not
     reason: str
 
 
-class LeadTime(NamedTuple):
+class LeadTime(Struct, frozen=True):
     """Seconds between submitting a replica and needing it."""
 
     usual: float

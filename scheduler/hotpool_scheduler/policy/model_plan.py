@@ -134,8 +134,9 @@ class ModelPlan:
         return self._context.rollouts.sleeps(self.model, cluster) and not refused
 
     def weights_size(self, replica: ReplicaRecord | None = None) -> int:
-        measured = (each.weights_size for each in (replica, self.last_ready) if each and each.weights_size)
-        return self._context.settings.models[self.model].weights_size or next(measured, 0)
+        if given := self._context.settings.models[self.model].weights_size:
+            return given
+        return next((each.weights_size for each in (replica, self.last_ready) if each and each.weights_size), 0)
 
     def priority(self, rank: int) -> Priority:
         return priority_of(self.size, rank)

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cache
+
+from msgspec import Struct
 
 from hotpool_core.gpus import FULL
 from hotpool_core.replicas import State
@@ -51,7 +53,7 @@ class Tenant:
         return self.plan.weights_size(self.record)
 
 
-class Spot(NamedTuple):
+class Spot(Struct, frozen=True):
     """GPUs in a job, and the replicas that would have to give them up."""
 
     space: "JobSpace"
@@ -91,20 +93,20 @@ class JobSpace:
         holders = (t for t in self.tenants if not t.awake or (t.record and t.record.state is State.ASLEEP))
         return self.memory - sum(tenant.weights_size for tenant in holders)
 
-    def spots(self, gpus: float) -> Iterator[Spot]:
+    def spots(self, gpus: float, *, only_free: bool = False) -> Iterator[Spot]:
         """Aligned blocks, which keep larger ones whole and follow the GPUs' own links; and the first free GPUs."""
-        count, used = math.ceil(gpus), self.used()
-        blocks = [
-            frozenset(range(first, first + count)) for first in range(0, self.size - count + 1, count or self.size + 1)
-        ]
-        if count > 1 and len(free := [gpu for gpu, share in enumerate(used) if not share]) >= count:
-            blocks.append(frozenset(free[:count]))
+        count, share, used = math.ceil(gpus), min(1, gpus), self.used()
+        barred = self.spoken_for.union(gpu for gpu, taken in enumerate(used) if only_free and taken + share > FULL)
+        if self.size - len(barred) < count:
+            return
+        blocks = _aligned_blocks(self.size, count)
+        if count > 1 and len(free := [gpu for gpu, taken in enumerate(used) if not taken]) >= count:
+            blocks += (frozenset(free[:count]),)
         emptiness = _PACKING * (1 - sum(used) / (self.size or 1))
-        for block in blocks:
-            if self.spoken_for.isdisjoint(block):
-                # Those that share a GPU leave the others whole.
-                beside = emptiness - _PACKING * sum(used[gpu] for gpu in block) * (gpus < 1)
-                yield self.spot(block, min(1, gpus), extra=beside + _PACKING * len(self.clearing & block))
+        for block in filter(barred.isdisjoint, blocks):
+            # Those that share a GPU leave the others whole.
+            beside = emptiness - _PACKING * sum(used[gpu] for gpu in block) if gpus < 1 else emptiness
+            yield self.spot(block, share, extra=beside + _PACKING * len(self.clearing & block))
 
     def spot(self, gpu_ids: frozenset[int], share: float, sleeper: Tenant | None = None, extra: float = 0) -> Spot:
         others = [t for t in self.tenants if t is not sleeper and not t.gpu_ids.isdisjoint(gpu_ids)]
@@ -132,6 +134,11 @@ class JobSpace:
                 lacking -= sleeper.weights_size
                 dropped.append(sleeper)
         return dropped if lacking <= 0 else None
+
+
+@cache
+def _aligned_blocks(size: int, count: int) -> tuple[frozenset[int], ...]:
+    return tuple(frozenset(range(first, first + count)) for first in range(0, size - count + 1, count or size + 1))
 
 
 def _worth(tenant: Tenant) -> tuple[bool, float]:

@@ -90,16 +90,12 @@ class Pool:
     def to_load_asleep(self, gpus: float, weights_size: int) -> Spot | None:
         """Where it would least often be in another's way. In a successor that is yet to start, sleepers load first."""
         if (key := (gpus, weights_size)) not in self._best:
-            spaces = [
-                space
-                for space in self.spaces
-                if not (space.leaving or space.stalled) and space.free_memory >= weights_size
-            ]
-            spots = (spot for space in spaces for spot in space.spots(gpus))
-            free = [
-                spot for spot in spots if all(tenant.can_wait and not spot.space.running for tenant in spot.in_the_way)
-            ]
-            self._best[key] = min(free, key=lambda spot: spot.crowding, default=None)
+            spaces = (space for space in self.spaces if not (space.leaving or space.stalled))
+            spots = (spot for space in spaces for spot in space.spots(gpus, only_free=space.running))
+            free = sorted(
+                (spot for spot in spots if all(t.can_wait for t in spot.in_the_way)), key=lambda s: s.crowding
+            )
+            self._best[key] = next((spot for spot in free if spot.space.free_memory >= weights_size), None)
         return self._best[key]
 
     def to_clear(self, gpus: float, claim: Claim) -> Spot | None:

@@ -212,11 +212,11 @@ def pools_of(context: StepContext, plans: Sequence[ModelPlan]) -> dict[str, Pool
         pool = Pool(name, context, [job for job in own if job.ended_at is None])
         pools[name] = PoolJobs(pool, context, [job for job in own if job.ended_at is not None])
     for plan in plans if pools else ():
-        retiring = [replica for replica, _ in plan.retiring]
-        for group in (plan.staying, retiring, plan.hedges, plan.unseen, plan.sleepers):
+        retiring = [replica for replica, _ in plan.retiring] if plan.retiring else ()
+        for group in filter(None, (plan.staying, retiring, plan.hedges, plan.unseen, plan.sleepers)):
             for rank, replica in enumerate(group):
-                if replica.job.pooled and replica.cluster in pools:
-                    pools[replica.cluster].pool.house(plan, replica, rank)
+                if replica.job.pooled and (housing := pools.get(replica.job.cluster)):
+                    housing.pool.house(plan, replica, rank)
         if (last := plan.last_ready) and last.job.pooled and last.cluster in pools:
             pools[last.cluster].at_home.append(plan)
     for replica in context.snapshot.replicas:

@@ -22,7 +22,7 @@ class Place(NamedTuple):
 class Rollouts:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._versions: dict[tuple[str, str, int], str] = {}
+        self._versions: dict[tuple[str, str], list[str]] = {}  # by rank
         self._places: dict[str, dict[str, list[Place]]] = {model: {} for model in settings.models}
         for model, places in self._places.items():
             for name, rank in settings.every_placement(model):
@@ -64,11 +64,7 @@ class Rollouts:
         return {name: gpus for name, (_, gpus) in fallback.last_good.items() if name in self._gpus[model]}
 
     def version(self, model: str, cluster: str, rank: int = 0, fallback: Versions | None = None) -> str:
-        if fallback:
-            return fallback.last_good[cluster][0]
-        if (model, cluster, rank) not in self._versions:
-            self._versions[model, cluster, rank] = self._settings.blueprint(model, cluster, rank).version
-        return self._versions[model, cluster, rank]
+        return fallback.last_good[cluster][0] if fallback else self._current(model, cluster)[rank]
 
     def halted(self, model: str, versions: Versions) -> bool:
         """Whether today's settings have failed, and there are older ones to fall back on."""
@@ -87,4 +83,7 @@ class Rollouts:
         return listed[min(rank, len(listed) - 1)]
 
     def _current(self, model: str, cluster: str) -> list[str]:
-        return [self.version(model, cluster, place.rank) for place in self._places[model][cluster]]
+        if (versions := self._versions.get((model, cluster))) is None:
+            blueprints = (self._settings.blueprint(model, cluster, each.rank) for each in self._places[model][cluster])
+            versions = self._versions[model, cluster] = [blueprint.version for blueprint in blueprints]
+        return versions

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from hotpool_core.settings import Replicas
 from hotpool_scheduler.decisions import span
@@ -16,7 +17,7 @@ _LONGEST_COURTESY = 120
 _KEPT_FOR_A_RESERVATION = 1800
 
 
-class Need(NamedTuple):
+class Need(Struct, frozen=True):
     replicas: int
     reason: str
 
@@ -24,7 +25,7 @@ class Need(NamedTuple):
 _NOTHING = Need(0, "")
 
 
-class Size(NamedTuple):
+class Size(Struct, frozen=True):
     """Each is at least as large as the one before, but for the last."""
 
     promised: int  # by `min` or a reservation
@@ -48,17 +49,18 @@ def size(
     now: float,
 ) -> Size:
     """`lead` is how long before it is needed a replica must be submitted. Each rule can only raise the need."""
-    most = math.inf if limits.max is None else limits.max
+    most, each = math.inf if limits.max is None else limits.max, limits.requests_each
 
     def replicas_for(load: float) -> int:
-        count = max(1, math.ceil(load / limits.requests_each)) - demand.outside_replicas
-        return count if limits.max is not None else min(count, 1)  # only a `max` lets load spend more GPUs
+        count = max(1, math.ceil(load / each)) - demand.outside_replicas
+        return count if most < math.inf else min(count, 1)  # only a `max` lets load spend more GPUs
 
     def raised(need: Need, replicas: int, reason: str) -> Need:
         return Need(int(min(replicas, most)), reason) if replicas > need.replicas < most else need
 
     def foreseen(need: Need, ahead: float) -> Need:
-        load = history.forecast(now, now + ahead) if limits.predict else None
+        may_rise = limits.predict and (not need.replicas or replicas_for(history.highest) > need.replicas)
+        load = history.forecast(now, now + ahead) if may_rise else None
         return need if load is None else raised(need, replicas_for(load), "it is usually in demand at about this time")
 
     def reserved(need: Need, ahead: float) -> Need:
@@ -67,14 +69,15 @@ def size(
                 need = raised(need, reservation.replicas, f"it is reserved for {reservation}")
         return need
 
-    firm = promised = reserved(raised(_NOTHING, limits.min, f"`replicas.min` is {limits.min}"), lead)
+    least = raised(_NOTHING, limits.min, f"`replicas.min` is {limits.min}") if limits.min else _NOTHING
+    firm = promised = reserved(least, lead)
     if demand.load:
         firm = raised(firm, replicas_for(demand.load), f"requests: {demand.running} running, {demand.waiting} waiting")
     if was_missed(demand, active, now):
         firm = raised(firm, replicas_for(1), "it was asked for while it was cold")
     idle = idle_time(demand.last_request_at or 0, active, now) if active else math.inf
     # A pause between two requests is not idleness, least of all for a model that is slow to load again.
-    if idle < min(limits.idle, load_time, _LONGEST_COURTESY):
+    if active and idle < min(limits.idle, load_time, _LONGEST_COURTESY):
         used = now - (demand.last_request_at or 0) <= idle
         firm = raised(firm, replicas_for(1), "it was used a moment ago" if used else "it became ready a moment ago")
     start = foreseen(firm, lead)
@@ -96,7 +99,7 @@ def size(
     without_batches, working = keep.replicas, firm
 
     if lines := sum(backlog.lines for backlog in backlogs):
-        count = replicas_for(limits.requests_each * _replicas_to_finish(backlogs, limits.concurrency, lead, now))
+        count = replicas_for(each * _replicas_to_finish(backlogs, limits.concurrency, lead, now))
         reason = f"batches have {lines:,} lines left"
         working, start = raised(firm, count, reason), raised(start, count, reason)
         # A replica that has loaded works through a batch for no more GPU-hours than fewer would take.
