@@ -218,14 +218,15 @@ class ModelPlan:
             self._settle_races()
 
     def _why_stop(self, replica: ReplicaRecord) -> str | None:
-        context, state = self._context, self._context.states[replica.cluster]
-        if state is ClusterState.UNREACHABLE and replica.job.submitted_at is None and not replica.job.running_since:
-            return state_in_words(replica.cluster, state)
+        context, job = self._context, replica.job
+        state = context.states[job.cluster]
+        if job.submitted_at is None and state is ClusterState.UNREACHABLE and not job.running_since:
+            return state_in_words(job.cluster, state)
         if state in CLOSED and all(context.states[cluster] in CLOSED for cluster in context.rollouts.gpus(self.model)):
-            return state_in_words(replica.cluster, state)
-        if (end := context.departures[replica.job.id]).at <= context.now:
+            return state_in_words(job.cluster, state)
+        if (end := context.departures[job.id]).at <= context.now:
             return end.reason
-        return context.capacity.budget_in_the_way(self.model, replica.cluster) if replica.gpus else None
+        return context.capacity.budget_in_the_way(self.model, job.cluster) if replica.gpus else None
 
     def _out_of_sight(self, replica: ReplicaRecord) -> bool:
         """A job that we cannot see may never start; but one missed poll is no reason to submit another."""
@@ -238,8 +239,9 @@ class ModelPlan:
     def _why_not_asleep(self, replica: ReplicaRecord) -> str | None:
         if self.limits.max == 0:
             return "`replicas.max` is 0"
-        if successor := next((r for r in self.records if r.replaces == replica.id and r.live and r.ready_at), None):
-            return f"{successor.id} has taken over"
+        for other in self.records:
+            if other.replaces == replica.id and other.live and other.ready_at:
+                return f"{other.id} has taken over"
         return self._why_replace(replica)
 
     def _why_replace(self, replica: ReplicaRecord) -> str | None:
@@ -278,14 +280,16 @@ class ModelPlan:
 
     def _times(self) -> tuple[LeadTime, float]:
         """The lead time for a new replica, and its load time, behind the shortest queue that has room or will have."""
-        context, own = self._context, {replica.cluster for replica in self.staying}
-        usable = [name for name in context.open_clusters if name in self.gpus]
-        if not usable:
+        context = self._context
+        if not (usable := [name for name in context.open_clusters if name in self.gpus]):
             return LeadTime(0, 0), 0
-        roomy = (name for name in usable if name in own or not context.capacity.cap_in_the_way(name, self.gpus[name]))
-        best = next(roomy, usable[0]) if len(usable) > 1 else usable[0]
+        best = next(filter(self._has_room_on, usable), usable[0]) if len(usable) > 1 else usable[0]
         load = context.waits.load_time(self.model, best)
         return handover.lead_time(context.waits, best, load), load.expected
+
+    def _has_room_on(self, cluster: str) -> bool:
+        is_there = any(replica.cluster == cluster for replica in self.staying)
+        return is_there or not self._context.capacity.cap_in_the_way(cluster, self.gpus[cluster])
 
     def _find_departing(self, lead: LeadTime) -> None:
         """A pool renews its jobs whole, and then retires their replicas."""

@@ -152,11 +152,12 @@ class PoolJobs:
         """How many are worth asking for, and how many keeping."""
         in_use: dict[ModelPlan, float] = defaultdict(float)
         kept: dict[ModelPlan, float] = defaultdict(float)
-        tenants = [tenant for space in self.pool.spaces for tenant in space.tenants if not tenant.is_being_replaced]
+        housed = (tenant for space in self.pool.spaces for tenant in space.tenants)
+        tenants = [t for t in housed if (t.awake or t.plan.used_lately) and not t.is_being_replaced]
         for tenant in tenants:
             plan, replica = tenant.plan, tenant.record
             if not tenant.awake:
-                if plan.used_lately and not plan.present:  # so it has had to yield
+                if not plan.present:  # so it has had to yield
                     kept[plan] = tenant.gpus
                 continue
             if tenant.priority >= Priority.BATCH:

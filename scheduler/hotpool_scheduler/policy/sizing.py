@@ -37,6 +37,9 @@ class Size(Struct, frozen=True):
     without_batches: int  # worth keeping if there were none
 
 
+_AT_REST = Size(0, 0, 0, 0, _NOTHING, _NOTHING, 0)
+
+
 def size(
     limits: Replicas,
     demand: Demand,
@@ -80,7 +83,10 @@ def size(
     if active and idle < min(limits.idle, load_time, _LONGEST_COURTESY):
         used = now - (demand.last_request_at or 0) <= idle
         firm = raised(firm, replicas_for(1), "it was used a moment ago" if used else "it became ready a moment ago")
-    start = foreseen(firm, lead)
+    start, window = foreseen(firm, lead), limits.patience
+    peak = history.peak(now - window)
+    if not (start.replicas or active or peak or backlogs):
+        return _AT_REST  # as most models are, most of the time
     # A burst is half over before a new replica is ready, so a model that has had large ones keeps room for the next.
     worth = (
         _SURGE_WORTH * 24 * max(1, active[0].gpus) if limits.predict and limits.max and start.replicas and active else 0
@@ -91,14 +97,13 @@ def size(
 
     # Looking further ahead for keeping than for starting, so that a changed estimate undoes no start.
     keep = foreseen(reserved(start, max(2 * lead, _KEPT_FOR_A_RESERVATION)), 2 * lead) if active else start
-    window = limits.patience
-    if (peak := history.peak(now - window)) and replicas_for(peak) > keep.replicas:
+    if peak and replicas_for(peak) > keep.replicas:
         keep = raised(keep, replicas_for(peak), f"its load was at most {peak} in the last {span(window)}")
     if idle < limits.idle and not keep.replicas:
         keep = raised(keep, replicas_for(1), f"it has been idle for less than {span(limits.idle)}")
     without_batches, working = keep.replicas, firm
 
-    if lines := sum(backlog.lines for backlog in backlogs):
+    if backlogs and (lines := sum(backlog.lines for backlog in backlogs)):
         count = replicas_for(each * _replicas_to_finish(backlogs, limits.concurrency, lead, now))
         reason = f"batches have {lines:,} lines left"
         working, start = raised(firm, count, reason), raised(start, count, reason)

@@ -12,7 +12,7 @@ from hotpool_core.errors import SDK_TRIES
 from hotpool_core.gpus import IDLE
 from hotpool_scheduler.decisions import Decision
 from hotpool_scheduler.fleet import Demand, Snapshot
-from hotpool_scheduler.load_history import LoadHistory
+from hotpool_scheduler.load_history import SLOT, LoadHistory
 from hotpool_scheduler.records import JobRecord, ReplicaRecord
 from hotpool_scheduler.simulation.clock import Clock
 from hotpool_scheduler.simulation.jobs import Jobs, Replica
@@ -20,8 +20,9 @@ from hotpool_scheduler.simulation.scenario import Scenario
 from hotpool_scheduler.simulation.trace import Arrival
 
 # A gateway steps twice a second. Here a step comes at once when requests begin to wait, soon when a replica comes or
-# goes, often while a sleeper's requests wait for its turn, and otherwise seldom.
-STEP, _SOON, _STEP_FOR_TURNS, _AT_ONCE = 180, 60, 10, 1
+# goes, often while a sleeper's requests wait for its turn, and otherwise once for each slot of the load history.
+STEP, _SOON, _STEP_FOR_TURNS, _AT_ONCE = SLOT, 60, 10, 1
+_LATE_BY = 0.1  # of a long wait for a turn, at most
 
 Strategy = Callable[["World"], Iterable[Decision]]
 
@@ -58,6 +59,8 @@ class World:
         self.samples: list[Sample] = []
         self._strategy = strategy
         self._gpu_hours: dict[tuple[str, str], float] = {}
+        budgeted = *scenario.settings.clusters.values(), *(each.replicas for each in scenario.settings.models.values())
+        self._has_budgets = any(each.gpu_hours_per_month is not None for each in budgeted)
         self._patience = SDK_TRIES * scenario.settings.max_wait
         self._step_at = math.inf
         self._step_within(0)
@@ -91,7 +94,8 @@ class World:
                 model.busy = 0
             demand[name] = Demand(model.running, len(model.waiting), model.last_request_at, missed_at=model.missed_at)
             history[name] = model.history
-        self._count_gpu_hours()
+        if self._has_budgets:
+            self._count_gpu_hours()
         return Snapshot(
             self.live,
             demand,
@@ -118,8 +122,8 @@ class World:
         for model in self.models.values():
             if model.waiting:
                 self._serve(model)
-                if _has_loaded_only_sleepers(model):
-                    self._step_within(_STEP_FOR_TURNS)
+                if model.waiting and _has_loaded_only_sleepers(model):
+                    self._step_within(max(_STEP_FOR_TURNS, _LATE_BY * (self.clock.now - model.waiting[0].time)))
             model.peak = model.running + len(model.waiting)
 
     def _count_gpu_hours(self) -> None:
