@@ -25,15 +25,11 @@ class Tenant:
     plan: ModelPlan
     record: ReplicaRecord | None  # None if this step starts it
     gpus: float
+    share: float  # of each of them
     gpu_ids: frozenset[int]
     awake: bool  # or on its way to that
     priority: Priority = Priority.IDLE
     can_wait: bool = False  # for sleepers to load on its GPUs first: it is a successor, whose predecessor has time
-
-    @property
-    def share(self) -> float:
-        """Of each of its GPUs."""
-        return min(1, self.gpus)
 
     @property
     def has_its_gpus(self) -> bool:

@@ -52,9 +52,12 @@ class Pool:
         self._best_in.pop(space, None)
 
     def house(self, plan: ModelPlan, replica: ReplicaRecord, rank: int) -> None:
-        priority = Priority.IDLE if replica.wanted_asleep else plan.priority(rank)
-        tenant = Tenant(plan, replica, replica.gpus, frozenset(replica.gpu_ids), not replica.wanted_asleep, priority)
-        self._tenants[replica.id] = tenant
+        gpus, awake = replica.gpus, not replica.wanted_asleep
+        tenant = self._tenants[replica.id] = Tenant(
+            plan, replica, gpus, min(1, gpus), frozenset(replica.gpu_ids), awake
+        )
+        if awake:
+            tenant.priority = plan.priority(rank)
         self.space_of(replica).tenants.append(tenant)
 
     def note_successors(self) -> None:
@@ -140,7 +143,7 @@ class Pool:
         self, spot: Spot, plan: ModelPlan, gpus: float, *, awake: bool = True, can_wait: bool = False
     ) -> Iterator[Decision]:
         """Those in its way leave, unless it comes only to sleep."""
-        tenant = spot.sleeper or Tenant(plan, None, gpus, spot.gpu_ids, awake)
+        tenant = spot.sleeper or Tenant(plan, None, gpus, min(1, gpus), spot.gpu_ids, awake)
         tenant.awake, tenant.priority = awake, Priority.PROMISED  # no decision of this step is undone in it
         tenant.can_wait = can_wait
         if not spot.sleeper:

@@ -168,16 +168,18 @@ class PoolJobs:
         for plan in unplaced:
             if self._context.rollouts.pooled(plan.model, self.pool.name):
                 kept[plan] = max(kept[plan], plan.gpus.get(self.pool.name, 0))
-        to_ask = max(self.pool.settings.min_jobs, self._jobs_for(in_use, 0))
-        return to_ask, max(to_ask, any(tenant.awake for tenant in tenants), self._jobs_for(kept, _DEVIATIONS_KEPT))
+        likely = [plan for plan in self.at_home if plan.usual_chance > _NEGLIGIBLE and plan.may_be_foreseen]
+        to_ask = max(self.pool.settings.min_jobs, self._jobs_for(in_use, likely, 0))
+        to_keep = self._jobs_for(kept, likely, _DEVIATIONS_KEPT)
+        return to_ask, max(to_ask, any(tenant.awake for tenant in tenants), to_keep)
 
-    def _jobs_for(self, gpus_of: Mapping[ModelPlan, float], deviations: float) -> int:
+    def _jobs_for(self, gpus_of: Mapping[ModelPlan, float], likely: Sequence[ModelPlan], deviations: float) -> int:
         if not gpus_of or not (size := self.pool.settings.gpus):
             return int(bool(gpus_of))
         mean = variance = 0.0
-        for plan in self.at_home:
-            if (chance := plan.usual_chance) > _NEGLIGIBLE and plan not in gpus_of and plan.may_be_foreseen:
-                gpus = plan.gpus.get(self.pool.name, 0)
+        for plan in likely:
+            if plan not in gpus_of:
+                gpus, chance = plan.gpus.get(self.pool.name, 0), plan.usual_chance
                 mean, variance = mean + gpus * chance, variance + gpus**2 * chance * max(0, 1 - chance)
         spare = int(mean + deviations * math.sqrt(variance))
         return max(1, math.ceil(round(sum(gpus_of.values()) + spare, 3) / size))

@@ -53,7 +53,7 @@ def period_of(trace: Sequence[Arrival]) -> tuple[float, float]:
 def result_of(strategy: str, world: World, since: float, until: float, model: str | None = None) -> Result:
     """With a `model`, the waits are of that one alone."""
     records = [*world.jobs.ended, *world.live_jobs]
-    waits = [(time, wait) for time, wait in (world.models[model] if model else world).waits if since <= time < until]
+    waits = [each for each in (world.models[model] if model else world).waits if since <= each[0] < until]
     served = [wait for _, wait in waits if wait < math.inf]
     long_waits_at = [time for time, wait in waits if wait > LONG_WAIT]
     return Result(
