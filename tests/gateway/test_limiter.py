@@ -276,35 +276,42 @@ def a_member(person, tokens=600):
     return Wish(Caller(person=person, name=person, project="lab"), "m", lambda: Tokens(tokens, tokens, tokens))
 
 
-async def waiting(world, wish):
-    assert world.limiter.reserve(wish) is None
-    task = asyncio.create_task(world.limiter.reserve_in_turn(wish, world.now + 60))
-    await asyncio.sleep(0)
-    return task
+def asks(world, wish):
+    async def ask():
+        return world.limiter.reserve(wish) or await world.limiter.reserve_in_turn(wish, world.now + 60)
+
+    return asyncio.create_task(ask())
+
+
+async def admitted(tasks):
+    """Those that are, once each has had time to look."""
+    for _ in range(10):
+        await asyncio.sleep(0)
+    return [task for task in tasks if task.done()]
 
 
 async def test_members_get_room_in_their_projects_budget_in_the_order_they_asked():
     world = World("{}", projects="{lab: {members: [g], tokens_per_month: 1000}}")
-    running = world.limiter.reserve(a_member("a"))
-    again, *others = [await waiting(world, a_member(person)) for person in "abcd"]
-    others.pop(1).cancel()
-    for task in [*others, again]:
+    running, waiting = world.limiter.reserve(a_member("a")), [asks(world, a_member(person)) for person in "bcade"]
+    assert await admitted(waiting) == []
+    waiting.pop(1).cancel()
+    for newcomer in "vwxyz":
+        waiting.append(asks(world, a_member(newcomer)))  # it runs before those who are woken below
         world.limiter.settle(running, 1)
-        assert world.limiter.reserve(a_member("late", 1)) is None
-        done, _ = await asyncio.wait([*others, again], timeout=5, return_when=asyncio.FIRST_COMPLETED)
-        assert done == {task}
-        running = task.result()
-        others = others[1:]
-    assert world.limiter.reserve(a_member("late", 1))
+        assert await admitted(waiting) == waiting[:1]
+        running = waiting.pop(0).result()
+    for task in waiting:
+        task.cancel()
 
 
-async def test_a_member_who_waits_for_their_own_budget_holds_up_no_other():
-    world = World("{tokens_per_month: 1000}", projects="{lab: {members: [g], tokens_per_month: 5000}}")
-    elsewhere = world.admit(600, person="a")
-    task = await waiting(world, a_member("a"))
-    assert world.limiter.reserve(a_member("b"))
-    world.limiter.settle(elsewhere, 1)
-    assert await task
+@pytest.mark.parametrize(("person", "tokens"), [("b", 10), ("c", 10), ("c", 0)])
+async def test_a_request_that_is_too_large_for_now_holds_up_no_other_in_its_project(person, tokens):
+    world = World("{}", projects="{lab: {members: [g], tokens_per_month: 1000}}")
+    running, large = world.limiter.reserve(a_member("a")), asks(world, a_member("b"))
+    assert await admitted([large]) == []
+    assert await admitted([large, small := asks(world, a_member(person, tokens))]) == [small]
+    world.limiter.settle(running, 1)
+    assert await large
 
 
 async def test_records_that_cannot_be_written_renew_no_budget(tmp_path):

@@ -83,9 +83,6 @@ class Limit:
         self.slack = max(0, self.size - used) * _SLACK  # a tenth of the whole would be many members' answers
         return used
 
-    def has_room_for(self, tokens: Tokens) -> bool:
-        return self.committed() + tokens.needed <= self.size
-
     @property
     def in_words(self) -> str:
         quota = self.quota

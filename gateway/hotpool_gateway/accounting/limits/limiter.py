@@ -67,8 +67,10 @@ class Limiter:
         self.projects.configure(settings)
         self._forget_limits()
 
-    def reserve(self, wish: Wish) -> Reservation | None:
+    def reserve(self, wish: Wish, *, in_turn: bool = False) -> Reservation | None:
         """A slot, a request and the estimated tokens: all of them, or none and a 429. None if it is undecided."""
+        if wish.caller.project and not in_turn and self._lines.anyone_waits_in(wish.caller.project):
+            return None
         now, others, tokens, undecided = self._ledger.clock(), self._ledger.others, _NO_TOKENS, False
         if self.projects.apply:
             self.projects.require_a_payer(wish.caller)
@@ -97,7 +99,7 @@ class Limiter:
             ):
                 self._ledger.hurry(limit.accounts)
                 undecided = True
-        if undecided or (wish.caller.project and self._lines.is_anothers_turn(wish.caller)):
+        if undecided:
             return None
         for limit in limits:  # each has just been read
             held = (tokens.most if limit.budget else tokens.likely) if limit.in_tokens else 1
@@ -115,19 +117,24 @@ class Limiter:
     async def reserve_in_turn(self, wish: Wish, deadline: float) -> Reservation:
         """For a wish that is undecided."""
         caller, is_urgent, now = wish.caller, not wish.only_budgets, self._ledger.clock()
+        if self._lines.anyone_waits_in(caller.project):
+            await asyncio.sleep(0)  # those who have just been woken look first
+            if reservation := self.reserve(wish, in_turn=True):
+                return reservation
         for limit in self._at_once(caller, wish.model) if is_urgent else ():
             if limit.account.own + self._lines.urgent(caller.person) >= limit.size:
                 raise limit.refusal(limit.size, 1, {})
         try:
             async with (
                 asyncio.timeout(max(deadline - now, _LEAST_PATIENCE)),
-                self._lines.at_the_front(caller, wish.model, is_urgent=is_urgent) as place,
+                self._lines.at_the_front(caller, wish.model, is_urgent=is_urgent) as waiter,
             ):
-                while place.gives_way or not (reservation := self.reserve(wish)):
-                    await self._lines.news_for(place, claims_a_turn=not place.gives_way and self._is_due(wish))
+                while waiter.gives_way or not (reservation := self.reserve(wish, in_turn=True)):
+                    waiter.news.clear()
+                    await waiter.news.wait()
                 return reservation
         except TimeoutError:
-            raise self._still_undecided(wish) from None
+            raise _still_undecided(wish, self._limits_of(caller, wish.model, self._ledger.clock())) from None
 
     def follow(self, reservation: Reservation, written: Callable[[], int]) -> None:
         """Count a stream's tokens while they are written, unless they are reserved already."""
@@ -241,25 +248,6 @@ class Limiter:
             if 2 * abs(limit.untold) * self._ledger.others > limit.slack:
                 self._ledger.hurry(limit.accounts)
 
-    def _is_due(self, wish: Wish) -> bool:
-        """For a turn at a project's budget: the member has nothing running in it, and room in their own."""
-        budgets = [limit for limit in self._limits_of(wish.caller, wish.model, self._ledger.clock()) if limit.budget]
-        return any(limit.sharing for limit in budgets) and all(
-            not limit.sharing.running.level if limit.sharing else limit.has_room_for(wish.estimate())
-            for limit in budgets
-        )
-
-    def _still_undecided(self, wish: Wish) -> ApiError:
-        limits = self._limits_of(wish.caller, wish.model, self._ledger.clock())
-        message, code = "You have sent too many requests at once. Try again.", "rate_limit_exceeded"
-        if any(limit.budget and limit.account.level for limit in limits):
-            message, code = "Your running requests may take the rest of your budget.", "budget_reserved"
-            is_full = any(limit.sharing and not limit.has_room_for(wish.estimate()) for limit in limits)
-            if is_full or self._lines.is_anothers_turn(wish.caller):
-                message = "Running requests may take the rest of your project's budget."
-            message += " Wait for them, or set `max_tokens`."
-        return ApiError(503 if wish.only_budgets else 429, message, code=code, headers={"retry-after": "5"})
-
     def _limits_of(self, caller: Caller, model: str | None, now: float) -> list[Limit]:
         if now - self._renewed_at > _KEEP_LIMITS or not self._month[0] <= self._calendar() < self._month[1]:
             self._forget_limits()
@@ -294,3 +282,13 @@ class Limiter:
         keys = f"likely {whose}", f"running {whose} {caller.person}"
         sharing = Sharing(*(self._ledger.account(key, now, leased=True) for key in keys)) if quota.is_shared else None
         return Limit(quota, account, Budget(spent, by_model, end), sharing)
+
+
+def _still_undecided(wish: Wish, limits: list[Limit]) -> ApiError:
+    message, code = "You have sent too many requests at once. Try again.", "rate_limit_exceeded"
+    if any(limit.budget and limit.account.level for limit in limits):
+        message = "Your running requests may take the rest of your budget. Wait for them, or set `max_tokens`."
+        if any(limit.sharing and limit.committed() + wish.estimate().needed > limit.size for limit in limits):
+            message = "Running requests may take the rest of your project's budget. Wait for them, or set `max_tokens`."
+        code = "budget_reserved"
+    return ApiError(503 if wish.only_budgets else 429, message, code=code, headers={"retry-after": "5"})

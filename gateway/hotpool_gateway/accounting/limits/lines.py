@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -16,14 +16,16 @@ class _Line:
     length: int = 0
     urgent: int = 0  # those that are no batch's lines
     first: dict[tuple[str, bool], asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
-    news: asyncio.Event = field(default_factory=asyncio.Event)
+    waiters: list["Waiter"] = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class Place:
-    caller: Caller
-    is_urgent: bool
+class Waiter:
+    """A request at the front of its line."""
+
     line: _Line
+    is_urgent: bool
+    news: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def gives_way(self) -> bool:
@@ -32,61 +34,52 @@ class Place:
 
 
 class Lines:
-    """Each person has a line, and the members of a project take turns at its budget.
+    """When a project's budget has room again, all who wait in that project look, and the longest waiting first.
 
-    Without turns, a member whose request has just ended would be the first to know of the room that it left.
+    One for whom the room is too small holds up nobody.
     """
 
     def __init__(self) -> None:
         self._lines: dict[str, _Line] = {}
-        self._turns: dict[str, dict[Place, None]] = {}  # by project, in order
+        self._by_project: dict[str, dict[Waiter, None]] = defaultdict(dict)  # in order
 
     def urgent(self, person: str) -> int:
         return line.urgent if (line := self._lines.get(person)) else 0
 
+    def anyone_waits_in(self, project: str) -> bool:
+        return bool(project and self._by_project.get(project))
+
     @asynccontextmanager
-    async def at_the_front(self, caller: Caller, model: str, *, is_urgent: bool) -> AsyncIterator[Place]:
-        line = self._lines.setdefault(caller.person, _Line())
-        place, line.length, line.urgent = Place(caller, is_urgent, line), line.length + 1, line.urgent + is_urgent
+    async def at_the_front(self, caller: Caller, model: str, *, is_urgent: bool) -> AsyncIterator[Waiter]:
+        line, members = self._lines.setdefault(caller.person, _Line()), self._by_project[caller.project]
+        line.length, line.urgent = line.length + 1, line.urgent + is_urgent
         try:
             async with line.first[model, is_urgent]:
-                yield place
+                line.waiters.append(waiter := Waiter(line, is_urgent))
+                members[waiter] = None
+                try:
+                    yield waiter
+                finally:
+                    line.waiters.remove(waiter)
+                    del members[waiter]
         finally:
             line.length, line.urgent = line.length - 1, line.urgent - is_urgent
-            line.news.set()
-            self._give_up_turn(place)
+            _wake(line.waiters)
             if not line.length:
                 del self._lines[caller.person]
 
-    async def news_for(self, place: Place, *, claims_a_turn: bool) -> None:
-        if claims_a_turn:
-            self._turns.setdefault(place.caller.project, {}).setdefault(place)
-        else:
-            self._give_up_turn(place)
-        place.line.news.clear()
-        await place.line.news.wait()
-
-    def is_anothers_turn(self, caller: Caller) -> bool:
-        turns = self._turns.get(caller.project)
-        return turns is not None and next(iter(turns)).caller.person != caller.person
-
     def wake_after(self, caller: Caller) -> None:
         """Those who may have use for what a request has given back."""
+        if caller.project:
+            _wake(self._by_project.get(caller.project, ()))
         if line := self._lines.get(caller.person):
-            line.news.set()
-        if turns := self._turns.get(caller.project):
-            next(iter(turns)).line.news.set()
+            _wake(line.waiters)
 
     def wake_everyone(self) -> None:
-        for line in self._lines.values():
-            line.news.set()
+        for members in self._by_project.values():
+            _wake(members)
 
-    def _give_up_turn(self, place: Place) -> None:
-        if place not in (turns := self._turns.get(place.caller.project, {})):
-            return
-        del turns[place]
-        if turns:
-            next(iter(turns)).line.news.set()
-        else:
-            del self._turns[place.caller.project]
-            self.wake_everyone()
+
+def _wake(waiters: Iterable[Waiter]) -> None:
+    for waiter in waiters:
+        waiter.news.set()
