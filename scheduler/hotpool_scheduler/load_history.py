@@ -68,12 +68,7 @@ class LoadHistory:
         self._add_peak(now, peak)
 
     def peak(self, since: float) -> int:
-        highest = 0
-        for moment, load in reversed(self._peaks):
-            if moment <= since:
-                break
-            highest = load
-        return highest
+        return next((load for moment, load in self._peaks if moment > since), 0)
 
     def chances(self, now: float) -> tuple[float, float]:
         """Of a request in the next five minutes; and in any five minutes, going by the last days alone."""

@@ -92,7 +92,9 @@ class JobSpace:
     def spots(self, gpus: float, *, only_free: bool = False) -> Iterator[Spot]:
         """Aligned blocks, which keep larger ones whole and follow the GPUs' own links; and the first free GPUs."""
         count, share, used = math.ceil(gpus), min(1, gpus), self.used()
-        barred = self.spoken_for.union(gpu for gpu, taken in enumerate(used) if only_free and taken + share > FULL)
+        barred = self.spoken_for
+        if only_free:
+            barred = barred | {gpu for gpu, taken in enumerate(used) if taken + share > FULL}
         if self.size - len(barred) < count:
             return
         blocks = _aligned_blocks(self.size, count)

@@ -53,11 +53,9 @@ class Pool:
 
     def house(self, plan: ModelPlan, replica: ReplicaRecord, rank: int) -> None:
         gpus, awake = replica.gpus, not replica.wanted_asleep
-        tenant = self._tenants[replica.id] = Tenant(
-            plan, replica, gpus, min(1, gpus), frozenset(replica.gpu_ids), awake
-        )
-        if awake:
-            tenant.priority = plan.priority(rank)
+        priority = plan.priority(rank) if awake else Priority.IDLE
+        tenant = Tenant(plan, replica, gpus, min(1, gpus), frozenset(replica.gpu_ids), awake, priority)
+        self._tenants[replica.id] = tenant
         self.space_of(replica).tenants.append(tenant)
 
     def note_successors(self) -> None:
@@ -94,6 +92,7 @@ class Pool:
         """Where it would least often be in another's way. In a successor that is yet to start, sleepers load first."""
         if (key := (gpus, weights_size)) not in self._best:
             spaces = (space for space in self.spaces if not (space.leaving or space.stalled))
+            # In a job that runs, no replica can wait for it.
             spots = (spot for space in spaces for spot in space.spots(gpus, only_free=space.running))
             free = sorted(
                 (spot for spot in spots if all(t.can_wait for t in spot.in_the_way)), key=lambda s: s.crowding
