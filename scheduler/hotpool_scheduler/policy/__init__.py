@@ -20,9 +20,10 @@ from hotpool_scheduler.policy.step import Step
 class Policy:
     """It keeps nothing between steps but what it has worked out from the settings."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, *, interval: float = 0) -> None:
+        """If steps are an `interval` apart, each starts what is foreseen or reserved and would be late at the next."""
+        self._settings, self._interval = settings, interval
         self._rollouts = Rollouts(settings)
 
     def decide(self, snapshot: Snapshot, now: float) -> list[Decision]:
-        return list(Step(StepContext(self._settings, self._rollouts, snapshot, now)).decisions())
+        return list(Step(StepContext(self._settings, self._rollouts, snapshot, now, self._interval)).decisions())

@@ -10,8 +10,9 @@ from hotpool_scheduler.wait_estimates import WaitEstimator
 
 
 class StepContext:
-    def __init__(self, settings: Settings, rollouts: Rollouts, snapshot: Snapshot, now: float) -> None:
+    def __init__(self, settings: Settings, rollouts: Rollouts, snapshot: Snapshot, now: float, interval: float) -> None:
         self.settings, self.rollouts, self.snapshot, self.now = settings, rollouts, snapshot, now
+        self.interval = interval  # until the next step, at most
         self.states = {name: cluster_state(settings, snapshot, name, now) for name in settings.clusters}
         self.capacity = Capacity(settings, snapshot)
         self.obstacles = Obstacles(settings, self.states, now)

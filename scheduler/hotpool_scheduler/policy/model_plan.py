@@ -63,7 +63,7 @@ class ModelPlan:
             self.history,
             self._backlogs,
             self.active,
-            lead=lead.safe,
+            lead=lead.safe + context.interval,
             load_time=load_time,
             now=context.now,
         )

@@ -11,7 +11,7 @@ from hotpool_scheduler.policy import Policy
 from hotpool_scheduler.policy.capacity import Capacity
 from hotpool_scheduler.simulation.scenario import Scenario
 from hotpool_scheduler.simulation.trace import Arrival
-from hotpool_scheduler.simulation.world import Strategy, World
+from hotpool_scheduler.simulation.world import STEP, Strategy, World
 
 _BASELINE_IDLE = 7200
 _ALWAYS_ON_COVERS = 0.99  # of the requests
@@ -23,7 +23,7 @@ def strategies(scenario: Scenario, trace: Sequence[Arrival]) -> dict[str, Strate
 
 
 def hotpools(scenario: Scenario) -> Strategy:
-    policy = Policy(scenario.settings)
+    policy = Policy(scenario.settings, interval=STEP)
     return lambda world: policy.decide(world.snapshot(), world.clock.now)
 
 
