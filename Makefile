@@ -31,9 +31,9 @@ format: $(INSTALLED)
 	$(BIN)/ruff format --quiet .
 
 # The real engines, and the real Globus Compute endpoint, that some tests run.
+ENGINES = transformers vllm
 engines: $(INSTALLED)
-	$(BIN)/hotpool engines install transformers
-	$(BIN)/hotpool engines install vllm
+	for engine in $(ENGINES); do $(BIN)/hotpool engines install $$engine || exit; done
 	$(BIN)/python -m tests.support.globus_compute
 
 # A real OpenID Connect provider and axe-core, for the slow tests. It needs Node.js and npm.

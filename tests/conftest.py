@@ -41,6 +41,7 @@ EXTENDED_FILES = {
     for name in (
         *("vllm_agents", "vllm_resuming", "vllm_in_slurm", "vllm_models", "transformers"),
         *("looks", "faults", "fuzzed_api", "every_cut", "backup", "file_tasks_on_sites", "installed"),
+        *("site_install", "torch_install", "file_tasks", "long_drains", "usage_days", "node_variables"),
     )
 }
 # These start first, so that no worker is left alone with one at the end.

@@ -32,6 +32,7 @@ def test_every_line_has_exactly_one_result_whatever_is_killed(lab, on_each_datab
     assert (usage["requests"], usage["output_tokens"], batch.usage.output_tokens) == (lines, lines, lines)
 
 
+@pytest.mark.extended
 def test_a_restart_keeps_a_batchs_replica_and_in_the_end_only_its_files_are_left(lab, tmp_path):
     gateway = lab.serve(hot=False, models={"m": lab.model(replicas={"min": 0})})
     batch = submit(gateway.openai, [echo(0), echo(1, gate=str(tmp_path / "go"))])

@@ -108,6 +108,7 @@ def test_losing_globus_stops_only_new_launches_and_strays_are_cancelled_later(la
     assert len(gateway.replicas()) == 1
 
 
+@pytest.mark.extended
 def test_check_launches_a_job_and_brings_back_the_log_of_a_node_that_cannot_dial(lab, slurm, compute):
     clusters = {
         "good": slurm.settings(lab, **compute.site()),

@@ -44,6 +44,7 @@ def test_a_relayed_replica_serves_streams_late_and_outlives_the_gateway_and_glob
     assert compute.most_calls_in_10_s() <= 20
 
 
+@pytest.mark.extended
 def test_two_gateways_share_a_relayed_replica(lab, slurm, compute):
     cluster = slurm.settings(lab, **compute.site(), transport="relay", poll_interval="10s")
     settings = compute.settings | {

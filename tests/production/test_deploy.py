@@ -74,6 +74,7 @@ def test_a_real_prometheus_scrapes_a_gateway_and_answers_every_query(lab):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_each_alert_fires_on_its_own_trouble_and_none_without(tmp_path):
     well = {
         "hotpool_leader": "1x800",

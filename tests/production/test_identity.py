@@ -119,7 +119,14 @@ def serve_at_a_public_url(lab, **settings):
     return gateway
 
 
-@pytest.mark.parametrize(("scheduler", "by"), [("slurm", "hand"), ("slurm", "restore"), ("local", "hand")])
+@pytest.mark.parametrize(
+    ("scheduler", "by"),
+    [
+        ("slurm", "hand"),
+        pytest.param("slurm", "restore", marks=pytest.mark.extended),
+        pytest.param("local", "hand", marks=pytest.mark.extended),
+    ],
+)
 def test_a_copy_beside_the_original_cancels_nothing(lab, other_lab, slurm, scheduler, by):
     cluster = slurm.settings(lab) if scheduler == "slurm" else {}
     settings = {"clusters": {"hpc": cluster}, "models": {"m": lab.model()}}

@@ -174,7 +174,7 @@ def test_workers_need_redis(lab):
     assert (refused.returncode, "needs `redis`" in refused.stderr) == (1, True)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [pytest.param(signal.SIGTERM, marks=pytest.mark.extended), signal.SIGKILL])
 def test_workers_share_a_port_are_replaced_and_end_with_their_parent(lab, ending):
     gateway = lab.gateway(redis=Redis(lab).url, drain_notice="0s", models={"m": lab.model()})
     parent = lab.spawn(*HOTPOOL, "serve", "-c", gateway.config, "--port", gateway.port, "--workers", 2, log="all.log")

@@ -50,6 +50,7 @@ def test_the_command_lets_sleepers_wake_in_the_time_that_it_is_given(lab):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_seed_fixes_the_week():
     week = drawn(["a"], 1)
     assert week == drawn(["a"], 1) != drawn(["a"], 2)
