@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from tests.support.globus_auth import CLIENT_SECRET
 from tests.support.lab import ANSWER, data_of, text_of

@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
+import pytest
 
 from tests.support.lab import ANSWER, QUESTION, data_of, text_of
 from tests.support.servers import Redis
