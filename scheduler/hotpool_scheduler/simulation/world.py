@@ -59,8 +59,9 @@ class World:
         self.samples: list[Sample] = []
         self._strategy = strategy
         self._gpu_hours: dict[tuple[str, str], float] = {}
-        budgeted = *scenario.settings.clusters.values(), *(each.replicas for each in scenario.settings.models.values())
-        self._has_budgets = any(each.gpu_hours_per_month is not None for each in budgeted)
+        budgets = [cluster.gpu_hours_per_month for cluster in scenario.settings.clusters.values()]
+        budgets += [model.replicas.gpu_hours_per_month for model in scenario.settings.models.values()]
+        self._has_budgets = any(hours is not None for hours in budgets)
         self._patience = SDK_TRIES * scenario.settings.max_wait
         self._step_at = math.inf
         self._step_within(0)
