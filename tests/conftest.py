@@ -42,6 +42,7 @@ EXTENDED_FILES = {
         *("vllm_agents", "vllm_resuming", "vllm_in_slurm", "vllm_models", "transformers"),
         *("looks", "faults", "fuzzed_api", "every_cut", "backup", "file_tasks_on_sites", "installed"),
         *("site_install", "torch_install", "file_tasks", "long_drains", "usage_days", "node_variables"),
+        *("sessions", "examples", "site_services", "local_replicas", "long_requests", "watchdog", "site_limits"),
     )
 }
 # These start first, so that no worker is left alone with one at the end.
