@@ -9,7 +9,9 @@ from hotpool_core.errors import HotpoolError
 from hotpool_core.settings import parse
 from hotpool_scheduler.simulation.comparison import compare
 from hotpool_scheduler.simulation.scenario import Scenario
+from hotpool_scheduler.simulation.strategies import hotpools
 from hotpool_scheduler.simulation.trace import MONDAY, Arrival, drawn, read
+from hotpool_scheduler.simulation.world import World
 
 CLEAN = "time,model,duration\n0,llama,1.5\n60,café,2\n"
 SETTINGS = "clusters: {hpc: {scheduler: slurm, gpus: 4, walltime: 4h}}\nmodels: {m: {replicas: {min: 0, max: 2}}}"
@@ -34,6 +36,20 @@ def test_a_daily_class_finds_its_model_hot_from_the_third_day():
     later = results(trace, since=MONDAY + 2 * DAY)
     assert later["Hotpool"].waited_over_30s == 0 < later["on demand"].waited_over_30s
     assert later["Hotpool"].gpu_hours < later["on demand"].gpu_hours
+
+
+def test_a_change_to_one_model_leaves_the_waits_of_an_unrelated_one_as_they_were():
+    trace = sorted(Arrival(MONDAY + hour * 3600, model, 10) for hour in range(0, 12, 2) for model in "ab")
+
+    def waits(least):
+        models = {"a": {"replicas": {"min": least}}, "b": {"replicas": {"min": 0}}}
+        scenario = Scenario(parse(json.dumps({"clusters": {"c": {"scheduler": "slurm"}}, "models": models})))
+        (world := World(scenario, 1, MONDAY - 3600, hotpools(scenario))).run(trace, trace[-1].time)
+        return {name: model.waits for name, model in world.models.items()}
+
+    cold, hot = waits(0), waits(1)
+    assert cold["a"] != hot["a"]
+    assert cold["b"] == hot["b"]
 
 
 def test_the_command_lets_sleepers_wake_in_the_time_that_it_is_given(lab):

@@ -4,7 +4,7 @@ import itertools
 import random
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from hotpool_core.gpus import GpuQueue
@@ -47,7 +47,8 @@ class Jobs:
         self._scenario = scenario
         self._clock = clock
         self._on_change = on_change
-        self._draw = random.Random(seed)
+        # A stream for each thing that is drawn, so that a change to one model's settings leaves the others their luck.
+        self._draws: Callable[[str], random.Random] = cache(lambda what: random.Random(f"{seed} {what}"))
         self._numbers = itertools.count()
 
     def adopt(self, jobs: Iterable[JobRecord], replicas: Iterable[ReplicaRecord], *, reachable: Container[str]) -> None:
@@ -104,8 +105,9 @@ class Jobs:
         elif replica.record.live:
             self._follow(replica)
 
-    def _submit(self, cluster: str, walltime: float | None, **fields: Any) -> Job:
-        now, (wait, estimate) = self._clock.now, self._scenario.draw_queue_wait(cluster, self._draw)
+    def _submit(self, cluster: str, walltime: float | None, model: str = "", **fields: Any) -> Job:
+        now = self._clock.now
+        wait, estimate = self._scenario.draw_queue_wait(cluster, self._draws(f"queue {cluster} {model}"))
         fields |= {"created_at": now, "submitted_at": now, "expected_start": now + estimate}
         job = Job(JobRecord(id=f"j-{next(self._numbers)}", cluster=cluster, **fields))
         self.live[job.record.id] = job
@@ -114,7 +116,7 @@ class Jobs:
 
     def _own_job(self, start: Start) -> Job:
         walltime = self._scenario.settings.job(start.model, start.cluster, index=start.placement).walltime
-        return self._submit(start.cluster, walltime, gpus=int(start.gpus))
+        return self._submit(start.cluster, walltime, start.model, gpus=int(start.gpus))
 
     def _want(self, record: ReplicaRecord, **fields: Any) -> Replica:
         self._change(replica := self.replicas[record.id], switched_at=self._clock.now, **fields)
@@ -168,7 +170,7 @@ class Jobs:
             if replica.serving:
                 self._on_change(replica)
             elif not replica.running:
-                self._switch(replica, State.ASLEEP, self._scenario.draw_wake_time(record.model, self._draw))
+                self._switch(replica, State.ASLEEP, self._wake_time(record.model))
         elif record.state is State.ASLEEP and record.wanted_asleep:
             self._grant(job, job.gpus.leave(record.id))
         elif record.state is not State.LOADING:
@@ -178,10 +180,13 @@ class Jobs:
         for replica in (job.replicas[name] for name in granted):
             model = replica.record.model
             if replica.record.state is State.ASLEEP:
-                self._switch(replica, State.READY, self._scenario.draw_wake_time(model, self._draw))
+                self._switch(replica, State.READY, self._wake_time(model))
             elif replica.record.state is State.QUEUED:
                 self._change(replica, state=State.LOADING, loading_at=self._clock.now)
-                self._switch(replica, State.READY, self._scenario.draw_load_time(model, self._draw))
+                self._switch(replica, State.READY, self._scenario.draw_load_time(model, self._draws(f"load {model}")))
+
+    def _wake_time(self, model: str) -> float:
+        return self._scenario.draw_wake_time(model, self._draws(f"wake {model}"))
 
     def _switch(self, replica: Replica, state: State, seconds: float) -> None:
         replica.switching = True

@@ -109,7 +109,7 @@ class Limit:
             left = max(0, quota.limit - used)
             message = f"This request may take {amount:,} tokens, and {left:,.0f} are left of {limit}."
             message += f" {renewal_of(self.budget.renews_at)}" + (
-                " A lower `max_tokens` or `n` may fit." if left else ""
+                " A shorter prompt, or a lower `max_tokens` or `n`, may fit." if left else ""
             )
         elif amount > quota.limit:
             headers["x-should-retry"] = "false"
