@@ -157,7 +157,7 @@ class PoolJobs:
         for tenant in tenants:
             plan, replica = tenant.plan, tenant.record
             if not tenant.awake:
-                if not plan.present:  # so it has had to yield
+                if not plan.present:  # though it was used lately, so it has had to yield
                     kept[plan] = tenant.gpus
                 continue
             if tenant.priority >= Priority.BATCH:

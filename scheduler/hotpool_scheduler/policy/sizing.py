@@ -80,7 +80,7 @@ def size(
         firm = raised(firm, replicas_for(1), "it was asked for while it was cold")
     idle = idle_time(demand.last_request_at or 0, active, now) if active else math.inf
     # A pause between two requests is not idleness, least of all for a model that is slow to load again.
-    if active and idle < min(limits.idle, load_time, _LONGEST_COURTESY):
+    if idle < min(limits.idle, load_time, _LONGEST_COURTESY):
         used = now - (demand.last_request_at or 0) <= idle
         firm = raised(firm, replicas_for(1), "it was used a moment ago" if used else "it became ready a moment ago")
     start, window = foreseen(firm, lead), limits.patience
