@@ -40,6 +40,7 @@ def test_a_change_is_replayed_both_ways_before_it_is_saved(admin, gateway):
             re.compile("^-" if value == "0" else r"^\+")
         )
         expect(admin.locator("#replay path")).to_have_count(4)
+        expect(admin.locator("#replay")).to_contain_text("The replay has no batches")
         assert (gateway.get(f"/admin/v1/{path}")["overrides"], flaws(admin)) == ({}, [])
     press(admin, "Save")
     expect(admin.get_by_role("dialog")).to_contain_text("A job with 2 GPUs is submitted to pooled")

@@ -60,7 +60,15 @@ def test_a_proposal_has_its_simulated_effect_and_a_command(gateway):
     assert best["now"]["models"]["rare"]["mean_wait"] < best["changed"]["models"]["rare"]["mean_wait"]
     env = {"HOTPOOL_URL": gateway.url, "HOTPOOL_API_KEY": gateway.key}
     assert "hotpool admin set rare --min 0" in gateway.lab.hotpool("admin", "proposals", env=env).stdout
-    assert "changed" in gateway.lab.hotpool("admin", "what-if", "rare", "--max", "2", env=env).stdout
+
+
+def test_a_replay_says_what_it_assumed_and_why_a_change_does_nothing(gateway):
+    gateway.until_replicas("ready", model="rare")
+    env = {"HOTPOOL_URL": gateway.url, "HOTPOOL_API_KEY": gateway.key}
+    said = gateway.lab.hotpool("admin", "what-if", "rare", "--idle", "5m", env=env)
+    assert ("changed" in said.stdout, "`min` keeps rare hot" in said.stderr) == (True, True)
+    notes = what_if(gateway, models={"rare": {"idle": "5m", "min": 0}}).json()["notes"]
+    assert notes[1:] == ["Hotpool has never seen steady load, and assumes 10 to 15 minutes."]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +78,8 @@ def test_a_proposal_has_its_simulated_effect_and_a_command(gateway):
         ({"models": {"rar": {"min": 0}}}, 404, "rare"),
         ({"models": {"rare": {"min": 3, "max": 2}}}, 400, "less than"),
         ({"models": {"outside": {"min": 0}}}, 400, "starts no replica"),
+        ({"models": {"pooled": {"min": 0}}}, 400, "is a cluster"),
+        ({"clusters": {"rare": {"max_jobs": 1}}}, 400, "is a model"),
         ({"clusters": {"local": {"pool_min_jobs": 1}}}, 400, "no pool"),
         ({"clusters": {"pooled": {"pool_min_jobs": 3, "pool_max_jobs": 2}}}, 400, "fewer than"),
     ],

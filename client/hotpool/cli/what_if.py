@@ -9,6 +9,7 @@ import typer
 from hotpool.cli.remote import call
 from hotpool.cli.terminal import AsJson, progress, say, show
 from hotpool_core.errors import HotpoolError
+from hotpool_core.settings.values import as_duration
 
 Least = Annotated[int | None, typer.Option("--min", help="Replicas to keep hot.")]
 Most = Annotated[int | None, typer.Option("--max", help="The most replicas.")]
@@ -69,10 +70,15 @@ def _replayed(route: str, days: float, change: dict[str, Any], as_json: bool) ->
         raise HotpoolError(last.get("error", "The replay was cut off."))
     if as_json:
         print(json.dumps(last["result"], indent=2))
-    return [] if as_json else last["result"]["data"]
+        return []
+    for note in last["result"]["notes"]:
+        say(note)
+    return list(last["result"]["data"])
 
 
 def _command(change: dict[str, Any]) -> str:
     [(name, values)] = (change["models"] or change["clusters"]).items()
-    options = (f"--{key.replace('_', '-')} {value:g}{'s' * (key == 'idle')}" for key, value in values.items())
+    options = (
+        f"--{key.replace('_', '-')} {as_duration(value) if key == 'idle' else value}" for key, value in values.items()
+    )
     return f"hotpool admin {'set' if change['models'] else 'resize'} {shlex.quote(name)} {' '.join(options)}"

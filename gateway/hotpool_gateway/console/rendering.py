@@ -17,6 +17,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
+from hotpool_core.settings.values import as_duration
 from hotpool_gateway.console.api_client import COOKIE, ApiClient
 from hotpool_gateway.console.sessions import csrf_token
 from hotpool_gateway.http.pacing import give_way
@@ -78,14 +79,6 @@ def span(seconds: float | None) -> str:
     return f"{seconds / 86400:.0f} days"
 
 
-def duration(seconds: float) -> str:
-    """Exactly, as the settings have it."""
-    units = (("d", 86400), ("h", 3600), ("m", 60))
-    return next(
-        (f"{seconds / size:g}{unit}" for unit, size in units if seconds and not seconds % size), f"{seconds:g}s"
-    )
-
-
 def number(value: float | None) -> str:
     if value is None:
         return NOTHING
@@ -132,7 +125,7 @@ _templates.filters.update(
         "span": span,
         "worded": worded,
         "percent": percent,
-        "duration": duration,
+        "duration": as_duration,
         "number": number,
         "compact": compact,
         "clock": _clock,

@@ -16,6 +16,7 @@ _GPUS = (4, 8, 1, 2, 4, 1, 2, 8, 1, 4)
 _QUEUE_SPREAD, _ESTIMATE_SPREAD = 0.8, 0.4  # of the logarithm
 
 USUAL_SEED = 1
+ASSUMED_LOAD_TIME = 600, 900
 EXAMPLE_MODELS = [f"model-{number:02}" for number in range(1, 21)]
 
 
@@ -37,7 +38,7 @@ class Scenario:
         return wait, wait * draw.lognormvariate(0, _ESTIMATE_SPREAD)
 
     def draw_load_time(self, model: str, draw: random.Random) -> float:
-        usual = self.load_times.get(model, random.Random(model).uniform(600, 900))
+        usual = self.load_times.get(model, random.Random(model).uniform(*ASSUMED_LOAD_TIME))
         return usual * draw.uniform(0.9, 1.1)
 
     def draw_wake_time(self, model: str, draw: random.Random) -> float:

@@ -31,7 +31,7 @@ async def own_history(
     models = scenario.settings.models
     bases = {name: base for name, base in ({name: name for name in models} | settings.bases).items() if base in models}
     query = sa.select(*requests.c["time", "model", "duration", "waited"]).where(
-        requests.c.time >= (time.time() - days * DAY) // HOUR * HOUR,
+        requests.c.time >= (time.time() - days * DAY) // HOUR * HOUR,  # so that asking again replays the same load
         requests.c.model.in_(bases),
         requests.c.status.not_in(_REFUSED),
         requests.c.route != BATCH_ROUTE,

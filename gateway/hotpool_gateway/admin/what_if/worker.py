@@ -24,13 +24,13 @@ from hotpool_gateway.admin.what_if.history import own_history
 from hotpool_gateway.storage.database import Database
 from hotpool_scheduler.simulation.changes import Change, most_promising
 from hotpool_scheduler.simulation.comparison import HEAD_START, Result, panels_of, period_of, result_of
-from hotpool_scheduler.simulation.scenario import USUAL_SEED, Scenario
+from hotpool_scheduler.simulation.scenario import ASSUMED_LOAD_TIME, USUAL_SEED, Scenario
 from hotpool_scheduler.simulation.strategies import hotpools
 from hotpool_scheduler.simulation.trace import Arrival
 from hotpool_scheduler.simulation.world import World
 
 _MOST_REQUESTS = 3_000_000
-_TRIED, _PROPOSED, _AT_ONCE = 5, 3, 4
+_TRIED, _PROPOSED, _AT_ONCE, _NAMED = 5, 3, 4, 5
 _WORTH_PROPOSING = 0.02  # of the GPU-hours. Less may be luck in the simulated queue
 _WAITS = ("requests", "waited_over_30s", "gave_up", "mean_wait")
 
@@ -97,7 +97,23 @@ def answer(order: Order) -> dict[str, Any]:
         for change, results in sorted(zip(changes, others, strict=True), key=lambda pair: pair[1][None].gpu_hours)
         if order.change or results[None].gpu_hours < (1 - _WORTH_PROPOSING) * now[None].gpu_hours
     ]
-    return {"since": replays.period[0], "until": replays.period[1], "tried": len(changes), "data": outcomes[:_PROPOSED]}
+    (since, until), notes = replays.period, list(_notes(scenario, trace, order.change or Change()))
+    return {"since": since, "until": until, "tried": len(changes), "notes": notes, "data": outcomes[:_PROPOSED]}
+
+
+def _notes(scenario: Scenario, trace: Sequence[Arrival], change: Change) -> Iterator[str]:
+    """What would mislead a reader of the figures alone."""
+    yield "The replay has no batches, failures or maintenance. Compare its sides with each other, not with your bill."
+    asked_for, changed = {arrival.model for arrival in trace}, change.made_to(scenario.settings).models
+    if unseen := sorted(asked_for - scenario.load_times.keys()):
+        names = ", ".join(unseen[:_NAMED]) + (f" or {len(unseen[_NAMED:])} more" if unseen[_NAMED:] else "")
+        least, most = (seconds // 60 for seconds in ASSUMED_LOAD_TIME)
+        yield f"Hotpool has never seen {names} load, and assumes {least} to {most} minutes."
+    for name in change.models.keys() & changed.keys():
+        if name not in asked_for:
+            yield f"Nobody asked for {name} in this period."
+        if changed[name].replicas.min and changed[name].replicas.idle != scenario.settings.models[name].replicas.idle:
+            yield f"`min` keeps {name} hot, however long it is idle. To try another `idle`, also set `min` to 0."
 
 
 def _figures(results: dict[str | None, Result], change: Change) -> dict[str, Any]:

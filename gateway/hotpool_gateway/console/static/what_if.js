@@ -21,7 +21,11 @@ async function replay(route, body) {
     for await (const line of linesOf(response)) {
       const { progress, result, error } = JSON.parse(line);
       if (progress) bar.value = progress;
-      if (result) return outcomes.replaceChildren(), result;
+      if (result) {
+        outcomes.replaceChildren();
+        for (const note of result.notes) say(add(outcomes, "p", "muted"), note);
+        return result;
+      }
       problem = error ?? problem;
     }
   } catch {
