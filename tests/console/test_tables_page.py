@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from datetime import datetime
 
 import openpyxl
 import pytest
@@ -25,7 +26,7 @@ def as_csv(rows, delimiter=","):
 def as_workbook(rows):
     book = openpyxl.Workbook()
     for row in rows:
-        book.active.append([cell.lstrip("=") for cell in row])
+        book.active.append([cell.lstrip("=") if isinstance(cell, str) else cell for cell in row])
     book.save(file := io.BytesIO())
     return file.getvalue()
 
@@ -35,7 +36,9 @@ def gateway(module_lab):
     (script := module_lab.folder / "script.json").write_text(
         json.dumps({"tokens": ['{"species": "owl", ', '"count": 3}']})
     )
-    return module_lab.serve(models={"m": module_lab.model("--script", script)})
+    (echo := module_lab.folder / "echo.json").write_text('{"echo": true}')
+    models = {"m": module_lab.model("--script", script), "parrot": module_lab.model("--script", echo)}
+    return module_lab.serve(models=models)
 
 
 def choose(page, name, content):
@@ -112,6 +115,35 @@ def test_a_table_is_dropped_tried_run_and_downloaded(page, gateway):
         page.get_by_role("link", name="CSV").click()
     assert "'=Barn owls" in download.value.path().read_text()
     assert "owls 2026.csv" not in gateway.ask(key, "GET", "/v1/files").text
+
+
+@pytest.mark.slow
+def test_rows_that_were_cut_are_retried_and_the_new_table_has_all_the_rows(page, gateway):
+    def downloaded(row):
+        with page.expect_download() as download:
+            row.get_by_role("link", name="Excel").click()
+        header, *rows = openpyxl.load_workbook(io.BytesIO(download.value.path().read_bytes())).active.values
+        return [(*cells[1:4], bool(cells[header.index("error")])) for cells in rows]
+
+    sign_in(page, gateway.create_key("grace")).goto("tables")
+    note, day = '{"count": 3}', datetime(2026, 3, 1)
+    choose(page, "a.xlsx", as_workbook([["Note", "Day"], [note, day], [None, day]]))
+    press(page, "Note")
+    press(page, "Add a column")
+    page.locator("#wanted").get_by_label("Name").fill("count")
+    page.locator("#wanted").get_by_label("Kind").select_option(label="Whole number")
+    page.locator("select[name=model]").select_option("parrot")
+    page.get_by_label("Most tokens").fill("5")
+    press(page, "Run all rows")
+    first = page.get_by_role("row", name="a.xlsx").last
+    assert downloaded(first) == [(note, day, None, True), (None, day, None, True)]
+    press(first, "Retry failed rows")
+    retried = page.get_by_role("row", name="a.xlsx (retry)")
+    assert downloaded(retried) == [(note, day, 3, False), (None, day, None, True)]
+    assert flaws(page) == []
+    press(retried, "Retry failed rows")
+    expect(page.locator("#toast")).to_contain_text("none that was sent has failed")
+    only_refusals(page, 400)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import re
 import resource
 import signal
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -20,7 +20,7 @@ from openai.types import Batch
 
 from hotpool.batch import labels, outputs
 from hotpool.batch.disks import Disk, InputFile
-from hotpool.batch.inputs import make_items, read_records, records_in
+from hotpool.batch.inputs import Item, make_items, read_records, records_in
 from hotpool.batch.options import EVERY_COLUMN, Options, Wanted
 from hotpool.batch.plan import UNSENT, write_plan
 from hotpool.batch.records import Record, as_text
@@ -39,13 +39,14 @@ _IN_THE_CONSOLE = {
 
 
 class Order(msgspec.Struct):
-    action: Literal["look", "sample", "plan", "write"]
+    action: Literal["look", "sample", "plan", "retry", "write"]
     folder: str  # which has the files
     name: str  # of the table that is read or written
     seconds: int = 0  # after which it ends, even if the gateway has
     options: Options = Options()
     limits: BatchLimits | None = None
-    batch: dict[str, Any] = {}
+    batches: list[dict[str, Any]] = []  # a table's tries
+    window: int | None = None  # the model's context length
 
 
 class _Header(Wanted):
@@ -122,11 +123,10 @@ def sample(name: str, options: Options) -> dict[str, Any]:
     return {"first": first, "rows": len(first) + sum(1 for _ in items)}
 
 
-def plan(name: str, options: Options, limits: BatchLimits) -> dict[str, Any]:
+def plan(items: Iterable[Item], options: Options | None, limits: BatchLimits) -> dict[str, Any]:
+    """A retry has no `options`."""
     (folder := Path("plan")).mkdir()
-    made = write_plan(
-        make_items(read_records(Disk(), [name], options), options), options, folder, limits, lambda _: None
-    )
+    made = write_plan(items, options, folder, limits, lambda _: None)
     if len(made.parts) > 1:
         raise HotpoolError("This table is too large for one batch. `hotpool batch run` splits it.")
     rows = made.rows and str(folder / made.rows)
@@ -136,7 +136,8 @@ def plan(name: str, options: Options, limits: BatchLimits) -> dict[str, Any]:
     return {"requests": str(folder / made.parts[0]), "rows": rows, "endpoint": made.endpoint, "labels": own}
 
 
-def write(name: str, batch: dict[str, Any]) -> dict[str, Any]:
+@contextmanager
+def _results_of(batches: list[dict[str, Any]]) -> Iterator[Results]:
     @contextmanager
     def opened(file_id: str) -> Iterator[IO[bytes]]:
         if not (file_id.replace("-", "").replace("_", "").isalnum() and Path(file_id).is_file()):
@@ -144,19 +145,23 @@ def write(name: str, batch: dict[str, Any]) -> dict[str, Any]:
         with Path(file_id).open("rb") as file:
             yield file
 
-    with Results.of([Batch.construct(**batch)], opened) as results:
+    with Results.of([Batch.construct(**batch) for batch in batches], opened) as results:
         if results.lacks_rows:
             raise HotpoolError("The file with this table's own columns has expired, or was deleted.")
-        outputs.write(results, Disk(), name)
-    return {}
+        yield results
 
 
 def _carry_out(order: Order) -> dict[str, Any]:
     options = replace(order.options, keep=[EVERY_COLUMN], skip_bad=True)
     if order.action == "write":
-        return write(order.name, order.batch)
+        with _results_of(order.batches) as results:
+            outputs.write(results, Disk(), order.name)
+        return {}
+    if order.action == "retry" and order.limits:
+        with _results_of(order.batches) as results:
+            return plan(results.to_retry(None, order.window), None, order.limits)
     if order.action == "plan" and order.limits:
-        return plan(order.name, options, order.limits)
+        return plan(make_items(read_records(Disk(), [order.name], options), options), options, order.limits)
     return (look if order.action == "look" else sample)(order.name, options)
 
 

@@ -4,8 +4,10 @@ import asyncio
 import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 import httpx2
 import msgspec
@@ -22,11 +24,14 @@ from hotpool_gateway.console.user_pages import models_for
 
 router = APIRouter(prefix="/console/tables")
 
-Id = Annotated[str, InPath(pattern=r"^[\w-]{1,100}$")]
+_ID = r"^[\w-]{1,100}$"
+Id = Annotated[str, InPath(pattern=_ID)]
 
 LARGEST_TABLE, _LARGEST_RESULTS = 50 << 20, 512 << 20
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".json", ".jsonl")
-_ROWS = "hotpool_rows"  # the label by which a batch names the file with its table's own columns
+_MOST_TRIES = 20
+# The labels by which a batch names the file with its table's own columns, and the batch whose failed rows it has.
+_ROWS, _RETRIES = "hotpool_rows", "hotpool_retries"
 
 
 class _Options(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -53,29 +58,29 @@ async def convert(api: SessionApi, file_id: Id, action: Literal["look", "sample"
             return await converters.run(action, folder, name, options=options)
         await api.get(f"/v1/models/{options.model}")
         plan = await converters.run("plan", folder, name, options=options, limits=await api.get("/v1/batch-limits"))
-        async with AsyncExitStack() as undo:
-            stored = {}
-            for part, purpose in (("requests", "batch"), ("rows", "user_data")):
-                stored[part] = await _upload(api, folder / plan[part], purpose)
-                undo.push_async_callback(_delete, api, stored[part])
-            wanted = {"input_file_id": stored["requests"], "endpoint": plan["endpoint"]}
-            batch = await api.post("/v1/batches", wanted | {"metadata": plan["labels"] | {_ROWS: stored["rows"]}})
-            undo.pop_all()
+        batch = await _start(api, folder, plan, plan["labels"])
     await _delete(api, file_id)
     return batch
 
 
+@router.post("/results/{batch_id}/retry")
+async def retry(api: SessionApi, batch_id: Id) -> Json:
+    async with _results(api, batch_id, with_requests=True) as (folder, tries):
+        if len(tries) == _MOST_TRIES:
+            raise _too_many_tries()
+        last, limits = tries[-1], await api.get("/v1/batch-limits")
+        api = replace(api, project=last.get("project", api.project))  # who paid before pays again
+        window = (await api.get(f"/v1/models/{last['model']}")).get("context_length") if "model" in last else None
+        plan = await _converters(api.request).run("retry", folder, "", batches=tries, limits=limits, window=window)
+        return await _start(api, folder, plan, (last["metadata"] or {}) | {_RETRIES: batch_id})
+
+
 @router.get("/results/{batch_id}.{kind}")
 async def results(api: SessionApi, batch_id: Id, kind: Literal["xlsx", "csv", "parquet"]) -> Response:
-    batch, converters = await api.get(f"/v1/batches/{batch_id}"), _converters(api.request)
-    labels, room = batch["metadata"] or {}, _LARGEST_RESULTS
     async with AsyncExitStack() as stack:
-        folder = await stack.enter_async_context(converters.folder((await api.get("/v1/whoami"))["person"]))
-        for file_id in filter(None, (batch.get("output_file_id"), batch.get("error_file_id"), labels.get(_ROWS))):
-            if re.fullmatch(r"[\w-]{1,100}", file_id):
-                room -= await api.download(f"/v1/files/{file_id}/content", folder / file_id, most=room)
-        await converters.run("write", folder, f"results.{kind}", batch=batch)
-        stem = PurePath(_plain(labels.get("file") or batch_id)).stem
+        folder, tries = await stack.enter_async_context(_results(api, batch_id))
+        await _converters(api.request).run("write", folder, f"results.{kind}", batches=tries)
+        stem = PurePath(_plain(_label(tries[0], "file") or batch_id)).stem
         return _Download(folder / f"results.{kind}", f"{stem}-results.{kind}", stack.pop_all())
 
 
@@ -100,6 +105,54 @@ async def _table(api: ApiClient, file_id: str) -> AsyncIterator[tuple[Path, str]
     async with _converters(api.request).folder((await api.get("/v1/whoami"))["person"]) as folder:
         await api.download(f"/v1/files/{file_id}/content", folder / name, most=LARGEST_TABLE)
         yield folder, name
+
+
+@asynccontextmanager
+async def _results(
+    api: ApiClient, batch_id: str, *, with_requests: bool = False
+) -> AsyncIterator[tuple[Path, list[Json]]]:
+    """A batch with those that it retries, the oldest first, and a folder with their files."""
+    tries = [last := await api.get(f"/v1/batches/{batch_id}")]
+    while earlier := _label(tries[0], _RETRIES):
+        if len(tries) == _MOST_TRIES:
+            raise _too_many_tries()
+        tries.insert(0, await api.get(f"/v1/batches/{quote(earlier, safe='')}"))
+    if any(_label(each, "hotpool_part") for each in tries):
+        raise ApiError(400, "This table is in several batches. Use `hotpool batch download` or `hotpool batch retry`.")
+    if with_requests and last["status"] not in ("completed", "expired", "cancelled"):
+        raise ApiError(400, f"It has no rows to retry: it is {last['status']}.")
+    files = [each.get(kind) for each in tries for kind in ("output_file_id", "error_file_id")]
+    files += [_label(last, _ROWS), with_requests and last["input_file_id"]]
+    async with _converters(api.request).folder((await api.get("/v1/whoami"))["person"]) as folder:
+        room = _LARGEST_RESULTS
+        for file_id in filter(None, files):
+            if re.fullmatch(_ID, file_id):
+                room -= await api.download(f"/v1/files/{file_id}/content", folder / file_id, most=room)
+        yield folder, tries
+
+
+def _label(batch: Json, name: str) -> str:
+    return str((batch["metadata"] or {}).get(name, ""))
+
+
+def _too_many_tries() -> ApiError:
+    return ApiError(400, f"The console takes at most {_MOST_TRIES} tries of a table. Use the command `hotpool batch`.")
+
+
+async def _start(api: ApiClient, folder: Path, plan: Json, labels: Json) -> Json:
+    """If it cannot, no file is left."""
+    async with AsyncExitStack() as undo:
+
+        async def stored(part: str, purpose: str) -> str:
+            undo.push_async_callback(_delete, api, file_id := await _upload(api, folder / plan[part], purpose))
+            return file_id
+
+        wanted = {"input_file_id": await stored("requests", "batch"), "endpoint": plan["endpoint"]}
+        if plan["rows"]:
+            labels = labels | {_ROWS: await stored("rows", "user_data")}
+        batch = await api.post("/v1/batches", wanted | {"metadata": labels})
+        undo.pop_all()
+    return batch
 
 
 async def _upload(api: ApiClient, path: Path, purpose: str) -> str:
