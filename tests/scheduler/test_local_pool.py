@@ -57,13 +57,13 @@ def test_engines_in_one_job_have_their_own_gpus_and_logs_and_fail_alone(lab):
     gate = lab.folder / "go"
     with gateway.stream("wide", script={"gate": str(gate), "gate_after": 2}) as stream:
         assert gateway.chat("half", script={"fault": "exit"}).status_code == 502
-        [failed] = gateway.until_replicas("failed")
+        failed = {each["model"] for each in gateway.until_replicas("failed")}  # its retry may kill a successor too
         gate.touch()
         assert text_of(stream.read().decode()) == ANSWER
     logs = {
         model: gateway.get(f"/admin/v1/replicas/{replica['id']}/log")["text"] for model, replica in replicas.items()
     }
-    assert [model for model, log in logs.items() if "illegal memory access" in log] == [failed["model"]] == ["half"]
+    assert [model for model, log in logs.items() if "illegal memory access" in log] == [*failed] == ["half"]
     assert gateway.chat("half").status_code == 200
     assert ([each["id"] for each in gateway.jobs()], len(started(lab, "wide"))) == ([job["id"]], 1)
 
