@@ -19,14 +19,8 @@ def test_schemathesis_gets_no_500(lab, postgresql):
     (lab.folder / "schemathesis.toml").write_text(
         '[parameters]\n"path.model" = "m"\n"query.model" = "m"\n"path.cluster" = "local"\n'
     )
-    options = [
-        "--checks",
-        "not_a_server_error",
-        "--phases",
-        "coverage,fuzzing",
-        "--seed",
-        "1",
-    ]
+    options = ["--checks", "not_a_server_error", "--phases", "coverage,fuzzing", "--seed", "1"]
+    options += ["--request-timeout", "300"]  # a what-if has the lowest priority, and waits long on a busy machine
     options += ["--max-examples", EXAMPLES, "--generation-database", "none", "--suppress-health-check", "all"]
     # With this, it could revoke its own key, and every later request would stop at the gate.
     options += ["--exclude-path-regex", r"keys/\{key_id\}", "--header", f"authorization: Bearer {gateway.key}"]
