@@ -1,7 +1,9 @@
 """Scaling, overrides and roll-outs, with real local replicas."""
 
 import json
+import os
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -136,6 +138,20 @@ def test_a_reload_rolls_out_new_settings_without_dropping_a_stream(lab, tmp_path
         (tmp_path / "go").touch()
         assert [text_of(stream.read().decode()) for stream in (linked, direct)] == [ANSWER] * 2
     gateway.until_replicas("stopped", cluster="local")
+
+
+def test_a_reload_that_comes_while_the_gateway_starts_is_carried_out(lab):
+    gateway = lab.gateway(models={})
+    gateway.config.unlink()
+    os.mkfifo(gateway.config)  # so that the gateway waits while it reads its first settings
+    process = lab.start_hotpool("serve", "-c", gateway.config, "--port", gateway.port, log=gateway.log_name)
+    with gateway.config.open("w") as first:
+        first.write(json.dumps(gateway.settings))
+        gateway.config.unlink()
+        gateway.configure(models={"new": {"urls": [lab.engine().url]}})
+        process.send_signal(signal.SIGHUP)
+    eventually(lambda: process.poll() is not None or "were reloaded" in lab.read(gateway.log_name))
+    assert (process.poll(), gateway.chat("new").status_code) == (None, 200)
 
 
 def test_a_reload_that_cannot_be_taken_changes_nothing(lab):

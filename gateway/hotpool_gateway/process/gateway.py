@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -139,6 +140,8 @@ class Signals:
         for name in names:
             if number := getattr(signal, name, None):
                 signal.signal(number, lambda *_: loop.call_soon_threadsafe(self._received.release))
+                if sys.platform != "win32":
+                    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])  # the command holds SIGHUP back until now
 
     async def next(self) -> None:
         await self._received.acquire()

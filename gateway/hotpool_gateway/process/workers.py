@@ -52,6 +52,7 @@ class Workers:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, self._pass_on, number)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # the command holds it back until now
         await asyncio.gather(*(self._keep_one(time.monotonic()) for _ in range(count)))
         if self._failed:
             raise HotpoolError("A gateway process could not start, for the reason above.")
