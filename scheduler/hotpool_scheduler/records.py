@@ -7,6 +7,8 @@ from enum import StrEnum
 
 from hotpool_core.replicas import Outlook, State
 
+_DIALS_WITHIN = 30  # of its job's start, as a rule
+
 
 class JobState(StrEnum):
     QUEUED = "queued"
@@ -64,6 +66,10 @@ class JobRecord:
         if self.started_at is None or self.joined_at is None:
             return self.joined_at if self.started_at is None else self.started_at
         return min(self.started_at, self.joined_at)
+
+    def is_unheard(self, now: float) -> bool:
+        """Whether it runs, and its node is late in reaching a gateway."""
+        return self.joined_at is None and self.ended_at is None and now - (self.started_at or now) > _DIALS_WITHIN
 
     @property
     def stalled(self) -> bool:

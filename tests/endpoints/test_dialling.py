@@ -7,6 +7,7 @@ import trustme
 
 from hotpool_endpoints.node.dialler import _proxy_from_environment
 from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -53,6 +54,18 @@ def test_the_operator_learns_why_a_node_cannot_dial(lab, tls):
     assert "CERTIFICATE_VERIFY_FAILED" in gateway.until_replicas("failed", cluster="no-ca")[0]["message"]
     assert "proxy rejected" in gateway.until_replicas("failed", cluster="bad-proxy")[0]["message"]
     assert not lab.journal("started")
+
+
+@pytest.mark.extended
+def test_a_job_that_runs_and_cannot_dial_is_not_said_to_be_loading(lab, tls):
+    gateway = lab.serve(hot=False, models={"m": lab.model()}, **tls)
+    refused = lab.hotpool("models", env={"HOTPOOL_URL": gateway.url, "HOTPOOL_API_KEY": gateway.key})
+    assert "set SSL_CERT_FILE" in refused.stderr
+    card = eventually(lambda: "not reached" in (card := gateway.get("/v1/models/m"))["progress"] and card, 90)
+    assert card["expected_ready_at"] is None
+    assert all("not reached the gateway" in each["message"] for each in (*gateway.replicas(), *gateway.jobs()))
+    trusting = {"HOTPOOL_URL": gateway.url, "HOTPOOL_API_KEY": gateway.key, "SSL_CERT_FILE": "ca.pem"}
+    assert "not its `job_id`" in lab.hotpool("admin", "log", gateway.jobs()[0]["job_id"], env=trusting).stderr
 
 
 def test_a_login_shells_proxy_is_not_used_for_a_gateway_on_this_machine(lab):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from openai import OpenAI
 
 
+_TO_TRUST = "\nIf your site has its own certificate authority, set SSL_CERT_FILE to a file with its certificate."
 _warned: set[str] = set()
 
 
@@ -59,7 +60,9 @@ def service(url: str | None = None, api_key: str | None = None) -> Iterator["Ope
         try:
             yield client
         except openai.APIConnectionError as error:
-            raise HotpoolError(f"Cannot reach {client.base_url}: {error.__cause__ or error}") from None
+            cause = str(error.__cause__ or error)
+            advice = _TO_TRUST if "CERTIFICATE_VERIFY_FAILED" in cause else ""
+            raise HotpoolError(f"Cannot reach {client.base_url}: {cause}{advice}") from None
         except openai.APIError as error:
             message = error.body.get("message") if isinstance(error.body, dict) else None
             raise Refusal(message or error.message[:300], error.code) from None

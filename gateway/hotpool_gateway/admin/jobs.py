@@ -10,6 +10,7 @@ from hotpool_core.replicas import Outlook
 from hotpool_gateway.admin.forecasts import JOB_DRAINED, DryRun, Forecast, Forecaster
 from hotpool_gateway.admin.models import Text
 from hotpool_gateway.admin.paging import MOST_ENDED, EndedWithin, MostEnded, page_of
+from hotpool_gateway.admin.replicas import UNHEARD
 from hotpool_gateway.control.controller import Controller
 from hotpool_gateway.http.listings import After, Page, converted
 from hotpool_gateway.identity import audit
@@ -100,5 +101,5 @@ def _view(job: JobRecord, replicas: list[ReplicaRecord]) -> JobView:
         replicas=[replica.id for replica in replicas],
         idle_gpus=idle_gpus(job, replicas) if runs else 0,
         gpu_hours=round(job.gpu_hours(time.time()), 4),
-        message=job.message or job.leaving,
+        message=job.message or job.leaving or (UNHEARD if job.is_unheard(time.time()) else ""),
     )

@@ -26,6 +26,7 @@ from hotpool_scheduler.decisions import Stop
 from hotpool_scheduler.launcher import TAIL, Launcher, Unreachable
 from hotpool_scheduler.records import ReplicaRecord
 
+UNHEARD = "The job runs, but has not reached the gateway. Its log may say why."
 _DRAINED = "an admin drained it"
 _PATIENCE = 20
 _WHOLE_LOG = 2 << 20  # Globus Compute returns 10 MB at most, and JSON may take several bytes for one
@@ -148,7 +149,8 @@ def replicas_router(controller: Controller, database: Database, forecaster: Fore
 async def find_replica(controller: Controller, replica: str) -> ReplicaRecord:
     record = await controller.replicas.get(replica) if replica.isprintable() else None
     if record is None:
-        raise ApiError(404, f"Hotpool started no replica `{replica}`.", code="replica_not_found")
+        hint = " Give the replica's `id`, not its `job_id`." if replica[:1].isdigit() else ""
+        raise ApiError(404, f"Hotpool started no replica `{replica}`.{hint}", code="replica_not_found")
     return record
 
 
@@ -178,6 +180,8 @@ def stored_view(record: ReplicaRecord, controller: Controller) -> ReplicaView:
     view.gpu_hours = round(record.gpu_seconds / 3600 if job.pooled else job.gpu_hours(time.time()), 4)
     if (model := controller.view().settings.models.get(record.model)) and model.weights_size:
         view.weights_size = model.weights_size
+    if job.is_unheard(time.time()):
+        view.message = view.message or UNHEARD
     if not job.pooled:
         view.gpus, view.gpu_ids = job.held_gpus, list(range(job.held_gpus))
     if (live := controller.links.replica(record)) and not record.state.ended:

@@ -46,7 +46,8 @@ def _settled(cluster: str, status: Heat) -> Location:
 
 
 def _starting(model: Listing, cluster: str, fleet: FleetView) -> Location:
-    is_late = all(fleet.overdue(record) for record in fleet.starting(model.base) if record.cluster == cluster)
+    coming = (record for record in fleet.starting(model.base) if record.cluster == cluster)
+    is_late = all(fleet.overdue(record) or record.job.is_unheard(time.time()) for record in coming)
     if is_late or _failures(model, fleet) or not (wait := fleet.expected_wait(model.base, frozenset([cluster]))):
         return Location(cluster=cluster, status="starting")
     return Location(
@@ -63,6 +64,8 @@ def progress(model: Listing, clusters: Sequence[str], fleet: FleetView) -> str:
 
 def _stage(model: Listing, clusters: Sequence[str], fleet: FleetView) -> str:
     coming = [record for record in fleet.starting(model.base) if record.cluster in clusters]
+    if coming and all(record.job.is_unheard(time.time()) for record in coming):
+        return f"its job runs on {coming[0].cluster}, but has not reached the gateway"
     if loading := next((record for record in coming if record.running_since), None):
         return f"{'waking' if loading.ready_at else 'loading'} on {loading.cluster}{_lateness(loading, fleet)}"
     if coming:
