@@ -69,12 +69,15 @@ def test_the_keeper_starts_one_endpoint_with_its_credentials(lab):
     configure_endpoint(lab.folder)
     program = lab.folder / "envs" / "endpoint" / "bin" / "globus-compute-endpoint"
     program.parent.mkdir(parents=True)
-    program.write_text('#!/bin/sh\necho "$* $GLOBUS_COMPUTE_CLIENT_SECRET"; exec sleep 600\n')
+    program.write_text("#!/bin/sh\necho Wrong secret; exit 1\n")
     program.chmod(0o755)
+    failed = subprocess.run([keeper], env=lab.env, capture_output=True, text=True)
+    assert (failed.returncode, failed.stderr.splitlines()[-1]) == (1, "Wrong secret")
+    program.write_text('#!/bin/sh\necho "$* $GLOBUS_COMPUTE_CLIENT_SECRET"; exec sleep 600\n')
     for _ in range(2):
         subprocess.run([keeper], env=lab.env, check=True)
     eventually(lambda: sorted(process.name() for process in lab.processes()) == ["flock", "sleep"])
-    assert (keeper.parent / "start.log").read_text() == "start hotpool s\n"
+    assert (keeper.parent / "start.log").read_text() == "Wrong secret\nstart hotpool s\n"
 
 
 @pytest.mark.slow
@@ -86,6 +89,6 @@ def test_a_node_environment_is_built_from_a_folder_of_wheels_alone(lab):
     build = [sys.executable, "-m", "pip", "wheel", "-q", "--no-index", "--no-deps", "--no-build-isolation", ROOT]
     subprocess.run(build, cwd=wheels, check=True)
     # Its dependencies are not in the folder, so it must fail rather than go to an index.
-    assert "No matching distribution" in lab.hotpool(*install, env={"PIP_CONFIG_FILE": "/dev/null"}, timeout=240).stderr
+    assert "A wheel may be missing" in lab.hotpool(*install, timeout=240).stderr
     assert lab.hotpool(*install, env={"PIP_NO_DEPS": "1"}).returncode == 0
     assert (lab.folder / "site" / "bin" / "hotpool").resolve(strict=True).parts[-3].startswith("node-")

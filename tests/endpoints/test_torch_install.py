@@ -57,3 +57,17 @@ def test_the_cpu_build_comes_from_pytorch_and_what_it_needs_from_pips_index(inde
     assert not list((tmp_path / "home").rglob("torch*")), "a second copy would take 750 MB of a home folder's quota"
     environment.python("import it", "-c", "import sympy, torch; print(torch.__version__)")
     assert said[-1] == f"{TORCH_VERSION}+cpu"
+
+
+@pytest.mark.slow
+def test_with_a_folder_of_wheels_pips_own_folders_are_left_out(tmp_path, monkeypatch):
+    for name, number in (("the wheels", "1.0"), ("variable", "2.0"), ("file", "3.0")):
+        (tmp_path / name).mkdir()
+        write_wheel(tmp_path / name, "sympy", number)
+    (tmp_path / "pip.conf").write_text(f"[install]\nfind-links = {tmp_path / 'file'}")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "variable"))
+    environment = Venv(tmp_path / "engine", (said := []).append, tmp_path / "the wheels")
+    environment.create()
+    environment.pip_install("sympy")
+    assert said[-1] == "Successfully installed sympy-1.0"

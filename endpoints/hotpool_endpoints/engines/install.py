@@ -42,11 +42,15 @@ class Venv:
         _run(f"make the environment {self.folder}", argv, self._progress)
 
     def python(self, purpose: str, *args: str) -> None:
-        _run(purpose, (str(self.folder / "bin" / "python"), "-I", *args), self._progress)
+        argv = (str(self.folder / "bin" / "python"), "-I", *args)
+        if self.wheels:  # pip would add `--find-links` to the folders in its own settings; the variable replaces them
+            only_these = os.environ | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": self.wheels.as_uri()}
+            _run(purpose, argv, self._progress, only_these, advice=f"A wheel may be missing from {self.wheels}.")
+        else:
+            _run(purpose, argv, self._progress)
 
     def pip_install(self, *args: str) -> None:
         options = ["--progress-bar", "off", "--disable-pip-version-check"]
-        options += ["--no-index", "--find-links", str(self.wheels)] if self.wheels else []
         self.python(f"install {Path(args[-1]).name}", "-m", "pip", "install", *options, *args)
 
     def try_pip_install(self, *args: str) -> bool:
@@ -59,7 +63,13 @@ class Venv:
         return True
 
 
-def _run(purpose: str, argv: Sequence[str], progress: Progress, env: Mapping[str, str] | None = None) -> None:
+def _run(
+    purpose: str,
+    argv: Sequence[str],
+    progress: Progress,
+    env: Mapping[str, str] | None = None,
+    advice: str = "Check the network and the free disk space, then try again.",
+) -> None:
     last_lines: deque[str] = deque(maxlen=3)
     with subprocess.Popen(
         argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", env=env
@@ -76,7 +86,7 @@ def _run(purpose: str, argv: Sequence[str], progress: Progress, env: Mapping[str
         raise HotpoolError(f"Could not {purpose}. {last_lines[-1]}")
     if process.returncode:
         said = "".join(f"\n  {line}" for line in last_lines)
-        raise HotpoolError(f"Could not {purpose}. Check the network and the free disk space, then try again.{said}")
+        raise HotpoolError(f"Could not {purpose}. {advice}{said}")
 
 
 def download(model: str, revision: str | None, progress: Progress) -> None:

@@ -22,7 +22,7 @@ def main(argv: list[str]) -> int:
     try:
         engine = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, process_group=0)
     except OSError as error:
-        print(f"Cannot run {argv[0]}: {error.strerror}.", flush=True)
+        print(f"Cannot run {argv[0]}: {error.strerror}. Is it installed, and on the PATH?", flush=True)
         return 127
     print(engine.pid, file=sys.stderr, flush=True)
 
