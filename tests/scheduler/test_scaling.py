@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.lab import ANSWER, text_of
+from tests.support.servers import Redis
 from tests.support.waiting import eventually
 
 
@@ -140,17 +141,19 @@ def test_a_reload_rolls_out_new_settings_without_dropping_a_stream(lab, tmp_path
     gateway.until_replicas("stopped", cluster="local")
 
 
-def test_a_reload_that_comes_while_the_gateway_starts_is_carried_out(lab):
-    gateway = lab.gateway(models={})
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_reload_that_comes_while_the_gateway_starts_is_carried_out(lab, workers):
+    gateway = lab.gateway(models={}, redis=Redis(lab).url if workers > 1 else None)
     gateway.config.unlink()
     os.mkfifo(gateway.config)  # so that the gateway waits while it reads its first settings
-    process = lab.start_hotpool("serve", "-c", gateway.config, "--port", gateway.port, log=gateway.log_name)
+    options = "--port", gateway.port, "--workers", workers
+    process = lab.start_hotpool("serve", "-c", gateway.config, *options, log=gateway.log_name)
     with gateway.config.open("w") as first:
         first.write(json.dumps(gateway.settings))
         gateway.config.unlink()
         gateway.configure(models={"new": {"urls": [lab.engine().url]}})
         process.send_signal(signal.SIGHUP)
-    eventually(lambda: process.poll() is not None or "were reloaded" in lab.read(gateway.log_name))
+    eventually(lambda: process.poll() is not None or lab.read(gateway.log_name).count("were reloaded") == workers)
     assert (process.poll(), gateway.chat("new").status_code) == (None, 200)
 
 

@@ -49,31 +49,45 @@ class Workers:
 
     async def run(self, count: int) -> None:
         """Passes on SIGHUP, SIGINT and SIGTERM, and returns when those have ended all workers."""
-        loop = asyncio.get_running_loop()
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, self._pass_on, number)
+        loop, reloads = asyncio.get_running_loop(), [asyncio.Event() for _ in range(count)]
+
+        def reload_all() -> None:
+            for reload in reloads:
+                reload.set()
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, self._stop, number)
+        loop.add_signal_handler(signal.SIGHUP, reload_all)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # the command holds it back until now
-        await asyncio.gather(*(self._keep_one(time.monotonic()) for _ in range(count)))
+        await asyncio.gather(*(self._keep_one(time.monotonic(), each) for each in reloads))
         if self._failed:
             raise HotpoolError("A gateway process could not start, for the reason above.")
 
-    async def _keep_one(self, since: float) -> None:
+    async def _keep_one(self, since: float, reload: asyncio.Event) -> None:
         while not self._stopping:
-            status = await self._run_one()
+            status = await self._run_one(reload)
             if self._stopping:
                 return
             if status > 0 and time.monotonic() - since < _START:
                 self._failed = True
-                self._pass_on(signal.SIGTERM)
+                self._stop(signal.SIGTERM)
             else:
                 log.error("a gateway process ended with status %d, and is replaced", status)
                 await asyncio.sleep(_RESTART_PAUSE)
 
-    async def _run_one(self) -> int:
+    async def _run_one(self, reload: asyncio.Event) -> int:
+        async def pass_on_reloads() -> None:
+            while await reload.wait():
+                reload.clear()
+                with suppress(ProcessLookupError):
+                    worker.send_signal(signal.SIGHUP)
+
         async def hear_of_reloads() -> None:
             with suppress(ConnectionError):
-                while (line := await reader.readline()).endswith(b"\n"):
-                    self._settings = line
+                if await reader.readline():  # its first line says only that SIGHUP will no longer kill it
+                    async with in_background(pass_on_reloads()):
+                        while (line := await reader.readline()).endswith(b"\n"):
+                            self._settings = line
 
         ours, theirs = socket.socketpair()
         reader, writer = await asyncio.open_connection(sock=ours, limit=_LONGEST_SETTINGS)
@@ -91,10 +105,9 @@ class Workers:
         self._running.discard(worker)
         return status
 
-    def _pass_on(self, number: signal.Signals) -> None:
-        if number != signal.SIGHUP:
-            self._stopping = True
-            self._listener.close()  # or it would take connections after the workers have stopped doing so
+    def _stop(self, number: signal.Signals) -> None:
+        self._stopping = True
+        self._listener.close()  # or it would take connections after the workers have stopped doing so
         for worker in self._running:
             with suppress(ProcessLookupError):
                 worker.send_signal(number)

@@ -40,10 +40,10 @@ def serve(
 
         async def reload_when_told() -> None:
             while True:
-                await hang_up.next()
-                await gateway.reload(config, given)
                 if worker_on is not None:
                     given.tell_the_parent()
+                await hang_up.next()
+                await gateway.reload(config, given)
 
         async with Gateway.running(settings, listener, sys.stderr.buffer) as gateway:
             gateway.health.note_reload(given.refusal)
