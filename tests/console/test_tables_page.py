@@ -13,7 +13,7 @@ from hotpool.batch import converter
 from hotpool.batch.options import Options
 from hotpool_core.textfiles import BadFile
 from hotpool_gateway.console.sessions import csrf_token
-from tests.support.browser import flaws, only_refusals, press, sign_in
+from tests.support.browser import confirm, flaws, only_refusals, press, sign_in
 
 ROWS = [["Title", "Abstract text"], *([f"Owls {n}", f"=Barn owls, <b>{n}</b>; and more"] for n in range(7))]
 
@@ -137,12 +137,19 @@ def test_rows_that_were_cut_are_retried_and_the_new_table_has_all_the_rows(page,
     press(page, "Run all rows")
     first = page.get_by_role("row", name="a.xlsx").last
     assert downloaded(first) == [(note, day, None, True), (None, day, None, True)]
-    press(first, "Retry failed rows")
+    press(first, "Retry")
+    confirm(page)
     retried = page.get_by_role("row", name="a.xlsx (retry)")
     assert downloaded(retried) == [(note, day, 3, False), (None, day, None, True)]
     assert flaws(page) == []
-    press(retried, "Retry failed rows")
-    expect(page.locator("#toast")).to_contain_text("none that was sent has failed")
+    expect(first.get_by_role("button", name="Retry")).to_have_count(0)
+    csrf = {
+        "x-csrf-token": csrf_token(next(c["value"] for c in page.context.cookies() if c["name"] == "hotpool_session"))
+    }
+    assert page.request.post(f"tables/results/{first.get_attribute('id')}/retry", headers=csrf).status == 409
+    press(retried, "Retry")
+    confirm(page)
+    expect(page.locator("#toast")).to_contain_text("no rows to retry")
     only_refusals(page, 400)
 
 

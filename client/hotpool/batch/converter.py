@@ -32,6 +32,7 @@ from hotpool_core.textfiles import BadFile, NotUnicode
 _SHOWN, _JUDGED, _HEADERS_TRIED, _LONGEST_CELL = 5, 50, 30, 300
 _MEMORY = 3 << 30
 _IN_THE_CONSOLE = {
+    "lines to retry": "rows to retry",
     "--template": "the prompt",
     "--encoding": "its encoding, under More",
     "--sheet": "the sheet, under More",

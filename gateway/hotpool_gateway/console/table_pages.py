@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
@@ -66,10 +65,11 @@ async def convert(api: SessionApi, file_id: Id, action: Literal["look", "sample"
 @router.post("/results/{batch_id}/retry")
 async def retry(api: SessionApi, batch_id: Id) -> Json:
     async with _results(api, batch_id, with_requests=True) as (folder, tries):
+        if await _was_retried(api, batch_id):
+            raise ApiError(409, "It has been retried already. Use its newest retry, whose table has all the rows.")
         if len(tries) == _MOST_TRIES:
             raise _too_many_tries()
         last, limits = tries[-1], await api.get("/v1/batch-limits")
-        api = replace(api, project=last.get("project", api.project))  # who paid before pays again
         window = (await api.get(f"/v1/models/{last['model']}")).get("context_length") if "model" in last else None
         plan = await _converters(api.request).run("retry", folder, "", batches=tries, limits=limits, window=window)
         return await _start(api, folder, plan, (last["metadata"] or {}) | {_RETRIES: batch_id})
@@ -120,7 +120,7 @@ async def _results(
     if any(_label(each, "hotpool_part") for each in tries):
         raise ApiError(400, "This table is in several batches. Use `hotpool batch download` or `hotpool batch retry`.")
     if with_requests and last["status"] not in ("completed", "expired", "cancelled"):
-        raise ApiError(400, f"It has no rows to retry: it is {last['status']}.")
+        raise ApiError(400, "Only a batch that has run, and has ended, can be retried.")
     files = [each.get(kind) for each in tries for kind in ("output_file_id", "error_file_id")]
     files += [_label(last, _ROWS), with_requests and last["input_file_id"]]
     async with _converters(api.request).folder((await api.get("/v1/whoami"))["person"]) as folder:
@@ -129,6 +129,21 @@ async def _results(
             if re.fullmatch(_ID, file_id):
                 room -= await api.download(f"/v1/files/{file_id}/content", folder / file_id, most=room)
         yield folder, tries
+
+
+async def _was_retried(api: ApiClient, batch_id: str) -> bool:
+    """A retry that ended before it began does not count."""
+    page: Json = {"has_more": True, "last_id": None}
+    while page["has_more"]:
+        page = await api.get("/v1/batches", limit=100, after=page["last_id"])
+        for newer in page["data"]:
+            if newer["id"] == batch_id:
+                return False
+            if _label(newer, _RETRIES) == batch_id and (
+                newer["request_counts"]["total"] or newer["status"] == "validating"
+            ):
+                return True
+    return False
 
 
 def _label(batch: Json, name: str) -> str:
