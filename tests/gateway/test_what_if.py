@@ -68,7 +68,7 @@ def test_a_replay_says_what_it_assumed_and_why_a_change_does_nothing(gateway):
     said = gateway.lab.hotpool("admin", "what-if", "rare", "--idle", "5m", env=env)
     assert ("changed" in said.stdout, "`min` keeps rare hot" in said.stderr) == (True, True)
     notes = what_if(gateway, models={"rare": {"idle": "5m", "min": 0}}).json()["notes"]
-    assert notes[1:] == ["Hotpool has never seen steady load, and assumes 10 to 15 minutes."]
+    assert notes[:-1] == ["No load time is on record for steady. The replay assumes 10 to 15 minutes."]
 
 
 @pytest.mark.parametrize(

@@ -103,17 +103,17 @@ def answer(order: Order) -> dict[str, Any]:
 
 def _notes(scenario: Scenario, trace: Sequence[Arrival], change: Change) -> Iterator[str]:
     """What would mislead a reader of the figures alone."""
-    yield "The replay has no batches, failures or maintenance. Compare its sides with each other, not with your bill."
     asked_for, changed = {arrival.model for arrival in trace}, change.made_to(scenario.settings).models
-    if unseen := sorted(asked_for - scenario.load_times.keys()):
-        names = ", ".join(unseen[:_NAMED]) + (f" or {len(unseen[_NAMED:])} more" if unseen[_NAMED:] else "")
-        least, most = (seconds // 60 for seconds in ASSUMED_LOAD_TIME)
-        yield f"Hotpool has never seen {names} load, and assumes {least} to {most} minutes."
     for name in change.models.keys() & changed.keys():
         if name not in asked_for:
             yield f"Nobody asked for {name} in this period."
         if changed[name].replicas.min and changed[name].replicas.idle != scenario.settings.models[name].replicas.idle:
             yield f"`min` keeps {name} hot, however long it is idle. To try another `idle`, also set `min` to 0."
+    if unseen := sorted(asked_for - scenario.load_times.keys()):
+        names = ", ".join(unseen[:_NAMED]) + (f" and {len(unseen[_NAMED:])} more" if unseen[_NAMED:] else "")
+        least, most = (seconds // 60 for seconds in ASSUMED_LOAD_TIME)
+        yield f"No load time is on record for {names}. The replay assumes {least} to {most} minutes."
+    yield "The replay has no batches, failures or maintenance. Compare its results with each other, not with your bill."
 
 
 def _figures(results: dict[str | None, Result], change: Change) -> dict[str, Any]:
