@@ -55,7 +55,8 @@ services:
   redis:
     image: redis:7.2
     restart: unless-stopped
-    command: [redis-server, --save, "", --maxmemory, 2gb, --maxmemory-policy, noeviction]
+    # It has no published port. In protected mode, it would refuse the gateways too.
+    command: [redis-server, --protected-mode, "no", --save, "", --maxmemory, 2gb, --maxmemory-policy, noeviction]
 
 volumes:
   data:
