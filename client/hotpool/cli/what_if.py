@@ -8,8 +8,8 @@ import typer
 
 from hotpool.cli.remote import call
 from hotpool.cli.terminal import AsJson, progress, say, show
+from hotpool_core.calendar import as_duration
 from hotpool_core.errors import HotpoolError
-from hotpool_core.settings.values import as_duration
 
 Least = Annotated[int | None, typer.Option("--min", help="Replicas to keep hot.")]
 Most = Annotated[int | None, typer.Option("--max", help="The most replicas.")]

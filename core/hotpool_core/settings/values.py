@@ -77,12 +77,6 @@ def parse_duration(value: Any) -> Any:
     return sum(float(number) * _SECONDS[unit] for number, unit in _SPAN.findall(text))
 
 
-def as_duration(seconds: float) -> str:
-    """Exactly, as the settings have it."""
-    unit = next((unit for unit in "dhm" if seconds and not seconds % _SECONDS[unit]), "s")
-    return f"{seconds / _SECONDS[unit]:g}{unit}"
-
-
 def _parse_size(value: Any) -> Any:
     if not isinstance(value, str):
         return value

@@ -17,7 +17,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
-from hotpool_core.settings.values import as_duration
+from hotpool_core.calendar import as_duration
 from hotpool_gateway.console.api_client import COOKIE, ApiClient
 from hotpool_gateway.console.sessions import csrf_token
 from hotpool_gateway.http.pacing import give_way
