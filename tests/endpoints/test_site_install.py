@@ -89,6 +89,7 @@ def test_a_node_environment_is_built_from_a_folder_of_wheels_alone(lab):
     build = [sys.executable, "-m", "pip", "wheel", "-q", "--no-index", "--no-deps", "--no-build-isolation", ROOT]
     subprocess.run(build, cwd=wheels, check=True)
     # Its dependencies are not in the folder, so it must fail rather than go to an index.
-    assert "A wheel may be missing" in lab.hotpool(*install, timeout=240).stderr
+    said = lab.hotpool(*install, timeout=240).stderr
+    assert ("No matching distribution" in said, "A wheel may be missing" in said) == (True, True)
     assert lab.hotpool(*install, env={"PIP_NO_DEPS": "1"}).returncode == 0
     assert (lab.folder / "site" / "bin" / "hotpool").resolve(strict=True).parts[-3].startswith("node-")
