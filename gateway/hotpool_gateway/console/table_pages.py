@@ -64,12 +64,16 @@ async def convert(api: SessionApi, file_id: Id, action: Literal["look", "sample"
 
 @router.post("/results/{batch_id}/retry")
 async def retry(api: SessionApi, batch_id: Id) -> Json:
-    async with _results(api, batch_id, with_requests=True) as (folder, tries):
+    tries = await _tries(api, batch_id)
+    if (last := tries[-1])["status"] not in ("completed", "expired", "cancelled"):
+        raise ApiError(400, "Only a batch that has run, and has ended, can be retried.")
+    async with _folder(api) as folder:  # a person has one at a time, so two presses cannot both pass the next check
         if await _was_retried(api, batch_id):
             raise ApiError(409, "It has been retried already. Use its newest retry, whose table has all the rows.")
         if len(tries) == _MOST_TRIES:
             raise _too_many_tries()
-        last, limits = tries[-1], await api.get("/v1/batch-limits")
+        await _download_results(api, tries, folder, last["input_file_id"])
+        limits = await api.get("/v1/batch-limits")
         window = (await api.get(f"/v1/models/{last['model']}")).get("context_length") if "model" in last else None
         plan = await _converters(api.request).run("retry", folder, "", batches=tries, limits=limits, window=window)
         return await _start(api, folder, plan, (last["metadata"] or {}) | {_RETRIES: batch_id})
@@ -77,8 +81,10 @@ async def retry(api: SessionApi, batch_id: Id) -> Json:
 
 @router.get("/results/{batch_id}.{kind}")
 async def results(api: SessionApi, batch_id: Id, kind: Literal["xlsx", "csv", "parquet"]) -> Response:
+    tries = await _tries(api, batch_id)
     async with AsyncExitStack() as stack:
-        folder, tries = await stack.enter_async_context(_results(api, batch_id))
+        folder = await stack.enter_async_context(_folder(api))
+        await _download_results(api, tries, folder)
         await _converters(api.request).run("write", folder, f"results.{kind}", batches=tries)
         stem = PurePath(_plain(_label(tries[0], "file") or batch_id)).stem
         return _Download(folder / f"results.{kind}", f"{stem}-results.{kind}", stack.pop_all())
@@ -102,33 +108,34 @@ async def _table(api: ApiClient, file_id: str) -> AsyncIterator[tuple[Path, str]
     name = _plain((await api.get(f"/v1/files/{file_id}"))["filename"])
     if not name.lower().endswith(SUFFIXES):
         raise ApiError(400, f"Save the table as one of {', '.join(SUFFIXES)}.", param="file")
-    async with _converters(api.request).folder((await api.get("/v1/whoami"))["person"]) as folder:
+    async with _folder(api) as folder:
         await api.download(f"/v1/files/{file_id}/content", folder / name, most=LARGEST_TABLE)
         yield folder, name
 
 
 @asynccontextmanager
-async def _results(
-    api: ApiClient, batch_id: str, *, with_requests: bool = False
-) -> AsyncIterator[tuple[Path, list[Json]]]:
-    """A batch with those that it retries, the oldest first, and a folder with their files."""
-    tries = [last := await api.get(f"/v1/batches/{batch_id}")]
+async def _folder(api: ApiClient) -> AsyncIterator[Path]:
+    async with _converters(api.request).folder((await api.get("/v1/whoami"))["person"]) as folder:
+        yield folder
+
+
+async def _tries(api: ApiClient, batch_id: str) -> list[Json]:
+    """A batch with those that it retries, the oldest first."""
+    tries = [await api.get(f"/v1/batches/{batch_id}")]
     while earlier := _label(tries[0], _RETRIES):
         if len(tries) == _MOST_TRIES:
             raise _too_many_tries()
         tries.insert(0, await api.get(f"/v1/batches/{quote(earlier, safe='')}"))
     if any(_label(each, "hotpool_part") for each in tries):
         raise ApiError(400, "This table is in several batches. Use `hotpool batch download` or `hotpool batch retry`.")
-    if with_requests and last["status"] not in ("completed", "expired", "cancelled"):
-        raise ApiError(400, "Only a batch that has run, and has ended, can be retried.")
-    files = [each.get(kind) for each in tries for kind in ("output_file_id", "error_file_id")]
-    files += [_label(last, _ROWS), with_requests and last["input_file_id"]]
-    async with _converters(api.request).folder((await api.get("/v1/whoami"))["person"]) as folder:
-        room = _LARGEST_RESULTS
-        for file_id in filter(None, files):
-            if re.fullmatch(_ID, file_id):
-                room -= await api.download(f"/v1/files/{file_id}/content", folder / file_id, most=room)
-        yield folder, tries
+    return tries
+
+
+async def _download_results(api: ApiClient, tries: list[Json], folder: Path, *more_files: str) -> None:
+    files, room = [each.get(kind) for each in tries for kind in ("output_file_id", "error_file_id")], _LARGEST_RESULTS
+    for file_id in filter(None, (*files, _label(tries[-1], _ROWS), *more_files)):
+        if re.fullmatch(_ID, file_id):
+            room -= await api.download(f"/v1/files/{file_id}/content", folder / file_id, most=room)
 
 
 async def _was_retried(api: ApiClient, batch_id: str) -> bool:

@@ -100,9 +100,9 @@ def what_if_router(
                 raise ApiError(400, f"Hotpool starts no replica of {model.name}, so its scaling changes nothing.")
             models[model.name] = checked(model, fleet.limits(model.name), overrides)
         for name, size in wanted.clusters.items():
-            if name in settings.names and name not in settings.clusters:
-                raise ApiError(400, f"{name} is a model, and those are settings of a cluster.")
             if name not in settings.clusters:
+                if name in settings.names:
+                    raise ApiError(400, f"{name} is a model, and those are settings of a cluster.")
                 raise ApiError(404, f"There is no such cluster. {nearest(name[:100], settings.clusters)}".strip())
             clusters[name] = size.checked(settings.clusters[name], fleet.settings.clusters[name])
         if not any([*models.values(), *clusters.values()]):
